@@ -1,0 +1,33 @@
+# Each target sets up what it needs in a virtual environment of its own. None needs root.
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test quick lint clean
+
+demo: .venv-demo/ready
+	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
+
+# More processes than cores: most tests wait for the processes that they started.
+test: .venv/ready
+	$(BIN)/pytest -n 4 $(ARGS)
+
+quick: .venv/ready
+	$(BIN)/pytest -n 4 -m "not slow and not slurm" $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e ".[test,lint]"
+	touch $@
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip install -q -e .
+	touch $@
+
+clean:
+	rm -rf .venv .venv-* build dist

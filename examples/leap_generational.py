@@ -1,0 +1,32 @@
+"""LEAP's generational EA, with an operator that evaluates a whole generation through hpcrun."""
+
+from leap_ec import Representation, ops
+from leap_ec.algorithm import generational_ea
+from leap_ec.real_rep.initializers import create_real_vector
+from leap_ec.real_rep.ops import mutate_gaussian
+from leap_ec.real_rep.problems import SpheroidProblem
+
+import hpcrun
+
+
+def evaluate_all(population):
+    for individual, fitness in zip(population, hpcrun.map(lambda one: one.evaluate(), population), strict=True):
+        individual.fitness = fitness
+    return population
+
+
+population = generational_ea(
+    max_generations=15,
+    pop_size=16,
+    problem=SpheroidProblem(maximize=False),
+    representation=Representation(initialize=create_real_vector([(-3, 3)] * 4)),
+    init_evaluate=evaluate_all,
+    pipeline=[
+        ops.tournament_selection,
+        ops.clone,
+        mutate_gaussian(std=0.3, expected_num_mutations=2),
+        ops.pool(size=16),
+        evaluate_all,
+    ],
+)
+print("RESULT", max(population).fitness)

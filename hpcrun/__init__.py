@@ -1,0 +1,50 @@
+"""Change one line, kill it whenever you like, get the same answer.
+
+The names in `__all__` are the public interface. The subpackages are private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hpcrun.model.errors import EvaluationError, HpcrunError, Suspended
+    from hpcrun.operations.opening import open_run
+    from hpcrun.script.calls import checkpoint, current, map, replaying, restore
+    from hpcrun.script.driving import drive
+    from hpcrun.script.futures import Executor
+
+__all__ = [
+    "EvaluationError",
+    "Executor",
+    "HpcrunError",
+    "Suspended",
+    "checkpoint",
+    "current",
+    "drive",
+    "map",
+    "open_run",
+    "replaying",
+    "restore",
+]
+
+_HOMES = {
+    "model.errors": ("EvaluationError", "HpcrunError", "Suspended"),
+    "operations.opening": ("open_run",),
+    "script.calls": ("checkpoint", "current", "map", "replaying", "restore"),
+    "script.driving": ("drive",),
+    "script.futures": ("Executor",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that each kind of process loads only its own part."""
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(importlib.import_module(f"hpcrun.{home}"), name)
+                value.__module__ = __name__  # pickles and fingerprints must not depend on our layout
+                return value
+        raise AttributeError(f"module 'hpcrun' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

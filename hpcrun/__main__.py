@@ -1,0 +1,3 @@
+from hpcrun.cli.main import main
+
+main(prog_name="hpcrun")

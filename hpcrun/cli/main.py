@@ -1,0 +1,145 @@
+"""The commands. Each imports what it needs when it runs, because start-up time counts against a job."""
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from hpcrun.cli.options import DURATION, run_options, split
+from hpcrun.cli.progress import make_view
+from hpcrun.cli.text import inert
+from hpcrun.model.errors import HpcrunError
+
+
+def _say(text: str) -> None:
+    click.echo(f"hpcrun: {inert(text)}", err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except HpcrunError as error:
+            _say(str(error))
+            ctx.exit(error.exit_code)
+
+
+class _TakesArguments(click.Command):
+    """What follows `--` is passed on untouched, as `args`; None if there is no `--`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        passed = args[at + 1 :] if at < len(args) else None
+        try:
+            rest = super().parse_args(ctx, args[:at])
+        except click.UsageError as error:
+            if isinstance(error, click.NoSuchOption) or "extra argument" in error.message:
+                raise click.UsageError(f"{error.format_message()} What is not for hpcrun goes after --.", ctx) from None
+            raise
+        ctx.params["args"] = passed
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARGS]"]
+
+
+DIRECTORY = click.Path(readable=False)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="hpcrun-checkpoint")
+def main() -> None:
+    """Run an evaluation loop so that it can be stopped at any time and resumed to the same answer."""
+
+
+@main.command(cls=_TakesArguments)
+@click.argument("script", type=click.Path(readable=False))
+@click.option("--dir", "directory", required=True, type=DIRECTORY, metavar="DIR", help="The run's directory.")
+@run_options
+def start(script: str, directory: str, args: list[str] | None, **flags: Any) -> None:
+    """Run SCRIPT, recording its evaluations in DIR."""
+    from hpcrun.operations import running
+
+    sys.exit(running.start(directory, script, args or [], *split(flags), make_view()))
+
+
+@main.command(cls=_TakesArguments)
+@click.argument("directory", type=DIRECTORY, metavar="DIR")
+@click.option("--script", type=click.Path(readable=False), help="Where the script is now.")
+@run_options
+def resume(directory: str, script: str | None, args: list[str] | None, **flags: Any) -> None:
+    """Go on with the run in DIR."""
+    from hpcrun.operations import running
+
+    sys.exit(running.resume(directory, script, args, *split(flags), make_view()))
+
+
+@main.command(cls=_TakesArguments)
+@click.argument("script", type=click.Path(readable=False))
+@click.option("--time", "budget_s", type=DURATION, default="60s", help="How long the check may take. Default: 60s.")
+def check(script: str, args: list[str] | None, budget_s: float) -> None:
+    """Rehearse SCRIPT: run it briefly, kill it, resume it, and say whether it resumes exactly."""
+    from hpcrun.operations import checking
+
+    sys.exit(checking.check(script, args or [], budget_s, lambda text: click.echo(inert(text))))
+
+
+@main.command()
+@click.argument("directory", type=DIRECTORY, metavar="DIR")
+@click.option("--no-wait", is_flag=True, help="Return without waiting for the drain.")
+def stop(directory: str, no_wait: bool) -> None:
+    """Drain a run, and keep it stopped until a person resumes it."""
+    from hpcrun.operations import stopping
+
+    stopping.stop(directory, not no_wait, _say)
+
+
+@main.command()
+@click.argument("paths", nargs=-1, required=True, type=DIRECTORY, metavar="PATH...")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line for each run.")
+def status(paths: tuple[str, ...], as_json: bool) -> None:
+    """Show how the runs at or below each PATH stand."""
+    from hpcrun.cli import tables
+    from hpcrun.operations.status import standings
+
+    found = standings(list(paths))
+    if as_json:
+        tables.print_jsonl(one.as_json() for one in found)
+    else:
+        tables.print_status(found)
+
+
+@main.command()
+@click.argument("directory", type=DIRECTORY, metavar="DIR")
+@click.option("--format", "form", type=click.Choice(["table", "csv", "jsonl"], False), default="table")
+def results(directory: str, form: str) -> None:
+    """List a run's evaluations."""
+    from hpcrun.cli import tables
+    from hpcrun.operations.results import rows
+    from hpcrun.operations.status import standing_of
+
+    found = standing_of(directory)
+    if form == "jsonl":
+        tables.print_jsonl(row.as_json() for row in rows(found))
+    elif form == "csv":
+        tables.print_csv(lambda: rows(found))
+    else:
+        tables.print_results_table(rows(found))
+
+
+@main.command()
+@click.argument("directory", type=DIRECTORY, metavar="DIR")
+@click.argument("id", type=int, required=False)
+def logs(directory: str, id: int | None) -> None:
+    """Show what evaluation ID printed and how it ended; with no ID, all that printed or errored."""
+    from hpcrun.cli import tables
+    from hpcrun.operations.logs import tries
+    from hpcrun.operations.status import standing_of
+
+    if found := tries(standing_of(directory), id):
+        tables.print_tries(found)
+    else:
+        _say("No evaluation has printed or errored." if id is None else f"Evaluation {id} has not started.")

@@ -1,0 +1,69 @@
+"""The options that `start` and `resume` share, and how they become settings."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import click
+
+from hpcrun.model.errors import HpcrunError
+from hpcrun.model.settings import Options
+from hpcrun.model.units import parse_duration, parse_walltime
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except HpcrunError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = Parsed("T", parse_duration)
+WALLTIME = Parsed("T", parse_walltime)
+
+
+def _count(flag: str, least: int, help: str) -> Callable[[F], F]:
+    return click.option(flag, type=click.IntRange(min=least), metavar="N", help=help)
+
+
+def _choice(flag: str, words: str, help: str) -> Callable[[F], F]:
+    return click.option(flag, type=click.Choice(words.split(), case_sensitive=False), help=help)
+
+
+_RUN_OPTIONS: list[Callable[[Any], Any]] = [
+    _count("--workers", 1, "Evaluations at once. Default: what the allocation holds."),
+    _count("--cpus-per-eval", 1, "CPUs, and maths library threads, for each evaluation. Default: 1."),
+    click.option("--seed", type=int, metavar="N", help="Default: drawn once and recorded."),
+    click.option("--walltime", "walltime_s", type=WALLTIME, help="This attempt's time limit. Default: Slurm's."),
+    click.option("--grace", "grace_s", type=DURATION, help="Time from a stop signal to the kill."),
+    click.option("--margin", "margin_s", type=DURATION, help="Time kept free for the last save."),
+    _choice("--drain", "auto strict off", "What may still start as the end nears. Default: auto."),
+    click.option("--timeout", "timeout_s", type=DURATION, help="An evaluation errors after this long."),
+    _count("--retries", 0, "Further tries for an evaluation that errors. Default: 0."),
+    _count("--max-errors", 0, "End the attempt once this many evaluations have errored."),
+    click.option("--resume", metavar="SPEC", help="A source and a policy, such as AUTO or ERRORED+LOCAL."),
+    _choice("--errored", "skip resume restart", "What to do with errored evaluations. Default: skip."),
+    _choice("--unfinished", "resume restart skip", "What to do with unfinished ones. Default: resume."),
+    _choice("--on-divergence", "stop recompute", "When the script leaves its history. Default: stop."),
+    click.option("--from-top", is_flag=True, default=None, help="Ignore the script's checkpoints."),
+]
+
+
+def run_options(command: F) -> F:
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command
+
+
+def split(flags: dict[str, Any]) -> tuple[dict[str, Any], Options]:
+    """The settings that were given, and this attempt's options."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
+    return given, Options(**options)

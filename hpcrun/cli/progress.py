@@ -1,0 +1,114 @@
+"""An attempt's messages and progress: a live display on a terminal, a few plain lines in a log."""
+
+import contextlib
+import math
+import os
+import sys
+import time
+
+from hpcrun.cli.text import inert
+from hpcrun.model.units import format_duration
+from hpcrun.model.view import Progress, View
+from hpcrun.operations import wording
+
+
+def make_view() -> View:
+    return TerminalView() if os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" else LogView()
+
+
+def _write(data: bytes) -> None:
+    with contextlib.suppress(OSError):  # a closed pipe or a full disk must not cost the run
+        while data:
+            data = data[os.write(2, data) :]
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(sys.stderr.encoding, "backslashreplace")
+
+
+def _describe(progress: Progress) -> str:
+    if progress.replayed:
+        text = "replaying {:,} of {:,}".format(*progress.replayed)
+    else:
+        text = wording.counts(progress.counts())
+    if progress.left_s < math.inf:
+        text += f"; {format_duration(max(1.0, round(progress.left_s)))} left"
+    return text + "; draining" * progress.draining
+
+
+class LogView:
+    """Progress comes ever more rarely, down to once an hour, so that a week's log can still be read."""
+
+    shares_terminal = False
+
+    def __init__(self) -> None:
+        self._pause_s = 10.0
+        self._due = time.monotonic() + self._pause_s
+
+    def relay(self, output: bytes) -> None:
+        _write(output)
+
+    def say(self, text: str) -> None:
+        prefix = time.strftime("%Y-%m-%d %H:%M:%S hpcrun: ")
+        _write(_encode("".join(f"{prefix}{line}\n" for line in inert(text).splitlines())))
+
+    def show(self, progress: Progress) -> None:
+        if time.monotonic() > self._due:
+            self._pause_s = min(3600.0, 2 * self._pause_s)
+            self._due = time.monotonic() + self._pause_s
+            self.say(_describe(progress))
+
+
+class TerminalView:
+    """Draws below all other output, and only while the cursor is at the start of a line."""
+
+    shares_terminal = True
+
+    def __init__(self) -> None:
+        from rich.console import Console
+
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._height = 0
+        self._mid_line = False
+
+    def relay(self, output: bytes) -> None:
+        if output:
+            self._erase()
+            _write(output)
+            self._mid_line = not output.endswith(b"\n")
+
+    def say(self, text: str) -> None:
+        lines = "".join(f"hpcrun: {line}\n" for line in inert(text).splitlines())
+        self.relay(b"\n" * self._mid_line + _encode(lines))
+
+    def show(self, progress: Progress) -> None:
+        if self._mid_line:
+            return
+        with self._console.capture() as captured:
+            self._console.print(_bar(progress))
+        drawing = captured.get()
+        self._erase()
+        _write(_encode(drawing))
+        self._height = drawing.count("\n")
+
+    def _erase(self) -> None:
+        if self._height:
+            _write(b"\r\x1b[%dA\x1b[J" % self._height)
+            self._height = 0
+
+
+def _bar(progress: Progress) -> object:
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    counts = progress.counts()
+    known = sum(counts.values()) - counts["superseded"]
+    done, total = progress.replayed or (
+        known - counts["pending"] - counts["running"] - counts["paused"],
+        known,
+    )
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(width=20)
+    grid.add_column(no_wrap=True, overflow="crop")
+    grid.add_row(ProgressBar(max(1, total), done, width=20), _describe(progress))
+    return grid

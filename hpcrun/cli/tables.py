@@ -1,0 +1,143 @@
+"""`status`, `results` and `logs` as people and programs read them."""
+
+import csv
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from hpcrun.cli.text import inert
+from hpcrun.model.units import format_duration, plural
+from hpcrun.operations import wording
+from hpcrun.operations.logs import Try
+from hpcrun.operations.results import Row
+from hpcrun.operations.status import Standing
+
+_ATTEMPTS_SHOWN = 5
+_COLOURS = {"complete": "green", "running": "cyan", "queued": "cyan", "suspended": "yellow"}
+
+
+def console() -> Console:
+    # A pipe has no width, and what reads it should get whole lines.
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
+
+
+def _print(out: Console, table: Table) -> None:
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_status(standings: list[Standing]) -> None:
+    out = console()
+    if len(standings) > 1:
+        table = _table("run", "state", "attempts", "evaluations")
+        for one in standings:
+            state = f"{one.state} ({one.reason})" if one.reason else one.state
+            cells = str(one.run), state, str(len(one.folded.attempts)), wording.counts(one.folded.counts())
+            table.add_row(*map(inert, cells), style=None if one.state in _COLOURS else "red")
+        _print(out, table)
+        return
+    (one,) = standings
+    headline = inert(f"{one.run} is {wording.headline(one.state, one.reason)}")
+    out.print(headline, style=f"bold {_COLOURS.get(one.state, 'red')}", soft_wrap=True)
+    for line in _details(one):
+        print(inert(line))
+
+
+def _details(one: Standing) -> Iterator[str]:
+    attempts = one.folded.attempts
+    if one.detail:
+        yield one.detail
+    yield f"Evaluations: {wording.counts(one.folded.counts())}"
+    if one.work_left_s and attempts:
+        workers = attempts[-1].workers
+        yield f"Known work left: about {format_duration(one.work_left_s / workers)} on {plural(workers, 'worker')}"
+    for attempt in attempts[-_ATTEMPTS_SHOWN:]:
+        where = attempt.host + (f", job {attempt.job}" if attempt.job else "")
+        yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"
+        yield f"  {wording.tally(attempt)}"
+    yield from (f"Warning: {text}" for text in one.folded.warnings)
+    yield from (f"Warning: {damage.describe(one.run)}" for damage in one.journal.damage)
+    if one.next_step:
+        yield one.next_step
+
+
+def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
+    for one in objects:
+        print(json.dumps(one, allow_nan=False))
+
+
+def print_results_table(rows: Iterable[Row]) -> None:
+    table = _table("id", "state", "candidate", "result", "tries", "seconds")
+    for row in map(Row.as_json, rows):
+        outcome = row["error"] or _brief(row, "result")
+        cells = (
+            row["id"],
+            row["state"],
+            _brief(row, "candidate"),
+            outcome,
+            row["tries"],
+            f"{row['seconds']:.2f}",
+        )
+        table.add_row(*(inert(str(cell)) for cell in cells))
+    _print(console(), table)
+
+
+def _brief(row: dict[str, Any], field: str) -> str:
+    text = row.get(f"{field}_repr") or ("" if row[field] is None else json.dumps(row[field], ensure_ascii=False))
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def print_csv(rows: Callable[[], Iterable[Row]]) -> None:
+    """Reads the rows twice, to learn the columns without holding them all."""
+    found = dict.fromkeys(name for row in rows() for name in _flat(row))
+    last = ["error", "tries", "seconds"]
+    columns = list(dict.fromkeys(["id", "state", *(name for name in found if name not in last), *last]))
+    writer = csv.writer(sys.stdout)
+    writer.writerow(map(_cell, columns))
+    for row in map(_flat, rows()):
+        writer.writerow(_cell(row.get(name)) for name in columns)
+
+
+def _flat(row: Row) -> dict[str, Any]:
+    fields = row.as_json()
+    flat = {name: fields[name] for name in ("id", "state", "error", "tries", "seconds")}
+    for name in ("candidate", "result"):
+        value = fields.get(f"{name}_repr", fields[name])
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": item for key, item in value.items()}
+        elif value is not None:
+            flat[name] = value
+    return flat
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, (list, dict)):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        try:
+            float(value)
+        except ValueError:
+            return "'" + value  # or a spreadsheet would run it as a formula
+    return value
+
+
+def print_tries(tries: list[Try]) -> None:
+    for one in tries:
+        print(inert(f"== evaluation {one.id}, attempt {one.attempt}: {one.fate}"))
+        text = "\n"
+        for text in one.output():
+            print(inert(text.replace("\r\n", "\n").replace("\r", "\n")), end="")
+        print("" if text.endswith("\n") else "\n", inert(one.traceback), sep="", end="")

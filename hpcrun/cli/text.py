@@ -1,0 +1,10 @@
+"""Writing to a terminal or a log, where users' text must stay text."""
+
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """Control characters spelled out, so that none can move the cursor or retitle the window."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

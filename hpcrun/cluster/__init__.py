@@ -1,0 +1,1 @@
+"""Everything that knows Slurm, and the allocation's size."""

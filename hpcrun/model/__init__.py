@@ -1,0 +1,1 @@
+"""Records, run state, messages between processes, and errors."""

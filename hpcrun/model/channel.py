@@ -1,0 +1,83 @@
+"""A Unix socket that carries messages, and now and then another socket."""
+
+import select
+import socket
+from collections import deque
+
+from hpcrun.model.codec import Item, decode, encode
+
+_CHUNK = 1 << 16
+
+
+class Channel:
+    """Sends are buffered until `flush`. A peer that is gone shows as `ended`, never as an exception."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.set_inheritable(False)
+        sock.setblocking(True)  # whatever the script has made the default time-out
+        self.socket = sock
+        self.ended = False
+        self.unsent = bytearray()
+        self._partial = b""
+        self._items: deque[Item] = deque()
+        self._sockets: deque[socket.socket] = deque()
+        self._poll = select.poll()
+        self._poll.register(sock, select.POLLIN)
+
+    def send(self, item: Item) -> None:
+        self.unsent += encode(item) + b"\n"
+
+    def send_socket(self, item: Item, attached: socket.socket) -> None:
+        """Send `item` now and hand `attached` over; the peer claims it with `take_socket`."""
+        self.flush()
+        try:
+            with attached:
+                socket.send_fds(self.socket, [encode(item) + b"\n"], [attached.fileno()])
+        except ConnectionError:
+            pass
+
+    def take_socket(self) -> socket.socket:
+        return self._sockets.popleft()
+
+    def flush(self, wait: bool = True) -> None:
+        flags = socket.MSG_NOSIGNAL | (0 if wait else socket.MSG_DONTWAIT)
+        try:
+            while self.unsent:
+                del self.unsent[: self.socket.send(self.unsent, flags)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.unsent.clear()
+
+    def receive(self, timeout_s: float | None = None) -> Item | None:
+        """The next item, or None if the time passed or the peer is gone."""
+        while not self._items:
+            if not self._read(timeout_s):
+                return None
+        return self._items.popleft()
+
+    def arrived(self) -> list[Item]:
+        """What one read brings, without waiting. A talkative peer cannot hold the caller here."""
+        while not self._items and self._read(0):
+            pass
+        items = list(self._items)
+        self._items.clear()
+        return items
+
+    def close(self) -> None:
+        self.ended = True
+        for sock in (self.socket, *self._sockets):
+            sock.close()
+
+    def _read(self, timeout_s: float | None) -> bool:
+        if self.ended or (timeout_s is not None and not self._poll.poll(timeout_s * 1000)):
+            return False
+        try:
+            data, fds, _, _ = socket.recv_fds(self.socket, _CHUNK, 4)
+        except ConnectionError:
+            data, fds = b"", []
+        self._sockets.extend(socket.socket(fileno=fd) for fd in fds)
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        self._items.extend(map(decode, lines))
+        self.ended = not data
+        return not self.ended

@@ -1,0 +1,22 @@
+"""Records and messages as one line of JSON each: the class name, then the fields in order."""
+
+import json
+from typing import Any, get_args
+
+from hpcrun.model.messages import Message
+from hpcrun.model.records import Record
+
+Item = Record | Message
+
+_KINDS = {kind.__name__: kind for kind in get_args(Item)}
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_from_json = json.JSONDecoder().raw_decode
+
+
+def encode(item: Item) -> bytes:
+    return _to_json((type(item).__name__, *item)).encode()
+
+
+def decode(line: bytes) -> Any:
+    name, *fields = _from_json(line.decode())[0]
+    return _KINDS[name](*fields)

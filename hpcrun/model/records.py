@@ -1,0 +1,208 @@
+"""What the journal holds.
+
+Class names and field order are the disk format (docs/format.md): fields may be added at the end, with a
+default, and nothing else may change. `time` counts seconds from the start of the attempt. A `Stored` is a
+pickle as `store.values` spells it.
+"""
+
+from typing import Any, NamedTuple
+
+Stored = str
+
+
+class Segment(NamedTuple):
+    """Opens a journal file, and says how much of the one before it counts."""
+
+    attempt: int
+    token: str
+    previous: int
+    accepted: int
+
+
+class Began(NamedTuple):
+    attempt: int
+    epoch: float
+    host: str
+    workers: int
+    job: str | None
+    settings: dict[str, Any]
+
+
+class Ended(NamedTuple):
+    time: float
+    state: str
+    reason: str | None
+    detail: str = ""
+    held_back: int = 0
+    work_left_s: float | None = None
+
+
+class Signalled(NamedTuple):
+    time: float
+    name: str
+
+
+class Noted(NamedTuple):
+    """A warning that `status` keeps showing."""
+
+    text: str
+
+
+class Sighted(NamedTuple):
+    """Facts about the script's surroundings (library versions, its globals), to compare on a resume."""
+
+    facts: dict[str, Any]
+
+
+class Bound(NamedTuple):
+    """The data bound to a function: part -> [fingerprint, short repr]. Read only to explain a divergence."""
+
+    fingerprint: str
+    parts: dict[str, list[str]]
+
+
+class Submitted(NamedTuple):
+    id: int
+    function: str
+    bound: str
+    fingerprint: str
+    candidate: Stored
+    preview: Any
+    text: str | None
+    cost: float | None
+
+
+class Started(NamedTuple):
+    id: int
+    time: float
+    slot: int
+    log_offset: int
+
+
+class Saved(NamedTuple):
+    """An evaluation's own checkpoint.
+
+    Here and in the outcomes, `submission` is the position of the `Submitted` record. Ids are reused after a
+    `Rewound`, so an id alone could pair a result with another candidate if part of the journal were lost.
+    """
+
+    id: int
+    submission: int
+    time: float
+    stage: int
+    number: int
+    state: Stored
+
+
+class Finished(NamedTuple):
+    id: int
+    submission: int
+    time: float
+    tries: int
+    seconds: float
+    result: Stored
+    preview: Any
+    text: str | None
+
+
+class Errored(NamedTuple):
+    id: int
+    submission: int
+    time: float
+    message: str
+    traceback: str
+    exception: Stored | None
+    retry: bool
+
+
+class Interrupted(NamedTuple):
+    """A try ended unfinished: it paused itself, or it was cut."""
+
+    id: int
+    time: float
+    paused: bool
+
+
+class Cancelled(NamedTuple):
+    id: int
+    time: float
+
+
+class Reopened(NamedTuple):
+    """A resume policy makes these run again; with `restart`, without their checkpoints and folders."""
+
+    ids: list[int]
+    restart: bool
+
+
+class Handled(NamedTuple):
+    """The script went on after seeing these errors, so they are history."""
+
+    ids: list[int]
+
+
+class Recalled(NamedTuple):
+    """These errors are no longer history, and neither are the checkpoints that may have absorbed them."""
+
+    ids: list[int]
+
+
+class Observed(NamedTuple):
+    """Something that timing decided and the script saw.
+
+    It came after `submitted` submissions, and after `idle` looks since then that found nothing.
+    """
+
+    number: int
+    submitted: int
+    idle: int
+    kind: str
+    value: Any
+
+
+class Checkpointed(NamedTuple):
+    """A checkpoint of the script.
+
+    `origin` fingerprints how its stage began. `repeats` counts the checkpoints just before it that no
+    submission separates from it.
+    """
+
+    stage: int
+    origin: str
+    submitted: int
+    observed: int
+    repeats: int
+    state: Stored
+
+
+class Rewound(NamedTuple):
+    """History is cut back to this many submissions and observations, without the `dropped` checkpoints."""
+
+    submitted: int
+    observed: int
+    dropped: list[Stored]
+
+
+Outcome = Finished | Errored
+Record = (
+    Segment
+    | Began
+    | Ended
+    | Signalled
+    | Noted
+    | Sighted
+    | Bound
+    | Submitted
+    | Started
+    | Saved
+    | Finished
+    | Errored
+    | Interrupted
+    | Cancelled
+    | Reopened
+    | Handled
+    | Recalled
+    | Observed
+    | Checkpointed
+    | Rewound
+)

@@ -1,0 +1,15 @@
+"""The signals that stop an attempt."""
+
+from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, Signals
+
+WARNINGS = frozenset({SIGUSR1, SIGUSR2, SIGXCPU})
+STOP_SIGNALS = WARNINGS | {SIGTERM, SIGHUP, SIGINT}
+
+
+def describe_exit(code: int) -> str:
+    """How a process ended, from an exit code that is negative for a signal."""
+    if code >= 0:
+        return f"exited with code {code}"
+    name = next((known.name for known in Signals if known == -code), f"signal {-code}")
+    hint = ", which usually means that memory ran out" if name == "SIGKILL" else ""
+    return f"was killed by {name}{hint}"

@@ -1,0 +1,307 @@
+"""The state of a run: a fold over its journal.
+
+A finished evaluation costs 17 bytes here: its status, and where its two records lie. Only those that began
+and did not finish have an object.
+"""
+
+from array import array
+from collections import deque
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from hpcrun.model import records as r
+from hpcrun.model.settings import Settings
+
+KEPT_SAVES = 2
+KEPT_CHECKPOINTS = 4
+KEPT_TIMINGS = 512
+
+
+class Status(IntEnum):
+    PENDING = 0
+    RUNNING = 1
+    PAUSED = 2
+    FINISHED = 3
+    EARLY_STOPPED = 4
+    ERRORED = 5
+    CANCELLED = 6
+
+
+class Timing(NamedTuple):
+    """How long a finished evaluation took from start to end, without the work that it lost on the way."""
+
+    submission: int
+    seconds: float
+
+
+@dataclass(slots=True)
+class Begun:
+    """An evaluation that has started and has no result."""
+
+    tries: int = 0
+    failures: int = 0
+    spent_s: float = 0.0  # in all its tries that have ended
+    banked_s: float = 0.0  # the work that its checkpoints hold
+    at_least_s: float = 0.0  # the most work that it was seen to need
+    started: float = 0.0
+    banked_until: float = 0.0
+    saves: list[r.Saved] = field(default_factory=list)
+    highest_save: int = 0
+    handled: bool = False
+    stale_folder: bool = False
+
+
+@dataclass
+class Attempt:
+    number: int = 0
+    epoch: float = 0.0
+    host: str = ""
+    workers: int = 0
+    job: str | None = None
+    seconds: float = 0.0
+    state: str | None = None
+    reason: str | None = None
+    detail: str = ""
+    finished: int = 0
+    errored: int = 0
+    paused: int = 0
+    cut: int = 0
+    held_back: int = 0
+    useful_s: float = 0.0
+    work_left_s: float | None = None
+    progressed: bool = False
+
+
+@dataclass
+class RunState:
+    attempts: list[Attempt] = field(default_factory=list)
+    settings: Settings | None = None
+    earlier_settings: Settings | None = None
+    warnings: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    checkpoints: dict[int, list[r.Checkpointed]] = field(default_factory=dict)
+    begun: dict[int, Begun] = field(default_factory=dict)
+    timings: deque[Timing] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
+    rewinds: list[list[int]] = field(default_factory=list)  # each range of ids that was superseded
+    # By evaluation id, then by observation number. Position 0 stands for no record.
+    statuses: bytearray = field(default_factory=bytearray)
+    submissions: "array[int]" = field(default_factory=lambda: array("q"))
+    outcomes: "array[int]" = field(default_factory=lambda: array("q"))
+    observations: "array[int]" = field(default_factory=lambda: array("q"))
+    superseded: "array[int]" = field(default_factory=lambda: array("q"))  # submission, outcome, ...
+    # Checkpoints that the journal has stopped naming. Whoever owns the run deletes them.
+    garbage: list[r.Stored] = field(default_factory=list, compare=False)
+
+    def counts(self) -> dict[str, int]:
+        counts = {status.name.lower(): self.statuses.count(status) for status in Status}
+        return counts | {"superseded": len(self.superseded) // 2}
+
+    def having(self, *statuses: Status) -> list[int]:
+        found = []
+        for status in statuses:
+            id = -1
+            while (id := self.statuses.find(status, id + 1)) >= 0:
+                found.append(id)
+        return sorted(found)
+
+    def folder(self, id: int, era: int | None = None) -> str:
+        """The name of an evaluation's folder. An id that is used again gets a new one."""
+        if era is None:
+            era = sum(first <= id < end for first, end in self.rewinds)
+        return f"{id}.{era}" if era else str(id)
+
+    def stored_checkpoints(self) -> list[r.Stored]:
+        scripts = [checkpoint.state for kept in self.checkpoints.values() for checkpoint in kept]
+        return scripts + [save.state for begun in self.begun.values() for save in begun.saves]
+
+    def abandon(self) -> None:
+        """The newest attempt is gone, and what it was running is cut."""
+        for id in self.having(Status.RUNNING):
+            self._interrupt(r.Interrupted(id, self._attempt.seconds, paused=False))
+
+    def apply(self, record: r.Record, position: int) -> None:
+        """Take in one record. Any earlier one may have been lost to damage."""
+        match record:
+            case r.Submitted():
+                self._submit(record.id, position)
+            case r.Started() | r.Interrupted() | r.Cancelled() if not self._is_open(record.id):
+                pass
+            case r.Started():
+                self._start(record)
+            case r.Finished() | r.Errored() | r.Saved() if not self._is_open(record.id, record.submission):
+                pass
+            case r.Finished():
+                self._finish(record, position)
+            case r.Observed():
+                _grow(self.observations, record.number)
+                self.observations[record.number] = position
+            case r.Saved():
+                self._save(record)
+            case r.Errored():
+                self._fail(record, position)
+            case r.Interrupted():
+                self._interrupt(record)
+            case r.Cancelled():
+                self._end_try(record.id, record.time)
+                self.statuses[record.id] = Status.CANCELLED
+            case r.Checkpointed():
+                self._checkpoint(record)
+            case r.Reopened():
+                self._reopen(record)
+            case r.Handled():
+                for id in self.begun.keys() & record.ids:
+                    self.begun[id].handled = True
+            case r.Recalled():
+                self._recall(record.ids)
+            case r.Rewound():
+                self._rewind(record)
+            case _:
+                self._apply_to_run(record)
+
+    def _apply_to_run(self, record: r.Record) -> None:
+        match record:
+            case r.Segment():
+                self.abandon()
+            case r.Began():
+                self.attempts.append(Attempt(*record[:5]))
+                self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
+            case r.Signalled():
+                self._attempt.seconds = record.time
+            case r.Ended():
+                attempt = self._attempt
+                attempt.seconds, attempt.state, attempt.reason = record.time, record.state, record.reason
+                attempt.detail, attempt.held_back = record.detail, record.held_back
+                attempt.work_left_s = record.work_left_s
+                self.abandon()
+                if record.state == "diverged":  # the seed or arguments that caused it must not stick
+                    self.settings = self.earlier_settings or self.settings
+            case r.Noted() if record.text not in self.warnings:
+                self.warnings.append(record.text)
+            case r.Sighted():
+                self.facts.update(record.facts)
+
+    @property
+    def _attempt(self) -> Attempt:
+        return self.attempts[-1] if self.attempts else Attempt()
+
+    def _is_open(self, id: int, submission: int | None = None) -> bool:
+        if id >= len(self.statuses) or self.statuses[id] == Status.FINISHED:
+            return False
+        return submission in (None, self.submissions[id])
+
+    def _submit(self, id: int, position: int) -> None:
+        for column in (self.statuses, self.submissions, self.outcomes):
+            _grow(column, id)
+        self.statuses[id], self.submissions[id], self.outcomes[id] = Status.PENDING, position, 0
+        self._forget(id)
+
+    def _start(self, record: r.Started) -> None:
+        begun = self.begun.setdefault(record.id, Begun())
+        begun.tries += 1
+        begun.started = begun.banked_until = self._attempt.seconds = record.time
+        begun.stale_folder = False
+        self.statuses[record.id] = Status.RUNNING
+
+    def _end_try(self, id: int, time: float) -> Begun:
+        begun = self.begun.setdefault(id, Begun())
+        self._attempt.seconds = time
+        if self.statuses[id] == Status.RUNNING:
+            begun.spent_s += time - begun.started
+        return begun
+
+    def _bank(self, id: int, time: float) -> None:
+        """Count the work since the last checkpoint as kept."""
+        if self.statuses[id] == Status.RUNNING:
+            begun = self.begun[id]
+            begun.banked_s += time - begun.banked_until
+            self._attempt.useful_s += time - begun.banked_until
+            begun.banked_until = self._attempt.seconds = time
+
+    def _save(self, record: r.Saved) -> None:
+        self._bank(record.id, record.time)
+        begun = self.begun.setdefault(record.id, Begun())
+        begun.saves.append(record)
+        for old in [save for save in begun.saves if save.stage == record.stage][:-KEPT_SAVES]:
+            begun.saves.remove(old)
+            self.garbage.append(old.state)
+        if record.number > begun.highest_save:
+            begun.highest_save = record.number
+            self._attempt.progressed = True
+
+    def _finish(self, record: r.Finished, position: int) -> None:
+        if self.statuses[record.id] == Status.RUNNING:
+            self._bank(record.id, record.time)
+            self.timings.append(Timing(record.submission, self.begun[record.id].banked_s))
+        self._forget(record.id)
+        self.statuses[record.id], self.outcomes[record.id] = Status.FINISHED, position
+        self._attempt.finished += 1
+        self._attempt.progressed = True
+
+    def _fail(self, record: r.Errored, position: int) -> None:
+        self._end_try(record.id, record.time).failures += 1
+        if record.retry:
+            self.statuses[record.id] = Status.PENDING
+        else:
+            self.statuses[record.id], self.outcomes[record.id] = Status.ERRORED, position
+            self._attempt.errored += 1
+
+    def _interrupt(self, record: r.Interrupted) -> None:
+        if record.paused:
+            self._bank(record.id, record.time)
+            self._attempt.paused += 1
+        else:
+            self._attempt.cut += 1
+        begun = self._end_try(record.id, record.time)
+        begun.at_least_s = max(begun.at_least_s, begun.banked_s + record.time - begun.banked_until)
+        self.statuses[record.id] = Status.PAUSED if record.paused or begun.saves else Status.PENDING
+
+    def _reopen(self, record: r.Reopened) -> None:
+        for id in filter(self._is_open, record.ids):
+            begun = self.begun.setdefault(id, Begun())
+            begun.failures, begun.handled = 0, False
+            if record.restart:
+                self.garbage += [save.state for save in begun.saves]
+                begun.saves, begun.banked_s, begun.stale_folder = [], 0.0, True
+            self.statuses[id], self.outcomes[id] = Status.PAUSED if begun.saves else Status.PENDING, 0
+
+    def _forget(self, id: int) -> None:
+        if begun := self.begun.pop(id, None):
+            self.garbage += [save.state for save in begun.saves]
+
+    def _checkpoint(self, record: r.Checkpointed) -> None:
+        kept = self.checkpoints.setdefault(record.stage, [])
+        if kept and kept[-1].submitted == record.submitted:
+            self.garbage.append(kept.pop().state)
+        kept.append(record)
+        self._drop([old.state for old in kept[:-KEPT_CHECKPOINTS]], record.stage)
+
+    def _drop(self, states: list[r.Stored], *stages: int) -> None:
+        for stage in stages or self.checkpoints:
+            kept = self.checkpoints[stage]
+            self.garbage += [old.state for old in kept if old.state in states]
+            kept[:] = [old for old in kept if old.state not in states]
+
+    def _recall(self, ids: list[int]) -> None:
+        handled = [id for id in ids if id in self.begun and self.begun[id].handled]
+        for id in handled:
+            self.begun[id].handled = False
+        if handled:
+            first = min(handled)
+            self._drop([c.state for kept in self.checkpoints.values() for c in kept if c.submitted > first])
+
+    def _rewind(self, record: r.Rewound) -> None:
+        first, end = record.submitted, len(self.statuses)
+        for id in range(first, end):
+            self.superseded.extend((self.submissions[id], self.outcomes[id]))
+            self._forget(id)
+        if first < end:
+            self.rewinds.append([first, end])
+        del self.statuses[first:], self.submissions[first:], self.outcomes[first:]
+        del self.observations[record.observed :]
+        self._drop(record.dropped)
+
+
+def _grow(column: "array[int] | bytearray", index: int) -> None:
+    while len(column) <= index:
+        column.append(0)

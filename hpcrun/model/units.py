@@ -1,0 +1,51 @@
+"""Durations and counts, as people type and read them."""
+
+import math
+import re
+
+from hpcrun.model.errors import HpcrunError
+
+_UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_PART = re.compile(r"(\d+\.?\d*|\.\d+) *(ms|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *")
+_SBATCH = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})?")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `45m` or `1h30m`."""
+    spelled = text.strip().lower()
+    if not spelled or _PART.sub("", spelled):
+        raise HpcrunError(f"{text!r} is not a duration. Give it a unit, as in 90s, 45m or 1h30m.")
+    return sum(float(n) * _UNIT_S[unit if unit == "ms" else unit[0]] for n, unit in _PART.findall(spelled))
+
+
+def parse_walltime(text: str) -> float:
+    """Seconds in a duration, or in any spelling of `sbatch --time`. No limit is infinity."""
+    spelled = text.strip().lower()
+    if spelled in ("-1", "unlimited", "infinite"):
+        return math.inf
+    if spelled and (match := _SBATCH.fullmatch(spelled)):
+        days, fields = match[1], [int(n) for n in match[2].split(":")] if match[2] else []
+        units = (3600, 60, 1) if days or len(fields) == 3 else (60, 1)
+        return int(days or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False)) or math.inf
+    try:
+        return parse_duration(text) or math.inf
+    except HpcrunError:
+        raise HpcrunError(
+            f"{text!r} is not a time limit. Write 90s, 45m or 1h30m, or as for sbatch: 30, 4:00:00, 2-12."
+        ) from None
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.2g}s" if seconds >= 0.001 else "0s"
+    whole = round(seconds)
+    for large, small in ("dh", "hm", "ms"):
+        many, rest = divmod(whole, int(_UNIT_S[large]))
+        if many:
+            few = rest // int(_UNIT_S[small])
+            return f"{many}{large}{few}{small}" if few else f"{many}{large}"
+    return f"{whole}s"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""One module for each thing that users do to a run."""

@@ -1,0 +1,83 @@
+"""`open_run`: a run's real objects, for analysis. This unpickles, and so runs the code that they name."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hpcrun.model.errors import HpcrunError
+from hpcrun.model.records import Finished, Stored
+from hpcrun.operations.results import Row, rows
+from hpcrun.operations.status import standing
+from hpcrun.pickling import names, pickles
+from hpcrun.store import values
+from hpcrun.store.layout import RunDirectory
+
+
+class RecordedEvaluation:
+    """The fields of `hpcrun results`. `candidate` and `result` are unpickled when first read."""
+
+    def __init__(self, run: RunDirectory, row: Row) -> None:
+        self._run = run
+        self._row = row
+        fields = row.as_json()
+        self.id: int = row.id
+        self.state: str = row.state
+        self.metrics: dict[str, Any] = fields["metrics"]
+        self.steps: int = fields["steps"]
+        self.error: str | None = fields["error"]
+        self.tries: int = fields["tries"]
+        self.seconds: float = fields["seconds"]
+
+    def __repr__(self) -> str:
+        return f"<evaluation {self.id}, {self.state}>"
+
+    @cached_property
+    def candidate(self) -> Any:
+        return self._row.submitted and _load(self._run, self._row.submitted.candidate)
+
+    @cached_property
+    def result(self) -> Any:
+        outcome = self._row.outcome
+        return _load(self._run, outcome.result) if isinstance(outcome, Finished) else None
+
+    @property
+    def directory(self) -> Path:
+        """Exists only if the evaluation used it."""
+        return self._run.evaluation(self._row.folder)
+
+
+class Run:
+    """A run as it was when it was opened."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self._standing = standing(run)
+        self.state: str = self._standing.state
+
+    def evaluations(self) -> list[RecordedEvaluation]:
+        return [RecordedEvaluation(self._standing.run, row) for row in rows(self._standing)]
+
+    def checkpoint(self, stage: int = -1) -> Any:
+        """The newest state of a stage, or its search. Stages count from 1; -1 is the last that has one."""
+        run = self._standing.run
+        kept = {number: found for number, found in sorted(self._standing.folded.checkpoints.items()) if found}
+        number = list(kept)[stage] if -len(kept) <= stage < 0 else stage
+        if number not in kept:
+            have = f"Stages with one: {', '.join(map(str, kept))}." if kept else "Read .evaluations() instead."
+            raise HpcrunError(f"{run} has no checkpoint of stage {stage}. {have}")
+        return _load(run, kept[number][-1].state)[0]
+
+
+def open_run(path_or_url: str | os.PathLike[str]) -> Run:
+    """Open a run read-only. Define the classes that its pickles name first, as its script did."""
+    return Run(RunDirectory.at(path_or_url))
+
+
+def _load(run: RunDirectory, stored: Stored) -> Any:
+    outer, names.run_root = names.run_root, run.root
+    try:
+        return pickles.loads(values.load(run, stored))
+    except (AttributeError, ImportError) as error:
+        raise HpcrunError(f"A pickle in {run} cannot be loaded: {error}. Define or import that first.") from None
+    finally:
+        names.run_root = outer

@@ -1,0 +1,91 @@
+"""Sentences about a run, shared by an attempt's own messages and by `status`."""
+
+from pathlib import Path
+
+from hpcrun.model.state import Attempt, RunState, Status
+from hpcrun.model.units import format_duration, plural
+from hpcrun.policy.resume import Plan
+from hpcrun.store.layout import RunDirectory
+
+REASONS = {
+    "walltime": "its time was up",
+    "signal": "it got a stop signal",
+    "preempted": "its job was preempted",
+    "requeued": "its job was requeued",
+    "cancelled": "its job was cancelled",
+    "user": "hpcrun stop was called",
+    "skipped": "unfinished evaluations were skipped",
+    "no_progress": "it makes no progress",
+    "script": "the script ended with an error",
+    "storage": "a write to its directory failed",
+}
+
+
+def counts(numbers: dict[str, int]) -> str:
+    order = ("finished", *numbers)
+    parts = {name: f"{numbers[name]:,} {name.replace('_', ' ')}" for name in order if numbers[name] or name == order[0]}
+    return ", ".join(parts.values())
+
+
+def useful_share(attempt: Attempt) -> float | None:
+    """Core-time of finished or checkpointed work, over core-time charged."""
+    charged_s = attempt.workers * attempt.seconds
+    return min(1.0, attempt.useful_s / charged_s) if charged_s else None
+
+
+def tally(attempt: Attempt) -> str:
+    share = useful_share(attempt)
+    errored = f"{attempt.errored:,} errored, " if attempt.errored else ""
+    return (
+        f"{attempt.finished:,} finished, {errored}{attempt.paused:,} paused, {attempt.cut:,} cut, "
+        f"{attempt.held_back:,} held back in {format_duration(attempt.seconds)}"
+    ) + ("" if share is None else f"; {share:.0%} of the core-time was useful")
+
+
+def headline(state: str, reason: str | None) -> str:
+    return f"{state}: {REASONS.get(reason, reason)}" if reason else state
+
+
+def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
+    errored = state.having(Status.ERRORED)
+    if name in ("complete", "errored") and errored:
+        return (
+            f"See why with `hpcrun logs {run} {errored[0]}`. "
+            f"Run the errored evaluations again with: hpcrun resume {run} --resume ERRORED"
+        )
+    return {
+        "complete": f"See the results with: hpcrun results {run}",
+        "running": f"Stop it with: hpcrun stop {run}",
+        "queued": f"Cancel it with: hpcrun stop {run}",
+        "failed": f"Mend that, then: hpcrun resume {run}",
+        "diverged": "No result was changed. Undo the cause and resume, or add --on-divergence recompute to the "
+        "same command to evaluate anew from there.",
+    }.get(name, f"Go on with: hpcrun resume {run}")
+
+
+def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
+    attempt, settings = state.attempts[-1], state.settings
+    assert settings
+    workers = plural(attempt.workers, "worker")
+    if len(state.attempts) == 1:
+        return f"Starting {Path(settings.script).name} in {run} on {workers}, with seed {settings.seed}."
+    text = f"Resuming {run} on {workers} (attempt {attempt.number}): {counts(state.counts())}."
+    if plan.reopened:
+        text += f" {plural(plan.reopened, 'errored evaluation')} will run again."
+    if plan.left_as_history:
+        text += (
+            f" {plural(plan.left_as_history, 'error')} left as history, because the script went on from there;"
+            " --on-divergence recompute runs those again too."
+        )
+    return text
+
+
+def closing(run: RunDirectory, state: RunState) -> str:
+    attempt = state.attempts[-1]
+    assert attempt.state
+    lines = [
+        attempt.detail,
+        f"Attempt {attempt.number}: {tally(attempt)}.",
+        f"The run is {headline(attempt.state, attempt.reason)}. {next_step(run, state, attempt.state)}",
+    ]
+    return "\n".join(filter(None, lines))

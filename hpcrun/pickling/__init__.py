@@ -1,0 +1,1 @@
+"""Fingerprints, by-name pickling, previews and seeded randomness."""

@@ -1,0 +1,67 @@
+"""Finding things by name.
+
+Stored pickles call `find_class`, `global_generator` and `in_run`, so this module's path and their
+signatures are part of the disk format.
+"""
+
+import importlib
+import pickle
+import random
+import sys
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+run_root: Path | None = None  # the run whose values are being pickled or loaded
+
+
+def full_name(thing: Any) -> str:
+    module, name = getattr(thing, "__module__", None), thing.__qualname__
+    return name if module in ("__main__", None) else f"{module}.{name}"
+
+
+def is_importable(thing: Any, main: Mapping[str, Any] | None = None) -> bool:
+    """Whether a class or function is found under its own name. `main` stands in for the script's globals."""
+    module = sys.modules.get(getattr(thing, "__module__", None) or "")
+    first, *rest = thing.__qualname__.split(".")
+    found = main.get(first) if main is not None and thing.__module__ == "__main__" else getattr(module, first, None)
+    for name in rest:
+        found = getattr(found, name, None)
+    return found is thing
+
+
+def live_classes(base: type, module: str, name: str) -> list[type]:
+    subclasses: list[type] = type.__subclasses__(base)
+    return [cls for cls in subclasses if (cls.__module__, cls.__qualname__) == (module, name)]
+
+
+def find_class(base: type, module: str, name: str, spare: bytes | None) -> Any:
+    """A class that no module holds, such as one made in a function: this process's own if it has one."""
+    if len(found := live_classes(base, module, name)) == 1:
+        return found[0]
+    if spare is None:
+        raise AttributeError(f"the class {name} no longer exists")
+    return pickle.loads(spare)
+
+
+def global_generator(module: str) -> Any:
+    if module == "random":
+        return random._inst
+    return importlib.import_module("numpy.random.mtrand")._rand
+
+
+def global_generator_name(value: object) -> str | None:
+    if value is random._inst:
+        return "random"
+    return "numpy" if value is getattr(sys.modules.get("numpy.random.mtrand"), "_rand", sys) else None
+
+
+def within_run(value: object) -> str | None:
+    """A path inside the run directory, relative to it, so that it follows when the run is moved."""
+    if run_root and isinstance(value, PurePath) and value.is_relative_to(run_root):
+        return str(value.relative_to(run_root))
+    return None
+
+
+def in_run(relative: str) -> Path:
+    return (run_root or Path()) / relative

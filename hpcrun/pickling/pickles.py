@@ -1,0 +1,121 @@
+"""Pickling with code by name.
+
+Plain cloudpickle stores the script's classes by value. That brings back the bug that the user has just
+fixed, breaks `isinstance`, and overwrites classes that a library makes at run time.
+"""
+
+import copyreg
+import io
+import pickle
+import weakref
+from collections.abc import Mapping
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from hpcrun.model.errors import HpcrunError
+from hpcrun.pickling import names
+from hpcrun.pickling.reach import children
+
+PROTOCOL = 5
+_ATOMS = frozenset({int, float, str, bool, bytes, type(None)})
+_SPARE_BYTES = 1 << 14
+_spares: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
+
+
+class Unpicklable(HpcrunError, pickle.PicklingError):
+    """`what` names the attribute at fault."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.what = what
+
+    def __str__(self) -> str:
+        return f"{self.what}. Leave it out, or give its owner a __getstate__ that does."
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    main: Mapping[str, Any] | None = None
+    find_classes = True
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, (type, FunctionType)) and names.is_importable(value, self.main):
+            return value.__qualname__
+        if isinstance(value, type):
+            return self._reduce_class(value)
+        if generator := names.global_generator_name(value):
+            return names.global_generator, (generator,)  # or a held `np.random.randn` would get its own copy
+        if relative := names.within_run(value):
+            return names.in_run, (relative,)
+        if isinstance(value, io.TextIOWrapper):
+            raise TypeError("cannot pickle an open file")  # cloudpickle would swap in a copy of its text
+        return super().reducer_override(value)
+
+    def _reduce_class(self, cls: type) -> Any:
+        identity = cls.__bases__[0], cls.__module__, cls.__qualname__
+        if self.find_classes and cls.__module__ != "builtins" and names.live_classes(*identity) == [cls]:
+            return names.find_class, (*identity, _spare(cls))
+        return NotImplemented if type(cls) in copyreg.dispatch_table else super().reducer_override(cls)
+
+
+def dumps(value: Any, label: str, main: Mapping[str, Any] | None = None) -> bytes:
+    """`label` names the value in an error. `main` is the script's globals as the reader will have them."""
+    if type(value) in _ATOMS:
+        return pickle.dumps(value, PROTOCOL)
+    try:
+        return _dump(value, main)
+    except Exception as error:
+        raise Unpicklable(f"{_culprit(value, label)} cannot be pickled ({error})") from None
+
+
+def dumps_checkpoint(state: Any, ours: Any, label: str = "state") -> bytes:
+    """The user's state and what we keep with it, in one pickle so that they can share objects."""
+    try:
+        return _dump((state, ours))
+    except Exception as error:
+        raise Unpicklable(f"{_culprit(state, label)} cannot be pickled ({error})") from None
+
+
+def loads(data: bytes) -> Any:
+    return pickle.loads(data)
+
+
+def _dump(value: Any, main: Mapping[str, Any] | None = None, find_classes: bool = True) -> bytes:
+    file = io.BytesIO()
+    pickler = _Pickler(file, PROTOCOL)
+    pickler.main, pickler.find_classes = main, find_classes
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def _spare(cls: type) -> bytes | None:
+    """The class by value, for a process that has not made it. It goes into every pickle, so it must be small."""
+    if cls not in _spares:
+        try:
+            spare = _dump(cls, find_classes=False)
+            _spares[cls] = spare if len(spare) <= _SPARE_BYTES else None
+        except Exception:
+            _spares[cls] = None
+    return _spares[cls]
+
+
+def _culprit(value: Any, path: str) -> str:
+    seen = {id(value)}
+    for _ in range(12):
+        for step, child in children(value):
+            if id(child) not in seen and not _can_dump(child):
+                seen.add(id(child))
+                value, path = child, path + step
+                break
+        else:
+            break
+    return path
+
+
+def _can_dump(value: Any) -> bool:
+    try:
+        _dump(value)
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,69 @@
+"""A JSON view of a value, so that the supervisor and `hpcrun results` never unpickle."""
+
+import dataclasses
+import math
+import reprlib
+from array import array
+from collections.abc import Mapping
+from typing import Any
+
+_PARTS = 1000
+_CHARACTERS = 4000
+_TEXT = 200
+
+_repr = reprlib.Repr()
+_repr.maxother = _repr.maxstring = _TEXT
+_repr.maxlist = _repr.maxtuple = _repr.maxdict = 12
+
+
+class _NotJson(Exception):
+    pass
+
+
+def preview(value: Any) -> tuple[Any, str | None]:
+    """The value as strict JSON and None; or, if it is too large or has no such form, None and a short repr."""
+    try:
+        return _Converter().convert(value), None
+    except Exception:
+        return None, short_repr(value)
+
+
+def short_repr(value: Any) -> str:
+    try:
+        text = _repr.repr(value)
+        if " at 0x" in text and type(value).__str__ is not object.__str__:
+            text = str(value)  # addresses tell nobody anything
+        text = " ".join(text.split())
+    except Exception:
+        text = f"<{type(value).__name__}>"
+    return text if len(text) <= _TEXT else text[: _TEXT - 3] + "..."
+
+
+class _Converter:
+    def __init__(self) -> None:
+        self._parts = 0
+
+    def convert(self, value: Any) -> Any:
+        self._parts += 1
+        if self._parts > _PARTS:
+            raise _NotJson
+        if isinstance(value, float):
+            if math.isfinite(value):
+                return float(value)
+            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int) and value.bit_length() < _CHARACTERS:
+            return int(value)
+        if isinstance(value, str) and len(value) <= _CHARACTERS:
+            self._parts += len(value) // 16
+            return str.__str__(value)
+        if isinstance(value, (list, tuple, array)):
+            return [self.convert(item) for item in value]
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {self.convert(key): self.convert(item) for key, item in value.items()}
+        if dataclasses.is_dataclass(value):
+            return {field.name: self.convert(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        if hasattr(value, "tolist") and math.prod(value.shape) <= _PARTS:
+            return self.convert(value.tolist())
+        raise _NotJson

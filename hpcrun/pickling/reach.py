@@ -1,0 +1,151 @@
+"""What a function can reach of the script: the data bound to it, and the globals that its code names."""
+
+import contextlib
+import functools
+import itertools
+import os
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator, Mapping
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+# The walk runs for every `map`, so it looks at the front of a long container, and gives up at some size.
+_ITEMS = 1024
+_OBJECTS = 20_000
+_PLAIN = frozenset({int, float, complex, str, bytes, bool, type(None)})
+_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+
+
+@functools.cache
+def _is_users_file(path: str) -> bool:
+    return not (path.startswith(_LIBRARIES) or "site-packages" in path or "dist-packages" in path)
+
+
+def is_users(module: object) -> bool:
+    """Whether this is the script or a module of the user's own, rather than an installed library."""
+    if not issubclass(type(module), ModuleType):
+        return False
+    namespace = object.__getattribute__(module, "__dict__")  # which does not wake a lazy module
+    path = namespace.get("__file__")
+    return namespace.get("__name__") == "__main__" or (isinstance(path, str) and _is_users_file(path))
+
+
+def users_modules() -> dict[str, ModuleType]:
+    found = {name: module for name, module in list(sys.modules.items()) if is_users(module)}
+    found.pop("__mp_main__", None)  # multiprocessing's alias of the script
+    return dict(sorted(found.items()))
+
+
+def users_code() -> dict[str, Any]:
+    """The functions and classes at the top of the user's modules. A candidate may lead to any of them."""
+    return {
+        f"{prefix}.{name}": value
+        for prefix, module in users_modules().items()
+        for name, value in sorted(vars(module).items())
+        if isinstance(value, (type, FunctionType)) and value.__module__ == prefix
+    }
+
+
+def captured(function: FunctionType, defaults: bool) -> dict[str, Any]:
+    """The values in a function's closure and, if asked, its default arguments."""
+    code, found = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            found[name] = cell.cell_contents
+    if defaults:
+        parameters = reversed(code.co_varnames[: code.co_argcount])
+        found.update(zip(parameters, reversed(function.__defaults__ or ()), strict=False))
+        found.update(function.__kwdefaults__ or {})
+    return found
+
+
+def children(value: Any) -> Iterator[tuple[str, Any]]:
+    """What `value` holds, each with the step that leads to it, such as `.name` or `[3]`."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        for index, (key, item) in enumerate(itertools.islice(dict.items(value), _ITEMS)):
+            yield f"[{key if type(key) in _PLAIN else index!r}]", item
+    elif issubclass(kind, (list, tuple, deque)):
+        yield from ((f"[{index}]", item) for index, item in enumerate(itertools.islice(value, _ITEMS)))
+    for name, item in sorted(_attributes(value).items(), key=lambda pair: str(pair[0])):
+        yield f".{name}", item
+
+
+def _attributes(value: Any) -> Mapping[str, Any]:
+    """Read without running the user's code, as a property or `__getattr__` would."""
+    kind: Any = type(value)
+    if kind is FunctionType:
+        return {**vars(value), **captured(value, defaults=True)}
+    if kind in (MethodType, BuiltinMethodType):
+        return {"__self__": value.__self__, "__func__": getattr(value, "__func__", None)}
+    if issubclass(kind, ModuleType):
+        return {}
+    if issubclass(kind, type):
+        return {**vars(value), "__bases__": value.__bases__} if _defined_by_user(value) else {}
+    found: dict[str, Any] = {}
+    with contextlib.suppress(AttributeError, TypeError):
+        found.update(object.__getattribute__(value, "__dict__"))
+    for name, slot in _slots(kind):
+        with contextlib.suppress(AttributeError):
+            found[name] = slot.__get__(value)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: Any) -> list[tuple[str, Any]]:
+    """Also the fields of built-in holders: `partial`, `property`, `staticmethod`."""
+    members = (item for base in kind.__mro__ for item in vars(base).items())
+    return [(name, slot) for name, slot in members if type(slot) is MemberDescriptorType]
+
+
+def _defined_by_user(thing: Any) -> bool:
+    return is_users(sys.modules.get(getattr(thing, "__module__", None) or ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: CodeType) -> frozenset[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)
+
+
+def _globals_named(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """Includes `config.RATE` for a module of the user's, imported at the top or inside the function."""
+    named = sorted(_names(function.__code__))
+    spaces = [function.__globals__, *(vars(sys.modules[n]) for n in named if is_users(sys.modules.get(n)))]
+    for space in spaces:  # which grows
+        for name in named:
+            if name in space:
+                if not is_users(value := space[name]):
+                    yield f"{space.get('__name__')}.{name}", value
+                elif all(vars(value) is not known for known in spaces):
+                    spaces.append(vars(value))
+
+
+class Reach:
+    """A breadth-first walk from some roots. Paths depend on names alone, so they hold in any process."""
+
+    def __init__(self, roots: Mapping[str, Any]) -> None:
+        self.globals: dict[str, Any] = {}
+        self.objects: dict[int, tuple[str, Any]] = {}
+        queue = deque(roots.items())
+        while queue and len(self.objects) < _OBJECTS:
+            path, value = queue.popleft()
+            if id(value) in self.objects:
+                continue
+            self.objects[id(value)] = path, value
+            queue.extend((path + step, child) for step, child in children(value) if type(child) not in _PLAIN)
+            if _defined_by_user(type(value)):
+                queue.append((f"{path}.__class__", type(value)))
+            if type(value) is FunctionType and is_users(sys.modules.get(value.__globals__.get("__name__", ""))):
+                named = dict(_globals_named(value))
+                self.globals.update(named)
+                queue.extendleft(reversed(named.items()))  # ahead of bulk data, which may use up the budget

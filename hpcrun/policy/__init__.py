@@ -1,0 +1,1 @@
+"""Decisions, as functions of the run's state and a time: no process, disk or clock."""

@@ -1,0 +1,218 @@
+"""What starts, what pauses, and when to hand the allocation back.
+
+The aim is useful core-time over charged core-time. While the job runs, an idle worker costs as much as one
+whose work will be cut, so anything with a chance starts. What pays is to end the job at the right moment:
+when no longer wait is expected to raise the share of useful time.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hpcrun.policy.backlog import WINDOW, Backlog
+from hpcrun.policy.durations import Durations
+from hpcrun.policy.sizes import Task
+from hpcrun.policy.waiting import Prospect, worth_waiting
+
+_LIKELY = 0.9
+_HOPELESS = 0.03
+_SAMPLED = 32  # flights that stand for all, so that a decision costs the same on any number of workers
+_SAFETY = 1.2
+
+
+class Pace(NamedTuple):
+    """How often a kind of evaluation can pause, and what its save takes."""
+
+    interval_s: float
+    save_s: float
+
+    @property
+    def reach_s(self) -> float:
+        return self.interval_s * _SAFETY + self.save_s
+
+
+@dataclass(slots=True)
+class Flight:
+    task: Task
+    started: float
+    offered: float  # when it last could have paused
+    pace: Pace | None = None
+
+    def worked_s(self, now: float) -> float:
+        return self.task.banked_s + now - self.started
+
+
+class Planner:
+    """`cut_at` is when all must have ended; the caller keeps it current."""
+
+    def __init__(self, mode: str, workers: int, cut_at: float = math.inf) -> None:
+        self.mode = mode
+        self.workers = workers
+        self.cut_at = cut_at
+        self.closed = False  # nothing starts any more
+        self.flights: dict[int, Flight] = {}
+        self.durations: defaultdict[str, Durations] = defaultdict(Durations)
+        self.paces: dict[str, Pace] = {}
+        self._backlogs: dict[tuple[int, str], Backlog] = {}
+        self._useful_s = 0.0
+        self._starts = 0
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._backlogs.values()))
+
+    def add(self, task: Task) -> None:
+        if (backlog := self._backlogs.get((task.pool, task.kind))) is None:
+            backlog = self._backlogs[task.pool, task.kind] = Backlog()
+            backlog.resize(self.durations[task.kind].sizes)
+        backlog.add(task)
+
+    def withdraw(self, task: Task) -> bool:
+        """Whether it was waiting."""
+        key = task.pool, task.kind
+        if (backlog := self._backlogs.get(key)) is None or backlog.remove(task.id) is None:
+            return False
+        if not backlog:
+            del self._backlogs[key]
+        return True
+
+    def learn(self, now: float) -> None:
+        """Bring the estimates up to date. Cheap when they are."""
+        for kind, durations in self.durations.items():
+            if durations.is_stale(now):
+                backlogs = [backlog for (_, its), backlog in self._backlogs.items() if its == kind]
+                running = (f for f in self.flights.values() if f.task.kind == kind)
+                bounds = [(f.task, max(f.worked_s(now), f.task.at_least_s)) for f in running]
+                bounds += [(task, task.at_least_s) for b in backlogs for task in b.begun.values()]
+                durations.update(now, bounds)
+                for backlog in backlogs:
+                    backlog.resize(durations.sizes)
+
+    def choose(self, now: float, full_pools: Container[int] = ()) -> Task | None:
+        """The task for a free worker, if any should start."""
+        if self.closed or now >= self.cut_at:
+            return None
+        choices = [
+            task
+            for (pool, kind), backlog in self._backlogs.items()
+            if pool not in full_pools and (task := self._choose(backlog, kind, now))
+        ]
+        return min(choices, key=lambda task: task.id) if choices else None
+
+    def start(self, task: Task, now: float) -> None:
+        self.withdraw(task)
+        self.flights[task.id] = Flight(task, now, now)
+        self._starts += 1
+
+    def land(self, id: int, now: float, finished: bool) -> None:
+        flight = self.flights.pop(id)
+        if finished:
+            self._useful_s += now - flight.started
+            self.durations[flight.task.kind].add(flight.task, flight.worked_s(now))
+
+    def should_pause(self, id: int, now: float, save_s: float, hurry: bool) -> bool:
+        """The evaluation could pause here. Unless in a `hurry`, it goes on while another such point fits."""
+        flight = self.flights[id]
+        gap_s = now - flight.offered
+        earlier_s = flight.pace.interval_s if flight.pace else 0.0
+        flight.pace = self.paces[flight.task.kind] = Pace(max(gap_s, (gap_s + earlier_s) / 2), save_s)
+        flight.offered = now
+        if not hurry and now + flight.pace.reach_s < self.cut_at:
+            return False
+        return (self._chance(flight, now) or 0.0) < _LIKELY
+
+    def should_give_up(self, now: float) -> bool:
+        """Whether to cut what runs and end the attempt, although there is time left."""
+        if self.cut_at == math.inf or (not self.closed and (self.mode == "off" or not self._useful_s)):
+            return False
+        flights = list(self.flights.values())
+        sample = flights[:: 1 + len(flights) // (_SAMPLED + 1)]
+        if any(self._may_pause(flight, now) for flight in sample):
+            return False
+        # With nothing held back, a straggler would only hold up the next allocation in the same way.
+        if self.closed or self.mode == "strict" or not self._backlogs:
+            doomed = bool(flights) and all(self._is_doomed(flight, now) for flight in flights)
+            return doomed and (
+                self.closed or (bool(self._backlogs) and self.choose(now) is None) or len(flights) == self.workers
+            )
+        return not self._worth_waiting(sample, now)
+
+    def too_long(self) -> list[Task]:
+        """Waiting tasks that an allocation like this one cannot hold."""
+        tasks = itertools.chain.from_iterable(itertools.islice(b, WINDOW) for b in self._backlogs.values())
+        return [task for task in tasks if task.kind not in self.paces and not self._may_start(task, self.cut_at)]
+
+    def work_left_s(self) -> float | None:
+        """Core-seconds that the waiting tasks need; None if some cannot be estimated."""
+        total = 0.0
+        for (_, kind), backlog in self._backlogs.items():
+            durations, tasks = self.durations[kind], list(itertools.islice(backlog, WINDOW))
+            if not durations.rates:
+                return None
+            needs = (max(durations.mean * durations.sizes.of(t), t.at_least_s) - t.banked_s for t in tasks)
+            total += sum(max(0.0, need) for need in needs) * len(backlog) / len(tasks)
+        return total
+
+    def _choose(self, backlog: Backlog, kind: str, now: float) -> Task | None:
+        left_s, durations = self.cut_at - now, self.durations[kind]
+        oldest = next(iter(backlog))
+        if self.mode == "off":
+            return oldest
+        for task in itertools.islice(backlog.begun.values(), _SAMPLED):
+            if self._may_start(task, left_s):
+                return task
+        # The oldest gets a turn at the start of each attempt and now and then, so it never starves.
+        turn = backlog.oldest() if self._starts % (WINDOW // 4) == 0 else None
+        if turn and self._may_start(turn, left_s):
+            return turn
+        fitting = math.inf
+        if durations.rates and kind not in self.paces:
+            strict = durations.mean + 2 * durations.deviation
+            fitting = left_s / (
+                strict if self.mode == "strict" else durations.rates[int(len(durations.rates) * _LIKELY)]
+            )
+        best = backlog.largest(fitting) or backlog.smallest()
+        if best and (left_s == math.inf or self._may_start(best, left_s)):
+            return best
+        # An estimate can be wrong, and an attempt that tries nothing would never find out.
+        return oldest if self.mode == "auto" and not self._starts else None
+
+    def _may_start(self, task: Task, left_s: float) -> bool:
+        if (pace := self.paces.get(task.kind)) and pace.reach_s < left_s:
+            return True
+        durations = self.durations[task.kind]
+        if self.mode == "strict":
+            need_s = (durations.mean + 2 * durations.deviation) * durations.sizes.of(task)
+            return max(need_s, task.at_least_s) - task.banked_s < left_s
+        chance = durations.chance(task, task.banked_s, left_s)
+        return chance is None or chance > _HOPELESS
+
+    def _chance(self, flight: Flight, now: float) -> float | None:
+        return self.durations[flight.task.kind].chance(flight.task, flight.worked_s(now), self.cut_at - now)
+
+    def _may_pause(self, flight: Flight, now: float) -> bool:
+        pace = flight.pace or self.paces.get(flight.task.kind)
+        return pace is not None and flight.offered + pace.interval_s / _SAFETY < self.cut_at
+
+    def _is_doomed(self, flight: Flight, now: float) -> bool:
+        return self._chance(flight, now) == 0 and not self._may_pause(flight, now)
+
+    def _worth_waiting(self, sample: list[Flight], now: float) -> bool:
+        left_s = self.cut_at - now
+        refill: list[float] = []
+        if following := self.choose(now):
+            refill = self.durations[following.kind].outlook(following, 0.0)
+            smallest = self._backlogs[following.pool, following.kind].smallest() or following
+            short = self.durations[following.kind].outlook(smallest, 0.0)
+            if not refill or following.kind in self.paces or (short and left_s > 3 * short[-1]):
+                return True  # nothing is known, or the end is still far
+        prospects = []
+        for flight in sample:
+            if not (totals := self.durations[flight.task.kind].outlook(flight.task, flight.worked_s(now))):
+                return True
+            prospects.append(Prospect(flight.worked_s(now), totals, len(self.flights) / len(sample)))
+        idle = max(0, self.workers - len(self.flights))
+        return worth_waiting(prospects, idle, refill, left_s, self._useful_s / now)

@@ -1,0 +1,94 @@
+"""How long evaluations of one kind take, as a distribution.
+
+A duration is the task's size times a rate, and the rates' distribution is kept as equally likely values.
+No shape is assumed, since real durations are skewed, or have two humps.
+"""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable
+from statistics import NormalDist
+
+from hpcrun.model.state import KEPT_TIMINGS
+from hpcrun.policy.sizes import Sizes, Task
+
+_POINTS = 32
+_HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
+_LEAST_S = 1e-3
+_Z = [NormalDist().inv_cdf((i + 0.5) / _POINTS) for i in range(_POINTS)]
+_BEYOND = (1.05, 1.15, 1.4, 2.0)  # what to expect of one that has outlasted all we know, times its age
+
+
+class Durations:
+    def __init__(self) -> None:
+        self.sizes = Sizes()
+        self.rates: list[float] = []
+        self.mean = self.deviation = 0.0
+        self._finished: deque[tuple[Task, float]] = deque(maxlen=KEPT_TIMINGS)
+        self._seen = self._estimated = self._fitted = 0
+        self._estimated_at = self._fitted_at = -math.inf
+
+    def add(self, task: Task, seconds: float) -> None:
+        """Only for evaluations that ran to their end: errors and early stops say little."""
+        self._finished.append((task, max(seconds, _LEAST_S)))
+        self._seen += 1
+
+    def is_stale(self, now: float) -> bool:
+        if not self._finished:
+            return False
+        news, age = self._seen - self._estimated, now - self._estimated_at
+        return (news > 0 and (self._seen <= 32 or age > 1)) or age > max(1.0, self.mean_s / 20)
+
+    @property
+    def mean_s(self) -> float:
+        return self.mean * self.sizes.of(self._finished[-1][0]) if self._finished else 0.0
+
+    def update(self, now: float, unfinished: Iterable[tuple[Task, float]]) -> None:
+        """`unfinished` gives lower bounds. Without them the first results, the short ones, would mislead."""
+        news = self._seen - self._fitted
+        # A fit costs up to a tenth of a second, so it is made less often as less is left to learn.
+        if news > min(128, self._fitted // 4) and now - self._fitted_at > min(10, self._fitted / 32):
+            self.sizes = self.sizes.refit(self._finished)
+            self._fitted, self._fitted_at = self._seen, now
+        self._estimated, self._estimated_at = self._seen, now
+        size, newest = self.sizes.of, len(self._finished) - 1
+        samples = [
+            (seconds / size(task), False, 0.5 ** ((newest - index) / _HALF_LIFE))
+            for index, (task, seconds) in enumerate(self._finished)
+        ]
+        samples += [(seconds / size(task), True, 1.0) for task, seconds in unfinished]
+        rates = _kaplan_meier(sorted(samples))
+        self.mean = sum(rates) / _POINTS
+        self.deviation = math.sqrt(sum((rate - self.mean) ** 2 for rate in rates) / _POINTS)
+        doubt = 0.25 / len(self._finished)  # a few results that agree may do so by luck
+        self.rates = [rate * math.exp(z * doubt) for rate, z in zip(rates, _Z, strict=True)]
+
+    def outlook(self, task: Task, worked_s: float) -> list[float]:
+        """Equally likely totals, in order, for a task that has had `worked_s`. Empty if nothing is known."""
+        known_s = max(worked_s, task.at_least_s)
+        size = self.sizes.of(task)
+        totals = [rate * size for rate in self.rates[bisect_right(self.rates, known_s / size) :]]
+        if not self.rates:
+            return []
+        return totals if len(totals) > 1 else sorted(totals + [known_s * factor for factor in _BEYOND])
+
+    def chance(self, task: Task, worked_s: float, left_s: float) -> float | None:
+        """That it ends within `left_s` more; None if nothing is known."""
+        if not (totals := self.outlook(task, worked_s)):
+            return 0.0 if task.at_least_s > worked_s + left_s else None
+        return bisect_right(totals, worked_s + left_s) / len(totals)
+
+
+def _kaplan_meier(samples: list[tuple[float, bool, float]]) -> list[float]:
+    """Evenly spaced quantiles of sorted (value, is a lower bound, weight) samples."""
+    at_risk, surviving = sum(weight for _, _, weight in samples), 1.0
+    points: list[float] = []
+    for value, bound, weight in samples:
+        if not bound:
+            surviving *= max(0.0, 1 - weight / at_risk)
+            while len(points) < _POINTS and (len(points) + 0.5) / _POINTS <= 1 - surviving + 1e-9:
+                points.append(value)
+        at_risk = max(at_risk - weight, 1e-12)
+    missing = _POINTS - len(points)  # these lie beyond the largest bound
+    return points + [samples[-1][0] * (1 + (i + 0.5) / missing) for i in range(missing)]

@@ -1,0 +1,1 @@
+"""What the user's script calls, and its replay."""

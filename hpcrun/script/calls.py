@@ -1,0 +1,88 @@
+"""`map`, and the small calls that go with it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from hpcrun.model.errors import EvaluationError, HpcrunError
+from hpcrun.script import futures, scope
+from hpcrun.script.jobs import Callee, Job, Pool
+from hpcrun.worker import context
+from hpcrun.worker.evaluation import pack
+
+T = TypeVar("T")
+
+
+def map(
+    fn: Callable[..., T],
+    *iterables: Iterable[Any],
+    key: Callable[[Any], Any] | None = None,
+    cost: Callable[[Any], float] | None = None,
+    on_error: Callable[[EvaluationError], T] | None = None,
+) -> list[T]:
+    """A parallel `map` whose results are recorded, and returned at once when the run is resumed.
+
+    `key(candidate)` stands in for a candidate that holds something which differs from run to run.
+    `cost(candidate)` is any number roughly proportional to its duration. If an evaluation errors, the others
+    finish and `EvaluationError` is raised, unless `on_error(error)` gives a value in its place.
+    """
+    if not iterables:
+        raise TypeError("map() needs at least one iterable")
+    session = scope.session()
+    calls = [pack(args, {}) for args in zip(*iterables, strict=False)]
+    callee, pool = Callee(fn), Pool(session.link, fn)
+    ids: list[int] = []
+    results: list[Any] = []
+    errors: dict[int, EvaluationError] = {}
+    try:
+        for candidate, spread in calls:
+            ids.append(session.submit(Job(pool, callee, candidate, spread, key, cost)))
+        for id, (candidate, _) in zip(ids, calls, strict=True):
+            session.wait((id,))
+            result, error = session.take(id, candidate)
+            if error:
+                errors[len(results)] = error
+            results.append(result)
+    finally:
+        session.forget(ids[len(results) :])
+        pool.close()
+    if errors:
+        first = session.errors.together(list(errors.values()))
+        if on_error is None:
+            raise first
+        for index, error in errors.items():
+            results[index] = on_error(error)
+    return results
+
+
+def restore(default: T) -> T:
+    """The state that was checkpointed, else `default`. Works in the script and inside an evaluation."""
+    if context.active:
+        state: T = context.active.restore(default)
+    else:
+        futures.refuse_outstanding("restore")
+        state = scope.stages().restore(default)
+    return state
+
+
+def checkpoint(state: Any) -> None:
+    """Save `state` and the random generators, for the `restore` before this call to return on a resume.
+
+    Inside an evaluation, when time is nearly up, it saves and then pauses the evaluation.
+    """
+    if context.active:
+        context.active.checkpoint(state)
+    else:
+        futures.refuse_outstanding("checkpoint")
+        scope.stages().checkpoint(state)
+
+
+def replaying() -> bool:
+    """Whether the script is going over recorded history, so that side effects can be skipped."""
+    return not context.active and scope.session().replaying
+
+
+def current() -> context.Evaluation:
+    """The evaluation that is calling."""
+    if context.active is None:
+        raise HpcrunError("hpcrun.current() works only inside an evaluation. Call it from the mapped function.")
+    return context.Evaluation(context.active)

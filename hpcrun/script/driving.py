@@ -1,0 +1,187 @@
+"""`drive`: an asynchronous ask/tell loop whose search is checkpointed with its pending candidates."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from hpcrun.model.errors import EvaluationError, HpcrunError
+from hpcrun.model.messages import Notice
+from hpcrun.model.records import Errored
+from hpcrun.pickling.pickles import Unpicklable
+from hpcrun.script import futures, scope
+from hpcrun.script.jobs import Callee, Job, Pool
+from hpcrun.script.stages import Stage, Stages
+
+_CHECKPOINT_SHARE = 0.02
+
+
+class Search(Protocol):
+    def ask(self) -> Any: ...
+
+    def tell(self, candidate: Any, result: Any, /) -> Any: ...
+
+
+S = TypeVar("S", bound=Search)
+
+
+def drive(
+    make_search: Callable[[], S],
+    fn: Callable[[Any], Any],
+    *,
+    key: Callable[[Any], Any] | None = None,
+    cost: Callable[[Any], float] | None = None,
+    in_flight: int | None = None,
+    ordered: bool = False,
+) -> S:
+    """Evaluate what a search asks for and tell it the results, until it asks for nothing; return the search.
+
+    `make_search()` builds an object with `ask()` (a candidate, or None for nothing now), `tell(candidate,
+    result)` and optionally `tell_error(candidate, error)`. With `ordered`, results are told in the order
+    asked, so timing cannot change the outcome. `key` and `cost` are as for `map`.
+    """
+    if in_flight is not None and in_flight < 1:
+        raise HpcrunError(f"in_flight is {in_flight}. Give 1 or more, or leave it out to use every worker.")
+    if not callable(make_search):
+        raise HpcrunError("drive() takes something that builds the search, such as its class, not the search.")
+    futures.refuse_outstanding("drive")
+    stages = scope.stages()
+    before = stages.randomness and stages.randomness.snapshot()
+    search = make_search()
+    if missing := [name for name in ("ask", "tell") if not hasattr(search, name)]:
+        raise HpcrunError(f"{type(search).__name__} has no {missing[0]}() method, which drive() needs.")
+    template = Job(Pool(stages.session.link, fn), Callee(fn), None, "", key, cost)
+    identity = template.callee.name, template.callee.bound, ordered
+    stage = stages.open((search, identity))
+    if stages.session.recompute and before:
+        _excuse_entropy(stages, stage, before, lambda: (make_search(), identity))
+    template.pool.open()
+    driver = _Driver(stages, stage, template, search, in_flight or stages.session.link.workers, ordered)
+    try:
+        driver.run()
+    finally:
+        stages.session.forget([*driver.flying, *driver.untold])
+        template.pool.close()
+    finished: S = driver.search
+    return finished
+
+
+def _excuse_entropy(stages: Stages, stage: Stage, before: dict[str, Any], begin: Callable[[], Any]) -> None:
+    """A fresh search that differs even from its twin says nothing about edits, so its checkpoints stand."""
+    kept = stages.kept(stage)
+    if stages.randomness and kept and kept[-1].origin != stage.origin:
+        stages.randomness.rewind(before)
+        if stages.origin(begin()) != stage.origin:
+            stage.origin = kept[-1].origin
+
+
+@dataclass
+class _Driver:
+    stages: Stages
+    stage: Stage
+    template: Job
+    search: Any
+    in_flight: int
+    ordered: bool
+    flying: dict[int, Any] = field(default_factory=dict)  # candidates by id, in the order asked
+    untold: dict[int, Any] = field(default_factory=dict)  # errored, with no `tell_error` to take them
+    exhausted: bool = False  # `ask` has given None since the last `tell`
+    next_save: float = 0.0
+    warned: bool = False
+
+    def __post_init__(self) -> None:
+        self.session = self.stages.session
+
+    def run(self) -> None:
+        self._begin()
+        while True:
+            self._ask()
+            if not self.flying:
+                break
+            if time.monotonic() > self.next_save:
+                self._save()
+            if (id := self._next()) is not None:
+                self._tell(id)
+            elif self.ordered:
+                self._land_the_rest()
+                break
+        self._save()
+        errors = [self.session.take(id, candidate)[1] for id, candidate in sorted(self.untold.items())]
+        if errors:
+            raise self.session.errors.together([error for error in errors if error])
+
+    def _begin(self) -> None:
+        if restored := self.stages.load(self.stage, "The fresh search, or its function,"):
+            self.search, (self.flying, self.exhausted, in_flight) = restored
+            for id, candidate in self.flying.items():
+                self.session.rejoin(id, self.template._replace(candidate=candidate))
+            if self.ordered:
+                self.in_flight = in_flight
+        elif self.ordered:
+            self.in_flight = self.session.observe("in_flight", lambda: self.in_flight, certain=True)
+
+    def _ask(self) -> None:
+        while not self.exhausted and self._has_room():
+            if (candidate := self.search.ask()) is None:
+                self.exhausted = True
+                self.session.idle += 1
+            else:
+                self.flying[self.session.submit(self.template._replace(candidate=candidate))] = candidate
+                self.session.link.flush()  # the next `ask` may be slow
+
+    def _has_room(self) -> bool:
+        """In replay, ask exactly when the recorded attempt did, however many workers it had."""
+        session = self.session
+        if not self.flying:
+            return True
+        if not self.ordered and (event := session.upcoming()):
+            return (event.submitted, event.idle) > (session.submitted, session.idle)
+        return len(self.flying) < self.in_flight or (not self.ordered and session.replaying)
+
+    def _next(self) -> int | None:
+        """The next to tell, or None after setting an error aside. That is not history: it may run again."""
+        session = self.session
+        among = (next(iter(self.flying)),) if self.ordered else self.flying
+
+        def tellable(among: Collection[int], on_stop: Callable[[], None] | None) -> int | None:
+            id = session.wait(among, on_stop=on_stop)
+            assert id is not None
+            if isinstance(session.ready[id], Errored) and not hasattr(self.search, "tell_error"):
+                self.untold[id] = self.flying.pop(id)
+                return None
+            return id
+
+        idle = session.idle
+        id = session.observe("told", lambda: tellable(among, self._save), certain=True, fits=among.__contains__)
+        if id is None:
+            session.idle = idle
+            return None
+        return tellable((id,), None)  # no checkpoint here, between an observation and its `tell`
+
+    def _tell(self, id: int) -> None:
+        candidate = self.flying.pop(id)
+        result, error = self.session.take(id, candidate)
+        self.exhausted = False
+        if isinstance(error, EvaluationError):
+            self.session.errors.deliver(error)
+            self.search.tell_error(candidate, error)
+        else:
+            self.search.tell(candidate, result)
+
+    def _land_the_rest(self) -> None:
+        """Nothing may be told past an untold error, but what is in flight need not be lost."""
+        for id in list(self.flying):
+            self.session.wait((id,), on_stop=self._save)
+            if isinstance(self.session.ready[id], Errored):
+                self.untold[id] = self.flying.pop(id)
+
+    def _save(self) -> None:
+        began = time.monotonic()
+        pending = dict(sorted((self.flying | self.untold).items()))
+        try:
+            self.stages.save(self.stage, self.search, (pending, self.exhausted, self.in_flight), "search")
+        except Unpicklable as error:
+            if not self.warned:
+                self.warned = True
+                self.session.link.send(Notice(f"Warning: {error.what}, so a resume will replay the search."))
+        self.next_save = time.monotonic() + (time.monotonic() - began) / _CHECKPOINT_SHARE

@@ -1,0 +1,54 @@
+"""What earlier attempts recorded, as the script reads it during replay."""
+
+from typing import Any
+
+from hpcrun.model.errors import Damaged
+from hpcrun.model.records import Bound, Checkpointed, Observed, Outcome, Submitted
+from hpcrun.model.state import RunState, Status
+from hpcrun.store import summary
+from hpcrun.store.journal import JournalReader
+from hpcrun.store.layout import RunDirectory
+
+
+class History:
+    """With no arguments, an empty one."""
+
+    def __init__(self, state: RunState | None = None, journal: JournalReader | None = None) -> None:
+        self._state = state or RunState()
+        self._journal = journal
+        self.submitted = len(self._state.submissions)
+        self.observed = len(self._state.observations)
+        self.facts = self._state.facts
+        self.checkpoints: dict[int, list[Checkpointed]] = self._state.checkpoints
+        self._observation: Observed | None = None
+
+    @classmethod
+    def of(cls, run: RunDirectory) -> "History":
+        return cls(*summary.load(run))
+
+    def evaluation(self, id: int) -> tuple[Submitted | None, Outcome | None]:
+        """Raises `Damaged` if a record was there and cannot be read."""
+        if id >= self.submitted:
+            return None, None
+        return self._read(self._state.submissions[id]), self._read(self._state.outcomes[id])
+
+    def was_cancelled(self, id: int) -> bool:
+        return id < self.submitted and self._state.statuses[id] == Status.CANCELLED
+
+    def observation(self, number: int) -> Observed | None:
+        if number >= self.observed:
+            return None
+        if not self._observation or self._observation.number != number:
+            try:
+                self._observation = self._read(self._state.observations[number])
+            except Damaged:
+                return None
+        return self._observation
+
+    def bound_parts(self, fingerprint: str) -> dict[str, list[str]]:
+        """Reads the whole journal, which is fine for explaining a divergence."""
+        records = self._journal.scan() if self._journal and fingerprint else ()
+        return next((r.parts for _, r in records if isinstance(r, Bound) and r.fingerprint == fingerprint), {})
+
+    def _read(self, position: int) -> Any:
+        return self._journal.read(position) if self._journal and position else None

@@ -1,0 +1,39 @@
+"""The process that the supervisor starts. It forks the script, then only waits.
+
+When the script ends or the supervisor dies, even by SIGKILL, it kills everything that is left below it.
+"""
+
+import os
+import select
+import signal
+import socket
+import sys
+
+from hpcrun.model.channel import Channel
+from hpcrun.model.messages import Exited
+from hpcrun.worker import processes
+
+
+def main() -> None:
+    lifeline, line = (Channel(socket.socket(fileno=int(fd))) for fd in sys.argv[1:])
+    processes.leave_signals_to_supervisor()
+    processes.adopt_orphans()
+    script = os.fork()
+    if script == 0:
+        processes.die_with_parent()
+        lifeline.close()
+        from hpcrun.script import launch
+
+        launch.run(line)  # returns, so that the interpreter ends as it would without us
+        return
+    line.close()
+    os.setpgid(0, 0)  # to outlive a SIGKILL for the whole group; the script stays, to keep the terminal
+    reaper = processes.Reaper()
+    while (code := reaper.reap().get(script)) is None:
+        if lifeline.socket.fileno() in select.select([lifeline.socket.fileno(), reaper.fileno()], [], [])[0]:
+            code = -signal.SIGKILL
+            break
+    processes.end_descendants()
+    lifeline.send(Exited(0, code))
+    lifeline.flush()
+    os._exit(0)

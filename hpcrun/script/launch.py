@@ -1,0 +1,78 @@
+"""Runs the user's script as `__main__`, and tells the supervisor how it ended."""
+
+import os
+import sys
+import types
+from pathlib import Path
+
+from hpcrun.model.channel import Channel
+from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
+from hpcrun.model.messages import Briefing, Exiting
+from hpcrun.pickling import names, randomness
+from hpcrun.script import futures, scope
+from hpcrun.script.history import History
+from hpcrun.script.links import SupervisorLink
+from hpcrun.script.session import Session
+from hpcrun.script.surroundings import Surroundings
+from hpcrun.store.layout import RunDirectory
+from hpcrun.worker import processes
+from hpcrun.worker.tracebacks import one_line, users_traceback
+
+
+def run(channel: Channel) -> None:
+    briefing = channel.receive()
+    if not isinstance(briefing, Briefing):
+        return
+    directory, script, pid = RunDirectory.at(briefing.root), Path(briefing.script), os.getpid()
+    source = script.read_bytes()
+    names.run_root = directory.root
+    processes.spare_users_forks()
+    futures.wrap_standard_functions()
+    randomness.install()
+    random_scope = randomness.Scope(f"{briefing.seed}/script", {}, briefing.nonce)
+    link, history = SupervisorLink(channel, briefing, directory), History.of(directory)
+    surroundings = Surroundings(link, history.facts, directory, script, source)
+    session = Session(link, history, surroundings, briefing.recompute)
+    scope.supervise(session, random_scope, briefing.from_top)
+    random_scope.enter()
+
+    error: BaseException | None = None
+    try:
+        _execute(script, source, briefing.args)
+    except BaseException as caught:
+        if os.getpid() != pid:
+            raise  # a child that the script forked
+        error = caught
+    if os.getpid() == pid:
+        session.exit(_conclude(session, error))
+
+
+def _execute(script: Path, source: bytes, args: list[str]) -> None:
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = str(script)
+    sys.argv = [str(script), *args]
+    sys.path.insert(0, str(script.resolve().parent))
+    exec(compile(source, script, "exec", dont_inherit=True), vars(main))
+
+
+def _conclude(session: Session, error: BaseException | None) -> Exiting:
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        try:
+            futures.finish_all()
+        except (Suspended, Diverged, HpcrunError) as late:
+            return _conclude(session, late)
+        # A library's SIGTERM handler may call `sys.exit(0)`, which is not the script's end.
+        by_handler = error is not None and processes.signals_were_taken_over()
+        return Exiting("complete", "handler" if by_handler else None, "")
+    if isinstance(error, StorageError):
+        return Exiting("failed", "storage", str(error))
+    if session.halt:
+        return Exiting("suspended", None, "")  # the supervisor has heard why
+    if summary := session.errors.ended_script(error):
+        return Exiting("errored", None, summary)
+    if isinstance(error, SystemExit):
+        if not isinstance(error.code, int):
+            print(error.code, file=sys.stderr)
+        return Exiting("failed", "script", f"The script called sys.exit({error.code!r}).")
+    sys.stderr.write(users_traceback(error))
+    return Exiting("failed", "script", f"The script raised {one_line(error)}")

@@ -1,0 +1,168 @@
+"""Where the script's submissions go: to the supervisor, or under plain Python straight to the function."""
+
+import contextlib
+import functools
+import itertools
+import os
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import psutil
+
+from hpcrun.model import messages as m
+from hpcrun.model.channel import Channel
+from hpcrun.model.codec import Item
+from hpcrun.model.errors import Suspended
+from hpcrun.model.records import Errored, Finished, Stored, Submitted
+from hpcrun.pickling import pickles
+from hpcrun.store import values
+from hpcrun.store.layout import RunDirectory
+from hpcrun.worker import evaluation, processes
+from hpcrun.worker.context import Context
+from hpcrun.worker.nursery import Nursery
+from hpcrun.worker.serve import serve
+
+Function = Callable[..., Any]
+_BUFFERED_BYTES = 1 << 14
+
+
+class Link(Protocol):
+    workers: int
+
+    def open_pool(self, function: Function | None, limit: int) -> int:
+        """Workers that see the script as it is now. `function` serves submissions that bring none."""
+
+    def send(self, item: Item) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def receive(self, timeout_s: float | None) -> Item | None: ...
+
+    def put(self, data: bytes) -> Stored: ...
+
+    def put_checkpoint(self, data: bytes) -> Stored: ...
+
+    def get(self, stored: Stored) -> bytes: ...
+
+
+class SupervisorLink:
+    def __init__(self, channel: Channel, briefing: m.Briefing, run: RunDirectory) -> None:
+        self.workers = briefing.workers
+        self._channel = channel
+        self._briefing = briefing
+        self._run = run
+        self._writer = values.ValueWriter(run, briefing.attempt, "script")
+        self._numbers = itertools.count(1)
+        self._nurseries: list[int] = []
+        self._warned = False
+
+    def open_pool(self, function: Function | None, limit: int) -> int:
+        supervisors, nurserys = socket.socketpair()
+
+        def nurse() -> None:
+            supervisors.close()
+            self._channel.close()
+            Nursery(Channel(nurserys), functools.partial(serve, self._briefing, function)).run()
+
+        self._nurseries = [pid for pid in self._nurseries if _is_running(pid)]
+        with nurserys:
+            self._nurseries.append(processes.fork(nurse))
+        pool = next(self._numbers)
+        self._channel.send_socket(m.OpenPool(pool, limit), supervisors)
+        self._check_threads()
+        return pool
+
+    def send(self, item: Item) -> None:
+        self._channel.send(item)
+        if len(self._channel.unsent) > _BUFFERED_BYTES:
+            self._channel.flush()
+
+    def flush(self) -> None:
+        self._channel.flush()
+
+    def receive(self, timeout_s: float | None) -> Item | None:
+        item = self._channel.receive(timeout_s)
+        if item is None and self._channel.ended:
+            raise Suspended
+        return item
+
+    def put(self, data: bytes) -> Stored:
+        return self._writer.put(data)
+
+    def put_checkpoint(self, data: bytes) -> Stored:
+        return self._writer.put_checkpoint(str(next(self._numbers)), data)
+
+    def get(self, stored: Stored) -> bytes:
+        return values.load(self._run, stored)
+
+    def _check_threads(self) -> None:
+        # Counted after the fork, by when a library that is ready for one (OpenBLAS) has ended its own.
+        if not self._warned and psutil.Process().num_threads() > threading.active_count():
+            self._warned = True
+            self.send(
+                m.Notice(
+                    "The script has native threads (OpenMP or CUDA, say), and forked workers can hang on them. "
+                    "If they do, start that library inside the function."
+                )
+            )
+
+
+class InlineLink:
+    """Evaluates at once, through the same pickling as a real run, and keeps nothing."""
+
+    workers = 1
+
+    def __init__(self) -> None:
+        self._functions: dict[int, Function | None] = {}
+        self._numbers = itertools.count(1)
+        self._replies: deque[Item] = deque()
+
+    def open_pool(self, function: Function | None, limit: int) -> int:
+        pool = next(self._numbers)
+        self._functions[pool] = function
+        return pool
+
+    def send(self, item: Item) -> None:
+        match item:
+            case m.Submit():
+                self._replies.append(self._evaluate(item, Submitted(*item.submitted)))
+            case m.ClosePool(pool):
+                del self._functions[pool]
+            case m.Cancel() | m.IsRunning():
+                self._replies.append(m.Answer(None))
+
+    def flush(self) -> None:
+        pass
+
+    def receive(self, timeout_s: float | None) -> Item | None:
+        return self._replies.popleft() if self._replies else None
+
+    def put(self, data: bytes) -> Stored:
+        return values.inline(data)
+
+    put_checkpoint = put
+
+    def get(self, stored: Stored) -> bytes:
+        return values.from_inline(stored)
+
+    def _evaluate(self, submit: m.Submit, submitted: Submitted) -> Item:
+        id = submitted.id
+        try:
+            function: Any = (
+                pickles.loads(self.get(submit.function)) if submit.function else self._functions[submit.pool]
+            )
+            candidate = pickles.loads(self.get(submitted.candidate))
+            result = evaluation.call(Context(id), function, candidate, submit.spread)
+            return Finished(id, 0, 0, 1, 0, *evaluation.returned(result, self.put))
+        except (Exception, SystemExit) as error:
+            raised = evaluation.raised(error, self.put)
+            return Errored(id, 0, 0, raised.message, raised.traceback, raised.exception, retry=False)
+
+
+def _is_running(child: int) -> bool:
+    with contextlib.suppress(ChildProcessError):
+        return os.waitpid(child, os.WNOHANG)[0] == 0
+    return False

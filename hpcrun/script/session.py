@@ -1,0 +1,301 @@
+"""The one mechanism behind `map`, `drive` and `Executor`: submit, and observe an outcome.
+
+Both are replayed. A submission is compared with the one recorded under its id, and gets its outcome. An
+observation is whatever timing decided (which evaluation ended next, whether a cancel was in time), and is
+given back as it was recorded. Where history ends, the session goes on live and extends it.
+"""
+
+import time
+from collections.abc import Callable, Collection
+from typing import Any, NoReturn
+
+from hpcrun.model import messages as m
+from hpcrun.model.errors import Damaged, Diverged, EvaluationError, HpcrunError, Suspended
+from hpcrun.model.records import Errored, Finished, Observed, Outcome, Rewound, Stored, Submitted
+from hpcrun.pickling import pickles
+from hpcrun.pickling.preview import preview
+from hpcrun.script import divergence
+from hpcrun.script.failures import Failures
+from hpcrun.script.history import History
+from hpcrun.script.jobs import Job
+from hpcrun.script.links import Link
+from hpcrun.script.surroundings import Surroundings
+
+_LISTEN_EVERY_S = 0.1
+# Empty looks before a submission are recorded only beyond this many, and replay allows as many more.
+_IDLE_SLACK = 100
+
+
+class Session:
+    def __init__(self, link: Link, history: History, surroundings: Surroundings | None, recompute: bool) -> None:
+        self.link = link
+        self.history = history
+        self.surroundings = surroundings
+        self.recompute = recompute
+        self.errors = Failures(link)
+        self.submitted = 0
+        self.observed = 0
+        self.idle = 0
+        self.restored: list[Stored] = []
+        self.halt: type[BaseException] | None = None
+        self.ready: dict[int, Outcome] = {}  # in the order they became known
+        self._loaded: dict[int, bytes] = {}
+        # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
+        self._deferred: dict[int, Callable[[], None]] = {}
+        self._described: set[str] = set()
+        self._extended = False
+        self._replay_shown = not self.replaying
+        self._received = 0
+        self._told_waiting: tuple[int, int] | None = None
+        self._stop_asked = False
+        self._listened = time.monotonic()
+
+    @property
+    def replaying(self) -> bool:
+        return self.submitted < self.history.submitted or self.observed < self.history.observed
+
+    def submit(self, job: Job) -> int:
+        self.check()
+        self.errors.commit()
+        if self.surroundings:
+            self.surroundings.look_at(job, self.submitted)
+        self._account_for_idling()
+        id, fingerprint = self.submitted, job.fingerprint()
+        recorded = self._recall(id)
+        if recorded and recorded[1:4] != (job.callee.name, job.callee.bound, fingerprint):
+            self._depart(divergence.other_evaluation(recorded, job, self.history))
+            recorded = None
+        if recorded is None:
+            self._submit_new(id, job, fingerprint)
+        elif id not in self.ready:
+            self._defer(job, recorded._replace(candidate=self._put_candidate(job)))
+        self.submitted += 1
+        self.idle = 0
+        self._keep_listening()
+        return id
+
+    def rejoin(self, id: int, job: Job) -> None:
+        """Take up an evaluation that was in flight at the checkpoint that has just been restored."""
+        if (recorded := self._recall(id)) is None:
+            self._submit_new(id, job, job.fingerprint())
+        elif id not in self.ready:
+            self._defer(job, recorded)  # as it was then: the search may have changed its copy since
+
+    def first_ready(self, among: Collection[int]) -> int | None:
+        """The first of `among` to have an outcome. This is no observation, so it must decide nothing."""
+        while True:
+            shorter, longer = (among, self.ready) if len(among) == 1 else (self.ready, among)
+            if (found := next((id for id in shorter if id in longer), None)) is not None:
+                return found
+            self.release()
+            if self._hear(0) is None:
+                return None
+
+    def wait(
+        self,
+        among: Collection[int],
+        timeout_s: float | None = None,
+        on_stop: Callable[[], None] | None = None,
+    ) -> int | None:
+        """Like `first_ready`, but the script has nothing else to do. Raises `Suspended` if none will come."""
+        self.check()
+        end = None if timeout_s is None else time.monotonic() + timeout_s
+        while (found := self.first_ready(among)) is None:
+            if self._stop_asked:
+                if on_stop:
+                    on_stop()
+                self.suspend()
+            if self._told_waiting != (self._received, self.submitted):
+                self._told_waiting = self._received, self.submitted
+                self.link.send(m.Waiting(self._received))
+            self.link.flush()
+            if self._hear(None if end is None else max(0, end - time.monotonic())) is None:
+                break
+        return found
+
+    def take(self, id: int, candidate: Any) -> tuple[Any, EvaluationError | None]:
+        outcome = self.ready.pop(id)
+        if isinstance(outcome, Errored):
+            return None, self.errors.build(outcome, candidate)
+        data = self._loaded.pop(id, None) or self.link.get(outcome.result)
+        try:
+            return pickles.loads(data), None
+        except Exception as error:
+            raise HpcrunError(
+                f"The result of evaluation {id} cannot be loaded: {error}. Put back what it needs, and resume."
+            ) from None
+
+    def upcoming(self) -> Observed | None:
+        return self.history.observation(self.observed)
+
+    def observe(
+        self, kind: str, look: Callable[[], Any], certain: bool, fits: Callable[[Any], bool] = lambda _: True
+    ) -> Any:
+        """What `look` saw here in an earlier attempt, else what it sees now. None stands for nothing.
+
+        A `certain` look never comes back with nothing. `fits` says whether a recorded value makes sense now.
+        """
+        self.check()
+        self._keep_listening()
+        event = self.upcoming()
+        due = event is not None and (event.submitted, event.idle) <= (self.submitted, self.idle)
+        if event and (certain or due) and event.kind == kind and fits(event.value):
+            self.observed, self.idle = self.observed + 1, 0
+            return event.value
+        if self.replaying:
+            slack = _IDLE_SLACK if self.submitted < self.history.submitted else 0
+            recorded = event.idle if event and event.submitted == self.submitted else 0
+            if not certain and self.idle < recorded + slack:
+                self.idle += 1
+                return None
+            if event:
+                self._depart(divergence.other_course(self.submitted))
+        if (value := look()) is None:
+            self.idle += 1
+        else:
+            self._record(kind, value)
+        return value
+
+    def ask(self, question: m.Cancel | m.IsRunning) -> Any:
+        self.release()
+        self.link.send(question)
+        self.link.flush()
+        while not isinstance(answer := self._hear(None), m.Answer):
+            pass
+        return answer.value
+
+    def forget(self, ids: Collection[int]) -> None:
+        """The script no longer wants these."""
+        for id in ids:
+            for table in (self._deferred, self.ready, self._loaded):
+                table.pop(id, None)
+
+    def release(self) -> None:
+        """Let recorded, unfinished evaluations run. Those that replay is about to cancel stay back."""
+        if self._deferred:
+            for id in list(self._deferred):
+                if not (self.replaying and self.history.was_cancelled(id)):
+                    self._deferred.pop(id)()
+            if self.surroundings:
+                self.surroundings.commit()
+
+    def check(self) -> None:
+        if self.halt:
+            raise self.halt
+
+    def stop_was_asked(self) -> bool:
+        while self._hear(0) is not None:
+            pass
+        return self._stop_asked
+
+    def suspend(self) -> NoReturn:
+        self._halt(Suspended, m.Exiting("suspended", None, ""))
+
+    def exit(self, how: m.Exiting) -> None:
+        if not self.halt:
+            if self.surroundings and how.state == "complete":
+                self.surroundings.commit()
+            self.link.send(how)
+        self.link.flush()
+
+    def _recall(self, id: int) -> Submitted | None:
+        """The recorded submission, with its outcome made ready. What is damaged counts as never recorded."""
+        try:
+            recorded, outcome = self.history.evaluation(id)
+            if isinstance(outcome, Finished):
+                self._loaded[id] = self.link.get(outcome.result)
+        except Damaged as error:
+            self.link.send(m.Notice(f"{error}, so evaluation {id} runs again."))
+            return None
+        if outcome:
+            self.ready[id] = outcome
+        return recorded
+
+    def _put_candidate(self, job: Job) -> Stored:
+        return self.link.put(pickles.dumps(job.candidate, "candidate"))
+
+    def _submit_new(self, id: int, job: Job, fingerprint: str) -> None:
+        self.forget([id])
+        callee, stored = job.callee, self._put_candidate(job)
+        record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(job.candidate), job.hint())
+        function = job.shipped and job.shipped()
+        if not self._extended and id >= self.history.submitted:
+            self._cut_history()
+        if not self.replaying:
+            self.release()
+        if self.surroundings:
+            self.surroundings.commit()
+        if callee.bound and callee.bound not in self._described:
+            self._described.add(callee.bound)
+            self.link.send(callee.describe())
+        self.link.send(m.Submit(job.pool.open(), True, function, job.spread, record))
+
+    def _defer(self, job: Job, record: Submitted) -> None:
+        function = job.shipped and job.shipped()
+        self._deferred[record.id] = lambda: self.link.send(
+            m.Submit(job.pool.open(), False, function, job.spread, record)
+        )
+
+    def _record(self, kind: str, value: Any) -> None:
+        self.link.send(Observed(self.observed, self.submitted, self.idle, kind, value))
+        self.observed, self.idle = self.observed + 1, 0
+
+    def _account_for_idling(self) -> None:
+        if not self.replaying:
+            if self.idle > _IDLE_SLACK:
+                self._record("idle", None)
+        elif (event := self.upcoming()) and event.kind == "idle" and event.submitted <= self.submitted:
+            self.observed += 1
+
+    def _depart(self, difference: str) -> None:
+        """The script has left its history. That is harmless if no recorded submission is left."""
+        if self.submitted < self.history.submitted:
+            if not self.recompute:
+                causes = self.surroundings.suspects() if self.surroundings else []
+                self._halt(Diverged, m.Exiting("diverged", None, divergence.report(difference, causes)))
+            self.link.send(m.Notice(divergence.recomputing(self.submitted, self.history.submitted)))
+        self._cut_history()
+
+    def _cut_history(self) -> None:
+        history, here = self.history, (self.submitted, self.observed)
+        # A checkpoint that was skipped in replay may hold the very state that has just diverged.
+        last_sound = self.submitted - (self.submitted < history.submitted)
+        dropped = [
+            checkpoint.state
+            for kept in history.checkpoints.values()
+            for checkpoint in kept
+            if checkpoint.state not in self.restored
+            and (checkpoint.submitted > last_sound or checkpoint.observed > self.observed)
+        ]
+        if dropped or self.replaying:
+            self.link.send(Rewound(*here, dropped))
+        for kept in history.checkpoints.values():
+            kept[:] = [checkpoint for checkpoint in kept if checkpoint.state not in dropped]
+        history.submitted, history.observed = here
+        self._extended = True
+
+    def _keep_listening(self) -> None:
+        """A replay never waits, so this is where it shows progress and obeys a stop."""
+        if self._replay_shown:
+            return
+        self._replay_shown = not self.replaying
+        if self._replay_shown or time.monotonic() - self._listened > _LISTEN_EVERY_S:
+            self._listened = time.monotonic()
+            self.link.send(m.Replaying(min(self.submitted, self.history.submitted), self.history.submitted))
+            self.link.flush()
+            if self.replaying and self.stop_was_asked():
+                self.suspend()
+
+    def _hear(self, timeout_s: float | None) -> object:
+        item = self.link.receive(timeout_s)
+        if isinstance(item, (Finished, Errored)):
+            self.ready[item.id] = item
+            self._received += 1
+        elif isinstance(item, m.Stop):
+            self._stop_asked = True
+        return item
+
+    def _halt(self, exception: type[BaseException], how: m.Exiting) -> NoReturn:
+        self.exit(how)
+        self.halt = exception
+        raise exception

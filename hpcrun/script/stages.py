@@ -1,0 +1,127 @@
+"""The script's checkpoints. Each `restore` or `drive` opens a stage, which has checkpoints of its own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hpcrun.model.errors import Damaged, HpcrunError
+from hpcrun.model.messages import Notice
+from hpcrun.model.records import Checkpointed
+from hpcrun.pickling import pickles
+from hpcrun.pickling.fingerprint import fingerprint
+from hpcrun.pickling.randomness import Scope
+from hpcrun.script.session import Session
+from hpcrun.worker.context import NO_STAGE
+
+
+@dataclass
+class Stage:
+    number: int
+    origin: str = ""
+    last_saved_at: int = -1
+    repeats: int = 0
+
+
+def starting_points(kept: list[Checkpointed], opened_at: int, recorded: int) -> list[Checkpointed]:
+    """The checkpoints to resume from, best first.
+
+    Not the newest: replay must cross a whole interval and see the submissions after it match. From the
+    newest, a generator that was left out of the state would silently repeat its draws.
+    """
+    # A script that keeps checkpointing without submitting works by itself: replay would only redo that.
+    if kept and (recorded == opened_at or (kept[-1].submitted == recorded and kept[-1].repeats >= 2)):
+        return kept[::-1]
+    return [checkpoint for checkpoint in kept if checkpoint.submitted < recorded][-2::-1]
+
+
+class Stages:
+    """Without `randomness` this is plain Python, and nothing is kept."""
+
+    def __init__(self, session: Session, randomness: Scope | None, from_top: bool) -> None:
+        self.session = session
+        self.randomness = randomness
+        self._from_top = from_top
+        self._opened = 0
+        self._current: Stage | None = None
+
+    def restore(self, default: Any) -> Any:
+        self._current = self.open(default)
+        restored = self.load(self._current, "The default given to restore()")
+        return default if restored is None else restored[0]
+
+    def checkpoint(self, state: Any) -> None:
+        session, stage = self.session, self._current
+        if stage is None:
+            raise HpcrunError(NO_STAGE)
+        session.check()
+        stage.repeats = stage.repeats + 1 if stage.last_saved_at == session.submitted else 0
+        stage.last_saved_at = session.submitted
+        self.save(stage, state)
+        if stage.repeats and not session.replaying and session.stop_was_asked():
+            session.suspend()  # such a script may never come to a call that waits
+
+    def open(self, beginning: Any) -> Stage:
+        self.session.check()
+        self._opened += 1
+        if not self.randomness:
+            return Stage(self._opened)
+        return Stage(self._opened, self.origin(beginning))
+
+    def origin(self, beginning: Any) -> str:
+        return fingerprint((self.randomness and self.randomness.name, self.session.submitted, beginning))
+
+    def kept(self, stage: Stage) -> list[Checkpointed]:
+        return [] if self._from_top else self.session.history.checkpoints.get(stage.number, [])
+
+    def load(self, stage: Stage, beginning: str) -> tuple[Any, Any] | None:
+        """Move the session to a checkpoint of `stage`, and return its state and the extra saved with it."""
+        session, kept = self.session, self.kept(stage)
+        if not self.randomness:
+            return None
+        if session.surroundings:
+            session.surroundings.look_around(session.submitted)
+        ours = [checkpoint for checkpoint in kept if checkpoint.origin == stage.origin]
+        if kept and not ours:
+            notice = f"{beginning} differs from an earlier attempt's, so stage {stage.number} replays from its top."
+            session.link.send(Notice(notice))
+        recorded = session.history.submitted
+        for checkpoint in ours[::-1] if session.recompute else starting_points(ours, session.submitted, recorded):
+            try:
+                state, kept_with = self._unpickle(session.link.get(checkpoint.state))
+            except Damaged as error:
+                session.link.send(Notice(f"{error}, so the script goes on from an earlier point."))
+                continue
+            self.randomness.rewind(kept_with["randomness"])
+            self._opened, session.idle = kept_with["stages"], kept_with["idle"]
+            session.submitted, session.observed = checkpoint.submitted, checkpoint.observed
+            session.restored.append(checkpoint.state)
+            stage.last_saved_at, stage.repeats = checkpoint.submitted, checkpoint.repeats
+            return state, kept_with["extra"]
+        return None
+
+    def save(self, stage: Stage, state: Any, extra: Any = None, label: str = "state") -> None:
+        session = self.session
+        if not self.randomness:
+            return
+        if session.replaying:
+            session.errors.commit()
+            return
+        kept_with = {
+            "randomness": self.randomness.snapshot(),
+            "stages": self._opened,
+            "idle": session.idle,
+            "extra": extra,
+        }
+        stored = session.link.put_checkpoint(pickles.dumps_checkpoint(state, kept_with, label))
+        session.errors.commit()
+        place = session.submitted, session.observed
+        session.link.send(Checkpointed(stage.number, stage.origin, *place, stage.repeats, stored))
+        session.link.flush()
+
+    @staticmethod
+    def _unpickle(data: bytes) -> Any:
+        try:
+            return pickles.loads(data)
+        except Exception as error:
+            raise HpcrunError(
+                f"The checkpoint cannot be loaded: {error}. Put back what it needs, or resume with --from-top."
+            ) from None

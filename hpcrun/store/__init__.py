@@ -1,0 +1,1 @@
+"""The run directory: the journal, stored values, and the claim on a run."""

@@ -1,0 +1,172 @@
+"""The claim on a run: who may write its journal.
+
+A claim is a file linked to the next attempt number, and is never reused. The newest one holds the run until
+there is evidence that its owner is gone. A takeover that proves wrong is still safe: see `journal`.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from hpcrun.model.errors import RunHeld
+from hpcrun.model.units import format_duration
+from hpcrun.store import files
+from hpcrun.store.layout import RunDirectory
+
+BEAT_S = 1.0
+
+# Whether the batch job with this id and restart count still runs; None if the scheduler cannot say.
+JobAlive = Callable[[str, int], bool | None]
+
+
+class Owner(NamedTuple):
+    attempt: int
+    host: str = "an unknown host"
+    machine: str = ""
+    pid: int = 0
+    born: float = 0.0
+    job: str | None = None
+    restarts: int = 0
+
+    def __str__(self) -> str:
+        job = f", job {self.job}" if self.job else ""
+        return f"attempt {self.attempt} (process {self.pid} on {self.host}{job})"
+
+
+class Claim:
+    def __init__(self, run: RunDirectory, attempt: int) -> None:
+        self.run = run
+        self.attempt = attempt
+        self._beats = 0
+
+    def beat(self) -> None:
+        self._beats += 1
+        # In place and of fixed size, so that it works on a full disk. Opened anew, so that NFS sends it.
+        with contextlib.suppress(OSError):
+            fd = os.open(_mark(self.run, self.attempt, "beat"), os.O_WRONLY | os.O_CREAT, 0o666)
+            with open(fd, "wb") as file:
+                file.write(b"%012d %012d\n" % (self._beats, time.time()))
+
+    def check(self) -> None:
+        """Raise if another attempt has taken over."""
+        if self.run.claim(self.attempt + 1).exists():
+            raise RunHeld(f"Attempt {self.attempt + 1} has taken over {self.run}, so this one changes nothing.")
+
+    def release(self, storage_failed: bool = False) -> None:
+        # A rename needs no space, so it can report the full disk that the journal cannot.
+        with contextlib.suppress(OSError):
+            mark = _mark(self.run, self.attempt, "failed" if storage_failed else "released")
+            _mark(self.run, self.attempt, "beat").rename(mark)
+
+
+def owner(run: RunDirectory) -> Owner | None:
+    """Who made the newest claim, unless they released it."""
+    attempt = max(run.numbers("attempts"), default=0)
+    if not attempt or any(_mark(run, attempt, mark).exists() for mark in ("released", "failed")):
+        return None
+    try:
+        return Owner(*json.loads(run.claim(attempt).read_bytes())[: len(Owner._fields)])
+    except (ValueError, TypeError):
+        return Owner(attempt)
+
+
+def storage_failed(run: RunDirectory) -> bool:
+    return _mark(run, max(run.numbers("attempts"), default=0), "failed").exists()
+
+
+def looks_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive) -> bool:
+    """A quick answer for readers. It may compare two hosts' clocks, so no takeover rests on it."""
+    if (alive := _evidence(owner, job_alive)) is not None:
+        return alive
+    beat = _read_beat(run, owner).split()
+    return len(beat) == 2 and beat[1].isdigit() and time.time() - int(beat[1]) < _patience_s()
+
+
+def refuse_if_held(run: RunDirectory) -> None:
+    """Raise if the owner is plainly alive, so that this is what the user hears first."""
+    if (current := owner(run)) and _evidence(current, lambda *_: None):
+        raise _held(run, current)
+
+
+def acquire(run: RunDirectory, job: tuple[str, int] | None, job_alive: JobAlive, say: Callable[[str], None]) -> Claim:
+    newest = max(run.numbers("attempts"), default=0)
+    if (current := owner(run)) and _is_alive(run, current, job_alive, say):
+        raise _held(run, current)
+    attempt = max([newest, *run.numbers("journal", ".log")]) + 1
+    process = psutil.Process()
+    me = Owner(attempt, socket.gethostname(), _machine(), process.pid, _born(process), *job or ())
+    # The second test catches a rival that claimed, and began its journal, while we looked at the old owner.
+    if max(run.numbers("attempts"), default=0) != newest or not files.create_once(
+        run.claim(attempt), json.dumps(me).encode()
+    ):
+        raise _held(run, owner(run))
+    claim = Claim(run, attempt)
+    claim.beat()
+    return claim
+
+
+def _is_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive, say: Callable[[str], None]) -> bool:
+    if (alive := _evidence(owner, job_alive)) is not None:
+        return alive
+    say(f"{run} is claimed by {owner}. Watching it for up to {format_duration(_patience_s())}.")
+    beat, end = _read_beat(run, owner), time.monotonic() + _patience_s()
+    while time.monotonic() < end:
+        time.sleep(BEAT_S / 4)
+        if (now := _read_beat(run, owner)) != beat:
+            return bool(now)  # a release takes the heartbeat away
+    return False
+
+
+def _evidence(owner: Owner, job_alive: JobAlive) -> bool | None:
+    if owner.machine != _machine():
+        # A job can outlive its hpcrun, so only its end proves anything.
+        return False if owner.job and job_alive(owner.job, owner.restarts) is False else None
+    try:
+        process = psutil.Process(owner.pid)
+        if abs(_born(process) - owner.born) > 1 or process.status() == psutil.STATUS_ZOMBIE:
+            return False
+        return None if process.status() == psutil.STATUS_STOPPED else True
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return None
+
+
+def _held(run: RunDirectory, owner: Owner | None) -> RunHeld:
+    return RunHeld(
+        f"{run} is in use by {owner or 'another attempt'}. "
+        f"Watch it with `hpcrun status {run}`, or end it with `hpcrun stop {run}`."
+    )
+
+
+def _patience_s() -> float:
+    return float(os.environ.get("HPCRUN_TAKEOVER_SECONDS", 60))
+
+
+def _machine() -> str:
+    """Equal where process ids mean the same. A host name is not enough: containers share theirs."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def _born(process: psutil.Process) -> float:
+    """Seconds from boot, which setting the clock does not change."""
+    return process.create_time() - psutil.boot_time()
+
+
+def _mark(run: RunDirectory, attempt: int, kind: str) -> Path:
+    return run.claim(attempt).with_suffix(f".{kind}")
+
+
+def _read_beat(run: RunDirectory, owner: Owner) -> bytes:
+    try:
+        return _mark(run, owner.attempt, "beat").read_bytes()
+    except FileNotFoundError:
+        return b""

@@ -1,0 +1,116 @@
+"""The one home of durable writes.
+
+Assumed of the file system: `rename` and `link` are atomic, and data that `fsync` accepted survives a crash.
+Locks are not assumed: `flock` can succeed on NFS, Lustre and GPFS while it excludes nobody.
+"""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from hpcrun.model.errors import StorageError
+
+TEMPORARY = ".hpcrun-tmp-"
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn an operating system error into one that tells the user what to do."""
+    try:
+        yield
+    except OSError as error:
+        cure = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+        raise StorageError(f"Cannot write {path}: {error.strerror}. {cure}, then try again.") from error
+
+
+def replace(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Give `path` these contents. A crash leaves the old ones or the new."""
+    with writing(path), _staged(path, data, mode) as staged:
+        os.rename(staged, path)
+        sync(path.parent)
+
+
+def create_once(path: Path, data: bytes) -> bool:
+    """Create `path` unless it exists. Of all who race with different `data`, exactly one gets True."""
+    with writing(path), _staged(path, data, 0o666) as staged:
+        # NFS can report a link as failed after making it, so the contents decide.
+        with contextlib.suppress(FileExistsError):
+            os.link(staged, path)
+        sync(path.parent)
+        return path.read_bytes() == data
+
+
+def make_folder(path: Path) -> None:
+    """Never makes parents: a run directory that was moved away must not grow back."""
+    if not path.is_dir():
+        with writing(path):
+            path.mkdir(exist_ok=True)
+            sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+class AppendOnly:
+    """A file that only grows. After one failure it refuses all else: a retried fsync can report
+    success for data that the kernel has already dropped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._failure: StorageError | None = None
+        with writing(path):
+            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            self.size = os.fstat(self._fd).st_size
+            sync(path.parent)
+
+    def write(self, data: bytes) -> None:
+        with self._guard():
+            _write_all(self._fd, data)
+        self.size += len(data)
+
+    def sync(self) -> None:
+        with self._guard():
+            os.fsync(self._fd)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # whatever mattered was synced, or reported
+            os.close(self._fd)
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        if self._failure:
+            raise self._failure
+        try:
+            with writing(self.path):
+                yield
+        except StorageError as error:
+            self._failure = error
+            raise
+
+
+@contextlib.contextmanager
+def _staged(path: Path, data: bytes, mode: int) -> Iterator[Path]:
+    staged = path.with_name(TEMPORARY + os.urandom(8).hex())
+    fd = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        try:
+            _write_all(fd, data)
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+        yield staged
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]

@@ -1,0 +1,178 @@
+"""The journal: one append-only segment for each attempt, one checksummed record to a line.
+
+Each segment opens by saying how much of the one before it counts. So nobody appends after a torn record,
+and an owner that was replaced and wakes up late writes only bytes that no reader accepts.
+"""
+
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from hpcrun.model import codec
+from hpcrun.model.errors import Damaged, HpcrunError
+from hpcrun.model.records import Record, Segment
+from hpcrun.store import files
+from hpcrun.store.layout import RunDirectory
+
+_OFFSET_BITS = 40
+
+
+def position(attempt: int, offset: int) -> int:
+    """A place in the journal as one number, which grows with time and is never 0."""
+    return attempt << _OFFSET_BITS | offset
+
+
+def locate(position: int) -> tuple[int, int]:
+    attempt, offset = divmod(position, 1 << _OFFSET_BITS)
+    return attempt, offset
+
+
+def frame(record: Record) -> bytes:
+    body = codec.encode(record)
+    return b"%08x %b\n" % (zlib.crc32(body), body)
+
+
+def unframe(line: bytes) -> Record | None:
+    body = line[9:-1]
+    if line[:9] != b"%08x " % zlib.crc32(body) or not body or line[-1:] != b"\n":
+        return None
+    try:
+        record: Record = codec.decode(body)
+    except (KeyError, TypeError):
+        raise HpcrunError("A newer hpcrun has written to this run. Upgrade hpcrun.") from None
+    return record
+
+
+class Damage(NamedTuple):
+    """Bytes of a segment that should hold records and do not."""
+
+    attempt: int
+    offset: int
+    what: str
+
+    def describe(self, run: RunDirectory) -> str:
+        return f"{run.segment(self.attempt)} is {self.what} at offset {self.offset}"
+
+
+class Extent(NamedTuple):
+    """A segment that counts, up to `limit` bytes where a later one has said so."""
+
+    attempt: int
+    token: str
+    limit: int | None
+
+
+class JournalReader:
+    """Takes no lock, so a live attempt may be appending."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self.run = run
+        self.damage: list[Damage] = []
+        self.end = 0
+        self.extents = self._chain()
+        self._open: tuple[int, BinaryIO] | None = None
+
+    def scan(self, start: int = 0) -> Iterator[tuple[int, Record]]:
+        """Every intact record from `start` on, with its position. Updates `end` and `damage`."""
+        first, offset = locate(start)
+        self.end = start
+        for extent in self.extents:
+            if extent.attempt >= first:
+                yield from self._scan(extent, offset if extent.attempt == first else 0)
+
+    def read(self, position: int) -> Any:
+        attempt, offset = locate(position)
+        if not self._open or self._open[0] != attempt:
+            self.close()
+            try:
+                self._open = attempt, self.run.segment(attempt).open("rb")
+            except FileNotFoundError:
+                raise Damaged(Damage(attempt, offset, "missing").describe(self.run)) from None
+        file = self._open[1]
+        file.seek(offset)
+        if (record := unframe(file.readline())) is None:
+            raise Damaged(Damage(attempt, offset, "damaged").describe(self.run))
+        return record
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
+            self._open = None
+
+    def _scan(self, extent: Extent, offset: int) -> Iterator[tuple[int, Record]]:
+        with self.run.segment(extent.attempt).open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                if not line.endswith(b"\n") or (extent.limit is not None and offset >= extent.limit):
+                    break
+                here = position(extent.attempt, offset)
+                self.end = here + len(line)
+                if (record := unframe(line)) is None:
+                    self.damage.append(Damage(extent.attempt, offset, "damaged"))
+                else:
+                    yield here, record
+                offset += len(line)
+        if extent.limit is not None and offset < extent.limit:
+            self.damage.append(Damage(extent.attempt, offset, "cut short"))
+
+    def _chain(self) -> list[Extent]:
+        """Follow the segments' headers back from the newest."""
+        chain: list[Extent] = []
+        wanted: Segment | None = None  # the header of the segment after, if it could be read
+        for attempt in reversed(self.run.numbers("journal", ".log")):
+            if wanted and attempt > wanted.previous:
+                continue
+            if wanted and attempt < wanted.previous:
+                self.damage.append(Damage(wanted.previous, 0, "missing"))
+                wanted = None
+            line = _first_line(self.run.segment(attempt))
+            if not wanted and not line.endswith(b"\n"):
+                continue  # its attempt died while creating it
+            header = record if isinstance(record := unframe(line), Segment) else None
+            chain.append(Extent(attempt, header.token if header else "", wanted.accepted if wanted else None))
+            wanted = header
+        if wanted and wanted.previous:
+            self.damage.append(Damage(wanted.previous, 0, "missing"))
+        return chain[::-1]
+
+
+class JournalWriter:
+    """Buffers records until `flush`, which makes them survive this process; `sync` adds the machine."""
+
+    def __init__(self, run: RunDirectory, attempt: int, after: int) -> None:
+        previous, accepted = locate(after)
+        if previous:
+            with files.writing(run.segment(previous)):
+                files.sync(run.segment(previous))  # its owner may have been killed before it could
+        self.header = Segment(attempt, os.urandom(8).hex(), previous, accepted)
+        self._file = files.AppendOnly(run.segment(attempt))
+        self._lines: list[bytes] = []
+        self.end = self.synced = position(attempt, 0)
+        self.append(self.header)
+
+    def append(self, record: Record) -> int:
+        here, line = self.end, frame(record)
+        self._lines.append(line)
+        self.end += len(line)
+        return here
+
+    def flush(self) -> None:
+        if self._lines:
+            self._file.write(b"".join(self._lines))
+            self._lines.clear()
+
+    def sync(self) -> None:
+        if self.synced != self.end:
+            self.flush()
+            self._file.sync()
+            self.synced = self.end
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline()

@@ -1,0 +1,114 @@
+"""Where things lie in a run directory, and whether a directory is one."""
+
+import json
+import os
+import shlex
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from hpcrun.model.errors import HpcrunError
+from hpcrun.store import files
+
+FORMAT = 1
+IDENTITY = "run.json"
+FOLDERS = ("attempts", "journal", "values", "checkpoints", "evaluations", "logs", "script")
+# What may lie in a directory before its run does: Slurm opens the job's log before the job starts.
+_HARMLESS = (files.TEMPORARY + "*", "slurm-*.out", "slurm-*.err", "lost+found")
+
+
+@dataclass(frozen=True)
+class RunDirectory:
+    root: Path
+
+    def __str__(self) -> str:
+        """The path as a user would type it here."""
+        try:
+            return shlex.quote(str(self.root.relative_to(Path.cwd())))
+        except (ValueError, FileNotFoundError):
+            return shlex.quote(str(self.root))
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "RunDirectory":
+        return cls(Path(path).expanduser().resolve())
+
+    def exists(self) -> bool:
+        return os.path.isfile(self.root / IDENTITY)
+
+    def identity(self) -> str:
+        """The run's random id. Refuses a directory that holds no run which this release can read."""
+        path = self.root / IDENTITY
+        if not self.exists():
+            what = "holds no run" if os.path.exists(self.root) else "does not exist"
+            raise HpcrunError(f"{self} {what}. Check the path, or begin a run: hpcrun start SCRIPT --dir {self}")
+        try:
+            identity = json.loads(path.read_bytes())
+            version, id = int(identity["hpcrun_format"]), str(identity["id"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise HpcrunError(f"{path} is not a readable hpcrun file ({error}). Check the path.") from None
+        if version > FORMAT:
+            raise HpcrunError(
+                f"{self} has format {version}, and this hpcrun reads up to format {FORMAT}. Upgrade hpcrun."
+            )
+        return id
+
+    def check_unused(self) -> None:
+        """Refuse to put a new run among someone's other files."""
+        try:
+            names = sorted(os.listdir(self.root))
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise HpcrunError(f"Cannot use {self} for a run: {error.strerror}. Choose another --dir.") from None
+        others = [name for name in names if not any(fnmatch(name, pattern) for pattern in _HARMLESS)]
+        if others and not self.exists():
+            raise HpcrunError(
+                f"{self} holds other files ({', '.join(others[:3])}) and no run. "
+                f"Choose a new or empty directory, such as --dir {RunDirectory(self.root / 'run')}"
+            )
+
+    def create(self) -> None:
+        """Make whatever is missing. Any number of processes may do so at once."""
+        if not self.exists():
+            self.check_unused()
+            try:
+                self.root.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise HpcrunError(f"Cannot make {self}: {error.strerror}. Choose another --dir.") from None
+            identity = {"hpcrun_format": FORMAT, "id": os.urandom(16).hex()}
+            files.create_once(self.root / IDENTITY, json.dumps(identity).encode())
+        for name in FOLDERS:
+            files.make_folder(self.root / name)
+
+    def segment(self, attempt: int) -> Path:
+        return self.root / "journal" / f"{attempt:06}.log"
+
+    def claim(self, attempt: int) -> Path:
+        return self.root / "attempts" / f"{attempt:06}"
+
+    def numbers(self, folder: str, suffix: str = "") -> list[int]:
+        """The attempts that have a file in `folder`, in order."""
+        try:
+            names = os.listdir(self.root / folder)
+        except FileNotFoundError:
+            return []
+        stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def log(self, attempt: int, slot: int) -> Path:
+        return self.root / "logs" / f"{attempt:06}-{slot}.log"
+
+    def evaluation(self, folder: str) -> Path:
+        return self.root / "evaluations" / folder
+
+    @property
+    def sources(self) -> Path:
+        return self.root / "script"
+
+    @property
+    def summary(self) -> Path:
+        return self.root / "summary"
+
+    @property
+    def stop_marker(self) -> Path:
+        return self.root / "stopped"

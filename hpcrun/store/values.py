@@ -1,0 +1,71 @@
+"""Pickles, as records name them: small ones inline in base64, the rest as `@path:offset:length:crc32`."""
+
+import binascii
+import zlib
+from pathlib import Path
+
+from hpcrun.model.errors import Damaged
+from hpcrun.model.records import Stored
+from hpcrun.store import files
+from hpcrun.store.layout import RunDirectory
+
+INLINE_BYTES = 1 << 16
+
+
+class ValueWriter:
+    """Stores the pickles of one process. What it returns is durable, so a record may name it."""
+
+    def __init__(self, run: RunDirectory, attempt: int, writer: str) -> None:
+        self._root = run.root
+        self._name = f"{attempt:06}-{writer}"
+        self._pack: files.AppendOnly | None = None
+
+    def put(self, data: bytes) -> Stored:
+        """Keep `data` for good. Large values share one file, because clusters cap inodes."""
+        if len(data) <= INLINE_BYTES:
+            return inline(data)
+        path = f"values/{self._name}.bin"
+        self._pack = self._pack or files.AppendOnly(self._root / path)
+        offset = self._pack.size
+        self._pack.write(data)
+        self._pack.sync()
+        return _reference(path, offset, data)
+
+    def put_checkpoint(self, label: str, data: bytes) -> Stored:
+        """Keep `data` in a file of its own, to be deleted when newer checkpoints replace it."""
+        path = f"checkpoints/{self._name}-{label}.pkl"
+        files.replace(self._root / path, data)
+        return _reference(path, 0, data)
+
+
+def inline(data: bytes) -> Stored:
+    return binascii.b2a_base64(data, newline=False).decode()
+
+
+def from_inline(stored: Stored) -> bytes:
+    return binascii.a2b_base64(stored)
+
+
+def load(run: RunDirectory, stored: Stored) -> bytes:
+    if not stored.startswith("@"):
+        return from_inline(stored)
+    _, offset, length, crc = stored.split(":")
+    path = path_of(run, stored)
+    try:
+        with path.open("rb") as file:
+            file.seek(int(offset))
+            data = file.read(int(length))
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing") from None
+    if len(data) != int(length) or zlib.crc32(data) != int(crc, 16):
+        raise Damaged(f"{path} is damaged at offset {offset}")
+    return data
+
+
+def path_of(run: RunDirectory, stored: Stored) -> Path:
+    folder, name = stored[1:].partition(":")[0].split("/")
+    return run.root / folder / name
+
+
+def _reference(path: str, offset: int, data: bytes) -> Stored:
+    return f"@{path}:{offset}:{len(data)}:{zlib.crc32(data):08x}"

@@ -1,0 +1,1 @@
+"""The event loop that joins the script, the workers and the journal."""

@@ -1,0 +1,274 @@
+"""One attempt, from starting the script to saying how it ended."""
+
+import contextlib
+import math
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hpcrun.backends.local import LocalBackend
+from hpcrun.cluster.slurm import Job
+from hpcrun.model import messages as m
+from hpcrun.model import records as r
+from hpcrun.model.codec import Item
+from hpcrun.model.errors import Damaged, StorageError
+from hpcrun.model.settings import Options, Settings
+from hpcrun.model.signals import WARNINGS, describe_exit
+from hpcrun.model.units import format_duration, plural
+from hpcrun.model.view import Progress, View
+from hpcrun.policy.deadline import WARNING_GRACE_S, Deadline
+from hpcrun.policy.drain import Pace, Planner
+from hpcrun.policy.sizes import Task
+from hpcrun.supervisor.dispatcher import DOUBT_S, Dispatcher
+from hpcrun.supervisor.job_watch import JobWatch
+from hpcrun.supervisor.ledger import Ledger
+from hpcrun.supervisor.loop import Loop
+from hpcrun.supervisor.script_process import ScriptProcess
+
+_TICK_S = 0.1
+_MARKER_S = 0.5
+_ERRORS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Launch:
+    briefing: m.Briefing
+    settings: Settings
+    options: Options
+    cwd: str
+    skipped: frozenset[int]
+    job: Job | None
+
+
+class Attempt:
+    def __init__(self, loop: Loop, ledger: Ledger, view: View, launch: Launch) -> None:
+        self.signalled = False
+        self.hurry = False  # evaluations pause at their next checkpoint, not at the last that fits
+        self.now, self.say = loop.now, view.say
+        self._loop, self._ledger, self._view, self._launch = loop, ledger, view, launch
+        options, settings = launch.options, launch.settings
+        self._deadline = Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s)
+        self._job = launch.job and JobWatch(loop, launch.job, self._deadline, options.walltime_s is None)
+        self._planner = Planner(settings.drain, launch.briefing.workers)
+        self._dispatcher = Dispatcher(
+            self,
+            ledger,
+            self._planner,
+            settings,
+            launch.skipped,
+            lambda hear: LocalBackend(loop, hear, self._break),
+        )
+        self._script = ScriptProcess(loop, view, settings, launch.cwd, self._hear)
+        self._reason: str | None = None
+        self._exiting: m.Exiting | None = None
+        self._broken: str | None = None
+        self._delivered = self._errors = 0
+        self._script_waits = self._stop_sent = self._interrupted = False
+        self._replayed: tuple[int, int] | None = None
+        self._held: tuple[int, float | None] = (0, None)
+        self._next_tick = self._next_marker = 0.0
+
+    def run(self) -> r.Ended:
+        try:
+            self._recall_durations()
+            self._script.send(self._launch.briefing)
+            while self._script.code is None:
+                self._step()
+                self._ledger.flush()
+                self._loop.flush()
+                self._loop.wait(min(self._next_tick - self.now(), _TICK_S))
+            self._dispatcher.cut_all()
+            return self._ending(self._script.code)
+        finally:
+            self._script.close()
+
+    def margin_s(self) -> float:
+        return self._deadline.margin_s
+
+    def deliver(self, outcome: r.Outcome) -> None:
+        self._script.send(outcome._replace(preview=None, text=None) if isinstance(outcome, r.Finished) else outcome)
+        self._delivered += 1
+        self._script_waits = False
+        if isinstance(outcome, r.Errored):
+            self._errors += 1
+            if self._errors <= _ERRORS_SHOWN:
+                more = " Further errors are only counted." if self._errors == _ERRORS_SHOWN else ""
+                self.say(f"Evaluation {outcome.id} errored: {outcome.message.rstrip('.')}.{more}")
+            if (limit := self._launch.settings.max_errors) is not None and self._errors >= limit:
+                self.hurry = True
+                self._close("errors")
+
+    def _step(self) -> None:
+        self._heed_signals()
+        now, planner = self.now(), self._planner
+        ticking = now >= self._next_tick
+        planner.cut_at = self._deadline.cut_at
+        if planner.cut_at < math.inf:
+            planner.learn(now)
+        if ticking:
+            self._tick(now)
+        if self._job and not self._job.ready:
+            return
+        self._dispatcher.start_work()
+        if not self._stop_sent and not self._dispatcher.busy:
+            if self._script_waits and (planner.waiting or self._dispatcher.skipped):
+                self._close("walltime" if planner.waiting else "skipped")
+            if planner.closed:
+                self._stop_sent = True
+                self._script.send(m.Stop())
+
+    def _tick(self, now: float) -> None:
+        self._next_tick = now + _TICK_S
+        self._dispatcher.check_clocks()
+        if self._job:
+            self._job.tick()
+        if now >= self._next_marker:
+            self._next_marker = now + _MARKER_S
+            if self._reason != "user" and self._ledger.run.stop_marker.exists():
+                self._reason, self.hurry = "user", True
+                self._deadline.allow(now, self._deadline.grace_s, WARNING_GRACE_S)
+                self._drain("hpcrun stop")
+        if now >= self._deadline.cut_at or self._planner.should_give_up(now):
+            self._close("walltime")
+            self._dispatcher.cut_all()
+        if now >= self._deadline.kill_at - self._deadline.margin_s / 2:
+            self._script.kill()
+        left_s = self._deadline.kill_at - now
+        self._view.show(Progress(self._ledger.state.counts, left_s, self._planner.closed, self._replayed))
+
+    def _heed_signals(self) -> None:
+        while self._loop.signals:
+            number, now = self._loop.signals.popleft(), self.now()
+            self._ledger.record(r.Signalled(round(now, 4), number.name))
+            if number == signal.SIGINT and self._interrupted:
+                self._deadline.allow(now, 0.0)
+            elif number in WARNINGS:
+                self._deadline.warn(now)
+            else:
+                self._deadline.terminate(now)
+            self._interrupted |= number == signal.SIGINT
+            if self._job:
+                self._job.ask()
+            warned_of_limit = self._job and number in WARNINGS and self._deadline.limit < math.inf
+            self._close("walltime" if warned_of_limit else "signal")
+            self.signalled = self.hurry = True
+            self._next_tick = now
+            self._drain(number.name)
+
+    def _drain(self, cause: str) -> None:
+        self._planner.closed = True
+        left = format_duration(max(0.0, self._deadline.cut_at - self.now()))
+        again = " Press Ctrl-C again to stop at once." if cause == "SIGINT" and left != "0s" else ""
+        self.say(f"{cause}: nothing new starts. {len(self._planner.flights)} running, up to {left} for them.{again}")
+
+    def _close(self, reason: str) -> None:
+        self._planner.closed = True
+        self._reason = self._reason or reason
+
+    def _break(self, why: str) -> None:
+        self._broken = why
+        self._loop.post(self._script.kill)
+
+    def _hear(self, message: Item) -> None:
+        match message:
+            case m.Submit():
+                self._script_waits = False
+                self._dispatcher.submit(message)
+            case m.Waiting(received):
+                self._script_waits = received == self._delivered
+            case m.OpenPool():
+                self._dispatcher.open_pool(message, self._script.channel.take_socket())
+            case m.ClosePool(pool):
+                self._dispatcher.close_pool(pool)
+            case m.Cancel(ids, running):
+                self._script_waits = False
+                self._script.send(m.Answer(self._dispatcher.cancel(ids, running)))
+            case m.IsRunning(id):
+                self._dispatcher.start_work()
+                self._script.send(m.Answer(id in self._planner.flights))
+            case m.Notice(text):
+                self.say(text)
+            case m.Replaying(done, total):
+                self._follow_replay(done, total)
+            case m.Exiting():
+                self._hear_exit(message)
+            case r.Checkpointed():
+                self._ledger.record(message)
+                self._ledger.sync()
+            case r.Observed() | r.Bound() | r.Handled() | r.Recalled() | r.Rewound() | r.Noted() | r.Sighted():
+                self._ledger.record(message)
+
+    def _follow_replay(self, done: int, total: int) -> None:
+        if done >= total and self._replayed and self.now() > self._deadline.limit / 10:
+            self.say(
+                f"Replay took {format_duration(self.now())}, over a tenth of the time limit. "
+                "With hpcrun.restore and hpcrun.checkpoint it would start near the end."
+            )
+        self._replayed = (done, total) if done < total else None
+
+    def _hear_exit(self, message: m.Exiting) -> None:
+        if message.reason == "storage":
+            raise StorageError(message.detail)
+        self._exiting = message
+        self._planner.closed = True
+        self._dispatcher.cut_all()
+        if message.state in ("suspended", "diverged"):  # the script may swallow that, and never end
+            self._deadline.allow(self.now(), WARNING_GRACE_S)
+        self._take_stock()
+
+    def _take_stock(self) -> None:
+        """Call while the script's pools are open, and so the planner still has their tasks."""
+        planner, attempt = self._planner, self._ledger.state.attempts[-1]
+        planner.learn(self.now())
+        self._held = max(0, planner.waiting - attempt.paused - attempt.cut), planner.work_left_s()
+        if self._reason == "walltime" and not self.signalled and (tasks := planner.too_long()):
+            ids = ", ".join(str(task.id) for task in tasks[:5]) + ", ..." * (len(tasks) > 5)
+            self.say(
+                f"{plural(len(tasks), 'evaluation')} ({ids}) may never fit {format_duration(self._deadline.limit)}. "
+                "Ask for more time, or call hpcrun.checkpoint inside the function."
+            )
+
+    def _recall_durations(self) -> None:
+        state, planner = self._ledger.state, self._planner
+        for timing in state.timings:
+            with contextlib.suppress(Damaged):
+                known = self._ledger.reader.read(timing.submission)
+                task = Task(known.id, known.function, known.cost, known.preview)
+                planner.durations[task.kind].add(task, timing.seconds)
+        planner.paces.update({kind: Pace(*pace) for kind, pace in state.facts.get("paces", {}).items()})
+
+    def _ending(self, code: int) -> r.Ended:
+        if self._planner.paces:
+            self._ledger.record(r.Sighted({"paces": {k: list(pace) for k, pace in self._planner.paces.items()}}))
+        state, reason, detail = self._exiting or ("complete", None, "")
+        if self._broken and not self._exiting:
+            state, reason, detail = "crashed", None, self._broken
+        elif state == "complete" and self._script.killed:
+            state = "suspended"
+        elif state == "complete" and code:
+            state, reason = ("crashed", None) if code < 0 else ("failed", "script")
+            detail = f"The script {describe_exit(code)}."
+        if state in ("crashed", "failed") or reason == "handler":
+            self._linger(DOUBT_S if state != "failed" else 0.0, lambda: self.signalled)
+            if self.signalled:  # which may have reached the script first; a true failure will come again
+                state, detail = "suspended", ""
+        if state == "suspended":
+            state, reason, detail = self._suspension()
+        return r.Ended(round(self.now(), 4), state, None if reason == "handler" else reason, detail, *self._held)
+
+    def _suspension(self) -> tuple[str, str | None, str]:
+        if self._reason == "errors":
+            return "errored", None, f"Stopped after {plural(self._errors, 'error')}, as --max-errors asks."
+        if (job := self._job) and self._reason != "user":
+            self._linger(self._deadline.margin_s / 2, lambda: not job.asking)
+            if job.reason:
+                return "suspended", job.reason, ""
+        return "suspended", self._reason or "signal", ""
+
+    def _linger(self, seconds: float, until: Callable[[], bool]) -> None:
+        end = self.now() + seconds
+        self._ledger.flush()
+        self._heed_signals()
+        while not until() and self.now() < end:
+            self._loop.wait(end - self.now())
+            self._heed_signals()

@@ -1,0 +1,77 @@
+"""The journal and the state that it folds to, kept in step by the attempt that owns them."""
+
+import contextlib
+import shutil
+import time
+
+from hpcrun.model.records import Record
+from hpcrun.store import files, summary, values
+from hpcrun.store.claim import BEAT_S, Claim
+from hpcrun.store.journal import JournalWriter, position
+
+_SYNC_S = 0.5
+_SUMMARY_BYTES = 1 << 20
+
+
+class Ledger:
+    def __init__(self, claim: Claim, loaded: summary.Loaded) -> None:
+        self.claim = claim
+        self.run = claim.run
+        self.state, self.reader = loaded
+        self.writer = JournalWriter(self.run, claim.attempt, self.reader.end)
+        self.state.apply(self.writer.header, position(claim.attempt, 0))
+        self._synced_at = self._beaten_at = self._summary_due = time.monotonic()
+        self._summarised = self.writer.end
+
+    def record(self, record: Record) -> None:
+        self.state.apply(record, self.writer.append(record))
+
+    def flush(self) -> None:
+        """Call before anyone hears of what was recorded."""
+        now = time.monotonic()
+        if now - self._beaten_at > BEAT_S:
+            self.claim.check()
+            self.claim.beat()
+            self._beaten_at = now
+        self.writer.flush()
+        if now - self._synced_at > _SYNC_S:
+            self.sync()
+            if now > self._summary_due and self.writer.end - self._summarised > _SUMMARY_BYTES:
+                self.summarise()
+
+    def sync(self) -> None:
+        self.writer.sync()
+        self._synced_at = time.monotonic()
+        if self.state.garbage:  # only now: a crash must not leave a journal that names deleted files
+            self.claim.check()
+            for stored in self.state.garbage:
+                with contextlib.suppress(OSError):
+                    values.path_of(self.run, stored).unlink()
+            self.state.garbage.clear()
+
+    def summarise(self) -> None:
+        began = time.monotonic()
+        self.sync()
+        self.claim.check()
+        summary.write(self.run, self.state, self.writer.header.token, self.writer.end)
+        self._summarised = self.writer.end
+        self._summary_due = began + 50 * (time.monotonic() - began)
+
+    def tidy(self) -> None:
+        """Before any work: empty the folders of restarted evaluations, and drop what crashes left behind."""
+        self.sync()
+        for id, begun in self.state.begun.items():
+            if begun.stale_folder and (folder := self.run.evaluation(self.state.folder(id))).exists():
+                with files.writing(folder):
+                    shutil.rmtree(folder)
+        named = {values.path_of(self.run, stored) for stored in self.state.stored_checkpoints()}
+        for path in (self.run.root / "checkpoints").iterdir():
+            if path not in named and not self.reader.damage:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+    def close(self) -> None:
+        self.summarise()
+        for log in (self.run.root / "logs").glob(f"{self.claim.attempt:06}-*"):
+            if not log.stat().st_size:
+                log.unlink()

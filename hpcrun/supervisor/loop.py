@@ -1,0 +1,108 @@
+"""Waiting: for sockets, signals, and slow calls on other threads. All callbacks run on the main thread."""
+
+import contextlib
+import os
+import select
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+import psutil
+
+from hpcrun.model.channel import Channel
+from hpcrun.model.codec import Item
+from hpcrun.model.signals import STOP_SIGNALS
+
+T = TypeVar("T")
+
+
+class Loop:
+    def __init__(self) -> None:
+        # A time limit counts from when the process began, not from when its imports were done.
+        age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - (psutil.Process().create_time() - psutil.boot_time())
+        # After `exec` in a job script the process is as old as the script, which `--walltime` does not cover.
+        self._zero = time.monotonic() - min(max(age_s, 0.0), time.process_time() + 0.5)
+        self.signals: deque[signal.Signals] = deque()
+        self._poll = select.epoll()
+        self._readers: dict[int, Callable[[], None]] = {}
+        self._unsent: set[Channel] = set()
+        self._blocked: set[Channel] = set()
+        self._callbacks: deque[Callable[[], None]] = deque()
+        self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.watch_fd(self._woken, self._run_callbacks)
+
+    def now(self) -> float:
+        return time.monotonic() - self._zero
+
+    def catch_signals(self) -> None:
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        for number in STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # honour nohup
+                signal.signal(number, lambda number, _: self.signals.append(signal.Signals(number)))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def watch_fd(self, fd: int, readable: Callable[[], None]) -> None:
+        self._readers[fd] = readable
+        self._poll.register(fd, select.EPOLLIN)
+
+    def unwatch_fd(self, fd: int) -> None:
+        if self._readers.pop(fd, None):
+            self._poll.unregister(fd)
+
+    def watch(self, channel: Channel, hear: Callable[[Item], None], ended: Callable[[], None]) -> None:
+        def read() -> None:
+            for item in channel.arrived():
+                hear(item)
+            if channel.ended and channel.socket.fileno() in self._readers:
+                self.unwatch_fd(channel.socket.fileno())
+                ended()
+
+        self.watch_fd(channel.socket.fileno(), read)
+
+    def send(self, channel: Channel, item: Item) -> None:
+        """Leaves at the next `flush`, which follows the journal's."""
+        channel.send(item)
+        self._unsent.add(channel)
+
+    def drop(self, channel: Channel) -> None:
+        self.unwatch_fd(channel.socket.fileno())
+        self._unsent.discard(channel)
+        self._blocked.discard(channel)
+        channel.close()
+
+    def flush(self) -> None:
+        """Never waits: a peer that is busy gets the rest when it reads again."""
+        for channel in self._unsent:
+            channel.flush(wait=False)
+        blocked = {channel for channel in self._unsent if channel.unsent}
+        for channel in blocked ^ self._blocked:
+            if channel.socket.fileno() in self._readers:
+                self._poll.modify(channel.socket, select.EPOLLIN | select.EPOLLOUT * (channel in blocked))
+        self._unsent, self._blocked = set(blocked), blocked
+
+    def wait(self, timeout_s: float) -> None:
+        for fd, _ in self._poll.poll(max(0.0, timeout_s)):
+            if reader := self._readers.get(fd):
+                reader()
+
+    def post(self, callback: Callable[[], None]) -> None:
+        """For other threads."""
+        self._callbacks.append(callback)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._wake, b"\0")
+
+    def in_background(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        def run() -> None:
+            result = work()
+            self.post(lambda: done(result))
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _run_callbacks(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._woken, 4096)
+        while self._callbacks:
+            self._callbacks.popleft()()

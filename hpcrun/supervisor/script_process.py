@@ -1,0 +1,104 @@
+"""Starting the script, hearing from it, and ending it."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import termios
+import tty
+from collections.abc import Callable
+from pathlib import Path
+
+from hpcrun.model.channel import Channel
+from hpcrun.model.codec import Item
+from hpcrun.model.messages import Exited, Stop
+from hpcrun.model.settings import Settings
+from hpcrun.model.signals import STOP_SIGNALS
+from hpcrun.model.view import View
+from hpcrun.supervisor.loop import Loop
+
+# `-c` puts the working directory on the path, where a user's file could shadow the standard library.
+_BOOT = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), {home!r}]; "
+    "from hpcrun.script.keeper import main; sys.path.pop(); main()"
+)
+
+
+class ScriptProcess:
+    def __init__(self, loop: Loop, view: View, settings: Settings, cwd: str, hear: Callable[[Item], None]) -> None:
+        self.code: int | None = None
+        self.killed = False
+        self._loop = loop
+        self._view = view
+        self._hear = hear
+        (lifeline, keepers), (line, scripts) = socket.socketpair(), socket.socketpair()
+        self.channel, self._lifeline = Channel(line), Channel(lifeline)
+        self._terminal: int | None
+        self._terminal, output = self._open_terminal() if view.shares_terminal else (None, None)
+        fds = keepers.fileno(), scripts.fileno()
+        # Blocked signals stay blocked across exec, until the child has its handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        with keepers, scripts:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-c", _BOOT.format(home=str(Path(__file__).parents[2])), *map(str, fds)],
+                cwd=cwd,
+                env=os.environ | settings.environment,
+                pass_fds=fds,
+                stdout=output if os.isatty(1) else None,
+                stderr=output,
+            )
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if output is not None:
+            os.close(output)
+        loop.watch(self.channel, hear, lambda: None)
+        loop.watch(self._lifeline, self._exited, lambda: self._exited(Exited(0, -signal.SIGKILL)))
+
+    def send(self, item: Item) -> None:
+        self._loop.send(self.channel, item)
+
+    def kill(self) -> None:
+        if self.code is None and not self.killed:
+            self.killed = True
+            self._lifeline.send(Stop())
+            self._lifeline.flush()
+
+    def close(self) -> None:
+        """Returns when nothing that the script started is left."""
+        self.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # one may be stuck in a dead file system
+            self._keeper.wait(10)
+        while self._terminal is not None and self._relay():
+            pass
+
+    def _exited(self, message: Item) -> None:
+        if isinstance(message, Exited) and self.code is None:
+            while last_words := self.channel.arrived():
+                for item in last_words:
+                    self._hear(item)
+            self.code = message.code
+
+    def _open_terminal(self) -> tuple[int, int]:
+        """The script still writes to a terminal, but through us, so the display can keep out of its way."""
+        ours, theirs = os.openpty()
+        tty.setraw(theirs, termios.TCSANOW)
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
+        os.set_blocking(ours, False)
+
+        def readable() -> None:
+            if not self._relay():
+                self._loop.unwatch_fd(ours)
+
+        self._loop.watch_fd(ours, readable)
+        return ours, theirs
+
+    def _relay(self) -> bool:
+        assert self._terminal is not None
+        try:
+            output = os.read(self._terminal, 1 << 16)
+        except OSError:
+            return False
+        self._view.relay(output)
+        return bool(output)

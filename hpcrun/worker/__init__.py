@@ -1,0 +1,1 @@
+"""The nursery, and one evaluation."""

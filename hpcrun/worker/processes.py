@@ -1,0 +1,139 @@
+"""Forking, signals and clean-up, for the processes under the supervisor."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+
+import psutil
+
+from hpcrun.model.signals import STOP_SIGNALS
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_forking_ours = False
+_mask: set[int | signal.Signals] = set()
+
+
+def _shrug(number: int, frame: object) -> None:
+    """Not SIG_IGN, which programs that the user starts would inherit."""
+
+
+def leave_signals_to_supervisor() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, _shrug)
+        signal.siginterrupt(number, False)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def signals_were_taken_over() -> bool:
+    return any(signal.getsignal(number) is not _shrug for number in STOP_SIGNALS)
+
+
+def spare_users_forks() -> None:
+    """Let signals end the children that the user forks: `multiprocessing` relies on SIGTERM."""
+
+    def block() -> None:
+        global _mask
+        _mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _mask)
+
+    def in_child() -> None:
+        for number in STOP_SIGNALS:
+            if not _forking_ours and signal.getsignal(number) is _shrug:
+                signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_child)
+
+
+def fork(child: Callable[[], None]) -> int:
+    """Run `child` in a new process, which never returns into the caller's frames or exit handlers."""
+    global _forking_ours
+    flush_output()
+    _forking_ours = True
+    try:
+        pid = os.fork()
+    finally:
+        _forking_ours = False
+    if pid:
+        return pid
+    try:
+        child()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105 - this runs for every evaluation, and `suppress` is slow
+            stream.flush()
+        except (OSError, ValueError, AttributeError):
+            pass
+
+
+def adopt_orphans() -> None:
+    """Descendants stay ours when their parents die, even after `setsid`."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def kill_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def kill_tree(pid: int, with_root: bool = True) -> None:
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in [root] * with_root + root.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def end_descendants() -> None:
+    """Kill and reap until nothing is left. The caller has adopted its orphans."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                kill_tree(os.getpid(), with_root=False)
+                os.waitpid(-1, 0)
+
+
+class Reaper:
+    """Becomes readable when a child has ended."""
+
+    def __init__(self) -> None:
+        self._read, self._write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._before = signal.signal(signal.SIGCHLD, _shrug)
+        signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
+
+    def fileno(self) -> int:
+        return self._read
+
+    def reap(self) -> dict[int, int]:
+        """The exit code of each child that has ended."""
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._read, 4096)
+        codes = {}
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+        return codes
+
+    def close(self) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, self._before or signal.SIG_DFL)
+        os.close(self._read)
+        os.close(self._write)

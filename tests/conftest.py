@@ -1,0 +1,37 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from lab import Lab
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="session")
+def testbed():
+    config = os.environ.get("SLURM_CONF", "")
+    # These tests submit and cancel jobs, so they must never find a real cluster.
+    if not (shutil.which("sinfo") and os.path.isfile(config)):
+        pytest.skip('needs the test bed: slurm/testbed up; eval "$(slurm/testbed env)"')
+    with open(config) as file:
+        if "ClusterName=testbed" not in file.read() or subprocess.run(["sinfo"], capture_output=True).returncode:
+            pytest.skip("SLURM_CONF does not name a running test bed")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slurm"))  # they mostly wait, so start them first
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI allows no skips: {report.longrepr}"
+    return report

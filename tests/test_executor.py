@@ -1,0 +1,112 @@
+import signal
+import sys
+
+from lab import ROOT
+
+CONTRACT = ROOT / "tests" / "executor_contract.py"
+
+
+def test_the_contract_holds_for_both_executors(lab):
+    standard = lab.shell(sys.executable, CONTRACT, "standard").ends(0)
+    assert lab.start("--workers", 4, "--", "hpcrun", script=CONTRACT).ends(0).result == standard.result == "7"
+
+
+def test_polls_timeouts_and_cancels_replay_as_they_were_seen(lab):
+    lab.script("""
+        from concurrent.futures import wait
+        def evaluate(n):
+            note(n)
+            time.sleep(0.05 * os.urandom(1)[0] / 255)
+            return n
+        seen = []
+        with hpcrun.Executor() as executor:
+            for round in range(25):
+                futures = [executor.submit(evaluate, len(seen) + n) for n in range(4)]
+                polls = 0
+                while not futures[0].done():
+                    polls += 1
+                    time.sleep(0.0002)
+                done, _ = wait(futures, timeout=0.01)
+                seen += [polls, *(f.result() for f in done), *(f.running() or f.cancel() for f in futures)]
+        print("RESULT", seen)
+    """)
+    lab.start().until(lambda: len(lab.lines()) > 10).signal(signal.SIGKILL).ends(-9)
+    lab.resume("--workers", 1).until(lambda: len(lab.lines()) > 20).signal(signal.SIGUSR1).ends(75)
+    result, ran = lab.resume().ends(0).result, len(lab.lines())
+    assert lab.resume("--workers", 5).ends(0).result == result
+    assert len(lab.lines()) == ran
+
+
+def test_running_work_can_be_cancelled(lab):
+    lab.script("""
+        executor = hpcrun.Executor(1)
+        futures = [executor.submit(time.sleep, 600) for _ in range(3)]
+        while not futures[0].running():
+            pass
+        executor.shutdown(cancel_running=True)
+        print("RESULT", [future.cancelled() for future in futures])
+    """)
+    assert lab.start().ends(0).result == "[True, True, True]"
+    assert lab.counts() == {"cancelled": 3}
+
+
+def test_cancelling_after_a_stop_is_not_history(lab):
+    lab.script("""
+        def evaluate(n):
+            hold()
+            return n
+        with hpcrun.Executor() as executor:
+            print("RESULT", list(executor.map(evaluate, range(6))))
+    """)
+    lab.raise_flag()
+    lab.interrupt(lab.start("--grace", "1s"))
+    assert lab.counts() == {"pending": 6}
+    lab.drop_flag()
+    assert lab.resume().ends(0).result == str(list(range(6)))
+
+
+def test_an_error_that_ends_the_script_can_run_again(lab):
+    lab.script("""
+        def evaluate(n):
+            assert n != 1 or flag("mended")
+            time.sleep(0.1)
+            return n
+        with hpcrun.Executor(1) as executor:
+            print("RESULT", list(executor.map(evaluate, range(6))), executor.submit(abs, -9).result())
+    """)
+    lab.start().ends(3)
+    lab.raise_flag("mended")
+    assert lab.resume("--resume", "ERRORED").ends(0).result == "[0, 1, 2, 3, 4, 5] 9"
+
+
+def test_its_limits_are_refused_or_warned_of(lab):
+    lab.script("""
+        import threading
+        RATE = 1
+        def scaled(x):
+            return x * RATE
+        def refused(call):
+            try:
+                call()
+            except hpcrun.HpcrunError as error:
+                print(error)
+        hpcrun.restore(0)
+        executor = hpcrun.Executor()
+        first = executor.submit(scaled, 1)
+        refused(lambda: hpcrun.checkpoint(1))
+        thread = threading.Thread(target=refused, args=(first.result,))
+        thread.start()
+        thread.join()
+        RATE = 2
+        def later(x):
+            return -x
+        futures = [executor.submit(scaled, 1), executor.submit(later, 1), executor.submit(lambda: 5)]
+        print("RESULT", [future.result() for future in futures], hpcrun.map(scaled, [1]))
+        executor.submit(note, "awaited at exit")
+    """)
+    command = lab.start("--workers", 1).ends(0)
+    assert command.result == "[1, -1, 5] [2]"
+    assert "futures outstanding" in command.out
+    assert "another thread" in command.out
+    assert "RATE has changed since the executor's first submit" in command.err
+    assert lab.lines() == ["awaited at exit"]
