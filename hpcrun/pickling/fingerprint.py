@@ -116,6 +116,9 @@ class _Walk:
             # A tensor's pickle holds its address.
             raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
             return self._join(b"P", (str(value.dtype), tuple(value.shape), raw))
+        if (masked := sys.modules.get("numpy.ma")) and type(value) is masked.MaskedArray:
+            # Its pickle holds a fill value that merely printing it sets.
+            return self._join(b"M", (value.data, masked.getmaskarray(value)))
         numpy = sys.modules.get("numpy")
         if not numpy or not (type(value) in (numpy.ndarray, numpy.memmap) or isinstance(value, numpy.generic)):
             return None

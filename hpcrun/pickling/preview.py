@@ -31,7 +31,7 @@ def preview(value: Any) -> tuple[Any, str | None]:
 def short_repr(value: Any) -> str:
     try:
         text = _repr.repr(value)
-        if " at 0x" in text and type(value).__str__ is not object.__str__:
+        if " at 0x" in text:
             text = str(value)  # addresses tell nobody anything
         text = " ".join(text.split())
     except Exception:
