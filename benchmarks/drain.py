@@ -17,7 +17,7 @@ from hpcrun.policy.sizes import Task
 
 MINUTE = 60.0
 EVALUATIONS, WORKERS, ALLOCATION = 1500, 32, 240 * MINUTE
-TICK = 0.5 * MINUTE  # the supervisor looks ten times a second; this is enough for a simulation
+TICK = 0.25 * MINUTE  # the supervisor looks ten times a second; this is enough for a simulation
 
 # Minutes for evaluation i.
 WORKLOADS = {
@@ -87,7 +87,7 @@ class Run:
             planner.durations[task.kind].add(task, self.needs[task.id])
         for task in self.open.values():
             planner.add(task)
-        now, events, saved = 0.0, [], {}
+        now, learn_at, events, saved = 0.0, 0.0, [], {}
 
         def schedule(task):
             left = self.needs[task.id] - saved[task.id]
@@ -98,7 +98,8 @@ class Run:
                 self.open = {task.id: task for task in self.batches.pop(0)}
                 for task in self.open.values():
                     planner.add(task)
-            if planner.mode != "off":
+            if planner.mode != "off" and (now >= learn_at or len(self.finished) < 32):
+                learn_at = now + MINUTE  # as for TICK
                 planner.learn(now)
             while len(planner.flights) < WORKERS and (task := planner.choose(now)):
                 planner.start(task, now)

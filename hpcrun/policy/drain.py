@@ -21,6 +21,7 @@ _LIKELY = 0.9
 _HOPELESS = 0.03
 _SAMPLED = 32  # flights that stand for all, so that a decision costs the same on any number of workers
 _SAFETY = 1.2
+_FRESH = 0.02
 
 
 class Pace(NamedTuple):
@@ -59,6 +60,9 @@ class Planner:
         self._backlogs: dict[tuple[int, str], Backlog] = {}
         self._useful_s = 0.0
         self._starts = 0
+        # Core-seconds for which the script had no work to give. Another allocation would pay them too.
+        self._unneeded_s = 0.0
+        self._unneeded = (0.0, workers)  # since when, and how many workers
 
     @property
     def waiting(self) -> int:
@@ -100,15 +104,20 @@ class Planner:
             for (pool, kind), backlog in self._backlogs.items()
             if pool not in full_pools and (task := self._choose(backlog, kind, now))
         ]
-        return min(choices, key=lambda task: task.id) if choices else None
+        best = min(choices, key=lambda task: task.id, default=None)
+        # With nothing running, as between generations, the attempt can end at no loss at all.
+        free_to_end = self.mode == "auto" and not self.flights and self._useful_s and self.cut_at < math.inf
+        return None if best and free_to_end and not self._worth_waiting([], best, now) else best
 
     def start(self, task: Task, now: float) -> None:
         self.withdraw(task)
         self.flights[task.id] = Flight(task, now, now)
         self._starts += 1
+        self._count_unneeded(now)
 
     def land(self, id: int, now: float, finished: bool) -> None:
         flight = self.flights.pop(id)
+        self._count_unneeded(now)
         if finished:
             self._useful_s += now - flight.started
             self.durations[flight.task.kind].add(flight.task, flight.worked_s(now))
@@ -130,15 +139,12 @@ class Planner:
             return False
         flights = list(self.flights.values())
         sample = flights[:: 1 + len(flights) // (_SAMPLED + 1)]
-        if any(self._may_pause(flight, now) for flight in sample):
+        if not flights or any(self._may_pause(flight, now) for flight in sample):
             return False
         # With nothing held back, a straggler would only hold up the next allocation in the same way.
         if self.closed or self.mode == "strict" or not self._backlogs:
-            doomed = bool(flights) and all(self._is_doomed(flight, now) for flight in flights)
-            return doomed and (
-                self.closed or (bool(self._backlogs) and self.choose(now) is None) or len(flights) == self.workers
-            )
-        return not self._worth_waiting(sample, now)
+            return all(self._is_doomed(flight, now) for flight in flights) and self.choose(now) is None
+        return not self._worth_waiting(sample, self.choose(now), now)
 
     def too_long(self) -> list[Task]:
         """Waiting tasks that an allocation like this one cannot hold."""
@@ -156,9 +162,13 @@ class Planner:
             total += sum(max(0.0, need) for need in needs) * len(backlog) / len(tasks)
         return total
 
+    def _count_unneeded(self, now: float) -> None:
+        since, workers = self._unneeded
+        self._unneeded_s += (now - since) * workers
+        self._unneeded = now, 0 if self._backlogs else self.workers - len(self.flights)
+
     def _choose(self, backlog: Backlog, kind: str, now: float) -> Task | None:
-        left_s, durations = self.cut_at - now, self.durations[kind]
-        oldest = next(iter(backlog))
+        left_s, oldest = self.cut_at - now, next(iter(backlog))
         if self.mode == "off":
             return oldest
         for task in itertools.islice(backlog.begun.values(), _SAMPLED):
@@ -168,17 +178,21 @@ class Planner:
         turn = backlog.oldest() if self._starts % (WINDOW // 4) == 0 else None
         if turn and self._may_start(turn, left_s):
             return turn
-        fitting = math.inf
-        if durations.rates and kind not in self.paces:
-            strict = durations.mean + 2 * durations.deviation
-            fitting = left_s / (
-                strict if self.mode == "strict" else durations.rates[int(len(durations.rates) * _LIKELY)]
-            )
-        best = backlog.largest(fitting) or backlog.smallest()
+        best = backlog.largest(self._fitting_size(kind, now)) or backlog.smallest()
         if best and (left_s == math.inf or self._may_start(best, left_s)):
             return best
         # An estimate can be wrong, and an attempt that tries nothing would never find out.
         return oldest if self.mode == "auto" and not self._starts else None
+
+    def _fitting_size(self, kind: str, now: float) -> float:
+        durations, left_s = self.durations[kind], self.cut_at - now
+        if not durations.rates or kind in self.paces:
+            return math.inf
+        if self.mode == "strict":
+            return left_s / (durations.mean + 2 * durations.deviation)
+        # The very longest get their best chance at the start of an allocation.
+        chance = 2 * _HOPELESS if now < _FRESH * self.cut_at else _LIKELY
+        return left_s / durations.rates[int(len(durations.rates) * chance)]
 
     def _may_start(self, task: Task, left_s: float) -> bool:
         if (pace := self.paces.get(task.kind)) and pace.reach_s < left_s:
@@ -200,19 +214,20 @@ class Planner:
     def _is_doomed(self, flight: Flight, now: float) -> bool:
         return self._chance(flight, now) == 0 and not self._may_pause(flight, now)
 
-    def _worth_waiting(self, sample: list[Flight], now: float) -> bool:
+    def _worth_waiting(self, sample: list[Flight], following: Task | None, now: float) -> bool:
         left_s = self.cut_at - now
         refill: list[float] = []
-        if following := self.choose(now):
-            refill = self.durations[following.kind].outlook(following, 0.0)
-            smallest = self._backlogs[following.pool, following.kind].smallest() or following
-            short = self.durations[following.kind].outlook(smallest, 0.0)
-            if not refill or following.kind in self.paces or (short and left_s > 3 * short[-1]):
-                return True  # nothing is known, or the end is still far
+        if following:
+            durations = self.durations[following.kind]
+            chance = durations.chance(following, following.banked_s, left_s)
+            if chance is None or chance >= _LIKELY or following.kind in self.paces:
+                return True  # ending now would be no better than later, and would cost a turn in the queue
+            refill = durations.outlook(following, 0.0)
         prospects = []
         for flight in sample:
             if not (totals := self.durations[flight.task.kind].outlook(flight.task, flight.worked_s(now))):
                 return True
             prospects.append(Prospect(flight.worked_s(now), totals, len(self.flights) / len(sample)))
         idle = max(0, self.workers - len(self.flights))
-        return worth_waiting(prospects, idle, refill, left_s, self._useful_s / now)
+        rate = self._useful_s / max(now - self._unneeded_s / self.workers, self._useful_s / self.workers)
+        return worth_waiting(prospects, idle, refill, left_s, rate)

@@ -17,7 +17,7 @@ _POINTS = 32
 _HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
 _LEAST_S = 1e-3
 _Z = [NormalDist().inv_cdf((i + 0.5) / _POINTS) for i in range(_POINTS)]
-_BEYOND = (1.05, 1.15, 1.4, 2.0)  # what to expect of one that has outlasted all we know, times its age
+_TAIL = (0.13, 0.47, 0.98, 2.08)  # the same for an exponential distribution with mean 1
 
 
 class Durations:
@@ -66,12 +66,15 @@ class Durations:
 
     def outlook(self, task: Task, worked_s: float) -> list[float]:
         """Equally likely totals, in order, for a task that has had `worked_s`. Empty if nothing is known."""
-        known_s = max(worked_s, task.at_least_s)
-        size = self.sizes.of(task)
-        totals = [rate * size for rate in self.rates[bisect_right(self.rates, known_s / size) :]]
-        if not self.rates:
+        if not (rates := self.rates):
             return []
-        return totals if len(totals) > 1 else sorted(totals + [known_s * factor for factor in _BEYOND])
+        size = self.sizes.of(task)
+        known = max(worked_s, task.at_least_s) / size
+        if len(beyond := rates[bisect_right(rates, known) :]) < len(_TAIL):
+            # Too few points are left, so continue their trend. The further out, the longer it may yet take.
+            scale = max((rates[-1] - rates[-5]) / math.log(9), (known - rates[-1]) / 2)
+            beyond = [known + scale * excess for excess in _TAIL]
+        return [rate * size for rate in beyond]
 
     def chance(self, task: Task, worked_s: float, left_s: float) -> float | None:
         """That it ends within `left_s` more; None if nothing is known."""

@@ -13,6 +13,7 @@ _FIELDS = 24
 _TERMS = 4
 _FEWEST = 6
 _LEAST_COST = 1e-9
+_POWER_DOUBT = 0.3
 
 
 @dataclass(slots=True, eq=False)
@@ -39,12 +40,13 @@ class Task:
 class Sizes:
     """A product of a few one-field factors, each admitted only if it clearly explains the durations."""
 
-    def __init__(self, terms: Sequence[Term] = ()) -> None:
+    def __init__(self, terms: Sequence[Term] = (), power: float = 1.0) -> None:
         self.terms = terms
+        self.power = power  # of the cost; below 1 where much of a hint's variation is noise
 
     def of(self, task: Task) -> float:
         if task.cost is not None:
-            return max(task.cost, _LEAST_COST)
+            return math.pow(max(task.cost, _LEAST_COST), self.power)
         return math.exp(sum(term(task.fields) for term in self.terms)) if self.terms else 1.0
 
     def refit(self, finished: Sequence[tuple[Task, float]]) -> "Sizes":
@@ -52,11 +54,23 @@ class Sizes:
         what was learned from a wide one should outlast that."""
         rows = [task.fields for task, _ in finished if task.cost is None]
         if len(rows) < _FEWEST:
-            return self
+            power = _power([(task.cost, seconds) for task, seconds in finished if task.cost])
+            return self if abs(power - self.power) < 0.02 else Sizes(self.terms, power)
         logs = [math.log(seconds) for task, seconds in finished if task.cost is None]
         fresh = _fit(rows, logs)
         old, new = (_spread(_less(logs, rows, *terms)) for terms in (self.terms, fresh))
-        return self if old <= new * 1.1 else Sizes(fresh)
+        return self if old <= new * 1.1 else Sizes(fresh, self.power)
+
+
+def _power(pairs: list[tuple[float, float]]) -> float:
+    """The slope of log duration on log cost, held near 1 until the costs seen differ enough to tell."""
+    if len(pairs) < _FEWEST:
+        return 1.0
+    xs = [math.log(cost) for cost, _ in pairs]
+    rest = [math.log(seconds) - x for x, (_, seconds) in zip(xs, pairs, strict=True)]
+    centre = sum(xs) / len(xs)
+    covariance = sum((x - centre) * y for x, y in zip(xs, rest, strict=True))
+    return min(3.0, max(0.1, 1 + covariance / (len(xs) * _spread(xs) + _spread(rest) / _POWER_DOUBT**2)))
 
 
 def _flatten(value: Any, path: str, into: Fields) -> None:

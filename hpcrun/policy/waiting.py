@@ -4,6 +4,8 @@ import math
 from typing import NamedTuple
 
 _STEPS = 24
+# Work that is cut is lost, and its evaluation also takes a place in a later allocation, or forces one more.
+_SUNK_WEIGHT = 2.5
 
 
 class Prospect(NamedTuple):
@@ -28,7 +30,7 @@ def worth_waiting(running: list[Prospect], idle: int, refill: list[float], left_
             if (step := math.ceil((total - worked_s) / step_s)) > _STEPS:
                 break
             freed[step] += weight
-            gained[step] += weight * total
+            gained[step] += weight * (total + (_SUNK_WEIGHT - 1) * worked_s)
     fresh = [(max(1, round(total / step_s)), total / len(refill)) for total in refill if total <= left_s]
     gain = 0.0
     for step in range(_STEPS + 1):
