@@ -110,3 +110,30 @@ def test_its_limits_are_refused_or_warned_of(lab):
     assert "another thread" in command.out
     assert "RATE has changed since the executor's first submit" in command.err
     assert lab.lines() == ["awaited at exit"]
+
+
+def test_replay_does_not_sleep_between_polls(lab):
+    lab.script("""
+        with hpcrun.Executor() as executor:
+            future = executor.submit(time.sleep, 0.5)
+            while not future.done():
+                time.sleep(600 if flag("slow") else 0.01)
+    """)
+    lab.start().ends(0)
+    lab.raise_flag("slow")
+    lab.resume().ends(0, timeout_s=60)
+
+
+def test_a_busy_script_with_an_open_executor_is_suspended_at_the_limit(lab):
+    lab.script("hpcrun.Executor().submit(abs, 1).result()\ntime.sleep(600)")
+    lab.start("--walltime", "3s").ends(75)
+
+
+def test_asyncio_is_refused(lab):
+    lab.script("""
+        import asyncio
+        async def main():
+            await asyncio.get_running_loop().run_in_executor(hpcrun.Executor(), abs, 1)
+        asyncio.run(main())
+    """)
+    assert "asyncio cannot await" in lab.start().ends(1).err

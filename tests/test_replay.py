@@ -117,9 +117,9 @@ def test_an_edited_search_space_diverges(lab):
 
 
 def test_another_seed_diverges_and_is_not_kept(lab):
-    lab.script(GENERATIONS)
+    lab.script(GENERATIONS.replace("rng.uniform(0, 5, 3)", "range(3)"))
     first = lab.start("--", 6).ends(0)
-    assert_diverges(lab, "--seed", 8, saying="The seed changed")
+    assert_diverges(lab, "--seed", 8, saying="another seed")
     assert lab.resume().ends(0).result == first.result
 
 
@@ -319,7 +319,7 @@ def test_stages_side_effects_and_seeding_another_run(lab):
     [
         ("", "", 0, "It resumes exactly"),
         ("(generation, total, rng))", "(generation, total, np.random.default_rng(1)))", 4, "is not the one"),
-        ("x + shift", "time.time()", 4, "not to the same answer"),
+        ("x + shift", "time.time()", 0, "run twice on the same candidate"),
         ("return x + shift", "time.sleep(3600)", 0, "no evaluation finished in time"),
         ("return x + shift", "return 1 / 0", 3, "ZeroDivisionError"),
     ],
@@ -329,3 +329,53 @@ def test_check(lab, old, new, code, saying):
     lab.script(GENERATIONS.replace(old, new))
     budget = "15s" if "sleep" in new else "100s"
     assert saying in lab.hpcrun("check", "script.py", "--time", budget, "--", 100).ends(code).out
+
+
+@pytest.mark.parametrize("make", ["eval(f'lambda: {n}')", "[lambda: 1, lambda: 2][n]"])
+def test_functions_as_candidates_are_told_apart(lab, make):
+    lab.script(f"n = int(flag('other'))\nhpcrun.map(lambda function: function(), [{make}])")
+    lab.start().ends(0)
+    lab.resume().ends(0)
+    lab.raise_flag("other")
+    assert_diverges(lab, saying="Evaluation 0")
+
+
+def test_a_search_that_the_script_also_holds_is_replayed(lab):
+    lab.script(SEARCH.replace("search = hpcrun.drive(Search,", "search = Search()\n    hpcrun.drive(lambda: search,"))
+    assert drain_search(lab).err.count("made outside it") == 1
+    assert lab.resume().ends(0).result == lab.unbroken("--", 60)
+
+
+def test_a_lowered_budget_does_not_pass_off_a_later_state(lab):
+    lab.script(GENERATIONS)
+    lab.start("--", 10).ends(0)
+    assert "--from-top" in lab.resume("--", 3).ends(4).err
+    assert lab.resume("--from-top", "--", 3).ends(0).result == lab.unbroken("--", 3)
+
+
+def test_the_scripts_own_work_before_any_submission_is_not_redone(lab):
+    lab.script("""
+        if (data := hpcrun.restore(None)) is None:
+            note("prepared")
+            hpcrun.checkpoint(data := os.urandom(4))
+        hpcrun.map(len, [data])
+    """)
+    lab.start().ends(0)
+    lab.resume().ends(0)
+    assert lab.lines() == ["prepared"]
+
+
+def test_a_long_line_of_parents_and_a_frozen_exception(lab):
+    lab.script("""
+        import dataclasses, types
+        @dataclasses.dataclass(frozen=True)
+        class Infeasible(Exception):
+            pass
+        def evaluate(one):
+            raise Infeasible
+        one = None
+        for _ in range(150):
+            one = types.SimpleNamespace(parent=one)
+        print("RESULT", hpcrun.map(evaluate, [one], on_error=lambda error: error.cause))
+    """)
+    assert lab.start().ends(0).result == "[Infeasible()]"

@@ -79,6 +79,7 @@ class RunState:
     settings: Settings | None = None
     earlier_settings: Settings | None = None
     warnings: list[str] = field(default_factory=list)
+    earlier_warnings: int = 0
     facts: dict[str, Any] = field(default_factory=dict)
     checkpoints: dict[int, list[r.Checkpointed]] = field(default_factory=dict)
     begun: dict[int, Begun] = field(default_factory=dict)
@@ -166,6 +167,7 @@ class RunState:
             case r.Began():
                 self.attempts.append(Attempt(*record[:5]))
                 self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
+                self.earlier_warnings = len(self.warnings)
             case r.Signalled():
                 self._attempt.seconds = record.time
             case r.Ended():
@@ -176,6 +178,7 @@ class RunState:
                 self.abandon()
                 if record.state == "diverged":  # the seed or arguments that caused it must not stick
                     self.settings = self.earlier_settings or self.settings
+                    del self.warnings[self.earlier_warnings :]
             case r.Noted() if record.text not in self.warnings:
                 self.warnings.append(record.text)
             case r.Sighted():

@@ -16,7 +16,7 @@ from hpcrun.model.units import format_duration, plural
 from hpcrun.operations.results import Row, rows
 from hpcrun.operations.running import script_path
 from hpcrun.operations.status import standing
-from hpcrun.store import summary
+from hpcrun.store import summary, values
 from hpcrun.store.layout import RunDirectory
 
 _ENOUGH = 200  # evaluations; more would rarely show anything new
@@ -44,14 +44,13 @@ def check(script: str, args: list[str], budget_s: float, say: Callable[[str], No
         # The twin catches a function that is not repeatable, which replay alone never runs twice.
         wanted = min(8, before.counts()["finished"])
         twin.attempt(0.2 * budget_s, signal.SIGKILL, lambda state: state.counts()["finished"] >= wanted)
-        if unrepeatable := _other_result(broken.run, twin.run):
-            say(f"It resumes, but not to the same answer. {unrepeatable}")
-            return EXIT_CODES["diverged"]
         replayed = broken.code == 0 or len(after.statuses) > recorded
         if replayed:
             say(f"It resumes exactly: {plural(recorded, 'recorded evaluation')} replayed.")
         else:
             say("No difference was found, but time ran out before the resumed run submitted anything new.")
+        if unrepeatable := _other_result(broken.run, twin.run):
+            say(f"Warning: {unrepeatable}")
         for gap in _unchecked(before, broken.code == 0):
             say(f"Not checked: {gap}.")
     return 0
@@ -97,12 +96,16 @@ def _other_result(run: RunDirectory, twin: RunDirectory) -> str | None:
         return None
     for ours, theirs in zip(rows(standing(run)), rows(standing(twin)), strict=False):
         if _call(ours) == _call(theirs) and isinstance(ours.outcome, Finished) and isinstance(theirs.outcome, Finished):
-            first, second = ours.outcome.preview, theirs.outcome.preview
-            if first != second:
+            first, second = (row.preview if row.text is None else row.text for row in (ours.outcome, theirs.outcome))
+            if ours.outcome.text is not None:  # only the pickles can tell
+                differs = values.load(run, ours.outcome.result) != values.load(twin, theirs.outcome.result)
+            else:
+                differs = first != second
+            if differs:
                 return (
-                    f"Run twice on the same candidate, evaluation {ours.id} gave {str(first)[:80]} and then "
-                    f"{str(second)[:80]}. The function reads the clock, the system's entropy, or a generator that "
-                    "hpcrun does not seed; seed that one from hpcrun.current().rng."
+                    f"run twice on the same candidate, evaluation {ours.id} gave {str(first)[:80]} and then "
+                    f"{str(second)[:80]}. If that difference shapes the answer, two runs will not agree. "
+                    "Seed what the function draws from with hpcrun.current().rng."
                 )
     return None
 

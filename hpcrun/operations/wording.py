@@ -49,9 +49,10 @@ def headline(state: str, reason: str | None) -> str:
 def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
     errored = state.having(Status.ERRORED)
     if name in ("complete", "errored") and errored:
+        recompute = " --on-divergence recompute" * all(state.begun[id].handled for id in errored)
         return (
             f"See why with `hpcrun logs {run} {errored[0]}`. "
-            f"Run the errored evaluations again with: hpcrun resume {run} --resume ERRORED"
+            f"Run the errored evaluations again with: hpcrun resume {run} --resume ERRORED{recompute}"
         )
     return {
         "complete": f"See the results with: hpcrun results {run}",

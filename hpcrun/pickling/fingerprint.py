@@ -16,9 +16,11 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import names
 from hpcrun.pickling.reach import captured
 
+_FRAMES = 6000  # the walk takes more for each level than pickle does, and must reach as deep
 _DOUBLE = struct.Struct("<cd").pack
 _LEAVES: dict[type, Callable[[Any], bytes]] = {
     float: lambda value: _DOUBLE(b"f", value),
@@ -31,8 +33,19 @@ _LEAVES: dict[type, Callable[[Any], bytes]] = {
 }
 
 
-def fingerprint(value: Any) -> str:
-    digest = _hash(b"", _Walk().visit(value))[1:]
+def fingerprint(value: Any, lambdas_are_data: bool = False) -> str:
+    """A lambda in a candidate is known by its code. Elsewhere it is part of the script, and may be edited."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _FRAMES))
+    try:
+        digest = _hash(b"", _Walk(lambdas_are_data).visit(value))[1:]
+    except RecursionError:
+        raise HpcrunError(
+            f"A {type(value).__name__} is nested too deeply to be compared. "
+            "Drop its links to others (its parents, say), or give key= the part that matters."
+        ) from None
+    finally:
+        sys.setrecursionlimit(limit)
     return binascii.b2a_base64(digest, newline=False).decode().rstrip("=")
 
 
@@ -47,10 +60,16 @@ def bound_data(function: Any) -> tuple[str, dict[str, Any]]:
         return name, parts | {"self": function.__self__}
     if isinstance(function, FunctionType):
         # The defaults of a top-level function are code, which may be edited; a lambda's are how it binds.
-        return names.full_name(function), captured(function, defaults=not names.is_importable(function))
+        parts = captured(function, defaults=not names.is_importable(function))
+        return names.full_name(function), parts | ({"code": function.__code__} if _is_generated(function) else {})
     if hasattr(function, "__qualname__") and names.is_importable(function):
         return names.full_name(function), {}
     return names.full_name(type(function)), {"self": function}
+
+
+def _is_generated(function: FunctionType) -> bool:
+    """Made by `eval` or `lambdify`, so that its name says nothing and no file shows an edit."""
+    return function.__code__.co_filename.startswith("<") and not names.is_importable(function)
 
 
 def _hash(tag: bytes, *parts: Any) -> bytes:
@@ -61,7 +80,8 @@ def _hash(tag: bytes, *parts: Any) -> bytes:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, lambdas_are_data: bool) -> None:
+        self._lambdas_are_data = lambdas_are_data
         self._open: dict[int, int] = {}  # the depth of each value being visited, to spell out cycles
         # Only saves time: a shared value gives the same bytes as a copy. It holds the values, lest ids recur.
         self._done: dict[int, tuple[bytes, Any]] = {}
@@ -96,13 +116,15 @@ class _Walk:
             return self._join(b"c", [names.full_name(value)])
         if kind is FunctionType:
             data = {} if names.is_importable(value) else captured(value, defaults=True)
-            return self._join(b"F", (names.full_name(value), data))
+            by_code = _is_generated(value) or (self._lambdas_are_data and value.__name__ == "<lambda>")
+            return self._join(b"F", (names.full_name(value), data, value.__code__ if by_code else None))
+        if kind is CodeType:
+            return self._join(b"C", (value.co_code, value.co_consts, value.co_names))
         return self._by_name(value) or self._array(value) or self._reduced(value)
 
     def _by_name(self, value: Any) -> bytes | None:
-        if isinstance(value, (ModuleType, logging.Logger, CodeType)):
-            name = getattr(value, "__name__", None) or getattr(value, "name", None) or value.co_name  # type: ignore[union-attr]
-            return self._join(b"m", [name])
+        if isinstance(value, (ModuleType, logging.Logger)):
+            return self._join(b"m", [value.name if isinstance(value, logging.Logger) else value.__name__])
         if generator := names.global_generator_name(value):
             return self._join(b"g", [generator])
         if isinstance(value, PurePath):  # its class has moved between Python versions
@@ -137,6 +159,8 @@ class _Walk:
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        except (RecursionError, MemoryError):
+            raise
         except Exception:
             # A lock or a file says nothing by its state, but an object that refuses pickling may.
             return self._join(b"?", (type(value), _merged(getattr(value, "__dict__", None))))

@@ -133,13 +133,13 @@ def _globals_named(function: FunctionType) -> Iterator[tuple[str, Any]]:
 class Reach:
     """A breadth-first walk from some roots. Paths depend on names alone, so they hold in any process."""
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Mapping[str, Any], through_code: bool = True) -> None:
         self.globals: dict[str, Any] = {}
         self.objects: dict[int, tuple[str, Any]] = {}
         queue = deque(roots.items())
         while queue and len(self.objects) < _OBJECTS:
             path, value = queue.popleft()
-            if id(value) in self.objects:
+            if id(value) in self.objects or (not through_code and issubclass(type(value), (type, FunctionType))):
                 continue
             self.objects[id(value)] = path, value
             queue.extend((path + step, child) for step, child in children(value) if type(child) not in _PLAIN)

@@ -38,6 +38,13 @@ def other_course(id: int) -> str:
     return f"Evaluation {id} was recorded here, but the script now waits or cancels before it submits it."
 
 
+def ended_early(id: int) -> str:
+    return (
+        f"The script ended straight from its checkpoint, before evaluation {id}, which is on record. "
+        "If its budget was lowered, that state is from too late: resume with --from-top."
+    )
+
+
 def report(difference: str, suspects: list[str]) -> str:
     return "\n".join([difference, "Likely causes:", *(f"  - {cause}" for cause in suspects + _USUAL_CAUSES)])
 

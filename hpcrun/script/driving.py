@@ -8,7 +8,9 @@ from typing import Any, Protocol, TypeVar
 from hpcrun.model.errors import EvaluationError, HpcrunError
 from hpcrun.model.messages import Notice
 from hpcrun.model.records import Errored
+from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.pickles import Unpicklable
+from hpcrun.pickling.reach import Reach
 from hpcrun.script import futures, scope
 from hpcrun.script.jobs import Callee, Job, Pool
 from hpcrun.script.stages import Stage, Stages
@@ -58,12 +60,20 @@ def drive(
     template.pool.open()
     driver = _Driver(stages, stage, template, search, in_flight or stages.session.link.workers, ordered)
     try:
-        driver.run()
+        driver.run(_shared(make_search, search) if stages.randomness else [])
     finally:
         stages.session.forget([*driver.flying, *driver.untold])
         template.pool.close()
     finished: S = driver.search
     return finished
+
+
+def _shared(make_search: Any, search: Any) -> list[Any]:
+    """Parts of the search that the script holds too. A restored search has only copies of them."""
+    outside = Reach({"make_search": make_search}).objects
+    return [
+        value for key, (_, value) in Reach({"search": search}, through_code=False).objects.items() if key in outside
+    ]
 
 
 def _excuse_entropy(stages: Stages, stage: Stage, before: dict[str, Any], begin: Callable[[], Any]) -> None:
@@ -88,11 +98,13 @@ class _Driver:
     exhausted: bool = False  # `ask` has given None since the last `tell`
     next_save: float = 0.0
     warned: bool = False
+    restored: bool = False
 
     def __post_init__(self) -> None:
         self.session = self.stages.session
 
-    def run(self) -> None:
+    def run(self, shared: list[Any]) -> None:
+        self.shared, self.shared_print = shared, fingerprint(shared)
         self._begin()
         while True:
             self._ask()
@@ -112,7 +124,8 @@ class _Driver:
 
     def _begin(self) -> None:
         if restored := self.stages.load(self.stage, "The fresh search, or its function,"):
-            self.search, (self.flying, self.exhausted, in_flight) = restored
+            self.search, (self.flying, self.exhausted, in_flight, self.shared) = restored
+            self.shared_print, self.restored = fingerprint(self.shared), True
             for id, candidate in self.flying.items():
                 self.session.rejoin(id, self.template._replace(candidate=candidate))
             if self.ordered:
@@ -177,11 +190,21 @@ class _Driver:
 
     def _save(self) -> None:
         began = time.monotonic()
-        pending = dict(sorted((self.flying | self.untold).items()))
-        try:
-            self.stages.save(self.stage, self.search, (pending, self.exhausted, self.in_flight), "search")
-        except Unpicklable as error:
-            if not self.warned:
-                self.warned = True
-                self.session.link.send(Notice(f"Warning: {error.what}, so a resume will replay the search."))
+        obstacle = self._try_to_save()
+        if obstacle and not self.warned:
+            self.warned = True
+            self.session.link.send(Notice(f"Warning: {obstacle}, so a resume will replay the search."))
         self.next_save = time.monotonic() + (time.monotonic() - began) / _CHECKPOINT_SHARE
+
+    def _try_to_save(self) -> str | None:
+        if fingerprint(self.shared) != self.shared_print:
+            obstacle = "The search changes objects that the script made outside it"
+            if self.restored:
+                raise HpcrunError(f"{obstacle}, and has only copies of them now. Resume with --from-top.")
+            return obstacle
+        extra = dict(sorted((self.flying | self.untold).items())), self.exhausted, self.in_flight, self.shared
+        try:
+            self.stages.save(self.stage, self.search, extra, "search")
+        except Unpicklable as error:
+            return error.what
+        return None

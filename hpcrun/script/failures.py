@@ -28,7 +28,8 @@ class Failures:
             pass  # many exception classes cannot be rebuilt from their pickle; the message stands in
         error = EvaluationError(record.id, candidate, record.message, cause)
         if record.traceback:
-            (error if cause is None else cause).__cause__ = WorkerTraceback("\n" + record.traceback.rstrip())
+            where = WorkerTraceback("\n" + record.traceback.rstrip())
+            BaseException.__setattr__(error if cause is None else cause, "__cause__", where)  # it may be frozen
         for exception in (error, cause):
             if exception is not None:
                 vars(exception)[_ORIGIN] = record.id

@@ -6,6 +6,7 @@ Futures settle only inside the script's own calls, on its thread, one observatio
 import concurrent.futures as standard
 import functools
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -27,7 +28,7 @@ from hpcrun.worker.evaluation import pack
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_standard_wait, _standard_as_completed = standard.wait, standard.as_completed
+_standard_wait, _standard_as_completed, _standard_sleep = standard.wait, standard.as_completed, time.sleep
 # Futures of the supervised script that have not settled. Under plain Python each settles as it is made.
 _outstanding: "dict[int, Future[Any]]" = {}
 _open: "list[Executor]" = []
@@ -69,6 +70,11 @@ class Future(standard.Future[T]):
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._await(timeout)
         return super().exception(0)
+
+    def add_done_callback(self, fn: Callable[[standard.Future[T]], object]) -> None:
+        if not self._settled and getattr(fn, "__module__", "") == "asyncio.futures":
+            raise HpcrunError("asyncio cannot await hpcrun's futures. Call result() or wait() on them.")
+        super().add_done_callback(fn)
 
     def _await(self, timeout_s: float | None) -> None:
         if not _settle_until(lambda: self._settled, timeout_s):
@@ -174,7 +180,7 @@ class _FrozenGlobals:
                 del self._frozen[name]
                 self._warn(
                     f"{name} has changed since the executor's first submit, and {callee.name} still sees its "
-                    "old value. Pass it as an argument."
+                    "old value, which may be another one after a resume. Pass it as an argument."
                 )
         self._spent_s += time.monotonic() - began
 
@@ -220,8 +226,17 @@ def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[An
         landed.close()
 
 
+@functools.wraps(time.sleep)
+def _sleep(seconds: float) -> None:
+    """Replay repeats each poll that found nothing. With the pauses too, it would take as long as the run did."""
+    polled = next(iter(_outstanding.values()), None) if threading.current_thread() is threading.main_thread() else None
+    if context.active or not (polled and polled._session.idle and polled._session.replaying):
+        _standard_sleep(seconds)
+
+
 def wrap_standard_functions() -> None:
     """Call before the script imports them. The originals would wait for a thread that does not exist."""
+    time.sleep = _sleep
     for module in (standard, _base):
         for wrapper in (wait, as_completed):
             setattr(module, wrapper.__name__, functools.wraps(getattr(module, wrapper.__name__))(wrapper))

@@ -60,7 +60,9 @@ class Job(NamedTuple):
     shipped: Callable[[], Stored] | None = None
 
     def fingerprint(self) -> str:
-        return self.spread + fingerprint(self.key(self.candidate) if self.key else self.candidate)
+        return self.spread + fingerprint(
+            self.key(self.candidate) if self.key else self.candidate, lambdas_are_data=True
+        )
 
     def hint(self) -> float | None:
         if self.cost is None:

@@ -31,7 +31,7 @@ def run(channel: Channel) -> None:
     randomness.install()
     random_scope = randomness.Scope(f"{briefing.seed}/script", {}, briefing.nonce)
     link, history = SupervisorLink(channel, briefing, directory), History.of(directory)
-    surroundings = Surroundings(link, history.facts, directory, script, source)
+    surroundings = Surroundings(link, history.facts, briefing, source)
     session = Session(link, history, surroundings, briefing.recompute)
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
@@ -59,14 +59,16 @@ def _conclude(session: Session, error: BaseException | None) -> Exiting:
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         try:
             futures.finish_all()
+            by_handler = error is not None and processes.signals_were_taken_over()
+            if not by_handler and not session.halt:
+                session.check_end()
         except (Suspended, Diverged, HpcrunError) as late:
             return _conclude(session, late)
         # A library's SIGTERM handler may call `sys.exit(0)`, which is not the script's end.
-        by_handler = error is not None and processes.signals_were_taken_over()
         return Exiting("complete", "handler" if by_handler else None, "")
     if isinstance(error, StorageError):
         return Exiting("failed", "storage", str(error))
-    if session.halt:
+    if session.halt or isinstance(error, Suspended):
         return Exiting("suspended", None, "")  # the supervisor has heard why
     if summary := session.errors.ended_script(error):
         return Exiting("errored", None, summary)

@@ -5,13 +5,14 @@ observation is whatever timing decided (which evaluation ended next, whether a c
 given back as it was recorded. Where history ends, the session goes on live and extends it.
 """
 
+import contextlib
 import time
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from hpcrun.model import messages as m
 from hpcrun.model.errors import Damaged, Diverged, EvaluationError, HpcrunError, Suspended
-from hpcrun.model.records import Errored, Finished, Observed, Outcome, Rewound, Stored, Submitted
+from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outcome, Rewound, Stored, Submitted
 from hpcrun.pickling import pickles
 from hpcrun.pickling.preview import preview
 from hpcrun.script import divergence
@@ -36,7 +37,7 @@ class Session:
         self.submitted = 0
         self.observed = 0
         self.idle = 0
-        self.restored: list[Stored] = []
+        self.restored: list[Checkpointed] = []
         self.halt: type[BaseException] | None = None
         self.ready: dict[int, Outcome] = {}  # in the order they became known
         self._loaded: dict[int, bytes] = {}
@@ -65,10 +66,13 @@ class Session:
         if recorded and recorded[1:4] != (job.callee.name, job.callee.bound, fingerprint):
             self._depart(divergence.other_evaluation(recorded, job, self.history))
             recorded = None
+        elif recorded and self.surroundings and self.surroundings.reseeded:
+            self._depart(f"Evaluation {id} is not the one that was recorded: it had another seed.")
+            recorded = None
         if recorded is None:
             self._submit_new(id, job, fingerprint)
         elif id not in self.ready:
-            self._defer(job, recorded._replace(candidate=self._put_candidate(job)))
+            self._defer(job, recorded._replace(candidate=self._put_candidate(job, recorded.candidate)))
         self.submitted += 1
         self.idle = 0
         self._keep_listening()
@@ -191,6 +195,13 @@ class Session:
     def suspend(self) -> NoReturn:
         self._halt(Suspended, m.Exiting("suspended", None, ""))
 
+    def check_end(self) -> None:
+        """The script has ended by itself. Straight from a checkpoint, it may hold a later state than it asks for."""
+        if self.submitted < self.history.submitted:
+            if self.restored and self.restored[-1].submitted == self.submitted:
+                self._halt(Diverged, m.Exiting("diverged", None, divergence.ended_early(self.submitted)))
+            self.link.send(m.Notice(f"The script ended before evaluation {self.submitted}, which is on record."))
+
     def exit(self, how: m.Exiting) -> None:
         if not self.halt:
             if self.surroundings and how.state == "complete":
@@ -211,8 +222,12 @@ class Session:
             self.ready[id] = outcome
         return recorded
 
-    def _put_candidate(self, job: Job) -> Stored:
-        return self.link.put(pickles.dumps(job.candidate, "candidate"))
+    def _put_candidate(self, job: Job, earlier: Stored | None = None) -> Stored:
+        data = pickles.dumps(job.candidate, "candidate")
+        with contextlib.suppress(Damaged):
+            if earlier and self.link.get(earlier) == data:
+                return earlier
+        return self.link.put(data)
 
     def _submit_new(self, id: int, job: Job, fingerprint: str) -> None:
         self.forget([id])
@@ -264,7 +279,7 @@ class Session:
             checkpoint.state
             for kept in history.checkpoints.values()
             for checkpoint in kept
-            if checkpoint.state not in self.restored
+            if checkpoint not in self.restored
             and (checkpoint.submitted > last_sound or checkpoint.observed > self.observed)
         ]
         if dropped or self.replaying:

@@ -27,10 +27,10 @@ def starting_points(kept: list[Checkpointed], opened_at: int, recorded: int) -> 
     Not the newest: replay must cross a whole interval and see the submissions after it match. From the
     newest, a generator that was left out of the state would silently repeat its draws.
     """
-    # A script that keeps checkpointing without submitting works by itself: replay would only redo that.
-    if kept and (recorded == opened_at or (kept[-1].submitted == recorded and kept[-1].repeats >= 2)):
-        return kept[::-1]
-    return [checkpoint for checkpoint in kept if checkpoint.submitted < recorded][-2::-1]
+    tested = [checkpoint for checkpoint in kept if checkpoint.submitted < recorded][:-1]
+    # These hold work that the script did by itself, between submissions. Replay could only redo it.
+    own_work = [checkpoint for checkpoint in kept if checkpoint.submitted == opened_at or checkpoint.repeats >= 2]
+    return [checkpoint for checkpoint in reversed(kept) if checkpoint in tested + own_work]
 
 
 class Stages:
@@ -93,7 +93,7 @@ class Stages:
             self.randomness.rewind(kept_with["randomness"])
             self._opened, session.idle = kept_with["stages"], kept_with["idle"]
             session.submitted, session.observed = checkpoint.submitted, checkpoint.observed
-            session.restored.append(checkpoint.state)
+            session.restored.append(checkpoint)
             stage.last_saved_at, stage.repeats = checkpoint.submitted, checkpoint.repeats
             return state, kept_with["extra"]
         return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from hpcrun.model.messages import Notice
+from hpcrun.model.messages import Briefing, Notice
 from hpcrun.model.records import Noted, Sighted
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.preview import short_repr
@@ -40,17 +40,19 @@ def fingerprints(data: dict[str, Any]) -> dict[str, str]:
 class Surroundings:
     """Warns at once, but records only on `commit`, so an attempt that diverges leaves no trace."""
 
-    def __init__(self, link: Link, facts: dict[str, Any], run: RunDirectory, script: Path, source: bytes) -> None:
+    def __init__(self, link: Link, facts: dict[str, Any], briefing: Briefing, source: bytes) -> None:
+        script = Path(briefing.script)
+        self.reseeded = facts.get("seed", briefing.seed) != briefing.seed
         self._link = link
         self._facts = facts
-        self._run = run
+        self._run = RunDirectory.at(briefing.root)
         self._home = script.resolve().parent
         self._sources = {script.name: source}
         self._functions: set[str] = set()
         self._sighted: set[str] = set()
         self._changed: dict[str, str] = {}
         self._warnings: list[str] = []
-        self._new_facts: dict[str, Any] = {}
+        self._new_facts: dict[str, Any] = {"seed": briefing.seed}
         self._committed = True
         self._compare_sources(self._sources)
 

@@ -166,8 +166,9 @@ class Attempt:
         self._reason = self._reason or reason
 
     def _break(self, why: str) -> None:
-        self._broken = why
-        self._loop.post(self._script.kill)
+        if not self._script.killed:
+            self._broken = why
+            self._loop.post(self._script.kill)
 
     def _hear(self, message: Item) -> None:
         match message:
