@@ -95,7 +95,7 @@ class Lab:
         self.witness.touch()
         (path / "output").mkdir()
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_") or k == "SLURM_CONF"}
-        self.env |= {"LAB": str(path), "WITNESS": str(self.witness)}
+        self.env |= {"HOME": str(path / "output"), "LAB": str(path), "WITNESS": str(self.witness)}
         self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
 
     def script(self, text, name="script.py"):

@@ -26,7 +26,7 @@ def test_the_job_script_is_suspended_and_a_second_submission_finishes(tmp_path):
         (tmp_path / way).mkdir()
         lab = labs[way] = Lab(tmp_path / way)
         lab.script(EVOLVE, "evolve.py")
-        copy_job_script(lab, "4:00:00", "1", "task=8", "task=2", "--resume AUTO", "--resume AUTO --seed 7", *edits)
+        copy_job_script(lab, "4:00:00", "1", "task=8", "task=2", "AUTO --requeue", "AUTO --seed 7", *edits)
         lab.raise_flag("slow")
         jobs[way] = sbatch(lab, "job.sbatch")
     for way, lab in labs.items():

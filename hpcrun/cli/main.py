@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hpcrun.cli.options import DURATION, run_options, split
+from hpcrun.cli.options import DURATION, run_options, split, unattended_options
 from hpcrun.cli.progress import make_view
 from hpcrun.cli.text import inert
 from hpcrun.model.errors import HpcrunError
@@ -14,6 +14,10 @@ from hpcrun.model.errors import HpcrunError
 
 def _say(text: str) -> None:
     click.echo(f"hpcrun: {inert(text)}", err=True)
+
+
+def _print(text: str) -> None:
+    click.echo(inert(text))
 
 
 class _Commands(click.Group):
@@ -84,7 +88,31 @@ def check(script: str, args: list[str] | None, budget_s: float) -> None:
     """Rehearse SCRIPT: run it briefly, kill it, resume it, and say whether it resumes exactly."""
     from hpcrun.operations import checking
 
-    sys.exit(checking.check(script, args or [], budget_s, lambda text: click.echo(inert(text))))
+    sys.exit(checking.check(script, args or [], budget_s, _print))
+
+
+@main.command(cls=_TakesArguments)
+@click.argument("directory", type=DIRECTORY, metavar="DIR")
+def submit(directory: str, args: list[str] | None) -> None:
+    """Submit a job for the run in DIR, and record it for requeueing. ARGS are those of sbatch."""
+    from hpcrun.operations import requeueing
+
+    click.echo(f"Submitted batch job {requeueing.submit(directory, args or [])}")
+
+
+@main.command()
+@click.argument("paths", nargs=-1, required=True, type=DIRECTORY, metavar="PATH...")
+@click.option("--dry-run", is_flag=True, help="Give each decision with its reason, and change nothing.")
+@click.option("--force", is_flag=True, help="Submit any run that has no job, whatever its state.")
+@click.option(
+    "--resume", "spec", metavar="SPEC", help="Overrides the new job's own, once. ERRORED includes errored runs."
+)
+@unattended_options
+def requeue(paths: tuple[str, ...], **flags: Any) -> None:
+    """Submit again the suspended and crashed runs at or below each PATH. Made for cron."""
+    from hpcrun.operations.requeueing import Requeuer
+
+    sys.exit(Requeuer(_print, _say, **flags).run(list(paths)))
 
 
 @main.command()

@@ -1,5 +1,6 @@
 """The options that `start` and `resume` share, and how they become settings."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
@@ -37,6 +38,11 @@ def _choice(flag: str, words: str, help: str) -> Callable[[F], F]:
     return click.option(flag, type=click.Choice(words.split(), case_sensitive=False), help=help)
 
 
+_UNATTENDED_OPTIONS: list[Callable[[Any], Any]] = [
+    _count("--max-stalls", 1, "Stop requeueing after this many attempts in a row with no progress. Default: 3."),
+    _count("--max-attempts", 1, "Stop requeueing after this many attempts. Default: 1000."),
+    click.option("--on-end", metavar="COMMAND", help="A shell command for when the run ends or is given up."),
+]
 _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     _count("--workers", 1, "Evaluations at once. Default: what the allocation holds."),
     _count("--cpus-per-eval", 1, "CPUs, and maths library threads, for each evaluation. Default: 1."),
@@ -53,13 +59,17 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     _choice("--unfinished", "resume restart skip", "What to do with unfinished ones. Default: resume."),
     _choice("--on-divergence", "stop recompute", "When the script leaves its history. Default: stop."),
     click.option("--from-top", is_flag=True, default=None, help="Ignore the script's checkpoints."),
+    click.option("--requeue", is_flag=True, default=None, help="Under Slurm, requeue this job when time runs out."),
+    *_UNATTENDED_OPTIONS,
 ]
 
 
-def run_options(command: F) -> F:
-    for option in reversed(_RUN_OPTIONS):
-        command = option(command)
-    return command
+def _all_of(options: list[Callable[[Any], Any]]) -> Callable[[F], F]:
+    return lambda command: functools.reduce(lambda decorated, option: option(decorated), options[::-1], command)
+
+
+run_options = _all_of(_RUN_OPTIONS)
+unattended_options = _all_of(_UNATTENDED_OPTIONS)
 
 
 def split(flags: dict[str, Any]) -> tuple[dict[str, Any], Options]:

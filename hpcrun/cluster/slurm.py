@@ -1,30 +1,31 @@
 """Asking Slurm about jobs. docs/slurm.md lists the behaviour that this rests on."""
 
+import contextlib
 import os
 import re
+import shutil
 import subprocess
 import time
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 _TIMEOUT_S = 40.0  # a stopped or frozen controller makes squeue fail after 18 to 20 s
 _NO_LIMIT_S = 360 * 86400  # Slurm puts the end of a job with no limit a year ahead
-_ENDED = {
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-}
-_COLUMNS = ("JobArrayID", "State", "Reason", "PreemptTime", "RestartCnt", "EndTime")
+_ENDED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
+_COLUMNS = "JobArrayID State Reason PreemptTime RestartCnt EndTime SubmitTime WorkDir Command Comment"
+_ACCOUNTED_DAYS = 60
+
+Environment = Mapping[str, str]
 
 
 class SlurmError(Exception):
-    """A command failed or gave no answer. It says nothing about any job."""
+    """A command failed, which says nothing about any job. Unless `certain`, it may have taken effect."""
+
+    def __init__(self, text: str, certain: bool = True) -> None:
+        super().__init__(text)
+        self.unreachable = "Unable to contact" in text
+        self.certain = certain and not re.search("timed out|Zero Bytes|receive failure|missing socket", text)
 
 
 class Job(NamedTuple):
@@ -39,13 +40,17 @@ class JobInfo(NamedTuple):
     preempted: bool
     restarts: int
     end: float | None
+    submitted: float = 0.0
+    cwd: str = ""
+    command: str = ""
+    comment: str = ""
 
     @property
     def ended(self) -> bool:
-        return self.state in _ENDED
+        return bool(_ENDED.fullmatch(self.state))
 
 
-def current_job(environment: Mapping[str, str] = os.environ) -> Job | None:
+def current_job(environment: Environment = os.environ) -> Job | None:
     if not (id := environment.get("SLURM_JOB_ID")):
         return None
     # The last task of an array has the array's own id, which commands take to mean every task.
@@ -59,56 +64,103 @@ def end_from_environment() -> float | None:
     return _end(os.environ.get("SLURM_JOB_END_TIME", ""))
 
 
-def call(*argv: str, timeout_s: float = _TIMEOUT_S) -> str:
-    # The user's own defaults would change the shape of the answer, or hide jobs from it.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SACCT_", "SCANCEL_"))}
+def call(
+    *argv: str, environment: Environment = os.environ, cwd: str | None = None, timeout_s: float = _TIMEOUT_S
+) -> str:
+    if argv[0] != "sbatch":  # the user's own defaults would change the shape of an answer, or hide jobs from it
+        kept = {k: v for k, v in environment.items() if not k.startswith(("SQUEUE_", "SACCT_", "SCANCEL_"))}
+        environment = kept | {"SLURM_TIME_FORMAT": "%s"}
     try:
         done = subprocess.run(
             argv,
-            env=environment | {"SLURM_TIME_FORMAT": "%s"},
+            env=environment,
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
-            errors="replace",
             timeout=timeout_s,
             start_new_session=True,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SlurmError(f"{argv[0]}: {getattr(error, 'strerror', 'no answer')}") from None
+    except OSError as error:
+        raise SlurmError(f"{error.filename}: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
+        raise SlurmError(f"{argv[0]} timed out") from None
     if done.returncode:
-        raise SlurmError(" ".join(done.stderr.split()) or f"{argv[0]} exited with code {done.returncode}")
-    return done.stdout
+        text = " ".join(os.fsdecode(done.stderr).split())
+        raise SlurmError(text or f"{argv[0]} exited with code {done.returncode}", certain=done.returncode > 0)
+    return os.fsdecode(done.stdout)
 
 
-def query(ids: Iterable[str], timeout_s: float = _TIMEOUT_S) -> dict[str, JobInfo]:
+def query(ids: Iterable[str]) -> dict[str, JobInfo]:
     """The jobs that the controller still knows. It forgets finished ones after five minutes."""
-    columns = ",".join(f"{name}:0|" for name in _COLUMNS)
     try:
-        output = call("squeue", "-h", "-r", "-t", "all", "-j", ",".join(ids), "-O", columns, timeout_s=timeout_s)
+        return {job.id: job for job in _squeue("-j", ",".join(ids))}
     except SlurmError as error:
         if "Invalid job id" in str(error):  # the exit code is the same as for a controller that is down
             return {}
         raise
-    jobs = {}
-    for line in output.splitlines():
-        if len(fields := [field.strip() for field in line.split("|")]) > len(_COLUMNS):
-            id, state, reason, preempt, restarts, end = fields[: len(_COLUMNS)]
-            jobs[id] = JobInfo(id, state, reason, preempt.isdecimal(), int(restarts), _end(end))
-    return jobs
 
 
-def job_alive(id: str, restarts: int) -> bool | None:
-    """Whether that very start of the job is still running; None if Slurm cannot say."""
-    try:
-        job = query([id], timeout_s=10).get(id)
-    except SlurmError:
-        return None
-    return (
-        job is not None
-        and not job.ended
-        and job.state != "PENDING"
-        and job.restarts <= restarts + (job.state == "COMPLETING")
-    )
+def cluster_of(environment: Environment) -> object:
+    """Equal for environments that reach the same cluster."""
+    settings = (environment.get(name) for name in ("SLURM_CONF", "SLURM_CLUSTERS"))
+    return shutil.which("squeue", path=environment.get("PATH")), *settings
+
+
+class Queue:
+    """All of this user's jobs, asked for at most once however many runs want to know."""
+
+    def __init__(self, environment: Environment = os.environ) -> None:
+        self.error: SlurmError | None = None
+        self._environment = environment
+        self._jobs: list[JobInfo] | None = None
+
+    def jobs(self) -> list[JobInfo]:
+        if self.error:
+            raise self.error
+        if self._jobs is None:
+            try:
+                self._jobs = _squeue("-a", "-u", str(os.getuid()), environment=self._environment)
+            except SlurmError as error:
+                self.error = error
+                raise
+        return self._jobs
+
+    def alive(self, id: str, restarts: int) -> bool | None:
+        """Whether that very start of a job still runs; None if Slurm cannot say."""
+        try:
+            job = next((job for job in self.jobs() if job.id == id), None)
+        except SlurmError:
+            return None
+        if job is None or job.ended or job.state == "PENDING":
+            return False
+        return job.restarts <= restarts + (job.state == "COMPLETING")  # the count rises before the old start ends
+
+    def accounted(self, id: str) -> str | None:
+        """How a job that the controller has forgotten ended, where the site keeps accounts."""
+        return self._accounts.get(id)
+
+    def cancel(self, ids: Iterable[str]) -> None:
+        call("scancel", *ids, environment=self._environment)
+
+    @cached_property
+    def _accounts(self) -> dict[str, str]:
+        endings = {}
+        with contextlib.suppress(SlurmError):
+            options = "-n", "-X", "-P", "-u", str(os.getuid()), "-S", f"now-{_ACCOUNTED_DAYS}days", "-o", "JobID,State"
+            for line in call("sacct", *options, environment=self._environment).splitlines():
+                id, _, state = line.partition("|")
+                if ending := _ENDED.match(state):  # "CANCELLED by 1000"
+                    task = re.sub(r"_\[(\d+)\]", r"_\1", id)
+                    endings[task] = endings[task.partition("_")[0]] = ending[0]
+        return endings
+
+
+def requeue(job: Job) -> None:
+    """A plain requeue would revive a cancelled job. `Incomplete` does not, but skips one that has timed out."""
+    call("scontrol", "requeue", "Incomplete", job.id)
+    info = query([job.id]).get(job.id)
+    if info and info.restarts == job.restarts and info.reason == "TimeLimit":
+        call("scontrol", "requeue", job.id)
 
 
 def kill_wait_s() -> float | None:
@@ -125,6 +177,19 @@ def why_signalled(job: Job, info: JobInfo) -> str | None:
     if info.restarts > job.restarts:
         return "requeued"
     return "cancelled" if info.state in ("COMPLETING", "CANCELLED") else None
+
+
+def _squeue(*selection: str, environment: Environment = os.environ) -> list[JobInfo]:
+    columns = _COLUMNS.split()
+    wanted = ",".join(f"{name}:0|" for name in columns)
+    jobs = []
+    for line in call("squeue", "-h", "-r", "-t", "all", *selection, "-O", wanted, environment=environment).splitlines():
+        fields = line.split("|")
+        if len(fields) > len(columns) and fields[4].isdecimal():
+            id, state, reason, preempt, restarts, end, submitted, cwd, command = fields[:9]
+            facts = preempt.isdecimal(), int(restarts), _end(end), _end(submitted) or 0.0
+            jobs.append(JobInfo(id, state, reason, *facts, cwd, command, fields[-2]))
+    return jobs
 
 
 def _end(text: str) -> float | None:

@@ -150,7 +150,7 @@ class Raised(NamedTuple):
 
 
 class Paused(NamedTuple):
-    pass
+    folder_changed: bool
 
 
 # From the script or a worker.

@@ -26,6 +26,8 @@ class Began(NamedTuple):
     workers: int
     job: str | None
     settings: dict[str, Any]
+    ticket: int | None = None
+    automatic: bool = False
 
 
 class Ended(NamedTuple):
@@ -121,6 +123,7 @@ class Interrupted(NamedTuple):
     id: int
     time: float
     paused: bool
+    folder_changed: bool = False
 
 
 class Cancelled(NamedTuple):

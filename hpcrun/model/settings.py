@@ -17,6 +17,9 @@ class Settings:
     timeout_s: float | None = None
     retries: int = 0
     max_errors: int | None = None
+    max_stalls: int = 3
+    max_attempts: int = 1000
+    on_end: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,3 +33,4 @@ class Options:
     unfinished: str | None = None
     on_divergence: str = "stop"
     from_top: bool = False
+    requeue: bool = False

@@ -59,6 +59,8 @@ class Attempt:
     host: str = ""
     workers: int = 0
     job: str | None = None
+    ticket: int | None = None
+    automatic: bool = False
     seconds: float = 0.0
     state: str | None = None
     reason: str | None = None
@@ -165,7 +167,7 @@ class RunState:
             case r.Segment():
                 self.abandon()
             case r.Began():
-                self.attempts.append(Attempt(*record[:5]))
+                self.attempts.append(Attempt(*record[:5], record.ticket, record.automatic))
                 self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
                 self.earlier_warnings = len(self.warnings)
             case r.Signalled():
@@ -253,6 +255,7 @@ class RunState:
         if record.paused:
             self._bank(record.id, record.time)
             self._attempt.paused += 1
+            self._attempt.progressed |= record.folder_changed
         else:
             self._attempt.cut += 1
         begun = self._end_try(record.id, record.time)

@@ -1,12 +1,11 @@
 """`start` and `resume`: check the request, claim the run, and make one attempt."""
 
-import contextlib
 import os
 import shlex
 import socket
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,8 @@ from hpcrun.model.messages import Briefing
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.state import RunState
 from hpcrun.model.view import View
-from hpcrun.operations import wording
+from hpcrun.operations import in_job, wording
+from hpcrun.operations.jobs import run_hook
 from hpcrun.policy import resume as policy
 from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
@@ -25,13 +25,14 @@ from hpcrun.supervisor.attempt import Attempt, Launch
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.loop import Loop
 
+Check = Callable[[Settings | None, Options], None]
+
 
 def start(directory: str, script: str, args: list[str], given: dict[str, Any], options: Options, view: View) -> int:
     """`given` holds the settings that the user named. Returns the exit code."""
     run, path = RunDirectory.at(directory), script_path(script)
-    given = given | {"script": path, "args": args, "cwd": os.getcwd()}
 
-    def check(old: Settings | None) -> None:
+    def check(old: Settings | None, options: Options) -> None:
         if old is None:
             return
         if options.resume is None:
@@ -45,16 +46,12 @@ def start(directory: str, script: str, args: list[str], given: dict[str, Any], o
                 f"hpcrun resume {run} --script {shlex.join([script, '--', *args])}"
             )
 
-    return _attempt(run, given, options, view, check, may_begin=True)
+    given = given | {"script": path, "args": args, "cwd": os.getcwd()}
+    return Request(run, given, options, view, check, may_begin=True).carry_out()
 
 
 def resume(
-    directory: str,
-    script: str | None,
-    args: list[str] | None,
-    given: dict[str, Any],
-    options: Options,
-    view: View,
+    directory: str, script: str | None, args: list[str] | None, given: dict[str, Any], options: Options, view: View
 ) -> int:
     run = RunDirectory.at(directory)
     if script is not None:
@@ -62,11 +59,11 @@ def resume(
     if args is not None:
         given = given | {"args": args}
 
-    def check(old: Settings | None) -> None:
+    def check(old: Settings | None, options: Options) -> None:
         if old is None:
             raise HpcrunError(f"{run} holds no attempt to resume. Begin with: hpcrun start SCRIPT --dir {run}")
 
-    return _attempt(run, given, options, view, check, may_begin=False)
+    return Request(run, given, options, view, check, may_begin=False).carry_out()
 
 
 def script_path(script: str) -> str:
@@ -75,43 +72,105 @@ def script_path(script: str) -> str:
     return os.path.abspath(script)
 
 
-def _attempt(
-    run: RunDirectory,
-    given: dict[str, Any],
-    options: Options,
-    view: View,
-    check: Callable[[Settings | None], None],
-    may_begin: bool,
-) -> int:
-    how = policy.parse(options.resume, options.errored, options.unfinished)
-    if how.source in ("REMOTE", "PROMPT"):
-        raise HpcrunError(f"--resume {how.source} needs a mirror, and {run} has none. Use --resume LOCAL.")
-    if run.exists() or not may_begin or how.source == "LOCAL":
-        run.identity()
-        claim.refuse_if_held(run)
-        check(summary.load(run).state.settings)
-    run.create()
-    loop, job = Loop(), slurm.current_job()
-    held = claim.acquire(run, job, slurm.job_alive, view.say)
-    loop.catch_signals()
-    failed = False
-    try:
-        loaded = summary.load(run)
-        check(loaded.state.settings)  # again: another attempt may have come and gone meanwhile
-        settings = _settings(loaded.state.settings, given)
-        script = _find_script(run, settings, view)
+@dataclass
+class Request:
+    """A request for one attempt. Whatever can refuse it does so before anything is changed."""
+
+    run: RunDirectory
+    given: dict[str, Any]
+    options: Options
+    view: View
+    check: Check
+    may_begin: bool
+
+    def carry_out(self) -> int:
+        run, say = self.run, self.view.say
+        arrival = in_job.arrive(run)
+        if arrival.known and run.stop_marker.exists():
+            say(f"{run} was stopped by hpcrun stop, so only a person resumes it: hpcrun resume {run}")
+            return EXIT_CODES["suspended"]
+        how = self._resume_policy(arrival)
+        if run.exists() or not self.may_begin or how.source == "LOCAL":
+            run.identity()
+            claim.refuse_if_held(run)
+            self.check(summary.load(run).state.settings, self.options)
+        run.create()
+        loop, failed = Loop(), False
+        held = claim.acquire(run, arrival.job, slurm.Queue().alive, say)
+        loop.catch_signals()
+        try:
+            state = self._attempt(loop, held, arrival, how)
+        except StorageError as error:
+            failed = True
+            self._ended("failed", "storage", f"{error}\nWhat was recorded is safe. Go on with: hpcrun resume {run}")
+            return EXIT_CODES["failed"]
+        finally:
+            held.release(storage_failed=failed)
+        last = state.attempts[-1]
+        assert last.state
+        self._ended(last.state, last.reason, wording.closing(run, state))
+        if arrival.job:
+            in_job.depart(run, arrival.job, state, self.options.requeue, say)
+        return EXIT_CODES[last.state]
+
+    def _resume_policy(self, arrival: in_job.Arrival) -> policy.Resume:
+        if arrival.ticket and arrival.ticket.resume:
+            self.options = replace(self.options, resume=arrival.ticket.resume, errored=None, unfinished=None)
+        elif arrival.automatic and self.options.resume is None:
+            self.options = replace(self.options, resume="AUTO")
+        how = policy.parse(self.options.resume, self.options.errored, self.options.unfinished)
+        if how.source in ("REMOTE", "PROMPT"):
+            raise HpcrunError(f"--resume {how.source} needs a mirror, and {self.run} has none. Use --resume LOCAL.")
+        return how
+
+    def _attempt(self, loop: Loop, held: claim.Claim, arrival: in_job.Arrival, how: policy.Resume) -> RunState:
+        loaded = summary.load(self.run)
+        self.check(loaded.state.settings, self.options)  # again: another attempt may have come and gone
+        settings = _settings(loaded.state.settings, self.given)
+        self.given = asdict(settings)
+        script = _find_script(self.run, settings, self.view)
         ledger = Ledger(held, loaded)
-        launch = _begin(ledger, settings, script, options, how, job, view)
-        ledger.record(ended := Attempt(loop, ledger, view, launch).run())
+        launch = self._begin(ledger, settings, script, arrival, how)
+        ledger.record(Attempt(loop, ledger, self.view, launch).run())
         ledger.close()
-    except StorageError as error:
-        failed = True
-        view.say(f"{error}\nWhat was recorded until then is safe. Go on with: hpcrun resume {run}")
-        return EXIT_CODES["failed"]
-    finally:
-        held.release(storage_failed=failed)
-    view.say(wording.closing(run, ledger.state))
-    return EXIT_CODES[ended.state]
+        return ledger.state
+
+    def _begin(
+        self, ledger: Ledger, settings: Settings, script: Path, arrival: in_job.Arrival, how: policy.Resume
+    ) -> Launch:
+        run, options, say, state, job = self.run, self.options, self.view.say, ledger.state, arrival.job
+        number = ledger.claim.attempt
+        workers = options.workers or max(1, allocation.cpus() // settings.cpus_per_eval)
+        recompute = options.on_divergence == "recompute"
+        for damage in ledger.reader.damage:
+            say(f"Warning: {damage.describe(run)}. What was recorded there will be evaluated again.")
+        changes = list(_changes(state, settings))
+        where = time.time(), socket.gethostname(), workers, job.id if job else None
+        ticket = arrival.ticket.number if arrival.ticket else None
+        ledger.record(r.Began(number, *where, asdict(settings), ticket, arrival.automatic))
+        plan = policy.plan(state, how, recompute)
+        say(wording.opening(run, state, plan))
+        for change in changes:
+            say(f"Warning: {change}")
+        if options.requeue and not job:
+            say("Warning: this is not a Slurm job, so --requeue does nothing.")
+        for record in [*plan.records, *map(r.Noted, changes)]:
+            ledger.record(record)
+        ledger.tidy()
+        if not (run.sources / script.name).exists():
+            sources.keep(run, {script.name: script.read_bytes()})
+        if not arrival.known:
+            run.stop_marker.unlink(missing_ok=True)
+        in_job.settle_in(run, arrival, say)
+        what = str(script), settings.args, settings.seed, run.identity()
+        briefing = Briefing(str(run.root), number, *what, workers, recompute, options.from_top)
+        cwd = settings.cwd if os.path.isdir(settings.cwd) else os.getcwd()
+        return Launch(briefing, settings, options, cwd, plan.skipped, job)
+
+    def _ended(self, state: str, reason: str | None, text: str) -> None:
+        self.view.say(text)
+        if state not in ("suspended", "crashed"):
+            run_hook(self.given.get("on_end"), self.run, state, reason, text, self.view.say)
 
 
 def _settings(old: Settings | None, given: dict[str, Any]) -> Settings:
@@ -131,48 +190,6 @@ def _find_script(run: RunDirectory, settings: Settings, view: View) -> Path:
         raise HpcrunError(f"{script} is gone. Say where it is now: hpcrun resume {run} --script PATH")
     view.say(f"{script} is gone, so the run's own copy of it is used.")
     return copy
-
-
-def _begin(
-    ledger: Ledger,
-    settings: Settings,
-    script: Path,
-    options: Options,
-    how: policy.Resume,
-    job: slurm.Job | None,
-    view: View,
-) -> Launch:
-    run, state, number = ledger.run, ledger.state, ledger.claim.attempt
-    workers = options.workers or max(1, allocation.cpus() // settings.cpus_per_eval)
-    recompute = options.on_divergence == "recompute"
-    for damage in ledger.reader.damage:
-        view.say(f"Warning: {damage.describe(run)}. What was recorded there will be evaluated again.")
-    changes = list(_changes(state, settings))
-    ledger.record(r.Began(number, time.time(), socket.gethostname(), workers, job and job.id, asdict(settings)))
-    plan = policy.plan(state, how, recompute)
-    view.say(wording.opening(run, state, plan))
-    for change in changes:
-        view.say(f"Warning: {change}")
-    for record in [*plan.records, *map(r.Noted, changes)]:
-        ledger.record(record)
-    ledger.tidy()
-    if not (run.sources / script.name).exists():
-        sources.keep(run, {script.name: script.read_bytes()})
-    with contextlib.suppress(FileNotFoundError):
-        run.stop_marker.unlink()
-    briefing = Briefing(
-        str(run.root),
-        number,
-        str(script),
-        settings.args,
-        settings.seed,
-        run.identity(),
-        workers,
-        recompute,
-        options.from_top,
-    )
-    cwd = settings.cwd if os.path.isdir(settings.cwd) else os.getcwd()
-    return Launch(briefing, settings, options, cwd, plan.skipped, job)
 
 
 def _changes(state: RunState, new: Settings) -> Iterator[str]:

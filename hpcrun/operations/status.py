@@ -10,6 +10,8 @@ from hpcrun.cluster import slurm
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.state import Attempt, RunState
 from hpcrun.operations import wording
+from hpcrun.operations.jobs import Jobs
+from hpcrun.policy.requeue import Fate
 from hpcrun.store import claim, summary
 from hpcrun.store.journal import JournalReader
 from hpcrun.store.layout import IDENTITY, RunDirectory
@@ -55,23 +57,43 @@ class Standing:
         }
 
 
-def standing(run: RunDirectory, job_alive: claim.JobAlive = slurm.job_alive) -> Standing:
+def standing(run: RunDirectory, queue: slurm.Queue | None = None, jobs: Jobs | None = None) -> Standing:
     run.identity()
+    queue, jobs = queue or slurm.Queue(), jobs or Jobs(run)
     # In this order: an owner that ends between the two must not look like one that crashed.
     owner = claim.owner(run)
-    alive = owner is not None and claim.looks_alive(run, owner, job_alive)
+    alive = owner is not None and claim.looks_alive(run, owner, queue.alive)
     folded, journal = summary.load(run)
     last = folded.attempts[-1] if folded.attempts else Attempt()
     if alive or (last.state is None and claim.owner(run) not in (None, owner)):
         return Standing(run, folded, journal, "running")
     folded.abandon()
+    return Standing(run, folded, journal, *_at_rest(run, folded, last, jobs, queue))
+
+
+def _at_rest(
+    run: RunDirectory, folded: RunState, last: Attempt, jobs: Jobs, queue: slurm.Queue
+) -> tuple[str, str | None, str]:
+    resumable = last.state in (None, "suspended", "crashed")
+    if run.stop_marker.exists() and resumable:
+        return "suspended", "user", ""
+    if jobs.verdict and (resumable or jobs.verdict.reason == "no_progress"):
+        return "suspended", jobs.verdict.reason, jobs.verdict.detail
+    if jobs.unused or (resumable and last.job):
+        fate = jobs.fate(folded, queue)
+        # A job that is still ending, after its attempt has, is not waiting for the run.
+        waiting = fate is Fate.ACTIVE and (jobs.unused or any(j.state == "PENDING" for j in jobs.active(folded, queue)))
+        if waiting or (jobs.unused and fate in (Fate.SUBMITTING, Fate.UNKNOWN)):
+            return "queued", None, "" if waiting else f"As far as is known: {fate.value}."
+        if resumable and fate in (Fate.CANCELLED, Fate.VANISHED):
+            return "suspended", "cancelled", f"It is left alone: {fate.value}."
+        if resumable and jobs.unused:
+            return "crashed", None, jobs.unused.refused or "Its job ended before hpcrun began. See the job's output."
     if claim.storage_failed(run):
-        return Standing(run, folded, journal, "failed", "storage")
-    if run.stop_marker.exists() and last.state in (None, "suspended", "crashed"):
-        return Standing(run, folded, journal, "suspended", "user")
+        return "failed", "storage", ""
     if last.state is None:
-        return Standing(run, folded, journal, "crashed", None, "The last attempt was killed.")
-    return Standing(run, folded, journal, last.state, last.reason, last.detail)
+        return "crashed", None, "The last attempt was killed."
+    return last.state, last.reason, last.detail
 
 
 def standing_of(path: str) -> Standing:
@@ -97,7 +119,8 @@ def standings(paths: list[str]) -> list[Standing]:
     runs = list(find_runs(paths))
     if not runs:
         RunDirectory.at(paths[0]).identity()  # says why not
-    return [standing(run) for run in runs]
+    queue = slurm.Queue()
+    return [standing(jobs.run, queue, jobs) for jobs in list(map(Jobs, runs))]
 
 
 def _attempt_json(attempt: Attempt, alive: bool) -> dict[str, Any]:

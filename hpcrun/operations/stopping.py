@@ -1,10 +1,12 @@
-"""`stop`: drain a live run, and mark it so that only a person resumes it."""
+"""`stop`: drain a live run, cancel a queued job, and mark it so that only a person resumes it."""
 
 import time
 from collections.abc import Callable
 
+from hpcrun.cluster import slurm
 from hpcrun.operations import wording
-from hpcrun.operations.status import standing
+from hpcrun.operations.jobs import Jobs
+from hpcrun.operations.status import Standing, standing
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
@@ -16,6 +18,7 @@ def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
         say(f"{run} is complete, so there is nothing to stop.")
         return
     files.replace(run.stop_marker, b"")  # a file, since the attempt may be on another host
+    _cancel_waiting_jobs(run, now, say)
     if now.state == "running":
         say(f"Asked {run} to drain." + " Waiting for it; Ctrl-C ends only the wait." * wait)
         if not wait:
@@ -24,3 +27,15 @@ def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
     while (now := standing(run)).state == "running":
         time.sleep(pause_s := min(5.0, pause_s * 1.2))
     say(f"The run is {wording.headline(now.state, now.reason)}. {now.next_step}")
+
+
+def _cancel_waiting_jobs(run: RunDirectory, now: Standing, say: Callable[[str], None]) -> None:
+    jobs, queue = Jobs(run), slurm.Queue()
+    if not jobs.tickets and not any(attempt.job for attempt in now.folded.attempts):
+        return
+    try:
+        if waiting := [job.id for job in jobs.active(now.folded, queue) if job.state == "PENDING"]:
+            queue.cancel(waiting)
+            say(f"Cancelled job {', '.join(waiting)}.")
+    except slurm.SlurmError as error:
+        say(f"Warning: Slurm cannot be asked ({error}). If a job starts for {run}, it will end at once.")

@@ -83,15 +83,13 @@ def storage_failed(run: RunDirectory) -> bool:
 
 def looks_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive) -> bool:
     """A quick answer for readers. It may compare two hosts' clocks, so no takeover rests on it."""
-    if (alive := _evidence(owner, job_alive)) is not None:
-        return alive
-    beat = _read_beat(run, owner).split()
-    return len(beat) == 2 and beat[1].isdigit() and time.time() - int(beat[1]) < _patience_s()
+    alive = _evidence(run, owner, job_alive)
+    return _beat_within(run, owner, _patience_s()) if alive is None else alive
 
 
 def refuse_if_held(run: RunDirectory) -> None:
     """Raise if the owner is plainly alive, so that this is what the user hears first."""
-    if (current := owner(run)) and _evidence(current, lambda *_: None):
+    if (current := owner(run)) and _evidence(run, current, lambda *_: None):
         raise _held(run, current)
 
 
@@ -113,7 +111,7 @@ def acquire(run: RunDirectory, job: tuple[str, int] | None, job_alive: JobAlive,
 
 
 def _is_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive, say: Callable[[str], None]) -> bool:
-    if (alive := _evidence(owner, job_alive)) is not None:
+    if (alive := _evidence(run, owner, job_alive)) is not None:
         return alive
     say(f"{run} is claimed by {owner}. Watching it for up to {format_duration(_patience_s())}.")
     beat, end = _read_beat(run, owner), time.monotonic() + _patience_s()
@@ -124,10 +122,12 @@ def _is_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive, say: Callabl
     return False
 
 
-def _evidence(owner: Owner, job_alive: JobAlive) -> bool | None:
+def _evidence(run: RunDirectory, owner: Owner, job_alive: JobAlive) -> bool | None:
     if owner.machine != _machine():
-        # A job can outlive its hpcrun, so only its end proves anything.
-        return False if owner.job and job_alive(owner.job, owner.restarts) is False else None
+        # A job can outlive its hpcrun, so only its end proves anything; and not even that against a
+        # heartbeat, since it may be another cluster's job, or another user's.
+        ended = owner.job and not _beat_within(run, owner, 5 * BEAT_S) and job_alive(owner.job, owner.restarts) is False
+        return False if ended else None
     try:
         process = psutil.Process(owner.pid)
         if abs(_born(process) - owner.born) > 1 or process.status() == psutil.STATUS_ZOMBIE:
@@ -163,6 +163,11 @@ def _born(process: psutil.Process) -> float:
 
 def _mark(run: RunDirectory, attempt: int, kind: str) -> Path:
     return run.claim(attempt).with_suffix(f".{kind}")
+
+
+def _beat_within(run: RunDirectory, owner: Owner, seconds: float) -> bool:
+    beat = _read_beat(run, owner).split()
+    return len(beat) == 2 and beat[1].isdigit() and time.time() - int(beat[1]) < seconds
 
 
 def _read_beat(run: RunDirectory, owner: Owner) -> bytes:

@@ -14,6 +14,8 @@ from hpcrun.model.errors import StorageError
 
 TEMPORARY = ".hpcrun-tmp-"
 
+Listing = dict[str, tuple[int, int]]  # size and modification time, by relative path
+
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -48,6 +50,17 @@ def make_folder(path: Path) -> None:
         with writing(path):
             path.mkdir(exist_ok=True)
             sync(path.parent)
+
+
+def listing(folder: Path) -> Listing:
+    """The files below `folder`, without following links."""
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(FileNotFoundError):
+                status = path.lstat()
+                found[str(path.relative_to(folder))] = status.st_size, status.st_mtime_ns
+    return found
 
 
 def sync(path: Path) -> None:

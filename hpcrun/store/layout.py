@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import stat
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -34,6 +35,11 @@ class RunDirectory:
 
     def exists(self) -> bool:
         return os.path.isfile(self.root / IDENTITY)
+
+    def is_ours(self) -> bool:
+        """Whether only this user, or a group of theirs, can have written it."""
+        statuses = (self.root.stat(), (self.root / IDENTITY).stat())
+        return all(status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH for status in statuses)
 
     def identity(self) -> str:
         """The run's random id. Refuses a directory that holds no run which this release can read."""

@@ -121,7 +121,7 @@ class Dispatcher:
     def cut_all(self) -> None:
         for worker in self._workers.values():
             if work := worker.work:
-                self._interrupt(self._land(worker, finished=False), paused=False)
+                self._interrupt(self._land(worker, finished=False))
                 self._kill(worker)
                 self._enqueue(work)
 
@@ -227,12 +227,12 @@ class Dispatcher:
             case m.Raised():
                 self._fail(work, message)
             case m.Paused():
-                self._interrupt(work, paused=True)
+                self._ledger.record(r.Interrupted(work.id, self._time(), True, message.folder_changed))
                 self._enqueue(work)
 
     def _fail(self, work: Work, raised: m.Raised) -> None:
         if raised.doubtful and self._client.signalled:
-            self._interrupt(work, paused=False)
+            self._interrupt(work)
             self._enqueue(work)
             return
         retry = self._state.begun[work.id].failures < self._settings.retries
@@ -248,15 +248,15 @@ class Dispatcher:
         self._ledger.record(outcome)
         self._client.deliver(outcome)
 
-    def _interrupt(self, work: Work, paused: bool) -> None:
-        self._ledger.record(r.Interrupted(work.id, self._time(), paused))
+    def _interrupt(self, work: Work) -> None:
+        self._ledger.record(r.Interrupted(work.id, self._time(), paused=False))
 
     def _abort(self, work: Work) -> None:
         del self._work[work.id]
         self._planner.withdraw(work)
         if work.id in self._planner.flights:
             worker = next(worker for worker in self._workers.values() if worker.work is work)
-            self._interrupt(self._land(worker, finished=False), paused=False)
+            self._interrupt(self._land(worker, finished=False))
             self._kill(worker)
 
     def _kill(self, worker: Worker) -> None:

@@ -116,6 +116,7 @@ class SupervisedContext(Context):
         self._scope = scope
         self._saves = 0  # on the way to the present state, in all tries
         self._asked = 0.0
+        self._listing: files.Listing | None = None
 
     @cached_property
     def directory(self) -> Path:
@@ -124,7 +125,11 @@ class SupervisedContext(Context):
             files.make_folder(path)
         except StorageError as error:
             raise self.storage_failed(error) from None
+        self._listing = files.listing(path)
         return path
+
+    def folder_changed(self) -> bool:
+        return self._listing is not None and self._listing != files.listing(self.directory)
 
     @cached_property
     def rng(self) -> "Generator":

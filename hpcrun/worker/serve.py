@@ -63,11 +63,11 @@ class Worker:
             scope.generators.update(generators)
             scope.enter()
             result = evaluation.call(context, function, candidate, task.spread)
-            return Paused() if context.stopped else evaluation.returned(result, put)
+            return Paused(context.folder_changed()) if context.stopped else evaluation.returned(result, put)
         except StorageError:
             raise
         except BaseException as error:
-            return Paused() if context.stopped else evaluation.raised(error, put)
+            return Paused(context.folder_changed()) if context.stopped else evaluation.raised(error, put)
 
     def _function(self, stored: Stored | None) -> tuple[Any, dict[str, Any]]:
         if self._known is None or self._known[0] != stored:

@@ -1,0 +1,98 @@
+"""What an attempt does about the batch job that it runs in: note how it was submitted, and requeue it."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from hpcrun.cluster import sbatch, slurm
+from hpcrun.model.batch import Ticket
+from hpcrun.model.state import RunState
+from hpcrun.operations.jobs import Jobs, limits
+from hpcrun.policy import requeue
+from hpcrun.store.layout import RunDirectory
+
+Say = Callable[[str], None]
+
+
+@dataclass
+class Arrival:
+    """How this attempt came about."""
+
+    job: slurm.Job | None
+    ticket: Ticket | None = None  # that asked for this job, unless an earlier attempt has used it
+    known: bool = False  # the job is the run's own, rather than one that a person has just made
+    fields: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def automatic(self) -> bool:
+        return self.known and not (self.ticket and self.ticket.by_person)
+
+
+def arrive(run: RunDirectory) -> Arrival:
+    if (job := slurm.current_job()) is None:
+        return Arrival(None)
+    jobs = Jobs(run)
+    ticket, fields = jobs.unused, {}
+    if not (ticket and ticket.covers(job.id)):
+        with contextlib.suppress(slurm.SlurmError):
+            fields = sbatch.describe(job)
+        if not (ticket and fields.get("Comment") == ticket.tag):  # sbatch may not have given us its id
+            ticket = None
+    ours = any(earlier.covers(job.id) or earlier.tag == fields.get("Comment") for earlier in jobs.tickets)
+    return Arrival(job, ticket, ours or job.restarts > 0, fields)
+
+
+def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
+    """Call while holding the run."""
+    if (job := arrival.job) is None:
+        return
+    for obstacle in sbatch.signal_obstacles():
+        say(f"Warning: {obstacle}")
+    folder = Jobs(run).folder
+    submission, task = folder.submission(), job.id.partition("_")[2] or None
+    if arrival.fields.get("BatchFlag", "0") != "0" and not (arrival.known and submission):
+        try:
+            folder.save(submission := sbatch.from_description(arrival.fields, job), sbatch.batch_script(job))
+        except slurm.SlurmError as error:
+            say(f"Warning: the job script could not be recorded ({error}), so hpcrun requeue cannot submit it.")
+            return
+    elif not arrival.known or submission is None:
+        return
+    elif submission.array_task != task:
+        folder.save(replace(submission, array_task=task), None)
+    if submission.script and sbatch.misses_warning(folder.script(submission).read_bytes()):
+        say("Warning: without B:, the job's --signal goes only to tasks of srun. Write --signal=B:USR1@300.")
+
+
+def depart(run: RunDirectory, job: slurm.Job, state: RunState, requeue_asked: bool, say: Say) -> None:
+    """Call last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
+    jobs, last = Jobs(run), state.attempts[-1]
+    assert last.state and state.settings
+    if run.stop_marker.exists():
+        return
+    if last.reason == "requeued":
+        jobs.issue(job=job.id)
+    elif requeue_asked and requeue.wants_own_requeue(last.state, last.reason):
+        tries = requeue.count_tries(state.attempts, jobs.tickets)
+        if why := requeue.reason_to_give_up(tries, limits(state.settings)):
+            jobs.give_up(why, state.settings.on_end, say)
+        elif ticket := jobs.issue(job=job.id):
+            try:
+                _requeue(jobs, ticket, job, say)
+            except slurm.SlurmError as error:
+                say(f"The job could not be requeued: {error}. Try again with: hpcrun requeue {run}")
+
+
+def _requeue(jobs: Jobs, ticket: Ticket, job: slurm.Job, say: Say) -> None:
+    say(f"Requeueing job {job.id}.")
+    try:
+        slurm.requeue(job)
+    except slurm.SlurmError as error:
+        submission = jobs.folder.submission()
+        if "disabled" not in str(error) or submission is None:
+            jobs.folder.amend(replace(ticket, undelivered=error.certain))
+            raise
+        info = slurm.query([job.id]).get(job.id)
+        if info is None or slurm.why_signalled(job, info) != "cancelled":
+            jobs.folder.amend(ticket := replace(ticket, job=None))
+            say(f"This job may not be requeued, so job {jobs.submit(ticket, submission)} follows it.")

@@ -1,0 +1,127 @@
+"""A run's batch jobs: what became of the latest, and asking for another."""
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from hpcrun.cluster import sbatch, slurm
+from hpcrun.model.batch import Submission, Ticket, Verdict
+from hpcrun.model.settings import Settings
+from hpcrun.model.state import RunState
+from hpcrun.policy.requeue import Fate, Limits
+from hpcrun.store.batch import BatchFolder
+from hpcrun.store.layout import RunDirectory
+
+# A request that timed out may still be waiting at the controller, and its sender may still be at work.
+SUBMITTING_S = 120.0
+_HOOK_S = 60.0
+
+
+class Jobs:
+    """Read this before asking Slurm: a job that is submitted in between must not look as if it had vanished."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self.run = run
+        self.folder = BatchFolder(run)
+        self.tickets = self.folder.tickets()
+        self.attempt = max(run.numbers("journal", ".log"), default=0)
+        self.ticket = self.tickets[-1].number if self.tickets else 0
+        self.verdict = self.folder.verdict(self.attempt, self.ticket)
+
+    @property
+    def unused(self) -> Ticket | None:
+        """The latest ticket that Slurm may have honoured, if no attempt has begun since."""
+        later = [t for t in self.tickets if t.after_attempt >= self.attempt and not t.undelivered]
+        return later[-1] if later else None
+
+    def active(self, state: RunState, queue: slurm.Queue) -> list[slurm.JobInfo]:
+        ids = {attempt.job for attempt in state.attempts[-1:]} | {ticket.job for ticket in self.tickets}
+        tags = {ticket.tag for ticket in self.tickets}
+        return [job for job in self._ours(state, queue, ids, tags) if not job.ended]
+
+    def fate(self, state: RunState, queue: slurm.Queue) -> Fate:
+        ticket = self.unused
+        id = ticket.job if ticket else state.attempts[-1].job if state.attempts else None
+        if not self.tickets and not id:
+            return Fate.ENDED if self.folder.submission() else Fate.NONE
+        try:
+            if self.active(state, queue):
+                return Fate.ACTIVE
+            endings = [job.state for job in self._ours(state, queue, {id}, {ticket.tag} if ticket else set())]
+        except slurm.SlurmError:
+            return Fate.UNKNOWN
+        if ending := (endings[0] if endings else id and queue.accounted(id)):
+            return Fate.CANCELLED if ending == "CANCELLED" else Fate.ENDED
+        if ticket is None or ticket.refused:
+            return Fate.ENDED
+        if ticket.job:
+            return Fate.VANISHED
+        return Fate.SUBMITTING if time.time() - ticket.epoch < SUBMITTING_S else Fate.ENDED
+
+    def issue(self, by_person: bool = False, resume: str | None = None, job: str | None = None) -> Ticket | None:
+        """None if a rival was first."""
+        number = self.ticket + 1
+        tag = f"hpcrun:{self.run.identity()[:8]}:{number}:{os.urandom(4).hex()}"
+        ticket = Ticket(number, tag, time.time(), self.attempt, by_person, resume, job)
+        return ticket if self.folder.issue(ticket) else None
+
+    def submit(self, ticket: Ticket, submission: Submission) -> str:
+        try:
+            job = sbatch.submit(submission, self.folder.script(submission), ticket.tag)
+        except slurm.SlurmError as error:
+            if error.certain:
+                self.folder.amend(replace(ticket, refused=str(error), undelivered=error.unreachable, job=None))
+            raise
+        self.folder.amend(replace(ticket, job=job))
+        return job
+
+    def leave_alone(self, reason: str, detail: str) -> None:
+        self.folder.pass_verdict(Verdict(self.attempt, self.ticket, reason, detail))
+
+    def give_up(self, why: str, hook: str | None, say: Callable[[str], None]) -> None:
+        self.leave_alone("no_progress", detail := f"Given up: {why}.")
+        say(f"Giving up on {self.run}: {why}. After mending the cause: hpcrun requeue {self.run} --force")
+        environment = submission.environment if (submission := self.folder.submission()) else None
+        run_hook(hook, self.run, "suspended", "no_progress", detail, say, environment)
+
+    @staticmethod
+    def _ours(state: RunState, queue: slurm.Queue, ids: set[str | None], tags: set[str]) -> list[slurm.JobInfo]:
+        # Once an attempt has told us which task of an array is this run's, its siblings are other runs.
+        tasks = {attempt.job for attempt in state.attempts}
+        arrays = {job.partition("_")[0] for job in tasks if job and "_" in job}
+        return [
+            job
+            for job in queue.jobs()
+            if (job.id in ids or job.id.partition("_")[0] in ids or job.comment in tags)
+            and (job.id in tasks or job.id.partition("_")[0] not in arrays)
+        ]
+
+
+def limits(settings: Settings | None, stalls: int | None = None, attempts: int | None = None) -> Limits:
+    settings = settings or Settings("", "", 0)
+    return Limits(stalls or settings.max_stalls, attempts or settings.max_attempts)
+
+
+def run_hook(
+    command: str | None,
+    run: RunDirectory,
+    state: str,
+    reason: str | None,
+    text: str,
+    say: Callable[[str], None],
+    environment: Mapping[str, str] | None = None,
+) -> None:
+    """The run's facts go by variables and standard input, so none of them is ever read as shell code."""
+    if not command:
+        return
+    facts = {"HPCRUN_DIR": str(run.root), "HPCRUN_STATE": state, "HPCRUN_REASON": reason or ""}
+    code = None
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        variables = {**(environment or os.environ), **facts}
+        message = f"{run.root}: {text}\n".encode(errors="replace")
+        code = subprocess.run(command, shell=True, input=message, env=variables, stdout=2, timeout=_HOOK_S).returncode
+    if code != 0:
+        say(f"Warning: the --on-end command {'did not finish' if code is None else f'exited with code {code}'}.")
