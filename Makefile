@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test quick lint clean
+.PHONY: demo test quick lint kills clean
 
 demo: .venv-demo/ready
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
@@ -13,6 +13,9 @@ test: .venv/ready
 
 quick: .venv/ready
 	$(BIN)/pytest -n 4 -m "not slow and not slurm" $(ARGS)
+
+kills: .venv/ready
+	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/test_crashes.py -k kill_and_resume
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -29,6 +29,11 @@ class _Commands(click.Group):
         except HpcrunError as error:
             _say(str(error))
             ctx.exit(error.exit_code)
+        except OSError as error:
+            if not error.filename:
+                raise
+            _say(f"{error.filename}: {error.strerror}. Mend that, and try again.")
+            ctx.exit(1)
 
 
 class _TakesArguments(click.Command):
@@ -171,3 +176,13 @@ def logs(directory: str, id: int | None) -> None:
         tables.print_tries(found)
     else:
         _say("No evaluation has printed or errored." if id is None else f"Evaluation {id} has not started.")
+
+
+@main.command()
+@click.argument("directory", type=DIRECTORY, metavar="DIR")
+@click.option("--repair", is_flag=True, help="Keep what is intact, and write off the rest.")
+def verify(directory: str, repair: bool) -> None:
+    """Check a run's journal, results and checkpoints for damage."""
+    from hpcrun.operations import verifying
+
+    sys.exit(verifying.verify(directory, repair, _print))

@@ -69,7 +69,10 @@ def _details(one: Standing) -> Iterator[str]:
         yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"
         yield f"  {wording.tally(attempt)}"
     yield from (f"Warning: {text}" for text in one.folded.warnings)
-    yield from (f"Warning: {damage.describe(one.run)}" for damage in one.journal.damage)
+    if mirror := one.mirror:
+        lag = f"{format_duration(mirror['behind_seconds'])} behind" if mirror["behind_seconds"] else "up to date"
+        yield f"Mirror: {mirror['url']}, {lag}. {mirror['error'] or ''}".rstrip()
+    yield from (f"Warning: {damage}. See: hpcrun verify {one.run}" for damage in one.damage[:3])
     if one.next_step:
         yield one.next_step
 

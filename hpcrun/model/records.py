@@ -20,6 +20,8 @@ class Segment(NamedTuple):
 
 
 class Began(NamedTuple):
+    """Written twice, since a run could not be resumed if damage took its settings."""
+
     attempt: int
     epoch: float
     host: str
@@ -186,6 +188,14 @@ class Rewound(NamedTuple):
     dropped: list[Stored]
 
 
+class Repaired(NamedTuple):
+    """Writes off damage: `places` in the journal as [attempt, offset], `lost` results, `dropped` checkpoints."""
+
+    places: list[list[int]]
+    lost: list[int]
+    dropped: list[Stored]
+
+
 Outcome = Finished | Errored
 Record = (
     Segment
@@ -208,4 +218,5 @@ Record = (
     | Observed
     | Checkpointed
     | Rewound
+    | Repaired
 )

@@ -20,6 +20,8 @@ class Settings:
     max_stalls: int = 3
     max_attempts: int = 1000
     on_end: str | None = None
+    remote: str | None = None
+    mirror_lag_s: float = 60.0
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,4 @@ class Options:
     on_divergence: str = "stop"
     from_top: bool = False
     requeue: bool = False
+    trust: bool = False

@@ -87,6 +87,7 @@ class RunState:
     begun: dict[int, Begun] = field(default_factory=dict)
     timings: deque[Timing] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
     rewinds: list[list[int]] = field(default_factory=list)  # each range of ids that was superseded
+    repaired: list[list[int]] = field(default_factory=list)
     # By evaluation id, then by observation number. Position 0 stands for no record.
     statuses: bytearray = field(default_factory=bytearray)
     submissions: "array[int]" = field(default_factory=lambda: array("q"))
@@ -166,7 +167,9 @@ class RunState:
         match record:
             case r.Segment():
                 self.abandon()
-            case r.Began():
+            case r.Repaired():
+                self._write_off(record)
+            case r.Began() if record.attempt != self._attempt.number:
                 self.attempts.append(Attempt(*record[:5], record.ticket, record.automatic))
                 self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
                 self.earlier_warnings = len(self.warnings)
@@ -206,7 +209,7 @@ class RunState:
         begun.tries += 1
         begun.started = begun.banked_until = self._attempt.seconds = record.time
         begun.stale_folder = False
-        self.statuses[record.id] = Status.RUNNING
+        self.statuses[record.id], self.outcomes[record.id] = Status.RUNNING, 0
 
     def _end_try(self, id: int, time: float) -> Begun:
         begun = self.begun.setdefault(id, Begun())
@@ -295,6 +298,14 @@ class RunState:
         if handled:
             first = min(handled)
             self._drop([c.state for kept in self.checkpoints.values() for c in kept if c.submitted > first])
+
+    def _write_off(self, record: r.Repaired) -> None:
+        self.repaired += record.places
+        for id in (id for id in record.lost if id < len(self.statuses)):
+            self.statuses[id], self.outcomes[id] = Status.PENDING, 0
+        for begun in self.begun.values():
+            begun.saves = [save for save in begun.saves if save.state not in record.dropped]
+        self._drop(record.dropped)
 
     def _rewind(self, record: r.Rewound) -> None:
         first, end = record.submitted, len(self.statuses)

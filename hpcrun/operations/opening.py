@@ -8,16 +8,15 @@ from typing import Any
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import Finished, Stored
 from hpcrun.operations.results import Row, rows
-from hpcrun.operations.status import standing
+from hpcrun.operations.status import Standing, standing_of
 from hpcrun.pickling import names, pickles
 from hpcrun.store import values
-from hpcrun.store.layout import RunDirectory
 
 
 class RecordedEvaluation:
     """The fields of `hpcrun results`. `candidate` and `result` are unpickled when first read."""
 
-    def __init__(self, run: RunDirectory, row: Row) -> None:
+    def __init__(self, run: Standing, row: Row) -> None:
         self._run = run
         self._row = row
         fields = row.as_json()
@@ -44,18 +43,18 @@ class RecordedEvaluation:
     @property
     def directory(self) -> Path:
         """Exists only if the evaluation used it."""
-        return self._run.evaluation(self._row.folder)
+        return _local(self._run, f"evaluations/{self._row.folder}/")
 
 
 class Run:
     """A run as it was when it was opened."""
 
-    def __init__(self, run: RunDirectory) -> None:
-        self._standing = standing(run)
+    def __init__(self, standing: Standing) -> None:
+        self._standing = standing
         self.state: str = self._standing.state
 
     def evaluations(self) -> list[RecordedEvaluation]:
-        return [RecordedEvaluation(self._standing.run, row) for row in rows(self._standing)]
+        return [RecordedEvaluation(self._standing, row) for row in rows(self._standing)]
 
     def checkpoint(self, stage: int = -1) -> Any:
         """The newest state of a stage, or its search. Stages count from 1; -1 is the last that has one."""
@@ -65,15 +64,25 @@ class Run:
         if number not in kept:
             have = f"Stages with one: {', '.join(map(str, kept))}." if kept else "Read .evaluations() instead."
             raise HpcrunError(f"{run} has no checkpoint of stage {stage}. {have}")
-        return _load(run, kept[number][-1].state)[0]
+        return _load(self._standing, kept[number][-1].state)[0]
 
 
 def open_run(path_or_url: str | os.PathLike[str]) -> Run:
     """Open a run read-only. Define the classes that its pickles name first, as its script did."""
-    return Run(RunDirectory.at(path_or_url))
+    return Run(standing_of(os.fspath(path_or_url)))
 
 
-def _load(run: RunDirectory, stored: Stored) -> Any:
+def _local(standing: Standing, path: str) -> Path:
+    """A mirror's files are fetched when they are first needed."""
+    if standing.download:
+        standing.download.fetch(standing.run.root, path)
+    return standing.run.root / path
+
+
+def _load(standing: Standing, stored: Stored) -> Any:
+    if stored.startswith("@"):
+        _local(standing, values.relative_path(stored))
+    run = standing.run
     outer, names.run_root = names.run_root, run.root
     try:
         return pickles.loads(values.load(run, stored))

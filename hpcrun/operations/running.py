@@ -18,9 +18,11 @@ from hpcrun.model.state import RunState
 from hpcrun.model.view import View
 from hpcrun.operations import in_job, wording
 from hpcrun.operations.jobs import run_hook
+from hpcrun.operations.reconciling import reconcile
 from hpcrun.policy import resume as policy
 from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
+from hpcrun.store.remote import normalise
 from hpcrun.supervisor.attempt import Attempt, Launch
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.loop import Loop
@@ -90,10 +92,7 @@ class Request:
             say(f"{run} was stopped by hpcrun stop, so only a person resumes it: hpcrun resume {run}")
             return EXIT_CODES["suspended"]
         how = self._resume_policy(arrival)
-        if run.exists() or not self.may_begin or how.source == "LOCAL":
-            run.identity()
-            claim.refuse_if_held(run)
-            self.check(summary.load(run).state.settings, self.options)
+        self._find_run(how)
         run.create()
         loop, failed = Loop(), False
         held = claim.acquire(run, arrival.job, slurm.Queue().alive, say)
@@ -118,10 +117,31 @@ class Request:
             self.options = replace(self.options, resume=arrival.ticket.resume, errored=None, unfinished=None)
         elif arrival.automatic and self.options.resume is None:
             self.options = replace(self.options, resume="AUTO")
-        how = policy.parse(self.options.resume, self.options.errored, self.options.unfinished)
-        if how.source in ("REMOTE", "PROMPT"):
-            raise HpcrunError(f"--resume {how.source} needs a mirror, and {self.run} has none. Use --resume LOCAL.")
-        return how
+        return policy.parse(self.options.resume, self.options.errored, self.options.unfinished)
+
+    def _find_run(self, how: policy.Resume) -> None:
+        run = self.run
+        if self.given.get("remote"):
+            self.given["remote"] = normalise(self.given["remote"])
+        elif not self.may_begin or how.source == "LOCAL":
+            run.identity()
+        run.check_unused()
+        if not (self.options.trust or run.is_ours()):
+            raise HpcrunError(
+                f"{run} belongs to another user, or anyone can write to it, and resuming runs the code in its "
+                "pickles. If you trust whoever could have written it, add --trust."
+            )
+        if run.exists():
+            run.identity()
+            claim.refuse_if_held(run)
+        state, journal = summary.load(run)
+        if state.settings:
+            self.check(state.settings, self.options)
+        url = self.given.get("remote", state.settings and state.settings.remote) or None
+        source = how.source if self.options.resume or not self.may_begin else None
+        reconcile(run, url, source, journal.history(), self.view.say)
+        if not run.exists() and (how.source == "LOCAL" or not self.may_begin):
+            run.identity()
 
     def _attempt(self, loop: Loop, held: claim.Claim, arrival: in_job.Arrival, how: policy.Resume) -> RunState:
         loaded = summary.load(self.run)
@@ -131,7 +151,7 @@ class Request:
         script = _find_script(self.run, settings, self.view)
         ledger = Ledger(held, loaded)
         launch = self._begin(ledger, settings, script, arrival, how)
-        ledger.record(Attempt(loop, ledger, self.view, launch).run())
+        Attempt(loop, ledger, self.view, launch).run()
         ledger.close()
         return ledger.state
 
@@ -142,12 +162,14 @@ class Request:
         number = ledger.claim.attempt
         workers = options.workers or max(1, allocation.cpus() // settings.cpus_per_eval)
         recompute = options.on_divergence == "recompute"
-        for damage in ledger.reader.damage:
-            say(f"Warning: {damage.describe(run)}. What was recorded there will be evaluated again.")
+        for damage in ledger.damage:
+            say(f"Warning: {damage.describe(run)}. What it held is evaluated again where needed.")
         changes = list(_changes(state, settings))
         where = time.time(), socket.gethostname(), workers, job.id if job else None
         ticket = arrival.ticket.number if arrival.ticket else None
-        ledger.record(r.Began(number, *where, asdict(settings), ticket, arrival.automatic))
+        began = r.Began(number, *where, asdict(settings), ticket, arrival.automatic)
+        for again in (began, r.Sighted({}), began):  # apart, or one damaged line end could take both
+            ledger.record(again)
         plan = policy.plan(state, how, recompute)
         say(wording.opening(run, state, plan))
         for change in changes:

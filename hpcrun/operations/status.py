@@ -1,6 +1,8 @@
 """How a run stands. Takes no lock, and runs none of the user's code."""
 
 import os
+import sys
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -9,12 +11,17 @@ from typing import Any
 from hpcrun.cluster import slurm
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.state import Attempt, RunState
+from hpcrun.model.units import format_duration
 from hpcrun.operations import wording
 from hpcrun.operations.jobs import Jobs
+from hpcrun.operations.reconciling import scratch_copy
 from hpcrun.policy.requeue import Fate
 from hpcrun.store import claim, summary
-from hpcrun.store.journal import JournalReader
+from hpcrun.store.download import Download
+from hpcrun.store.journal import JournalReader, locate
 from hpcrun.store.layout import IDENTITY, RunDirectory
+from hpcrun.store.remote import Remote, is_mirror, promptly
+from hpcrun.store.upload import MirrorNote
 
 
 @dataclass
@@ -25,9 +32,30 @@ class Standing:
     state: str
     reason: str | None = None
     detail: str = ""
+    download: Download | None = None  # for a run that is read from its mirror
+    scratch: object = None
+
+    @property
+    def mirror(self) -> dict[str, Any] | None:
+        settings = self.folded.settings
+        if self.download or not (settings and settings.remote):
+            return None
+        note = MirrorNote.of(self.run, settings.remote)
+        behind_s = 0.0
+        if (note.attempt, note.size) != locate(self.journal.end):
+            last = self.folded.attempts[-1]
+            until = time.time() if self.state == "running" else last.epoch + last.seconds
+            behind_s = max(0.001, round(until - (note.epoch or self.folded.attempts[0].epoch), 3))
+        return {"url": note.url, "behind_seconds": behind_s, "error": note.error}
+
+    @property
+    def damage(self) -> list[str]:
+        return [found.describe(self.run) for found in summary.Loaded(self.folded, self.journal).damage]
 
     @property
     def next_step(self) -> str | None:
+        if self.download:
+            return f"Go on with it, once no attempt is alive, by: hpcrun resume DIR --remote {self.run}"
         return wording.next_step(self.run, self.folded, self.state)
 
     @property
@@ -45,7 +73,7 @@ class Standing:
     def as_json(self) -> dict[str, Any]:
         settings, attempts = self.folded.settings, self.folded.attempts
         return {
-            "path": str(self.run.root),
+            "path": self.run.shown_as or str(self.run.root),
             "state": self.state,
             "reason": self.reason,
             "detail": self.detail,
@@ -53,6 +81,7 @@ class Standing:
             "counts": self.folded.counts(),
             "work_left_seconds": self.work_left_s,
             "warnings": self.folded.warnings,
+            "mirror": self.mirror,
             "attempts": [_attempt_json(a, self.state == "running" and a is attempts[-1]) for a in attempts],
         }
 
@@ -97,7 +126,20 @@ def _at_rest(
 
 
 def standing_of(path: str) -> Standing:
-    return standing(RunDirectory.at(path))
+    """`path` is a run's directory, or its mirror."""
+    if not is_mirror(path):
+        return standing(RunDirectory.at(path))
+    remote = Remote(path)
+    if (manifest := promptly(remote.newest, remote.url)) is None:
+        raise HpcrunError(f"{remote.url} holds no run. Check the URL.")
+    download = Download(remote, manifest, lambda text: print(f"hpcrun: {text}", file=sys.stderr))
+    run, scratch = scratch_copy(download)
+    folded, journal = summary.load(run)
+    folded.abandon()
+    last = folded.attempts[-1] if folded.attempts else Attempt()
+    age = format_duration(max(0.0, time.time() - manifest.epoch))
+    detail = last.detail if last.state else f"At its last upload, {age} ago, it had not ended. It may still be running."
+    return Standing(run, folded, journal, last.state or "crashed", last.reason, detail, download, scratch)
 
 
 def find_runs(paths: Iterable[str]) -> Iterator[RunDirectory]:
@@ -116,11 +158,12 @@ def find_runs(paths: Iterable[str]) -> Iterator[RunDirectory]:
 
 
 def standings(paths: list[str]) -> list[Standing]:
-    runs = list(find_runs(paths))
-    if not runs:
+    mirrors = [standing_of(path) for path in paths if is_mirror(path)]
+    runs = list(find_runs(path for path in paths if not is_mirror(path)))
+    if not runs and not mirrors:
         RunDirectory.at(paths[0]).identity()  # says why not
     queue = slurm.Queue()
-    return [standing(jobs.run, queue, jobs) for jobs in list(map(Jobs, runs))]
+    return [standing(jobs.run, queue, jobs) for jobs in list(map(Jobs, runs))] + mirrors
 
 
 def _attempt_json(attempt: Attempt, alive: bool) -> dict[str, Any]:

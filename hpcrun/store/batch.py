@@ -1,17 +1,16 @@
 """The run's `slurm` folder. It is about this cluster alone, and is never mirrored."""
 
 import json
-import re
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from hpcrun.model.batch import Submission, Ticket, Verdict
 from hpcrun.model.errors import Damaged
+from hpcrun.model.secrets import is_secret
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
-_SECRET = re.compile(r"SECRET|TOKEN|PASSW|CREDENTIAL|KEY|AUTH|CONNECTION_STRING|^FSSPEC_", re.IGNORECASE)
 _PRIVATE = 0o600
 
 
@@ -26,7 +25,7 @@ class BatchFolder:
         if script is not None:
             files.make_folder(self._root / "script")
             files.replace(self.script(submission), script)
-        secrets = {k: v for k, v in submission.environment.items() if _SECRET.search(k) or re.search("://.*@", v)}
+        secrets = {k: v for k, v in submission.environment.items() if is_secret(k, v)}
         # Run directories get copied and shared, so what looks like a credential stays in the user's home.
         vault = Path.home() / ".local/state/hpcrun" / f"{self._run.identity()}.json"
         if secrets:
@@ -70,7 +69,7 @@ class BatchFolder:
         return self._root / f"{number:06}.json"
 
 
-def _write(path: Path, value: object, mode: int = 0o666) -> None:
+def _write(path: Path, value: object, mode: int = files.FILE_MODE) -> None:
     files.replace(path, json.dumps(value).encode(), mode)
 
 

@@ -8,8 +8,9 @@ import contextlib
 import json
 import os
 import socket
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +54,22 @@ class Claim:
             fd = os.open(_mark(self.run, self.attempt, "beat"), os.O_WRONLY | os.O_CREAT, 0o666)
             with open(fd, "wb") as file:
                 file.write(b"%012d %012d\n" % (self._beats, time.time()))
+
+    @contextlib.contextmanager
+    def beating(self) -> Iterator[None]:
+        """For long work outside the supervisor's loop."""
+        over = threading.Event()
+
+        def beat_on() -> None:
+            while not over.wait(BEAT_S):
+                self.beat()
+
+        (thread := threading.Thread(target=beat_on, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
 
     def check(self) -> None:
         """Raise if another attempt has taken over."""

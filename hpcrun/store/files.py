@@ -13,6 +13,7 @@ from pathlib import Path
 from hpcrun.model.errors import StorageError
 
 TEMPORARY = ".hpcrun-tmp-"
+FILE_MODE, FOLDER_MODE = 0o664, 0o775  # whatever the umask, since whoever can write a pickle can run code
 
 Listing = dict[str, tuple[int, int]]  # size and modification time, by relative path
 
@@ -27,7 +28,7 @@ def writing(path: Path) -> Iterator[None]:
         raise StorageError(f"Cannot write {path}: {error.strerror}. {cure}, then try again.") from error
 
 
-def replace(path: Path, data: bytes, mode: int = 0o666) -> None:
+def replace(path: Path, data: bytes, mode: int = FILE_MODE) -> None:
     """Give `path` these contents. A crash leaves the old ones or the new."""
     with writing(path), _staged(path, data, mode) as staged:
         os.rename(staged, path)
@@ -36,7 +37,7 @@ def replace(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 def create_once(path: Path, data: bytes) -> bool:
     """Create `path` unless it exists. Of all who race with different `data`, exactly one gets True."""
-    with writing(path), _staged(path, data, 0o666) as staged:
+    with writing(path), _staged(path, data, FILE_MODE) as staged:
         # NFS can report a link as failed after making it, so the contents decide.
         with contextlib.suppress(FileExistsError):
             os.link(staged, path)
@@ -48,7 +49,7 @@ def make_folder(path: Path) -> None:
     """Never makes parents: a run directory that was moved away must not grow back."""
     if not path.is_dir():
         with writing(path):
-            path.mkdir(exist_ok=True)
+            path.mkdir(FOLDER_MODE, exist_ok=True)
             sync(path.parent)
 
 
@@ -72,24 +73,24 @@ def sync(path: Path) -> None:
 
 
 class AppendOnly:
-    """A file that only grows. After one failure it refuses all else: a retried fsync can report
-    success for data that the kernel has already dropped."""
+    """A file that only grows. Nothing is appended after a failure, which may have left half a write, and
+    a failed fsync is never retried: that can report success for data which the kernel has dropped."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._failure: StorageError | None = None
+        self._failures: dict[str, StorageError] = {}
         with writing(path):
-            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, FILE_MODE)
             self.size = os.fstat(self._fd).st_size
             sync(path.parent)
 
     def write(self, data: bytes) -> None:
-        with self._guard():
+        with self._guard("write", "sync"):
             _write_all(self._fd, data)
         self.size += len(data)
 
     def sync(self) -> None:
-        with self._guard():
+        with self._guard("sync"):
             os.fsync(self._fd)
 
     def close(self) -> None:
@@ -97,14 +98,14 @@ class AppendOnly:
             os.close(self._fd)
 
     @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
-        if self._failure:
-            raise self._failure
+    def _guard(self, operation: str, *also_barred_by: str) -> Iterator[None]:
+        for failed in self._failures.keys() & {operation, *also_barred_by}:
+            raise self._failures[failed]
         try:
             with writing(self.path):
                 yield
         except StorageError as error:
-            self._failure = error
+            self._failures[operation] = error
             raise
 
 

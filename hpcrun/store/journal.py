@@ -4,6 +4,7 @@ Each segment opens by saying how much of the one before it counts. So nobody app
 and an owner that was replaced and wakes up late writes only bytes that no reader accepts.
 """
 
+import contextlib
 import os
 import zlib
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from hpcrun.model import codec
-from hpcrun.model.errors import Damaged, HpcrunError
+from hpcrun.model.errors import Damaged, HpcrunError, StorageError
 from hpcrun.model.records import Record, Segment
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
+from hpcrun.store.manifest import Stretch
 
 _OFFSET_BITS = 40
 
@@ -96,6 +98,11 @@ class JournalReader:
             raise Damaged(Damage(attempt, offset, "damaged").describe(self.run))
         return record
 
+    def history(self) -> list[Stretch]:
+        """What this copy of the run has, once it has been scanned to its end."""
+        last = locate(self.end)[1]
+        return [Stretch(e.attempt, e.token, last if e.limit is None else e.limit) for e in self.extents]
+
     def close(self) -> None:
         if self._open:
             self._open[1].close()
@@ -169,8 +176,12 @@ class JournalWriter:
             self._file.sync()
             self.synced = self.end
 
-    def close(self) -> None:
-        self._file.close()
+    def salvage(self) -> None:
+        """After some write has failed: sync all that this file took whole, unless syncing is what failed."""
+        with contextlib.suppress(StorageError):
+            self.flush()
+        self._file.sync()
+        self.synced = position(self.header.attempt, self._file.size)
 
 
 def _first_line(path: Path) -> bytes:

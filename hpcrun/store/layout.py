@@ -21,9 +21,12 @@ _HARMLESS = (files.TEMPORARY + "*", "slurm-*.out", "slurm-*.err", "lost+found")
 @dataclass(frozen=True)
 class RunDirectory:
     root: Path
+    shown_as: str | None = None
 
     def __str__(self) -> str:
         """The path as a user would type it here."""
+        if self.shown_as:
+            return shlex.quote(self.shown_as)
         try:
             return shlex.quote(str(self.root.relative_to(Path.cwd())))
         except (ValueError, FileNotFoundError):
@@ -38,7 +41,8 @@ class RunDirectory:
 
     def is_ours(self) -> bool:
         """Whether only this user, or a group of theirs, can have written it."""
-        statuses = (self.root.stat(), (self.root / IDENTITY).stat())
+        paths = (self.root / name for name in ("", IDENTITY, *FOLDERS))
+        statuses = (path.stat() for path in paths if os.path.exists(path))
         return all(status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH for status in statuses)
 
     def identity(self) -> str:
@@ -73,18 +77,21 @@ class RunDirectory:
                 f"Choose a new or empty directory, such as --dir {RunDirectory(self.root / 'run')}"
             )
 
-    def create(self) -> None:
+    def create(self, id: str | None = None) -> None:
         """Make whatever is missing. Any number of processes may do so at once."""
         if not self.exists():
             self.check_unused()
             try:
-                self.root.mkdir(parents=True, exist_ok=True)
+                self.root.mkdir(files.FOLDER_MODE, parents=True, exist_ok=True)
             except OSError as error:
                 raise HpcrunError(f"Cannot make {self}: {error.strerror}. Choose another --dir.") from None
-            identity = {"hpcrun_format": FORMAT, "id": os.urandom(16).hex()}
-            files.create_once(self.root / IDENTITY, json.dumps(identity).encode())
+            files.create_once(self.root / IDENTITY, _identity(id or os.urandom(16).hex()))
         for name in FOLDERS:
             files.make_folder(self.root / name)
+
+    def take_identity(self, id: str) -> None:
+        if self.identity() != id:
+            files.replace(self.root / IDENTITY, _identity(id))
 
     def segment(self, attempt: int) -> Path:
         return self.root / "journal" / f"{attempt:06}.log"
@@ -116,5 +123,13 @@ class RunDirectory:
         return self.root / "summary"
 
     @property
+    def mirror_note(self) -> Path:
+        return self.root / "mirror.json"
+
+    @property
     def stop_marker(self) -> Path:
         return self.root / "stopped"
+
+
+def _identity(id: str) -> bytes:
+    return json.dumps({"hpcrun_format": FORMAT, "id": id}).encode()

@@ -12,7 +12,7 @@ from hpcrun.model.records import Checkpointed, Saved
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import Attempt, Begun, RunState, Timing
 from hpcrun.store import files
-from hpcrun.store.journal import JournalReader, locate
+from hpcrun.store.journal import Damage, JournalReader, locate
 from hpcrun.store.layout import RunDirectory
 
 _LAYOUT = 1  # raise this with any change to RunState or to how records are folded
@@ -21,6 +21,11 @@ _LAYOUT = 1  # raise this with any change to RunState or to how records are fold
 class Loaded(NamedTuple):
     state: RunState
     journal: JournalReader
+
+    @property
+    def damage(self) -> list[Damage]:
+        """What was met on the way, and no repair has written off."""
+        return [found for found in self.journal.damage if [found.attempt, found.offset] not in self.state.repaired]
 
 
 def load(run: RunDirectory, use_summary: bool = True) -> Loaded:
@@ -48,6 +53,7 @@ def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
         "checkpoints": list(state.checkpoints.items()),
         "begun": [(id, asdict(begun)) for id, begun in state.begun.items()],
         "timings": list(state.timings),
+        "repaired": state.repaired,
         "rewinds": state.rewinds,
     }
     body = b"".join([json.dumps(head).encode(), b"\n", *columns])
@@ -66,6 +72,8 @@ def _read(run: RunDirectory, journal: JournalReader) -> tuple[RunState, int] | N
     head = json.loads(data[9:at])
     if head["layout"] != _LAYOUT or not _describes(head["token"], head["end"], journal):
         return None
+    if any([found.attempt, found.offset] not in head["repaired"] for found in journal.damage):
+        return None  # a segment is missing
     state = _from_head(head)
     for column, size in zip(_columns(state), head["sizes"], strict=True):
         (column.extend if isinstance(column, bytearray) else column.frombytes)(view[at : at + size])
@@ -76,7 +84,7 @@ def _read(run: RunDirectory, journal: JournalReader) -> tuple[RunState, int] | N
 def _describes(token: str, end: int, journal: JournalReader) -> bool:
     attempt, offset = locate(end)
     for extent in journal.extents:
-        if (extent.attempt, extent.token) == (attempt, token) and not journal.damage:
+        if (extent.attempt, extent.token) == (attempt, token):
             size = journal.run.segment(attempt).stat().st_size
             return offset <= size and (extent.limit is None or offset <= extent.limit)
     return False
@@ -93,6 +101,7 @@ def _from_head(head: dict[str, Any]) -> RunState:
         facts=head["facts"],
         checkpoints={stage: [Checkpointed(*c) for c in kept] for stage, kept in head["checkpoints"]},
         begun={id: Begun(**b | {"saves": [Saved(*save) for save in b["saves"]]}) for id, b in head["begun"]},
+        repaired=head["repaired"],
         rewinds=head["rewinds"],
     )
     state.timings.extend(Timing(*timing) for timing in head["timings"])

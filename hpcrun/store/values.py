@@ -1,6 +1,7 @@
 """Pickles, as records name them: small ones inline in base64, the rest as `@path:offset:length:crc32`."""
 
 import binascii
+import re
 import zlib
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
 INLINE_BYTES = 1 << 16
+_PATH = re.compile(r"@((?:values|checkpoints)/\w[\w.-]*):")
 
 
 class ValueWriter:
@@ -63,8 +65,13 @@ def load(run: RunDirectory, stored: Stored) -> bytes:
 
 
 def path_of(run: RunDirectory, stored: Stored) -> Path:
-    folder, name = stored[1:].partition(":")[0].split("/")
-    return run.root / folder / name
+    return run.root / relative_path(stored)
+
+
+def relative_path(stored: Stored) -> str:
+    if not (match := _PATH.match(stored)):
+        raise Damaged(f"The journal names {stored!r}, which is outside the run")
+    return match[1]
 
 
 def _reference(path: str, offset: int, data: bytes) -> Stored:

@@ -23,6 +23,7 @@ from hpcrun.supervisor.dispatcher import DOUBT_S, Dispatcher
 from hpcrun.supervisor.job_watch import JobWatch
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.loop import Loop
+from hpcrun.supervisor.mirroring import Mirroring
 from hpcrun.supervisor.script_process import ScriptProcess
 
 _TICK_S = 0.1
@@ -59,6 +60,9 @@ class Attempt:
             lambda hear: LocalBackend(loop, hear, self._break),
         )
         self._script = ScriptProcess(loop, view, settings, launch.cwd, self._hear)
+        self._mirror = (
+            Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say) if settings.remote else None
+        )
         self._reason: str | None = None
         self._exiting: m.Exiting | None = None
         self._broken: str | None = None
@@ -68,7 +72,29 @@ class Attempt:
         self._held: tuple[int, float | None] = (0, None)
         self._next_tick = self._next_marker = 0.0
 
-    def run(self) -> r.Ended:
+    def run(self) -> None:
+        """Returns with the attempt's end in the journal, and the mirror as fresh as time allowed."""
+        try:
+            self._ledger.record(self._supervise())
+            self._ledger.sync()
+        except StorageError:
+            with contextlib.suppress(StorageError):
+                self._ledger.writer.salvage()
+            self._flush_mirror()
+            raise
+        self._flush_mirror()
+
+    def _flush_mirror(self) -> None:
+        def time_left_s() -> float:
+            self._heed_signals(ended=True)
+            return self._deadline.kill_at - self._deadline.margin_s / 4 - self.now()
+
+        if self._mirror:
+            self._loop.drop_all()
+            with self._ledger.claim.beating():
+                self._mirror.flush(time_left_s)
+
+    def _supervise(self) -> r.Ended:
         try:
             self._recall_durations()
             self._script.send(self._launch.briefing)
@@ -122,6 +148,9 @@ class Attempt:
         self._dispatcher.check_clocks()
         if self._job:
             self._job.tick()
+        if self._mirror:
+            self._mirror.tick()
+            self._deadline.saving_s = self._mirror.took_s
         if now >= self._next_marker:
             self._next_marker = now + _MARKER_S
             if self._reason != "user" and self._ledger.run.stop_marker.exists():
@@ -136,10 +165,9 @@ class Attempt:
         left_s = self._deadline.kill_at - now
         self._view.show(Progress(self._ledger.state.counts, left_s, self._planner.closed, self._replayed))
 
-    def _heed_signals(self) -> None:
+    def _heed_signals(self, ended: bool = False) -> None:
         while self._loop.signals:
             number, now = self._loop.signals.popleft(), self.now()
-            self._ledger.record(r.Signalled(round(now, 4), number.name))
             if number == signal.SIGINT and self._interrupted:
                 self._deadline.allow(now, 0.0)
             elif number in WARNINGS:
@@ -147,6 +175,9 @@ class Attempt:
             else:
                 self._deadline.terminate(now)
             self._interrupted |= number == signal.SIGINT
+            if ended:
+                continue
+            self._ledger.record(r.Signalled(round(now, 4), number.name))
             if self._job:
                 self._job.ask()
             warned_of_limit = self._job and number in WARNINGS and self._deadline.limit < math.inf

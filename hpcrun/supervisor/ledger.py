@@ -3,8 +3,10 @@
 import contextlib
 import shutil
 import time
+from collections.abc import Callable
 
-from hpcrun.model.records import Record
+from hpcrun.model.errors import StorageError
+from hpcrun.model.records import Record, Stored
 from hpcrun.store import files, summary, values
 from hpcrun.store.claim import BEAT_S, Claim
 from hpcrun.store.journal import JournalWriter, position
@@ -18,6 +20,9 @@ class Ledger:
         self.claim = claim
         self.run = claim.run
         self.state, self.reader = loaded
+        self.damage = loaded.damage
+        self.listener: Callable[[Record], None] | None = None
+        self.pinned: set[Stored] = set()  # checkpoints that an upload still needs
         self.writer = JournalWriter(self.run, claim.attempt, self.reader.end)
         self.state.apply(self.writer.header, position(claim.attempt, 0))
         self._synced_at = self._beaten_at = self._summary_due = time.monotonic()
@@ -25,6 +30,8 @@ class Ledger:
 
     def record(self, record: Record) -> None:
         self.state.apply(record, self.writer.append(record))
+        if self.listener:
+            self.listener(record)
 
     def flush(self) -> None:
         """Call before anyone hears of what was recorded."""
@@ -44,16 +51,17 @@ class Ledger:
         self._synced_at = time.monotonic()
         if self.state.garbage:  # only now: a crash must not leave a journal that names deleted files
             self.claim.check()
-            for stored in self.state.garbage:
+            for stored in set(self.state.garbage) - self.pinned:
                 with contextlib.suppress(OSError):
                     values.path_of(self.run, stored).unlink()
-            self.state.garbage.clear()
+            self.state.garbage = [stored for stored in self.state.garbage if stored in self.pinned]
 
     def summarise(self) -> None:
         began = time.monotonic()
         self.sync()
         self.claim.check()
-        summary.write(self.run, self.state, self.writer.header.token, self.writer.end)
+        with contextlib.suppress(StorageError):  # it only saves time
+            summary.write(self.run, self.state, self.writer.header.token, self.writer.end)
         self._summarised = self.writer.end
         self._summary_due = began + 50 * (time.monotonic() - began)
 
@@ -66,11 +74,12 @@ class Ledger:
                     shutil.rmtree(folder)
         named = {values.path_of(self.run, stored) for stored in self.state.stored_checkpoints()}
         for path in (self.run.root / "checkpoints").iterdir():
-            if path not in named and not self.reader.damage:
+            if path not in named and not self.damage:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
     def close(self) -> None:
+        self.pinned = set()
         self.summarise()
         for log in (self.run.root / "logs").glob(f"{self.claim.attempt:06}-*"):
             if not log.stat().st_size:

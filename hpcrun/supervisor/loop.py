@@ -73,6 +73,10 @@ class Loop:
         self._blocked.discard(channel)
         channel.close()
 
+    def drop_all(self) -> None:
+        for fd in set(self._readers) - {self._woken}:
+            self.unwatch_fd(fd)
+
     def flush(self) -> None:
         """Never waits: a peer that is busy gets the rest when it reads again."""
         for channel in self._unsent:

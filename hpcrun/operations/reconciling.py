@@ -1,0 +1,112 @@
+"""The source in `--resume`: settling whether the directory or its mirror is the run to go on with."""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+from hpcrun.cluster import slurm
+from hpcrun.model.errors import HpcrunError
+from hpcrun.operations import wording
+from hpcrun.store import claim, files, summary
+from hpcrun.store.download import Download
+from hpcrun.store.layout import RunDirectory
+from hpcrun.store.manifest import Manifest, Relation, Stretch, relate
+from hpcrun.store.remote import Remote, Unreachable, is_url, promptly
+
+Say = Callable[[str], None]
+
+
+def reconcile(run: RunDirectory, url: str | None, source: str | None, history: list[Stretch], say: Say) -> None:
+    """`history` is the directory's. With no `source`, a new run is wanted."""
+    if source == "PROMPT" and not (sys.stdin and sys.stdin.isatty()):
+        raise HpcrunError("--resume PROMPT needs a terminal to ask on. Use AUTO, LOCAL or REMOTE.")
+    if url is None:
+        if source in ("REMOTE", "PROMPT"):
+            raise HpcrunError(f"--resume {source} needs a mirror, and {run} names none. Add --remote URL.")
+        return
+    if not is_url(url) and (Path(url).is_relative_to(run.root) or RunDirectory.at(url).exists()):
+        raise HpcrunError(f"{url} is a run directory, or lies in this one. Give --remote a place of its own.")
+    if source == "LOCAL":
+        return
+    remote = Remote(url)
+    try:
+        manifest = promptly(lambda: _look(remote, will_write=not history and source != "REMOTE"), url)
+    except Unreachable as error:
+        if source != "AUTO" or not history:
+            raise HpcrunError(f"{error} Check the URL and the credentials, and try again.") from None
+        say(f"Warning: {error} Going on from {run}.")
+        return
+    if manifest is None:
+        if source in ("REMOTE", "PROMPT"):
+            raise HpcrunError(f"{url} holds no run. Check the URL, or use --resume AUTO.")
+    elif source is None:
+        raise HpcrunError(f"{url} already mirrors a run. Go on with it by adding --resume AUTO, or choose another.")
+    else:
+        _choose(run, Download(remote, manifest, say), source, history, say)
+
+
+def scratch_copy(download: Download) -> tuple[RunDirectory, "tempfile.TemporaryDirectory[str]"]:
+    """A directory with the mirror's journal, which lasts as long as the second value does."""
+    scratch = tempfile.TemporaryDirectory(prefix="hpcrun-mirror-")
+    run = RunDirectory(Path(scratch.name), shown_as=download.remote.url)
+    run.create(download.manifest.id)
+    download.fetch(run.root, "journal/")
+    return run, scratch
+
+
+def _look(remote: Remote, will_write: bool) -> Manifest | None:
+    manifest = remote.newest()
+    if manifest is None and will_write:
+        remote.probe()
+    return manifest
+
+
+def _choose(run: RunDirectory, download: Download, source: str, history: list[Stretch], say: Say) -> None:
+    manifest, url = download.manifest, download.remote.url
+    if history and run.identity() != manifest.id:
+        raise HpcrunError(f"{url} is the mirror of another run than {run}. Choose another --remote, or directory.")
+    relation = relate(history, manifest.history)
+    if source == "PROMPT" and history and _ask(run, download, relation) == "local":
+        return
+    if relation is Relation.FORKED:
+        if source == "AUTO":
+            raise HpcrunError(
+                f"{run} and its mirror {url} have each gone on without the other. Take the mirror with --resume "
+                "REMOTE, which sets the directory aside, or the directory with --resume LOCAL and a new --remote."
+            )
+        aside = run.root.with_name(f"{run.root.name}.forked-{time.strftime('%Y%m%d-%H%M%S')}")
+        claim.acquire(run, None, slurm.Queue().alive, say).release()
+        with files.writing(aside):
+            files.replace(run.stop_marker, b"")  # or cron would resume it there
+            os.rename(run.root, aside)
+        say(f"{run} has forked from its mirror, and is now {RunDirectory(aside)}.")
+    elif relation is not Relation.BEHIND:
+        return
+    say(f"Fetching the run from {url}.")
+    run.create(manifest.id)
+    held = claim.acquire(run, None, slurm.Queue().alive, say)
+    try:
+        with held.beating():
+            if relate(summary.load(run).journal.history(), manifest.history) is Relation.BEHIND:  # still
+                run.take_identity(manifest.id)  # one that was only submitted has had an id of its own
+                download.into_run(run)
+    finally:
+        held.release()
+
+
+def _ask(run: RunDirectory, download: Download, relation: Relation) -> str:
+    copy, scratch = scratch_copy(download)
+    with scratch:
+        for name, which in (("local", run), ("remote", copy)):
+            state = summary.load(which).state
+            last = f"{datetime.fromtimestamp(state.attempts[-1].epoch):%Y-%m-%d %H:%M}" if state.attempts else "never"
+            print(f"{name}: {which}, last started {last}: {wording.counts(state.counts())}", file=sys.stderr)
+    print(f"The local copy is {relation.value} the remote one. Go on with local or remote? ", end="", file=sys.stderr)
+    answer = sys.stdin.readline().strip().lower()
+    if not (chosen := [word for word in ("local", "remote") if answer and word.startswith(answer)]):
+        raise HpcrunError(f"{answer!r} is neither local nor remote, so nothing was changed.")
+    return chosen[0]

@@ -1,0 +1,94 @@
+"""What a mirror holds at one moment: a run's files, each as a list of immutable, checksummed parts."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from hashlib import sha256
+from typing import NamedTuple
+
+from hpcrun.model.errors import HpcrunError
+from hpcrun.store.layout import FORMAT
+
+_PATH = re.compile(r"(journal|values|checkpoints|script|evaluations)(/(?!\.\.?(/|\Z))[^/\0]+)+")
+_OBJECT = re.compile(r"[0-9a-z-]+")
+
+
+class Part(NamedTuple):
+    object: str
+    size: int
+    sha256: str
+
+
+class File(NamedTuple):
+    parts: list[Part]
+    size: int
+    mtime_ns: int = 0
+    executable: bool = False
+    link: str | None = None
+
+
+class Stretch(NamedTuple):
+    """How much of one attempt's journal a copy of the run has."""
+
+    attempt: int
+    token: str
+    size: int
+
+
+class Relation(Enum):
+    SAME = "the same as"
+    AHEAD = "further along than"
+    BEHIND = "behind"
+    FORKED = "forked from"
+
+
+def relate(ours: Sequence[Stretch], theirs: Sequence[Stretch]) -> Relation:
+    def leads_to(early: Sequence[Stretch], late: Sequence[Stretch]) -> bool:
+        if not early or len(early) > len(late):
+            return not early
+        last, same = early[-1], late[len(early) - 1]
+        return list(early[:-1]) == list(late[: len(early) - 1]) and last[:2] == same[:2] and last.size <= same.size
+
+    if leads_to(theirs, ours):
+        return Relation.SAME if leads_to(ours, theirs) else Relation.AHEAD
+    return Relation.BEHIND if leads_to(ours, theirs) else Relation.FORKED
+
+
+@dataclass
+class Manifest:
+    id: str
+    epoch: float = 0.0
+    host: str = ""
+    history: list[Stretch] = field(default_factory=list)
+    files: dict[str, File] = field(default_factory=dict)
+    name: str = ""  # of its own file: a number that grows, then its writer's token
+
+    @property
+    def number(self) -> int:
+        return int(self.name.partition("-")[0] or 0)
+
+    def objects(self) -> set[str]:
+        return {part.object for file in self.files.values() for part in file.parts}
+
+    def encode(self) -> bytes:
+        fields = {"id": self.id, "epoch": self.epoch, "host": self.host, "history": self.history, "files": self.files}
+        body = json.dumps({"hpcrun_format": FORMAT} | fields, separators=(",", ":")).encode()
+        return sha256(body).hexdigest().encode() + b" " + body
+
+    @classmethod
+    def decode(cls, name: str, data: bytes) -> "Manifest | None":
+        """None if it is torn, as one that is still being written may be."""
+        digest, _, body = data.partition(b" ")
+        if sha256(body).hexdigest().encode() != digest:
+            return None
+        fields = json.loads(body)
+        if fields["hpcrun_format"] > FORMAT:
+            raise HpcrunError(f"The mirror has format {fields['hpcrun_format']}, newer than {FORMAT}. Upgrade hpcrun.")
+        files = {path: File([Part(*part) for part in parts], *rest) for path, (parts, *rest) in fields["files"].items()}
+        for path, file in files.items():
+            if not _PATH.fullmatch(path) or not all(_OBJECT.fullmatch(part.object) for part in file.parts):
+                raise HpcrunError(f"The mirror names {path!r}, which is outside the run. Do not trust it.")
+        history = [Stretch(*stretch) for stretch in fields["history"]]
+        return cls(fields["id"], fields["epoch"], fields["host"], history, files, name)

@@ -1,0 +1,150 @@
+"""A mirror's location, through fsspec.
+
+Nothing there is ever overwritten or renamed, and all of it is checksummed. So no back end need offer atomic
+writes, conditional writes or a cheap move, and a file left half written is simply ignored.
+"""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, TimeoutError
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hpcrun.model.errors import HpcrunError
+from hpcrun.model.secrets import has_credentials, scrub
+from hpcrun.store import files
+from hpcrun.store.manifest import Manifest
+
+T = TypeVar("T")
+
+_ANSWER_S = 20.0
+_MANIFEST = re.compile(r"\d+-[0-9a-f]+")
+
+
+class Unreachable(HpcrunError):
+    """The mirror did not answer, or refused. It says nothing about what the mirror holds."""
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def is_mirror(location: str) -> bool:
+    return is_url(location) or all(os.path.isdir(os.path.join(location, name)) for name in ("manifests", "objects"))
+
+
+def normalise(location: str) -> str:
+    """The form that a run keeps, which must work from any directory and give nothing away."""
+    if has_credentials(location):
+        raise HpcrunError(
+            "The mirror's URL holds a password or token, which would be stored with the run. "
+            "Give it through the environment or the driver's own configuration."
+        )
+    location = location.strip().removeprefix("file://")
+    return location.rstrip("/") if is_url(location) else str(Path(location).expanduser().resolve())
+
+
+def promptly(call: Callable[[], T], url: str) -> T:
+    """Drivers retry a dead server for minutes, and none of them can be interrupted."""
+    answer: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(call())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        return answer.result(_ANSWER_S)
+    except TimeoutError:
+        raise Unreachable(f"The mirror {url} gave no answer in {_ANSWER_S:.0f}s.") from None
+
+
+class Remote:
+    def __init__(self, location: str) -> None:
+        self.url = normalise(location)
+
+    def manifest_names(self) -> list[str]:
+        """Newest first."""
+        return sorted(filter(_MANIFEST.fullmatch, self.names("manifests")), reverse=True)
+
+    def newest(self, names: Iterable[str] | None = None) -> Manifest | None:
+        names = list(self.manifest_names() if names is None else names)
+        for name in names:
+            if manifest := Manifest.decode(name, self.get("manifests", name) or b""):
+                return manifest
+        if len(names) > 1 or any(int(name.partition("-")[0]) > 1 for name in names):  # not just a torn first one
+            raise Unreachable(f"The mirror {self.url} has no intact manifest.")
+        return None
+
+    def probe(self) -> None:
+        """Only a write shows a missing bucket or missing rights."""
+        self.put("objects", name := f"probe-{os.urandom(8).hex()}", b"")
+        self.remove("objects", [name])
+
+    def names(self, folder: str) -> list[str]:
+        with self._reaching(), contextlib.suppress(FileNotFoundError):
+            self._fs.invalidate_cache()  # listings are otherwise kept for ever
+            return [path.rpartition("/")[2] for path in self._fs.ls(self._path(folder), detail=False)]
+        return []
+
+    def get(self, folder: str, name: str) -> bytes | None:
+        with self._reaching(), contextlib.suppress(FileNotFoundError):
+            return bytes(self._fs.cat_file(self._path(folder, name)))
+        return None
+
+    def put(self, folder: str, name: str, data: bytes) -> None:
+        with self._reaching():
+            if not is_url(self.url):
+                Path(self.url, folder).mkdir(parents=True, exist_ok=True)
+                files.replace(Path(self.url, folder, name), data)  # fsspec would not sync it
+                return
+            try:
+                self._fs.pipe_file(self._path(folder, name), data)
+            except FileNotFoundError:
+                if not self._fs.isdir(self._path().rpartition("/")[0]):  # `makedirs` would make a misspelt bucket
+                    raise
+                self._fs.makedirs(self._path(folder), exist_ok=True)
+                self._fs.pipe_file(self._path(folder, name), data)
+
+    def remove(self, folder: str, names: Iterable[str]) -> None:
+        for name in names:
+            with self._reaching(), contextlib.suppress(FileNotFoundError):
+                self._fs.rm_file(self._path(folder, name))
+
+    @property
+    def _fs(self) -> Any:
+        return self._opened[0]
+
+    def _path(self, *names: str) -> str:
+        return "/".join([self._opened[1], *names])
+
+    @cached_property
+    def _opened(self) -> tuple[Any, str]:
+        import fsspec
+
+        try:
+            fs, root = fsspec.url_to_fs(self.url, skip_instance_cache=True)
+        except (ImportError, ValueError) as error:
+            cure = (
+                'Install it with: pip install "hpcrun-checkpoint[s3]"'
+                if self.url.startswith("s3")
+                else "Check the URL."
+            )
+            raise HpcrunError(f"There is no driver for {self.url}: {str(error).rstrip('.')}. {cure}") from None
+        return fs, root
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each driver has exceptions of its own
+            if type(error) is HpcrunError:
+                raise
+            cause = scrub(" ".join(str(error).split())).rstrip(".") or type(error).__name__
+            raise Unreachable(f"The mirror {self.url} cannot be reached: {cause}.") from None
