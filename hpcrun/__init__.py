@@ -7,16 +7,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hpcrun.model.errors import EvaluationError, HpcrunError, Suspended
+    from hpcrun.model.errors import EarlyStop, EvaluationError, HpcrunError, ProgramFailed, Suspended
     from hpcrun.operations.opening import open_run
-    from hpcrun.script.calls import checkpoint, current, map, replaying, restore
+    from hpcrun.script.calls import checkpoint, current, map, replaying, report, restore
     from hpcrun.script.driving import drive
     from hpcrun.script.futures import Executor
+    from hpcrun.worker.command import Command
 
 __all__ = [
+    "Command",
+    "EarlyStop",
     "EvaluationError",
     "Executor",
     "HpcrunError",
+    "ProgramFailed",
     "Suspended",
     "checkpoint",
     "current",
@@ -24,15 +28,17 @@ __all__ = [
     "map",
     "open_run",
     "replaying",
+    "report",
     "restore",
 ]
 
 _HOMES = {
-    "model.errors": ("EvaluationError", "HpcrunError", "Suspended"),
+    "model.errors": ("EarlyStop", "EvaluationError", "HpcrunError", "ProgramFailed", "Suspended"),
     "operations.opening": ("open_run",),
-    "script.calls": ("checkpoint", "current", "map", "replaying", "restore"),
+    "script.calls": ("checkpoint", "current", "map", "replaying", "report", "restore"),
     "script.driving": ("drive",),
     "script.futures": ("Executor",),
+    "worker.command": ("Command",),
 }
 
 if not TYPE_CHECKING:

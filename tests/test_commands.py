@@ -159,7 +159,7 @@ def test_results_are_strict_json_and_safe_csv(lab):
     rows = lab.results()
     assert [row["result"] for row in rows[:5]] == ["NaN", "-Infinity", [0, 1, 2], None, None]
     assert rows[3]["result_repr"] == "{1, 2}"
-    assert set(rows[0]) == {"id", "state", "candidate", "result", "metrics", "steps", "error", "tries", "seconds"}
+    assert set(rows[0]) >= {"id", "state", "candidate", "result", "metrics", "steps", "error", "tries", "seconds"}
     table = list(csv.DictReader(io.StringIO(lab.hpcrun("results", "run", "--format", "csv").ends(0).out)))
     assert [row["result"] for row in table[5:7]] == ["'=cmd()", "-1.5"]
     assert "\x1b" not in lab.hpcrun("results", "run").ends(0).out

@@ -80,13 +80,13 @@ def test_an_evaluation_that_checkpoints_starts_and_pauses_at_the_last_point_that
     planner = planner_knowing([1000] * 9, tasks=[Task(1), Task(2)])
     planner.start(planner.choose(0), 0)
     assert [now for now in range(10, 100, 10) if planner.should_pause(1, now, 1.0, hurry=False)] == [90]
-    assert (bool(planner.choose(80)), bool(planner.choose(90)), planner.too_long()) == (True, False, [])
+    assert (bool(planner.choose(80)), bool(planner.choose(90)), planner.too_long(0)) == (True, False, [])
 
 
 def test_what_cannot_fit_is_tried_once_and_named():
     planner = planner_knowing([1000] * 9, tasks=[Task(1), Task(2)])
     planner.start(planner.choose(0), 0)
-    assert (planner.choose(0), [task.id for task in planner.too_long()]) == (None, [2])
+    assert (planner.choose(0), [task.id for task in planner.too_long(0)]) == (None, [2])
     assert not planner.should_give_up(50)
 
 

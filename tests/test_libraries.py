@@ -70,7 +70,7 @@ def test_an_example_finds_its_optimum(lab, name, low, high):
 def test_the_optuna_example_resumes_in_mid_trial(lab):
     script = ROOT / "examples" / "optuna_training.py"
     command = lab.start(script=script)
-    command.until(lambda: list(lab.path.glob("run/checkpoints/*-e0-1-2.pkl")) or list(lab.path.glob("run/*/*-e1*")))
+    command.until(lambda: list(lab.path.glob("run/checkpoints/*-e0-1-1-2.pkl")) or list(lab.path.glob("run/*/*-e1*")))
     command.signal(signal.SIGKILL).ends(-9)
     assert lab.counts().get("finished", 0) < 20
     assert lab.resume().ends(0).result == lab.unbroken(script=script)

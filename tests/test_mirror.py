@@ -278,3 +278,23 @@ def test_only_what_is_new_and_steady_goes_up_and_the_mirror_is_always_whole(tmp_
     remote.meanwhile = lambda: (run.evaluation("0") / "log").write_bytes(os.urandom(remote.uploaded % 97 + 1))
     files = upload(71)
     assert (files["evaluations/0/model"].size, "checkpoints/71" in files) == (70, False)
+
+
+def test_a_loss_on_either_side_is_made_good_by_the_other(lab):
+    lab.script(TRAINING)
+    expected = lab.start("--remote", "mirror").ends(0).result
+    for purged in (*lab.path.glob("run/values/*"), *lab.path.glob("run/evaluations/*")):
+        shutil.rmtree(purged) if purged.is_dir() else purged.unlink()
+    lab.resume("--resume", "LOCAL", "--walltime", "0.1s").ends(75)
+    assert "evaluations/3/weights" in Remote(str(lab.path / "mirror")).newest().files
+    assert lab.resume().ends(0).result == expected
+
+    shutil.rmtree(lab.path / "mirror" / "objects")
+    (lab.path / "mirror" / "objects").mkdir()
+    lab.hpcrun("verify", "mirror").ends(1)
+    with (lab.path / "run/journal/000001.log").open("r+b") as journal:
+        journal.write(b"x")  # in its header, which is no fork
+    lab.resume().ends(0)
+    lab.hpcrun("verify", "mirror").ends(0)
+    assert (lab.path / "run/evaluations/3/weights").exists()
+    assert len(lab.lines()) == 48

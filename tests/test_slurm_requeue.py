@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -253,3 +254,36 @@ def test_a_controller_that_does_not_answer_leads_to_no_second_job(lab, own_testb
     until(lambda: not listed(), "it to fail too", pause_s=0.2)
     assert "Giving up" in lab.hpcrun("requeue", "runs", "--max-stalls", 2).ends(0).out
     assert len(listed("-t", "all")) == 2
+
+
+def test_the_gpu_script(lab):
+    """The test bed has no GPUs, so the variable that Slurm would set stands in for them."""
+    lab.script("hpcrun.map(lambda n: note(os.environ['CUDA_VISIBLE_DEVICES']), range(4))", "evolve.py")
+    copy_job_script(lab, "#SBATCH --gres=gpu:4\n", "", "exec", "CUDA_VISIBLE_DEVICES=2,3 exec", source="gpu.sbatch")
+    await_end(sbatch(lab, "job.sbatch"))
+    assert (lab.status("runs/a")["state"], len(lab.lines())) == ("complete", 4)
+    assert set(lab.lines()) <= {"2", "3"}
+
+
+def test_a_directory_named_after_the_job_does_not_multiply(lab):
+    prepare(lab, "runs/a", "runs/$SLURM_JOB_ID", "--requeue\n", "--walltime 3s\n")
+    await_end(sbatch(lab, "job.sbatch"))
+    await_end(second := lab.hpcrun("requeue", "runs").ends(0).out.split()[2])
+    assert "stays the same" in (lab.path / f"slurm-{second}.out").read_text()
+    assert len(list(lab.path.glob("runs/*"))) == 1
+
+
+def test_a_stop_outlasts_a_waiting_job_a_copy_and_a_refused_submission(lab):
+    prepare(lab)
+    kill_attempt(lab, sbatch(lab, "job.sbatch"))
+    shutil.copytree(lab.path / "runs/a", lab.path / "runs/copy")
+    waiting = sbatch(lab, "--hold", "job.sbatch")
+    submitted = time.time()
+    until(lambda: int(time.time()) > submitted, "Slurm's clock, which has whole seconds")
+    lab.hpcrun("stop", "runs/a").ends(0)
+    slurm("scontrol", "release", waiting)
+    await_end(waiting)
+    lab.hpcrun("submit", "runs/a", "--", "-p", "nonesuch", "job.sbatch").ends(2)
+    assert lab.hpcrun("requeue", "runs").ends(0).out == ""
+    assert (lab.status("runs/a")["reason"], len(lab.status("runs/a")["attempts"])) == ("user", 1)
+    finish(lab, lab.hpcrun("requeue", "runs/a", "--force").ends(0).out.split()[2])

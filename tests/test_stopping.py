@@ -199,7 +199,7 @@ def test_time_for_four_epochs_pauses_after_the_fourth(lab):
     lab.script(EPOCHS)
     lab.raise_flag("slow")
     lab.start("--walltime", "11.3s", "--margin", "1s").ends(75)
-    assert lab.counts() == {"paused": 1}
+    assert [(row["state"], row["tries"]) for row in lab.results()] == [("paused", 1)]
     assert lab.lines() == [f"epoch {n}" for n in range(1, 5)]
     lab.drop_flag("slow")
     assert lab.resume().ends(0).result == lab.unbroken()

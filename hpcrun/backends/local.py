@@ -6,20 +6,33 @@ from collections.abc import Callable
 from hpcrun.backends.base import Hear, Wiring
 from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
-from hpcrun.model.messages import Exited, Kill, Spawn
+from hpcrun.model.messages import Exited, Holds, Kill, OpenPool, Spawn
 
 
 class LocalBackend:
-    def __init__(self, wiring: Wiring, hear: Hear, broken: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        wiring: Wiring,
+        hear: Hear,
+        broken: Callable[[str], None],
+        environments: list[dict[str, str]],
+        memory_limit: int | None,
+    ) -> None:
+        """`environments` has the variables of each slot."""
+        self.slots = range(len(environments))
+        self._environments = environments
+        self._memory_limit = memory_limit
         self._wiring = wiring
         self._hear = hear
         self._broken = broken
         self._nurseries: dict[int, Channel] = {}
         self._workers: dict[int, tuple[int, Channel]] = {}
 
-    def open_pool(self, pool: int, nursery: socket.socket) -> None:
-        channel = self._nurseries[pool] = Channel(nursery)
-        self._wiring.watch(channel, self._exited, lambda: self._broken("The process that forks workers was killed."))
+    def open_pool(self, pool: OpenPool, nursery: socket.socket) -> None:
+        channel = self._nurseries[pool.pool] = Channel(nursery)
+        self._wiring.watch(
+            channel, self._hear_nursery, lambda: self._broken("The process that forks workers was killed.")
+        )
 
     def close_pool(self, pool: int) -> None:
         for slot in [slot for slot, (its, _) in self._workers.items() if its == pool]:
@@ -28,7 +41,7 @@ class LocalBackend:
 
     def spawn(self, pool: int, slot: int) -> None:
         ours, theirs = socket.socketpair()
-        self._nurseries[pool].send_socket(Spawn(slot), theirs)
+        self._nurseries[pool].send_socket(Spawn(slot, self._environments[slot], self._memory_limit), theirs)
         channel = Channel(ours)
         self._workers[slot] = pool, channel
         self._wiring.watch(channel, lambda item: self._hear(slot, item), lambda: None)
@@ -41,11 +54,15 @@ class LocalBackend:
         if slot in self._workers:
             self._wiring.send(self._nurseries[self._workers[slot][0]], Kill(slot))
 
-    def _exited(self, message: Item) -> None:
-        if isinstance(message, Exited) and message.slot in self._workers:
-            _, channel = self._workers.pop(message.slot)
-            while last_words := channel.arrived():
-                for item in last_words:
-                    self._hear(message.slot, item)
-            self._wiring.drop(channel)
+    def hear_out(self, slot: int) -> bool:
+        while items := self._workers[slot][1].arrived():
+            for item in items:
+                self._hear(slot, item)
+        return True
+
+    def _hear_nursery(self, message: Item) -> None:
+        if isinstance(message, (Exited, Holds)) and message.slot in self._workers:
+            if isinstance(message, Exited):
+                self.hear_out(message.slot)
+                self._wiring.drop(self._workers.pop(message.slot)[1])
             self._hear(message.slot, message)

@@ -55,6 +55,7 @@ class _TakesArguments(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- ARGS]"]
 
 
+STATES = ["pending", "running", "paused", "finished", "early_stopped", "errored", "cancelled", "superseded"]
 DIRECTORY = click.Path(readable=False)
 
 
@@ -73,6 +74,18 @@ def start(script: str, directory: str, args: list[str] | None, **flags: Any) -> 
     from hpcrun.operations import running
 
     sys.exit(running.start(directory, script, args or [], *split(flags), make_view()))
+
+
+@main.command(cls=_TakesArguments)
+@click.option("--dir", "directory", required=True, type=DIRECTORY, metavar="DIR", help="The run's directory.")
+@click.option("--params", type=click.Path(readable=False), help="A table: CSV, TSV or JSON Lines.")
+@click.option("--grid", multiple=True, metavar="NAME=A,B,C", help="One axis of a grid; give it once for each.")
+@run_options
+def sweep(directory: str, params: str | None, grid: tuple[str, ...], args: list[str] | None, **flags: Any) -> None:
+    """Run a program for each row of a table or grid. ARGS are the program and its arguments, with {NAME} in them."""
+    from hpcrun.operations import running
+
+    sys.exit(running.sweep(directory, params, list(grid), args or [], *split(flags), make_view()))
 
 
 @main.command(cls=_TakesArguments)
@@ -148,19 +161,22 @@ def status(paths: tuple[str, ...], as_json: bool) -> None:
 @main.command()
 @click.argument("directory", type=DIRECTORY, metavar="DIR")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "jsonl"], False), default="table")
-def results(directory: str, form: str) -> None:
+@click.option("--state", "states", multiple=True, type=click.Choice(STATES, False), help="Only those in this state.")
+@click.option("--sort", metavar="COLUMN", help="Sort by a column; -COLUMN for the largest first.")
+@click.option("--best", type=click.IntRange(min=1), is_flag=False, flag_value=1, metavar="[N]", help="Only the N best.")
+@click.option("--metric", metavar="NAME", help="What --best goes by. Default: the run's, else the result.")
+@click.option("--mode", type=click.Choice(["min", "max"], False), help="Which way is better. Default: the run's.")
+def results(directory: str, form: str, **choice: Any) -> None:
     """List a run's evaluations."""
     from hpcrun.cli import tables
-    from hpcrun.operations.results import rows
+    from hpcrun.operations.results import Selection
     from hpcrun.operations.status import standing_of
 
-    found = standing_of(directory)
+    rows = Selection(standing_of(directory), **choice)
     if form == "jsonl":
-        tables.print_jsonl(row.as_json() for row in rows(found))
-    elif form == "csv":
-        tables.print_csv(lambda: rows(found))
+        tables.print_jsonl(row.as_json() for row in rows)
     else:
-        tables.print_results_table(rows(found))
+        (tables.print_csv if form == "csv" else tables.print_results_table)(rows)
 
 
 @main.command()

@@ -1,4 +1,4 @@
-"""The options that `start` and `resume` share, and how they become settings."""
+"""The options that `start`, `sweep` and `resume` share, and how they become settings."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,8 @@ import click
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.settings import Options
-from hpcrun.model.units import parse_duration, parse_walltime
+from hpcrun.model.signals import parse_signal
+from hpcrun.model.units import parse_duration, parse_size, parse_walltime
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,6 +47,8 @@ _UNATTENDED_OPTIONS: list[Callable[[Any], Any]] = [
 _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     _count("--workers", 1, "Evaluations at once. Default: what the allocation holds."),
     _count("--cpus-per-eval", 1, "CPUs, and maths library threads, for each evaluation. Default: 1."),
+    _count("--gpus-per-eval", 0, "GPUs of its own for each evaluation."),
+    click.option("--memory-limit", type=Parsed("SIZE", parse_size), help="An evaluation errors above this, as in 4G."),
     click.option("--seed", type=int, metavar="N", help="Default: drawn once and recorded."),
     click.option("--walltime", "walltime_s", type=WALLTIME, help="This attempt's time limit. Default: Slurm's."),
     click.option("--grace", "grace_s", type=DURATION, help="Time from a stop signal to the kill."),
@@ -54,6 +57,18 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--timeout", "timeout_s", type=DURATION, help="An evaluation errors after this long."),
     _count("--retries", 0, "Further tries for an evaluation that errors. Default: 0."),
     _count("--max-errors", 0, "End the attempt once this many evaluations have errored."),
+    click.option("--metric", metavar="NAME", help="The metric that says how good an evaluation is."),
+    _choice("--mode", "min max", "Which way is better. Default: min."),
+    _choice("--early-stop", "median asha", "Stop evaluations that do worse than others."),
+    _count("--min-trials", 1, "Evaluations to compare with before any is stopped. Default: 3."),
+    _count("--start-step", 1, "The first step at which one may be stopped. Default: 4."),
+    click.option(
+        "--stop-rule", "stop_rules", multiple=True, metavar="RULE", help="As in 'accuracy<0.8@4'. All must hold."
+    ),
+    click.option("--metric-regex", metavar="REGEX", help="Finds a name and a value in a program's output."),
+    click.option("--metrics-file", metavar="PATH", help="Read a program's metrics there, as in {eval.dir}/log."),
+    click.option("--stop-signal", type=Parsed("NAME", parse_signal), help="Tells a program to save. Default: TERM."),
+    click.option("--eval-dir", is_flag=True, default=None, help="Make each program's folder, named or not."),
     click.option("--remote", metavar="URL", help="Mirror the run there: any fsspec URL, or a path."),
     click.option("--mirror-lag", "mirror_lag_s", type=DURATION, help="How far the mirror may trail. Default: 60s."),
     click.option("--trust", is_flag=True, default=None, help="Resume a directory that others could have written."),
@@ -77,6 +92,10 @@ unattended_options = _all_of(_UNATTENDED_OPTIONS)
 
 def split(flags: dict[str, Any]) -> tuple[dict[str, Any], Options]:
     """The settings that were given, and this attempt's options."""
-    given = {name: value for name, value in flags.items() if value is not None}
+    given: dict[str, Any] = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in flags.items()
+        if value not in (None, ())
+    }
     options = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
     return given, Options(**options)

@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -14,10 +14,11 @@ from hpcrun.cli.text import inert
 from hpcrun.model.units import format_duration, plural
 from hpcrun.operations import wording
 from hpcrun.operations.logs import Try
-from hpcrun.operations.results import Row
+from hpcrun.operations.results import LAST_COLUMNS, Row
 from hpcrun.operations.status import Standing
 
 _ATTEMPTS_SHOWN = 5
+_CELL = 48
 _COLOURS = {"complete": "green", "running": "cyan", "queued": "cyan", "suspended": "yellow"}
 
 
@@ -83,47 +84,40 @@ def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
 
 
 def print_results_table(rows: Iterable[Row]) -> None:
-    table = _table("id", "state", "candidate", "result", "tries", "seconds")
-    for row in map(Row.as_json, rows):
-        outcome = row["error"] or _brief(row, "result")
-        cells = (
-            row["id"],
-            row["state"],
-            _brief(row, "candidate"),
-            outcome,
-            row["tries"],
-            f"{row['seconds']:.2f}",
-        )
-        table.add_row(*(inert(str(cell)) for cell in cells))
-    _print(console(), table)
+    """Laid out by hand: rich takes minutes over a hundred thousand rows."""
+    flat = [row.columns() for row in rows]
+    dull = {"cpu_seconds", "peak_memory", "stop_reason"}
+    dull |= {
+        name for name, usual in (("steps", 0), ("error", None), ("tries", 1)) if all(r[name] == usual for r in flat)
+    }
+    names = [name for name in _column_names(flat) if name not in dull]
+    lines = [[inert(name) for name in names], *([_brief(row.get(name)) for name in names] for row in flat)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
-def _brief(row: dict[str, Any], field: str) -> str:
-    text = row.get(f"{field}_repr") or ("" if row[field] is None else json.dumps(row[field], ensure_ascii=False))
-    return text if len(text) <= 60 else text[:57] + "..."
+def _brief(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, list):
+        value = f"[{', '.join(map(_brief, value[:_CELL]))}]"
+    text = "" if value is None else inert(" ".join(str(value).split()))
+    return text if len(text) <= _CELL else text[: _CELL - 3] + "..."
 
 
-def print_csv(rows: Callable[[], Iterable[Row]]) -> None:
+def _column_names(flat: Iterable[dict[str, Any]]) -> list[str]:
+    found = dict.fromkeys(name for row in flat for name in row if name not in LAST_COLUMNS)
+    return list(dict.fromkeys(["id", "state", *found, *LAST_COLUMNS]))
+
+
+def print_csv(rows: Iterable[Row]) -> None:
     """Reads the rows twice, to learn the columns without holding them all."""
-    found = dict.fromkeys(name for row in rows() for name in _flat(row))
-    last = ["error", "tries", "seconds"]
-    columns = list(dict.fromkeys(["id", "state", *(name for name in found if name not in last), *last]))
+    names = _column_names(map(Row.columns, rows))
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(_cell, columns))
-    for row in map(_flat, rows()):
-        writer.writerow(_cell(row.get(name)) for name in columns)
-
-
-def _flat(row: Row) -> dict[str, Any]:
-    fields = row.as_json()
-    flat = {name: fields[name] for name in ("id", "state", "error", "tries", "seconds")}
-    for name in ("candidate", "result"):
-        value = fields.get(f"{name}_repr", fields[name])
-        if isinstance(value, dict):
-            flat |= {f"{name}.{key}": item for key, item in value.items()}
-        elif value is not None:
-            flat[name] = value
-    return flat
+    writer.writerow(map(_cell, names))
+    for row in map(Row.columns, rows):
+        writer.writerow(_cell(row.get(name)) for name in names)
 
 
 def _cell(value: Any) -> Any:
@@ -134,7 +128,7 @@ def _cell(value: Any) -> Any:
             float(value)
         except ValueError:
             return "'" + value  # or a spreadsheet would run it as a formula
-    return value
+    return inert(value) if isinstance(value, str) and sys.stdout.isatty() else value
 
 
 def print_tries(tries: list[Try]) -> None:

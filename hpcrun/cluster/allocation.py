@@ -6,6 +6,11 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from hpcrun.model.errors import HpcrunError
+from hpcrun.model.units import plural
+
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_AMD_DRIVER = "/dev/kfd"
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -42,3 +47,36 @@ def _quotas(root: Path) -> Iterator[int]:
                     quota, period = map(int, " ".join((mount / name).read_text() for name in names).split())
                     if quota > 0:
                         yield math.ceil(quota / period)
+
+
+def gpus(environment: Mapping[str, str] = os.environ) -> list[str]:
+    """Our devices, as the indices or UUIDs that they are listed by."""
+    for name in _GPU_VARIABLES[::-1] if os.path.exists(_AMD_DRIVER) else _GPU_VARIABLES:
+        if name in environment:
+            listed = (device.strip() for device in environment[name].split(","))
+            return [device for device in listed if device not in ("", "-1", "NoDevFiles")]
+    return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+
+
+def gpu_environment(devices: list[str]) -> dict[str, str]:
+    if not devices:
+        return {}
+    chosen = dict.fromkeys(_GPU_VARIABLES, ",".join(devices))
+    if os.path.exists(_AMD_DRIVER):  # there, the other two variables choose among what ROCm's has left
+        chosen |= dict.fromkeys(
+            ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), ",".join(map(str, range(len(devices))))
+        )
+    return chosen
+
+
+def slot_environments(workers: int | None, cpus_each: int, gpus_each: int) -> list[dict[str, str]]:
+    """A slot for each worker that was asked for, or that fits, with GPUs of its own."""
+    devices = gpus() if gpus_each else []
+    room = len(devices) // gpus_each if gpus_each else math.inf
+    if (workers or 1) > room:
+        raise HpcrunError(
+            f"{plural(workers or 1, 'worker')} with --gpus-per-eval {gpus_each} cannot share the "
+            f"{plural(len(devices), 'GPU')} in sight. Ask Slurm for more with --gres, or set CUDA_VISIBLE_DEVICES."
+        )
+    count = workers or int(min(room, max(1, cpus() // cpus_each)))
+    return [gpu_environment(devices[slot * gpus_each : (slot + 1) * gpus_each]) for slot in range(count)]

@@ -14,7 +14,7 @@ from hpcrun.model.batch import Submission
 from hpcrun.model.errors import HpcrunError
 
 # A new job would inherit these, and pose as an array task or ask for the old job's memory and devices.
-_OF_THE_JOB = re.compile(r"SLURM(?!_CONF$|_CLUSTERS$)|SRUN_|PMIX?_")
+_OF_THE_JOB = re.compile(r"SLURM(?!_CONF$|_CLUSTERS$)|SRUN_|PMIX?_|HPCRUN_JOB_FOR$")
 _OF_THE_NODE = {
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",

@@ -13,6 +13,7 @@ class Submission:
     cwd: str
     array_task: str | None = None
     environment: dict[str, str] = field(default_factory=dict, repr=False)
+    run: str = ""  # where the run was, which is where the script will look for it
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,18 @@ class Suspended(BaseException):
     __module__ = "hpcrun"
 
 
+class EarlyStop(BaseException):
+    """A stopping rule has ended this evaluation. Catch it to choose the result."""
+
+    __module__ = "hpcrun"
+
+
+class ProgramFailed(Exception):
+    """A `Command`'s program could not be run, exited with an error, or left out the metric."""
+
+    __module__ = "hpcrun"
+
+
 class Diverged(BaseException):
     """The script no longer does what the journal says it did."""
 

@@ -11,8 +11,7 @@ class Briefing(NamedTuple):
     root: str
     attempt: int
     script: str
-    args: list[str]
-    seed: int
+    settings: dict[str, Any]
     nonce: str
     workers: int
     recompute: bool
@@ -20,7 +19,7 @@ class Briefing(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """No more outcomes will come."""
+    """To the script: no more outcomes will come. To a worker: its program is to save and exit."""
 
 
 class Answer(NamedTuple):
@@ -36,7 +35,7 @@ class OpenPool(NamedTuple):
     """Comes with a socket to the pool's nursery."""
 
     pool: int
-    limit: int
+    limit: int | None
 
 
 class ClosePool(NamedTuple):
@@ -88,6 +87,8 @@ class Spawn(NamedTuple):
     """Comes with the socket that the new worker is to use."""
 
     slot: int
+    environment: dict[str, str]
+    memory_limit: int | None
 
 
 class Kill(NamedTuple):
@@ -95,10 +96,21 @@ class Kill(NamedTuple):
 
 
 class Exited(NamedTuple):
-    """A process is gone. A negative `code` is the signal that killed it."""
+    """A process is gone. A negative `code` is the signal that killed it.
+
+    A worker that was `lost` went for reasons that need not be its evaluation's.
+    """
 
     slot: int
     code: int
+    lost: bool = False
+
+
+class Holds(NamedTuple):
+    """A sample of a worker's memory."""
+
+    slot: int
+    size: int
 
 
 # Supervisor to worker, and back.
@@ -114,7 +126,41 @@ class Evaluate(NamedTuple):
     tries: int
     folder: str
     saves: list[Any]
-    timeout_s: float | None
+    metrics: dict[str, float] | None
+
+
+class Batch(NamedTuple):
+    """The fields of several `Evaluate`s. None but the first may start after `until`, on the monotonic clock."""
+
+    tasks: list[Any]
+    until: float
+
+
+class Declined(NamedTuple):
+    """The rest of a batch will not start. This comes just before an outcome, or if `late` just after it."""
+
+    late: bool
+
+
+class Report(NamedTuple):
+    """This try's `number`th. Where the run stops early, it is answered with a reason to stop, or None.
+
+    `restored` counts the reports that a restored checkpoint came after.
+    """
+
+    number: int
+    metrics: dict[str, float]
+    restored: int | None
+    has_saved: bool
+
+
+class RunsProgram(NamedTuple):
+    has_folder: bool
+
+
+class Used(NamedTuple):
+    cpu_s: float
+    peak_bytes: int
 
 
 class Save(NamedTuple):
@@ -138,6 +184,9 @@ class Returned(NamedTuple):
     result: Stored
     preview: Any
     text: str | None
+    doubtful: bool = False
+    stopped: str | None = None
+    left_processes: bool = False
 
 
 class Raised(NamedTuple):
@@ -151,6 +200,7 @@ class Raised(NamedTuple):
 
 class Paused(NamedTuple):
     folder_changed: bool
+    saving_s: float | None  # what a program took from its stop signal to its exit
 
 
 # From the script or a worker.
@@ -179,7 +229,13 @@ Message = (
     | Spawn
     | Kill
     | Exited
+    | Holds
     | Evaluate
+    | Batch
+    | Declined
+    | Report
+    | RunsProgram
+    | Used
     | Save
     | ShouldStop
     | Printed

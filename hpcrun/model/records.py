@@ -98,6 +98,17 @@ class Saved(NamedTuple):
     state: Stored
 
 
+class Reported(NamedTuple):
+    """The evaluation's `number`th report, which replaces any earlier try's from that number on."""
+
+    id: int
+    submission: int
+    time: float
+    number: int
+    step: int
+    metrics: dict[str, float]
+
+
 class Finished(NamedTuple):
     id: int
     submission: int
@@ -107,6 +118,11 @@ class Finished(NamedTuple):
     result: Stored
     preview: Any
     text: str | None
+    cpu_s: float = 0.0
+    peak_bytes: int | None = None
+    metrics: dict[str, float] | None = None
+    steps: int = 0
+    stopped: str | None = None  # why it was stopped early
 
 
 class Errored(NamedTuple):
@@ -117,6 +133,8 @@ class Errored(NamedTuple):
     traceback: str
     exception: Stored | None
     retry: bool
+    cpu_s: float = 0.0
+    peak_bytes: int | None = None
 
 
 class Interrupted(NamedTuple):
@@ -208,6 +226,7 @@ Record = (
     | Submitted
     | Started
     | Saved
+    | Reported
     | Finished
     | Errored
     | Interrupted

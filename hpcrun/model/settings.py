@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 class Settings:
     """Stored by field name in each `Began` record."""
 
-    script: str
-    cwd: str
-    seed: int
+    script: str = ""  # of a sweep: its table, unless it has a grid
+    cwd: str = ""
+    seed: int = 0
     args: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     cpus_per_eval: int = 1
@@ -22,6 +22,25 @@ class Settings:
     on_end: str | None = None
     remote: str | None = None
     mirror_lag_s: float = 60.0
+    backend: str = "local"
+    gpus_per_eval: int = 0
+    memory_limit: int | None = None
+    sweep: bool = False
+    grid: list[str] = field(default_factory=list)
+    eval_dir: bool = False
+    stop_signal: str = "SIGTERM"
+    metric: str | None = None
+    metric_regex: str | None = None
+    metrics_file: str | None = None
+    mode: str = "min"
+    early_stop: str | None = None
+    min_trials: int = 3
+    start_step: int = 4
+    stop_rules: list[str] = field(default_factory=list)
+
+    @property
+    def stops_early(self) -> bool:
+        return bool(self.early_stop or self.stop_rules)
 
 
 @dataclass(frozen=True)
@@ -37,3 +56,4 @@ class Options:
     from_top: bool = False
     requeue: bool = False
     trust: bool = False
+    address: str | None = None

@@ -2,8 +2,18 @@
 
 from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, Signals
 
+from hpcrun.model.errors import HpcrunError
+
 WARNINGS = frozenset({SIGUSR1, SIGUSR2, SIGXCPU})
 STOP_SIGNALS = WARNINGS | {SIGTERM, SIGHUP, SIGINT}
+
+
+def parse_signal(text: str) -> str:
+    name = text.strip().upper()
+    for known in Signals:
+        if name in (known.name, known.name.removeprefix("SIG"), str(known.value)):
+            return known.name
+    raise HpcrunError(f"{text!r} is not a signal. Give a name such as TERM or USR1.")
 
 
 def describe_exit(code: int) -> str:

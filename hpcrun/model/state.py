@@ -28,6 +28,9 @@ class Status(IntEnum):
     CANCELLED = 6
 
 
+DONE = (Status.FINISHED, Status.EARLY_STOPPED)
+
+
 class Timing(NamedTuple):
     """How long a finished evaluation took from start to end, without the work that it lost on the way."""
 
@@ -48,6 +51,8 @@ class Begun:
     banked_until: float = 0.0
     saves: list[r.Saved] = field(default_factory=list)
     highest_save: int = 0
+    metrics: dict[str, float] | None = None
+    steps: int = 0
     handled: bool = False
     stale_folder: bool = False
 
@@ -133,13 +138,19 @@ class RunState:
                 pass
             case r.Started():
                 self._start(record)
-            case r.Finished() | r.Errored() | r.Saved() if not self._is_open(record.id, record.submission):
+            case r.Finished() | r.Errored() | r.Saved() | r.Reported() if not self._is_open(
+                record.id, record.submission
+            ):
                 pass
             case r.Finished():
                 self._finish(record, position)
             case r.Observed():
                 _grow(self.observations, record.number)
                 self.observations[record.number] = position
+            case r.Reported():
+                begun = self.begun.setdefault(record.id, Begun())
+                begun.metrics = (begun.metrics or {}) | record.metrics if record.number > 1 else record.metrics
+                begun.steps = record.step
             case r.Saved():
                 self._save(record)
             case r.Errored():
@@ -194,7 +205,7 @@ class RunState:
         return self.attempts[-1] if self.attempts else Attempt()
 
     def _is_open(self, id: int, submission: int | None = None) -> bool:
-        if id >= len(self.statuses) or self.statuses[id] == Status.FINISHED:
+        if id >= len(self.statuses) or self.statuses[id] in DONE:
             return False
         return submission in (None, self.submissions[id])
 
@@ -213,7 +224,7 @@ class RunState:
 
     def _end_try(self, id: int, time: float) -> Begun:
         begun = self.begun.setdefault(id, Begun())
-        self._attempt.seconds = time
+        self._attempt.seconds = max(self._attempt.seconds, time)
         if self.statuses[id] == Status.RUNNING:
             begun.spent_s += time - begun.started
         return begun
@@ -240,9 +251,11 @@ class RunState:
     def _finish(self, record: r.Finished, position: int) -> None:
         if self.statuses[record.id] == Status.RUNNING:
             self._bank(record.id, record.time)
-            self.timings.append(Timing(record.submission, self.begun[record.id].banked_s))
+            if not record.stopped:
+                self.timings.append(Timing(record.submission, self.begun[record.id].banked_s))
         self._forget(record.id)
-        self.statuses[record.id], self.outcomes[record.id] = Status.FINISHED, position
+        self.statuses[record.id] = Status.EARLY_STOPPED if record.stopped else Status.FINISHED
+        self.outcomes[record.id] = position
         self._attempt.finished += 1
         self._attempt.progressed = True
 
@@ -272,6 +285,7 @@ class RunState:
             if record.restart:
                 self.garbage += [save.state for save in begun.saves]
                 begun.saves, begun.banked_s, begun.stale_folder = [], 0.0, True
+                begun.metrics, begun.steps = None, 0
             self.statuses[id], self.outcomes[id] = Status.PAUSED if begun.saves else Status.PENDING, 0
 
     def _forget(self, id: int) -> None:

@@ -47,5 +47,16 @@ def format_duration(seconds: float) -> str:
     return f"{whole}s"
 
 
+def parse_size(text: str) -> int:
+    """Bytes in `500M`, `1.5GB` or `2GiB`. As in Slurm, the units are powers of 1024."""
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt])(i?b)?", text.strip().lower())):
+        raise HpcrunError(f"{text!r} is not a size. Give it a unit, as in 500M or 4G.")
+    return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
+
+
+def format_size(size: float) -> str:
+    return f"{size / 2**30:.1f}G" if size >= 2**30 else f"{size / 2**20:.0f}M"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,11 +1,13 @@
 """What an attempt does about the batch job that it runs in: note how it was submitted, and requeue it."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from hpcrun.cluster import sbatch, slurm
 from hpcrun.model.batch import Ticket
+from hpcrun.model.errors import HpcrunError
 from hpcrun.model.state import RunState
 from hpcrun.operations.jobs import Jobs, limits
 from hpcrun.policy import requeue
@@ -39,7 +41,24 @@ def arrive(run: RunDirectory) -> Arrival:
         if not (ticket and fields.get("Comment") == ticket.tag):  # sbatch may not have given us its id
             ticket = None
     ours = any(earlier.covers(job.id) or earlier.tag == fields.get("Comment") for earlier in jobs.tickets)
-    return Arrival(job, ticket, ours or job.restarts > 0, fields)
+    return Arrival(job, ticket, ours or job.restarts > 0 or _is_anothers(jobs) or _predates_stop(run, fields), fields)
+
+
+def _is_anothers(jobs: Jobs) -> bool:
+    """Whether hpcrun submitted this job for another run, as when one script holds several."""
+    meant = RunDirectory.at(os.environ.get("HPCRUN_JOB_FOR", jobs.run.root))
+    if meant != jobs.run and not jobs.attempt and Jobs(meant).unused:  # each new job would begin yet another
+        raise HpcrunError(
+            f"This job was submitted for {meant}, but its script begins {jobs.run}. "
+            "Give the script a --dir that stays the same, and submit a job array with plain sbatch."
+        )
+    return meant != jobs.run
+
+
+def _predates_stop(run: RunDirectory, fields: dict[str, str]) -> bool:
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        return fields["BatchFlag"] != "0" and int(fields["SubmitTime"]) < int(run.stop_marker.stat().st_mtime)
+    return False
 
 
 def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:

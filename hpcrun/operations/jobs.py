@@ -69,6 +69,7 @@ class Jobs:
         return ticket if self.folder.issue(ticket) else None
 
     def submit(self, ticket: Ticket, submission: Submission) -> str:
+        submission = replace(submission, environment=submission.environment | {"HPCRUN_JOB_FOR": str(self.run.root)})
         try:
             job = sbatch.submit(submission, self.folder.script(submission), ticket.tag)
         except slurm.SlurmError as error:
@@ -101,7 +102,7 @@ class Jobs:
 
 
 def limits(settings: Settings | None, stalls: int | None = None, attempts: int | None = None) -> Limits:
-    settings = settings or Settings("", "", 0)
+    settings = settings or Settings()
     return Limits(stalls or settings.max_stalls, attempts or settings.max_attempts)
 
 

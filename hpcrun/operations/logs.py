@@ -58,7 +58,7 @@ def tries(standing: Standing, id: int | None) -> list[Try]:
             case r.Errored() if ended := running.pop(record.id, None):
                 ended.fate, ended.traceback = f"errored: {record.message}", record.traceback
             case r.Finished() if ended := running.pop(record.id, None):
-                ended.fate = "finished"
+                ended.fate = f"stopped early: {record.stopped}" if record.stopped else "finished"
             case r.Interrupted() if ended := running.pop(record.id, None):
                 ended.fate = "paused" if record.paused else "cut"
     return found if id is not None else [one for one in found if one.fate.startswith("errored") or _printed(one)]

@@ -22,11 +22,14 @@ class RecordedEvaluation:
         fields = row.as_json()
         self.id: int = row.id
         self.state: str = row.state
-        self.metrics: dict[str, Any] = fields["metrics"]
+        self.metrics: dict[str, float] = row.metrics
         self.steps: int = fields["steps"]
         self.error: str | None = fields["error"]
         self.tries: int = fields["tries"]
         self.seconds: float = fields["seconds"]
+        self.stop_reason: str | None = fields["stop_reason"]
+        self.cpu_seconds: float | None = fields["cpu_seconds"]
+        self.peak_memory: int | None = fields["peak_memory"]
 
     def __repr__(self) -> str:
         return f"<evaluation {self.id}, {self.state}>"

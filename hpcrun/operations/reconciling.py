@@ -85,6 +85,9 @@ def _choose(run: RunDirectory, download: Download, source: str, history: list[St
             os.rename(run.root, aside)
         say(f"{run} has forked from its mirror, and is now {RunDirectory(aside)}.")
     elif relation is not Relation.BEHIND:
+        run.create()
+        # Folders and checkpoints change, so the mirror's are right only for the very same history.
+        download.fill_gaps(run, ("values/", *("checkpoints/", "evaluations/") * (relation is Relation.SAME)))
         return
     say(f"Fetching the run from {url}.")
     run.create(manifest.id)

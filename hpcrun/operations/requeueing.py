@@ -12,6 +12,7 @@ from hpcrun.operations.status import Standing, find_runs, standing
 from hpcrun.policy import requeue as policy
 from hpcrun.policy import resume
 from hpcrun.policy.requeue import Decision, Fate
+from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
 Say = Callable[[str], None]
@@ -28,11 +29,19 @@ def submit(directory: str, words: list[str]) -> str:
         raise HpcrunError(f"Slurm cannot say whether {run} has a job ({queue.error}). Try again later.")
     if now.state == "running" or fate in (Fate.ACTIVE, Fate.SUBMITTING) or not (ticket := jobs.issue(by_person=True)):
         raise RunHeld(f"{run} is running, or has a job already. See `hpcrun status {run}`, or `hpcrun stop {run}`.")
-    jobs.folder.save(submission, script)
+    earlier, was_stopped = jobs.folder.submission(), run.stop_marker.exists()
+    earlier_script = jobs.folder.script(earlier).read_bytes() if earlier and earlier.script else None
+    jobs.folder.save(submission, script)  # first, since the job may start at once
     run.stop_marker.unlink(missing_ok=True)
     try:
         return jobs.submit(ticket, submission)
     except slurm.SlurmError as error:
+        if error.certain:  # then all is as it was
+            jobs.folder.amend(replace(ticket, undelivered=True))
+            if earlier:
+                jobs.folder.save(earlier, earlier_script)
+            if was_stopped or not earlier:
+                files.replace(run.stop_marker, b"")
         then = "Mend that, and submit again" if error.certain else f"The job may exist: see `hpcrun status {run}`"
         raise HpcrunError(f"{error}. {then}.") from None
 
@@ -78,9 +87,9 @@ class Requeuer:
 
     def _consider(self, jobs: Jobs, retry_errors: bool) -> None:
         run, submission = jobs.run, jobs.folder.submission()
-        if submission is None or not run.is_ours():
+        if submission is None or submission.run != str(run.root) or not run.is_ours():
             if self.dry_run:
-                self.say(f"{run}: leave, because no job script of yours is recorded")
+                self.say(f"{run}: leave, because no job script of yours is recorded for that path")
             return
         queue = self._queues.setdefault(slurm.cluster_of(submission.environment), slurm.Queue(submission.environment))
         now = standing(run, queue, jobs)
@@ -92,7 +101,10 @@ class Requeuer:
         settings = now.folded.settings
         tries = policy.count_tries(now.folded.attempts, jobs.tickets)
         allowed = limits(settings, self.max_stalls, self.max_attempts)
-        decision = policy.decide(now.state, now.reason, fate, tries, allowed, retry_errors, self.force)
+        by_hand = now.reason == "signal" and not now.folded.attempts[-1].job  # Ctrl-C, outside any job
+        decision = policy.decide(
+            now.state, "user" if by_hand else now.reason, fate, tries, allowed, retry_errors, self.force
+        )
         if self.dry_run:
             self.say(f"{run}: {decision.action}, because {decision.why}")
         elif decision.action == "submit":

@@ -4,19 +4,18 @@ import os
 import shlex
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from hpcrun.cluster import allocation, slurm
+from hpcrun.cluster import slurm
 from hpcrun.model import records as r
 from hpcrun.model.errors import EXIT_CODES, HpcrunError, StorageError
 from hpcrun.model.messages import Briefing
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.state import RunState
 from hpcrun.model.view import View
-from hpcrun.operations import in_job, wording
+from hpcrun.operations import in_job, setup, wording
 from hpcrun.operations.jobs import run_hook
 from hpcrun.operations.reconciling import reconcile
 from hpcrun.policy import resume as policy
@@ -32,24 +31,39 @@ Check = Callable[[Settings | None, Options], None]
 
 def start(directory: str, script: str, args: list[str], given: dict[str, Any], options: Options, view: View) -> int:
     """`given` holds the settings that the user named. Returns the exit code."""
-    run, path = RunDirectory.at(directory), script_path(script)
+    return _start(directory, given | {"script": script_path(script), "args": args, "sweep": False}, options, view)
+
+
+def sweep(
+    directory: str,
+    params: str | None,
+    grid: list[str],
+    argv: list[str],
+    given: dict[str, Any],
+    options: Options,
+    view: View,
+) -> int:
+    if bool(params) == bool(grid):
+        raise HpcrunError("A sweep takes its rows from either --params FILE or --grid NAME=A,B,C. Give one of them.")
+    what = {"script": script_path(params) if params else "", "grid": grid, "args": argv, "sweep": True}
+    return _start(directory, given | what, options, view)
+
+
+def _start(directory: str, given: dict[str, Any], options: Options, view: View) -> int:
+    run, new = RunDirectory.at(directory), Settings(**given)
 
     def check(old: Settings | None, options: Options) -> None:
-        if old is None:
-            return
-        if options.resume is None:
+        if old and options.resume is None:
             raise HpcrunError(
                 f"{run} already holds a run. Go on with it by adding --resume AUTO, or choose another --dir."
             )
-        was, now = (shlex.join([Path(name).name, *rest]) for name, rest in ((old.script, old.args), (path, args)))
-        if was != now:
-            raise HpcrunError(
-                f"{run} is a run of `{was}`, not of `{now}`. Choose another --dir, or if the change is meant: "
-                f"hpcrun resume {run} --script {shlex.join([script, '--', *args])}"
-            )
+        if old and (old.sweep, wording.command(old)) != (new.sweep, wording.command(new)):
+            change = shlex.join([*(() if new.sweep else ("--script", os.path.relpath(new.script))), "--", *new.args])
+            meant = f", or if the change is meant: hpcrun resume {run} {change}" if old.sweep == new.sweep else "."
+            was, now = wording.command(old), wording.command(new)
+            raise HpcrunError(f"{run} is a run of `{was}`, not of `{now}`. Choose another --dir{meant}")
 
-    given = given | {"script": path, "args": args, "cwd": os.getcwd()}
-    return Request(run, given, options, view, check, may_begin=True).carry_out()
+    return Request(run, given | {"cwd": os.getcwd()}, options, view, check, may_begin=True).carry_out()
 
 
 def resume(
@@ -70,7 +84,7 @@ def resume(
 
 def script_path(script: str) -> str:
     if not os.path.isfile(script) or not os.access(script, os.R_OK):
-        raise HpcrunError(f"The script {script} is not a file that can be read. Check the path, and try again.")
+        raise HpcrunError(f"{script} is not a file that can be read. Check the path, and try again.")
     return os.path.abspath(script)
 
 
@@ -115,7 +129,7 @@ class Request:
     def _resume_policy(self, arrival: in_job.Arrival) -> policy.Resume:
         if arrival.ticket and arrival.ticket.resume:
             self.options = replace(self.options, resume=arrival.ticket.resume, errored=None, unfinished=None)
-        elif arrival.automatic and self.options.resume is None:
+        elif arrival.known and self.options.resume is None:
             self.options = replace(self.options, resume="AUTO")
         return policy.parse(self.options.resume, self.options.errored, self.options.unfinished)
 
@@ -137,6 +151,8 @@ class Request:
         state, journal = summary.load(run)
         if state.settings:
             self.check(state.settings, self.options)
+        if state.settings or self.may_begin:
+            setup.prepare(run, state.settings, self.given, self.options)
         url = self.given.get("remote", state.settings and state.settings.remote) or None
         source = how.source if self.options.resume or not self.may_begin else None
         reconcile(run, url, source, journal.history(), self.view.say)
@@ -146,25 +162,23 @@ class Request:
     def _attempt(self, loop: Loop, held: claim.Claim, arrival: in_job.Arrival, how: policy.Resume) -> RunState:
         loaded = summary.load(self.run)
         self.check(loaded.state.settings, self.options)  # again: another attempt may have come and gone
-        settings = _settings(loaded.state.settings, self.given)
-        self.given = asdict(settings)
-        script = _find_script(self.run, settings, self.view)
+        ready = setup.prepare(self.run, loaded.state.settings, self.given, self.options)
+        self.given = asdict(ready.settings)
         ledger = Ledger(held, loaded)
-        launch = self._begin(ledger, settings, script, arrival, how)
+        launch = self._begin(ledger, ready, arrival, how)
         Attempt(loop, ledger, self.view, launch).run()
         ledger.close()
         return ledger.state
 
-    def _begin(
-        self, ledger: Ledger, settings: Settings, script: Path, arrival: in_job.Arrival, how: policy.Resume
-    ) -> Launch:
+    def _begin(self, ledger: Ledger, ready: setup.Setup, arrival: in_job.Arrival, how: policy.Resume) -> Launch:
         run, options, say, state, job = self.run, self.options, self.view.say, ledger.state, arrival.job
-        number = ledger.claim.attempt
-        workers = options.workers or max(1, allocation.cpus() // settings.cpus_per_eval)
+        number, settings, script, workers = ledger.claim.attempt, ready.settings, ready.script, len(ready.environments)
+        if script and str(script) != settings.script:
+            say(f"{settings.script} is gone, so the run's own copy of it is used.")
         recompute = options.on_divergence == "recompute"
         for damage in ledger.damage:
             say(f"Warning: {damage.describe(run)}. What it held is evaluated again where needed.")
-        changes = list(_changes(state, settings))
+        changes = list(setup.changes(state.settings, settings))
         where = time.time(), socket.gethostname(), workers, job.id if job else None
         ticket = arrival.ticket.number if arrival.ticket else None
         began = r.Began(number, *where, asdict(settings), ticket, arrival.automatic)
@@ -179,47 +193,16 @@ class Request:
         for record in [*plan.records, *map(r.Noted, changes)]:
             ledger.record(record)
         ledger.tidy()
-        if not (run.sources / script.name).exists():
+        if script and not (run.sources / script.name).exists():
             sources.keep(run, {script.name: script.read_bytes()})
         if not arrival.known:
             run.stop_marker.unlink(missing_ok=True)
         in_job.settle_in(run, arrival, say)
-        what = str(script), settings.args, settings.seed, run.identity()
+        what = str(script or ""), asdict(settings), run.identity()
         briefing = Briefing(str(run.root), number, *what, workers, recompute, options.from_top)
-        cwd = settings.cwd if os.path.isdir(settings.cwd) else os.getcwd()
-        return Launch(briefing, settings, options, cwd, plan.skipped, job)
+        return Launch(briefing, settings, options, ready.cwd, plan.skipped, job, ready.environments)
 
     def _ended(self, state: str, reason: str | None, text: str) -> None:
         self.view.say(text)
         if state not in ("suspended", "crashed"):
             run_hook(self.given.get("on_end"), self.run, state, reason, text, self.view.say)
-
-
-def _settings(old: Settings | None, given: dict[str, Any]) -> Settings:
-    new = replace(old or Settings("", "", seed=int.from_bytes(os.urandom(6), "big")), **given)
-    # Floating point depends on thread counts, and the order of sets on the hash seed, so both are kept.
-    fresh = dict.fromkeys(allocation.THREAD_VARIABLES, os.environ.get("OMP_NUM_THREADS", str(new.cpus_per_eval)))
-    fresh = {name: os.environ.get(name, value) for name, value in fresh.items()}
-    environment = fresh if old is None or old.cpus_per_eval != new.cpus_per_eval else old.environment
-    return replace(new, environment=environment | {"PYTHONHASHSEED": str(new.seed % 2**32)})
-
-
-def _find_script(run: RunDirectory, settings: Settings, view: View) -> Path:
-    script = Path(settings.script)
-    if script.is_file():
-        return script
-    if not (copy := run.sources / script.name).is_file():
-        raise HpcrunError(f"{script} is gone. Say where it is now: hpcrun resume {run} --script PATH")
-    view.say(f"{script} is gone, so the run's own copy of it is used.")
-    return copy
-
-
-def _changes(state: RunState, new: Settings) -> Iterator[str]:
-    if (old := state.settings) is None:
-        return
-    if old.args != new.args:
-        yield f"The script's arguments changed from `{shlex.join(old.args)}` to `{shlex.join(new.args)}`."
-    if old.seed != new.seed:
-        yield f"The seed changed from {old.seed} to {new.seed}."
-    if Path(old.script).name != Path(new.script).name:
-        yield f"The script changed from {old.script} to {new.script}."

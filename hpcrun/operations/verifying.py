@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpcrun.cluster import slurm
-from hpcrun.model.errors import Damaged
+from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.records import Finished, Repaired, Stored
-from hpcrun.model.state import Status
+from hpcrun.model.state import DONE
 from hpcrun.model.units import plural
 from hpcrun.store import claim, files, summary, values
 from hpcrun.store.layout import RunDirectory
+from hpcrun.store.remote import Remote, is_mirror
 from hpcrun.supervisor.ledger import Ledger
 
 
@@ -27,12 +28,14 @@ class _Findings:
 
 def verify(directory: str, repair: bool, say: Callable[[str], None]) -> int:
     """Returns 0 if the run is sound, or has been made so."""
+    if is_mirror(directory):
+        return _verify_mirror(directory, say)
     run = RunDirectory.at(directory)
     run.identity()
     found = _examine(run)
     for line in found.lines:
         say(line)
-    finished = plural(found.loaded.state.counts()["finished"] - len(found.lost), "finished evaluation")
+    finished = plural(len(found.loaded.state.having(*DONE)) - len(found.lost), "finished evaluation")
     if not found.lines:
         say(f"{run} is sound, with {finished}.")
     elif not repair:
@@ -45,6 +48,17 @@ def verify(directory: str, repair: bool, say: Callable[[str], None]) -> int:
             f"To evaluate again all that was lost: hpcrun resume {run} --from-top"
         )
     return 0
+
+
+def _verify_mirror(url: str, say: Callable[[str], None]) -> int:
+    remote = Remote(url)
+    if (manifest := remote.newest()) is None:
+        raise HpcrunError(f"{remote.url} holds no run. Check the URL.")
+    damaged = [path for path, file in manifest.files.items() if not all(map(remote.has_intact, file.parts))]
+    for path in damaged:
+        say(f"{path} is damaged in the mirror.")
+    say("To replace it, resume the run with a new --remote." if damaged else f"The mirror {remote.url} is sound.")
+    return int(bool(damaged))
 
 
 def _examine(run: RunDirectory) -> _Findings:
@@ -63,7 +77,7 @@ def _examine(run: RunDirectory) -> _Findings:
             return False
         return True
 
-    for id in state.having(Status.FINISHED):
+    for id in state.having(*DONE):
         outcome: Finished = journal.read(state.outcomes[id])
         if not intact(outcome.result, f"the result of evaluation {id}"):
             found.lost.append(id)

@@ -1,7 +1,9 @@
 """Sentences about a run, shared by an attempt's own messages and by `status`."""
 
+import shlex
 from pathlib import Path
 
+from hpcrun.model.settings import Settings
 from hpcrun.model.state import Attempt, RunState, Status
 from hpcrun.model.units import format_duration, plural
 from hpcrun.policy.resume import Plan
@@ -19,6 +21,10 @@ REASONS = {
     "script": "the script ended with an error",
     "storage": "a write to its directory failed",
 }
+
+
+def command(settings: Settings) -> str:
+    return shlex.join(settings.args if settings.sweep else [Path(settings.script).name, *settings.args])
 
 
 def counts(numbers: dict[str, int]) -> str:
@@ -71,7 +77,8 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     assert settings
     workers = plural(attempt.workers, "worker")
     if len(state.attempts) == 1:
-        return f"Starting {Path(settings.script).name} in {run} on {workers}, with seed {settings.seed}."
+        what = "a sweep" if settings.sweep else Path(settings.script).name
+        return f"Starting {what} in {run} on {workers}, with seed {settings.seed}."
     text = f"Resuming {run} on {workers} (attempt {attempt.number}): {counts(state.counts())}."
     if plan.reopened:
         text += f" {plural(plan.reopened, 'errored evaluation')} will run again."

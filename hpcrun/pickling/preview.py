@@ -7,6 +7,8 @@ from array import array
 from collections.abc import Mapping
 from typing import Any
 
+from hpcrun.model.metrics import strict
+
 _PARTS = 1000
 _CHARACTERS = 4000
 _TEXT = 200
@@ -48,9 +50,7 @@ class _Converter:
         if self._parts > _PARTS:
             raise _NotJson
         if isinstance(value, float):
-            if math.isfinite(value):
-                return float(value)
-            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+            return strict(float(value))
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int) and value.bit_length() < _CHARACTERS:

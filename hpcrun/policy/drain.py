@@ -115,12 +115,31 @@ class Planner:
         self._starts += 1
         self._count_unneeded(now)
 
-    def land(self, id: int, now: float, finished: bool) -> None:
+    def land(self, id: int, now: float, finished: bool, stopped_early: bool = False) -> None:
         flight = self.flights.pop(id)
         self._count_unneeded(now)
         if finished:
             self._useful_s += now - flight.started
-            self.durations[flight.task.kind].add(flight.task, flight.worked_s(now))
+            if not stopped_early:
+                self.durations[flight.task.kind].add(flight.task, flight.worked_s(now))
+
+    def batch_after(self, task: Task) -> list[Task]:
+        """Takes tasks to send along with `task`, if its kind is so brief that a round trip would dominate."""
+        backlog = self._backlogs.get((task.pool, task.kind))
+        if not backlog or (size := min(len(backlog) // (2 * self.workers), self.durations[task.kind].batch)) < 1:
+            return []
+        batch = list(itertools.takewhile(lambda other: not other.begun, itertools.islice(backlog, size)))
+        for other in batch:
+            backlog.remove(other.id)
+        return batch
+
+    def should_stop_program(self, id: int, now: float, margin_s: float, hurry: bool) -> bool:
+        """A program gets a margin of its own to save in, or longer if it was seen to need that."""
+        flight = self.flights[id]
+        pace = self.paces.get(flight.task.kind)
+        if now + max(margin_s, pace.save_s * _SAFETY if pace else 0.0) >= self.cut_at:
+            return True
+        return hurry and (self._chance(flight, now) or 0.0) < _LIKELY
 
     def should_pause(self, id: int, now: float, save_s: float, hurry: bool) -> bool:
         """The evaluation could pause here. Unless in a `hurry`, it goes on while another such point fits."""
@@ -146,10 +165,11 @@ class Planner:
             return all(self._is_doomed(flight, now) for flight in flights) and self.choose(now) is None
         return not self._worth_waiting(sample, self.choose(now), now)
 
-    def too_long(self) -> list[Task]:
+    def too_long(self, now: float) -> list[Task]:
         """Waiting tasks that an allocation like this one cannot hold."""
         tasks = itertools.chain.from_iterable(itertools.islice(b, WINDOW) for b in self._backlogs.values())
-        return [task for task in tasks if task.kind not in self.paces and not self._may_start(task, self.cut_at)]
+        span_s = self.cut_at if self._starts else self.cut_at - now  # getting to the first start takes time too
+        return [task for task in tasks if not self._may_start(task, span_s)]
 
     def work_left_s(self) -> float | None:
         """Core-seconds that the waiting tasks need; None if some cannot be estimated."""
@@ -202,7 +222,7 @@ class Planner:
             need_s = (durations.mean + 2 * durations.deviation) * durations.sizes.of(task)
             return max(need_s, task.at_least_s) - task.banked_s < left_s
         chance = durations.chance(task, task.banked_s, left_s)
-        return chance is None or chance > _HOPELESS
+        return pace is None if chance is None else chance > _HOPELESS
 
     def _chance(self, flight: Flight, now: float) -> float | None:
         return self.durations[flight.task.kind].chance(flight.task, flight.worked_s(now), self.cut_at - now)

@@ -16,6 +16,8 @@ from hpcrun.policy.sizes import Sizes, Task
 _POINTS = 32
 _HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
 _LEAST_S = 1e-3
+_BATCH_S = 0.01
+_LARGEST_BATCH = 63
 _Z = [NormalDist().inv_cdf((i + 0.5) / _POINTS) for i in range(_POINTS)]
 _TAIL = (0.13, 0.47, 0.98, 2.08)  # the same for an exponential distribution with mean 1
 
@@ -27,12 +29,19 @@ class Durations:
         self.mean = self.deviation = 0.0
         self._finished: deque[tuple[Task, float]] = deque(maxlen=KEPT_TIMINGS)
         self._seen = self._estimated = self._fitted = 0
+        self._recent_s = 0.0
         self._estimated_at = self._fitted_at = -math.inf
 
     def add(self, task: Task, seconds: float) -> None:
         """Only for evaluations that ran to their end: errors and early stops say little."""
         self._finished.append((task, max(seconds, _LEAST_S)))
         self._seen += 1
+        self._recent_s += (seconds - self._recent_s) / min(self._seen, 16)
+
+    @property
+    def batch(self) -> int:
+        """How many more could travel with one, by how brief the latest were."""
+        return min(_LARGEST_BATCH, self._seen // 4, int(_BATCH_S / (self._recent_s + 1e-6)))
 
     def is_stale(self, now: float) -> bool:
         if not self._finished:

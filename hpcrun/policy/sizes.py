@@ -27,6 +27,7 @@ class Task:
     pool: int = 0
     banked_s: float = 0.0
     at_least_s: float = 0.0
+    begun: bool = False
     _fields: Fields | None = None
 
     @property

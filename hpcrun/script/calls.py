@@ -1,9 +1,10 @@
 """`map`, and the small calls that go with it."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 from hpcrun.model.errors import EvaluationError, HpcrunError
+from hpcrun.pickling.preview import short_repr
 from hpcrun.script import futures, scope
 from hpcrun.script.jobs import Callee, Job, Pool
 from hpcrun.worker import context
@@ -86,3 +87,16 @@ def current() -> context.Evaluation:
     if context.active is None:
         raise HpcrunError("hpcrun.current() works only inside an evaluation. Call it from the mapped function.")
     return context.Evaluation(context.active)
+
+
+def report(**metrics: SupportsFloat) -> None:
+    """Record one step of the evaluation that is calling. Raises `EarlyStop` if a stopping rule ends it."""
+    if context.active is None:
+        raise HpcrunError("hpcrun.report() works only inside an evaluation. Call it from the mapped function.")
+    numbers: dict[str, float] = {}
+    for name, value in metrics.items():
+        try:
+            numbers[name] = value if type(value) is int else float(value)
+        except (TypeError, ValueError):
+            raise HpcrunError(f"report() takes numbers, and {name} is {short_repr(value)}.") from None
+    context.active.report(numbers)

@@ -111,7 +111,7 @@ class Executor(standard.Executor):
             raise ValueError("max_workers must be greater than 0")
         self._session = scope.session()
         self._max_workers = max_workers or self._session.link.workers
-        self._pool = Pool(self._session.link, None, self._max_workers)
+        self._pool = Pool(self._session.link, None, max_workers)
         self._futures: dict[int, Future[Any]] = {}
         self._globals: _FrozenGlobals | None = None
         self._shipped: tuple[bytes, Stored] = (b"", "")

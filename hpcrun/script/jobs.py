@@ -33,7 +33,7 @@ class Pool:
     def __init__(self, link: Link, function: Function | None, limit: int | None = None) -> None:
         self._link = link
         self._function = function
-        self._limit = limit or link.workers
+        self._limit = limit
         self._number: int | None = None
 
     def open(self) -> int:

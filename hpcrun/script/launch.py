@@ -8,8 +8,9 @@ from pathlib import Path
 from hpcrun.model.channel import Channel
 from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.messages import Briefing, Exiting
+from hpcrun.model.settings import Settings
 from hpcrun.pickling import names, randomness
-from hpcrun.script import futures, scope
+from hpcrun.script import futures, scope, sweep
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
 from hpcrun.script.session import Session
@@ -24,12 +25,13 @@ def run(channel: Channel) -> None:
     if not isinstance(briefing, Briefing):
         return
     directory, script, pid = RunDirectory.at(briefing.root), Path(briefing.script), os.getpid()
-    source = script.read_bytes()
+    settings = Settings(**briefing.settings)
+    source = script.read_bytes() if briefing.script else b""
     names.run_root = directory.root
     processes.spare_users_forks()
     futures.wrap_standard_functions()
     randomness.install()
-    random_scope = randomness.Scope(f"{briefing.seed}/script", {}, briefing.nonce)
+    random_scope = randomness.Scope(f"{settings.seed}/script", {}, briefing.nonce)
     link, history = SupervisorLink(channel, briefing, directory), History.of(directory)
     surroundings = Surroundings(link, history.facts, briefing, source)
     session = Session(link, history, surroundings, briefing.recompute)
@@ -38,7 +40,10 @@ def run(channel: Channel) -> None:
 
     error: BaseException | None = None
     try:
-        _execute(script, source, briefing.args)
+        if settings.sweep:
+            sweep.run(session, settings, source)
+        else:
+            _execute(script, source, settings.args)
     except BaseException as caught:
         if os.getpid() != pid:
             raise  # a child that the script forked

@@ -32,7 +32,7 @@ _BUFFERED_BYTES = 1 << 14
 class Link(Protocol):
     workers: int
 
-    def open_pool(self, function: Function | None, limit: int) -> int:
+    def open_pool(self, function: Function | None, limit: int | None) -> int:
         """Workers that see the script as it is now. `function` serves submissions that bring none."""
 
     def send(self, item: Item) -> None: ...
@@ -59,7 +59,7 @@ class SupervisorLink:
         self._nurseries: list[int] = []
         self._warned = False
 
-    def open_pool(self, function: Function | None, limit: int) -> int:
+    def open_pool(self, function: Function | None, limit: int | None) -> int:
         supervisors, nurserys = socket.socketpair()
 
         def nurse() -> None:
@@ -120,7 +120,7 @@ class InlineLink:
         self._numbers = itertools.count(1)
         self._replies: deque[Item] = deque()
 
-    def open_pool(self, function: Function | None, limit: int) -> int:
+    def open_pool(self, function: Function | None, limit: int | None) -> int:
         pool = next(self._numbers)
         self._functions[pool] = function
         return pool
@@ -156,7 +156,7 @@ class InlineLink:
             )
             candidate = pickles.loads(self.get(submitted.candidate))
             result = evaluation.call(Context(id), function, candidate, submit.spread)
-            return Finished(id, 0, 0, 1, 0, *evaluation.returned(result, self.put))
+            return Finished(id, 0, 0, 1, 0, *evaluation.returned(result, self.put)[:3])
         except (Exception, SystemExit) as error:
             raised = evaluation.raised(error, self.put)
             return Errored(id, 0, 0, raised.message, raised.traceback, raised.exception, retry=False)

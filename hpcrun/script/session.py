@@ -37,6 +37,7 @@ class Session:
         self.submitted = 0
         self.observed = 0
         self.idle = 0
+        self.explain: Callable[[int], str] | None = None  # why an id diverged, where that is known
         self.restored: list[Checkpointed] = []
         self.halt: type[BaseException] | None = None
         self.ready: dict[int, Outcome] = {}  # in the order they became known
@@ -267,7 +268,9 @@ class Session:
         if self.submitted < self.history.submitted:
             if not self.recompute:
                 causes = self.surroundings.suspects() if self.surroundings else []
-                self._halt(Diverged, m.Exiting("diverged", None, divergence.report(difference, causes)))
+                known = self.explain and self.explain(self.submitted)
+                report = f"{difference}\n{known}" if known else divergence.report(difference, causes)
+                self._halt(Diverged, m.Exiting("diverged", None, report))
             self.link.send(m.Notice(divergence.recomputing(self.submitted, self.history.submitted)))
         self._cut_history()
 

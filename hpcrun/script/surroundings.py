@@ -42,17 +42,18 @@ class Surroundings:
 
     def __init__(self, link: Link, facts: dict[str, Any], briefing: Briefing, source: bytes) -> None:
         script = Path(briefing.script)
-        self.reseeded = facts.get("seed", briefing.seed) != briefing.seed
+        seed, self._is_sweep = briefing.settings["seed"], briefing.settings["sweep"]
+        self.reseeded = facts.get("seed", seed) != seed
         self._link = link
         self._facts = facts
         self._run = RunDirectory.at(briefing.root)
         self._home = script.resolve().parent
-        self._sources = {script.name: source}
+        self._sources = {script.name: source} if briefing.script else {}
         self._functions: set[str] = set()
         self._sighted: set[str] = set()
         self._changed: dict[str, str] = {}
         self._warnings: list[str] = []
-        self._new_facts: dict[str, Any] = {"seed": briefing.seed}
+        self._new_facts: dict[str, Any] = {"seed": seed}
         self._committed = True
         self._compare_sources(self._sources)
 
@@ -110,7 +111,7 @@ class Surroundings:
 
     def _compare_sources(self, new: dict[str, bytes]) -> None:
         self._committed = False
-        for edit in sources.edits(self._run, new):
+        for edit in () if self._is_sweep else sources.edits(self._run, new):
             self.warn(f"The code was edited between attempts: {edit}. Earlier results came from the old code.")
         self._sources.update(new)
 

@@ -34,7 +34,7 @@ class BatchFolder:
             _write(vault, secrets, _PRIVATE)
         rest = {name: value for name, value in submission.environment.items() if name not in secrets}
         _write(self._root / "environment.json", {"variables": rest, "vault": secrets and str(vault)}, _PRIVATE)
-        _write(self._root / "submission.json", asdict(replace(submission, environment={})))
+        _write(self._root / "submission.json", asdict(replace(submission, environment={}, run=str(self._run.root))))
 
     def submission(self) -> Submission | None:
         fields, saved = (_read(self._root / name) for name in ("submission.json", "environment.json"))

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 from collections.abc import Callable
-from hashlib import sha256
 from pathlib import Path
 
 from hpcrun.store import files
@@ -42,6 +41,18 @@ class Download:
                 files.sync(run.root / folder)
         shutil.rmtree(staging, ignore_errors=True)
 
+    def fill_gaps(self, run: RunDirectory, folders: tuple[str, ...]) -> None:
+        """Bring back the files and evaluations' folders that have gone missing from a directory."""
+        staging = run.root / f"{files.TEMPORARY}{os.getpid()}"
+        tops = {"/".join(path.split("/")[:2]) for path in self.manifest.files if path.startswith(folders)}
+        if missing := [top for top in sorted(tops) if not os.path.lexists(run.root / top)]:
+            self._warn(f"Fetching what is missing from {run}: {missing[0]}" + ", ..." * (len(missing) > 1))
+        for top in missing:
+            self.fetch(staging, top + "/" * top.startswith("evaluations"))
+            with files.writing(run.root / top), contextlib.suppress(FileNotFoundError):
+                os.rename(staging / top, run.root / top)
+        shutil.rmtree(staging, ignore_errors=True)
+
     def fetch(self, root: Path, prefix: str) -> None:
         """The files whose path begins with `prefix`, unless they are there."""
         self._report(self._fetch(root, prefix))
@@ -73,7 +84,7 @@ class Download:
         with contextlib.closing(files.AppendOnly(target)) as out:
             for part in file.parts:
                 data = self.remote.get("objects", part.object) or b""
-                intact &= sha256(data).hexdigest() == part.sha256
+                intact &= part.matches(data)
                 out.write(data if len(data) == part.size else _gap(part.size))
             out.sync()
         if file.executable:

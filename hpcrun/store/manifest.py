@@ -20,6 +20,9 @@ class Part(NamedTuple):
     size: int
     sha256: str
 
+    def matches(self, data: bytes) -> bool:
+        return sha256(data).hexdigest() == self.sha256
+
 
 class File(NamedTuple):
     parts: list[Part]
@@ -48,8 +51,10 @@ def relate(ours: Sequence[Stretch], theirs: Sequence[Stretch]) -> Relation:
     def leads_to(early: Sequence[Stretch], late: Sequence[Stretch]) -> bool:
         if not early or len(early) > len(late):
             return not early
-        last, same = early[-1], late[len(early) - 1]
-        return list(early[:-1]) == list(late[: len(early) - 1]) and last[:2] == same[:2] and last.size <= same.size
+        pairs = list(zip(early, late, strict=False))
+        # A token that damage has made unreadable is unknown, not different.
+        same = all(a.attempt == b.attempt and (a.token == b.token or "" in (a.token, b.token)) for a, b in pairs)
+        return same and all(a.size == b.size for a, b in pairs[:-1]) and pairs[-1][0].size <= pairs[-1][1].size
 
     if leads_to(theirs, ours):
         return Relation.SAME if leads_to(ours, theirs) else Relation.AHEAD

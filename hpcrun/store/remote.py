@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.secrets import has_credentials, scrub
 from hpcrun.store import files
-from hpcrun.store.manifest import Manifest
+from hpcrun.store.manifest import Manifest, Part
 
 T = TypeVar("T")
 
@@ -97,6 +97,9 @@ class Remote:
         with self._reaching(), contextlib.suppress(FileNotFoundError):
             return bytes(self._fs.cat_file(self._path(folder, name)))
         return None
+
+    def has_intact(self, part: Part) -> bool:
+        return part.matches(self.get("objects", part.object) or b"")
 
     def put(self, folder: str, name: str, data: bytes) -> None:
         with self._reaching():

@@ -82,6 +82,8 @@ class Uploader:
                 wanted[path] = self._files.get(path) or self._upload_whole(path)
         for path, (size, mtime_ns) in _listing(self._run, "script").items():
             wanted[path] = self._upload_changed(path, size, mtime_ns)
+        # What has gone missing here, as in a purge of scratch space, is just what a mirror is for.
+        wanted |= {path: file for path, file in self._files.items() if path.startswith(("values/", "journal/"))}
         sizes = {path: size for path, (size, _) in _listing(self._run, "values").items()}
         sizes |= {f"journal/{self._run.segment(s.attempt).name}": s.size for s in snapshot.history}
         wanted |= {path: self._upload_growth(path, size) for path, size in sizes.items()}
@@ -99,14 +101,15 @@ class Uploader:
             if relate(snapshot.history, newest.history) not in (Relation.SAME, Relation.AHEAD):
                 raise Conflict(f"{self._remote.url} has been written by another copy of this run, on {newest.host}")
             if newest.name != self._base.name:
-                self._base, self._files, self._folders = newest, dict(newest.files), None
-                ours = tuple(stretch.token for stretch in snapshot.history)
-                self._unnamed = {name for name in self._remote.names("objects") if name.startswith(ours)}
+                there, ours = set(self._remote.names("objects")), {stretch.token for stretch in snapshot.history}
+                self._base, self._folders = newest, None
+                self._files = {p: f for p, f in newest.files.items() if all(part.object in there for part in f.parts)}
+                self._unnamed = {name for name in there if name.partition("-")[0] in ours}
         return names
 
     def _commit(self, manifest: Manifest, names: list[str]) -> None:
         if self._remote.manifest_names() != names:
-            raise Conflict(f"{self._remote.url} is being written by another copy of this run")
+            raise HpcrunError(f"The mirror {self._remote.url} changed during the upload.")  # the next will say why
         number = max((int(name.partition("-")[0]) for name in names), default=0) + 1
         manifest.name = f"{number:09}-{self._token}"
         self._remote.put("manifests", manifest.name, manifest.encode())
@@ -124,8 +127,9 @@ class Uploader:
         for path, file in self._files.items():
             if path.startswith("evaluations/"):
                 up.setdefault(path.split("/")[1], {})[path] = file
-        existing = up.keys() | os.listdir(self._run.root / "evaluations")
-        self._folders = existing if self._folders is None else self._folders & existing
+        here = set(os.listdir(self._run.root / "evaluations"))
+        # A folder leaves the mirror only when its evaluation has run again without it.
+        self._folders = (here if self._folders is None else self._folders & here) | (snapshot.settled & up.keys())
         behind = self._folders & snapshot.busy
         for folder in sorted(self._folders - behind):
             old, before = up.get(folder, {}), _listing(self._run, f"evaluations/{folder}")

@@ -19,11 +19,12 @@ from hpcrun.model.view import Progress, View
 from hpcrun.policy.deadline import WARNING_GRACE_S, Deadline
 from hpcrun.policy.drain import Pace, Planner
 from hpcrun.policy.sizes import Task
-from hpcrun.supervisor.dispatcher import DOUBT_S, Dispatcher
+from hpcrun.supervisor.dispatcher import Dispatcher
 from hpcrun.supervisor.job_watch import JobWatch
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.loop import Loop
 from hpcrun.supervisor.mirroring import Mirroring
+from hpcrun.supervisor.outcomes import DOUBT_S
 from hpcrun.supervisor.script_process import ScriptProcess
 
 _TICK_S = 0.1
@@ -39,11 +40,12 @@ class Launch:
     cwd: str
     skipped: frozenset[int]
     job: Job | None
+    environments: list[dict[str, str]]  # for each slot on this machine
 
 
 class Attempt:
     def __init__(self, loop: Loop, ledger: Ledger, view: View, launch: Launch) -> None:
-        self.signalled = False
+        self.signalled_at: float | None = None
         self.hurry = False  # evaluations pause at their next checkpoint, not at the last that fits
         self.now, self.say = loop.now, view.say
         self._loop, self._ledger, self._view, self._launch = loop, ledger, view, launch
@@ -57,7 +59,7 @@ class Attempt:
             self._planner,
             settings,
             launch.skipped,
-            lambda hear: LocalBackend(loop, hear, self._break),
+            lambda hear: LocalBackend(loop, hear, self._break, launch.environments, settings.memory_limit),
         )
         self._script = ScriptProcess(loop, view, settings, launch.cwd, self._hear)
         self._mirror = (
@@ -108,11 +110,15 @@ class Attempt:
         finally:
             self._script.close()
 
+    @property
+    def signalled(self) -> bool:
+        return self.signalled_at is not None
+
     def margin_s(self) -> float:
         return self._deadline.margin_s
 
     def deliver(self, outcome: r.Outcome) -> None:
-        self._script.send(outcome._replace(preview=None, text=None) if isinstance(outcome, r.Finished) else outcome)
+        self._script.send(r.Finished(*outcome[:6], None, None) if isinstance(outcome, r.Finished) else outcome)
         self._delivered += 1
         self._script_waits = False
         if isinstance(outcome, r.Errored):
@@ -159,7 +165,7 @@ class Attempt:
                 self._drain("hpcrun stop")
         if now >= self._deadline.cut_at or self._planner.should_give_up(now):
             self._close("walltime")
-            self._dispatcher.cut_all()
+            self._dispatcher.cut_all(let_programs_save=now < self._deadline.cut_at)
         if now >= self._deadline.kill_at - self._deadline.margin_s / 2:
             self._script.kill()
         left_s = self._deadline.kill_at - now
@@ -182,7 +188,7 @@ class Attempt:
                 self._job.ask()
             warned_of_limit = self._job and number in WARNINGS and self._deadline.limit < math.inf
             self._close("walltime" if warned_of_limit else "signal")
-            self.signalled = self.hurry = True
+            self.signalled_at, self.hurry = now, True
             self._next_tick = now
             self._drain(number.name)
 
@@ -253,11 +259,13 @@ class Attempt:
         planner, attempt = self._planner, self._ledger.state.attempts[-1]
         planner.learn(self.now())
         self._held = max(0, planner.waiting - attempt.paused - attempt.cut), planner.work_left_s()
-        if self._reason == "walltime" and not self.signalled and (tasks := planner.too_long()):
+        if self._reason == "walltime" and not self.signalled and (tasks := planner.too_long(self.now())):
             ids = ", ".join(str(task.id) for task in tasks[:5]) + ", ..." * (len(tasks) > 5)
             self.say(
                 f"{plural(len(tasks), 'evaluation')} ({ids}) may never fit {format_duration(self._deadline.limit)}. "
                 "Ask for more time, or call hpcrun.checkpoint inside the function."
+                + " --drain auto would try anyway."
+                * (planner.mode == "strict")
             )
 
     def _recall_durations(self) -> None:
@@ -295,7 +303,7 @@ class Attempt:
             self._linger(self._deadline.margin_s / 2, lambda: not job.asking)
             if job.reason:
                 return "suspended", job.reason, ""
-        return "suspended", self._reason or "signal", ""
+        return "suspended", self._reason or "walltime", ""
 
     def _linger(self, seconds: float, until: Callable[[], bool]) -> None:
         end = self.now() + seconds

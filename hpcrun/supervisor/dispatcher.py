@@ -1,11 +1,10 @@
-"""Moves evaluations from the script to workers and their outcomes back, and journals each step."""
+"""Moves evaluations from the script to workers, and watches them while they run."""
 
 import math
 import socket
-from collections import Counter, deque
+import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
 
 from hpcrun.backends.base import Backend, Hear
 from hpcrun.model import messages as m
@@ -14,45 +13,16 @@ from hpcrun.model.codec import Item
 from hpcrun.model.errors import StorageError
 from hpcrun.model.settings import Settings
 from hpcrun.model.signals import describe_exit
-from hpcrun.model.units import format_duration
-from hpcrun.policy.drain import Planner
-from hpcrun.policy.sizes import Task
+from hpcrun.model.units import format_duration, format_size
+from hpcrun.policy.drain import Pace, Planner
 from hpcrun.supervisor.ledger import Ledger
+from hpcrun.supervisor.outcomes import Client, Outcomes
+from hpcrun.supervisor.roster import Roster, Work, Worker
 
-# Slurm may signal an evaluation's processes before it signals us. An end that a signal could explain is
-# therefore held this long, and is an interruption if one comes.
-DOUBT_S = 0.5
 _TRACEBACK_S = 0.2  # for a worker that has timed out to say where it hung
-
-
-class Client(Protocol):
-    """The attempt, as the dispatcher sees it."""
-
-    signalled: bool
-    hurry: bool
-
-    def now(self) -> float: ...
-
-    def margin_s(self) -> float: ...
-
-    def deliver(self, outcome: r.Outcome) -> None: ...
-
-    def say(self, text: str) -> None: ...
-
-
-@dataclass(slots=True, eq=False)
-class Work(Task):
-    function: r.Stored | None = None
-    spread: str = ""
-    candidate: r.Stored = ""
-
-
-@dataclass(slots=True)
-class Worker:
-    slot: int
-    pool: int
-    work: Work | None = None
-    dying: bool = False
+_BATCH_S = 0.05  # after this long a worker starts no more of a batch
+_SAVING_S = 30.0  # the least that a program gets after its stop signal, time allowing
+_MOST_LOSSES = 3
 
 
 class Dispatcher:
@@ -67,33 +37,24 @@ class Dispatcher:
     ) -> None:
         self.backend = make_backend(self._hear)
         self.skipped: set[int] = set()  # submitted, and left for a later attempt
-        self._client = client
-        self._ledger = ledger
-        self._state = ledger.state
-        self._planner = planner
-        self._settings = settings
-        self._to_skip = skipped
-        self._work: dict[int, Work] = {}
-        self._limits: dict[int, int] = {}  # of the pools that are open
-        self._workers: dict[int, Worker] = {}
-        self._idle: list[Worker] = []
-        self._sizes: Counter[int] = Counter()  # workers in each pool
+        self._client, self._ledger, self._state = client, ledger, ledger.state
+        self._planner, self._settings, self._to_skip = planner, settings, skipped
+        self._roster = Roster(self.backend)
+        self._outcomes = Outcomes(client, ledger, settings, self._enqueue)
         self._log_sizes: Counter[int] = Counter()
-        self._doubtful: deque[tuple[float, Work, m.Raised]] = deque()
 
     @property
     def busy(self) -> bool:
-        return len(self._idle) < len(self._workers) or bool(self._doubtful)
+        return len(self._roster.idle) < len(self._roster.workers) or bool(self._outcomes.held)
 
     def open_pool(self, message: m.OpenPool, nursery: socket.socket) -> None:
-        self._limits[message.pool] = message.limit
-        self.backend.open_pool(message.pool, nursery)
+        self._roster.open_pool(message.pool, message.limit)
+        self.backend.open_pool(message, nursery)
 
     def close_pool(self, pool: int) -> None:
-        del self._limits[pool]
-        for work in [work for work in self._work.values() if work.pool == pool]:
+        for work in [work for work in self._outcomes.open.values() if work.pool == pool]:
             self._abort(work)
-        self._retire_pool(pool)
+        self._roster.close_pool(pool)
 
     def submit(self, message: m.Submit) -> None:
         record = r.Submitted(*message.submitted)
@@ -102,188 +63,191 @@ class Dispatcher:
         elif record.id in self._to_skip:
             self.skipped.add(record.id)
             return
-        work = self._work[record.id] = Work(record.id, record.function, record.cost, record.preview, message.pool)
+        work = Work(record.id, record.function, record.cost, record.preview, message.pool)
         work.function, work.spread, work.candidate = message.function, message.spread, record.candidate
+        self._outcomes.open[work.id] = work
         self._enqueue(work)
 
     def cancel(self, ids: list[int], running: bool) -> list[int]:
         cancelled = []
         for id in ids:
-            work = self._work.get(id)
+            work = self._outcomes.open.get(id)
             if id in self.skipped or (work and (running or self._planner.withdraw(work))):
                 self.skipped.discard(id)
                 if work:
                     self._abort(work)
-                self._ledger.record(r.Cancelled(id, self._time()))
+                self._ledger.record(r.Cancelled(id, self._outcomes.time()))
                 cancelled.append(id)
         return cancelled
 
-    def cut_all(self) -> None:
-        for worker in self._workers.values():
-            if work := worker.work:
-                self._interrupt(self._land(worker, finished=False))
-                self._kill(worker)
-                self._enqueue(work)
+    def cut_all(self, let_programs_save: bool = False) -> None:
+        for worker in self._roster.workers.values():
+            if worker.work and let_programs_save and worker.program is not None:
+                self._stop_program(worker)
+            elif worker.work:
+                self._outcomes.interrupt(self._kill(worker))
 
     def start_work(self) -> None:
-        planner, now = self._planner, self._client.now()
-        while self._idle or len(self._workers) < planner.workers:
-            idle_pools = {worker.pool for worker in self._idle}
-            full = [p for p, limit in self._limits.items() if self._sizes[p] >= limit and p not in idle_pools]
-            if not isinstance(work := planner.choose(now, full), Work):
+        planner, roster, now = self._planner, self._roster, self._client.now()
+        while roster.has_room and isinstance(work := planner.choose(now, roster.full_pools()), Work):
+            if (worker := roster.hire(work.pool)) is None:
                 return
-            if (worker := self._worker_for(work.pool)) is None:
-                return
-            self._start(work, worker, now)
+            self._start(worker, work, now)
+            first = self._order(work, self._state.begun[work.id].tries)
+            worker.queued.extend(task for task in planner.batch_after(work) if isinstance(task, Work))
+            if worker.queued:
+                worker.batch_until = time.monotonic() + _BATCH_S
+                rest = [self._order(task, 1) for task in worker.queued]
+                self.backend.send(worker.slot, m.Batch([first, *rest], worker.batch_until))
+            else:
+                self.backend.send(worker.slot, first)
 
     def check_clocks(self) -> None:
-        now, timeout_s = self._client.now(), self._settings.timeout_s
-        while self._doubtful and (self._client.signalled or now > self._doubtful[0][0] + DOUBT_S):
-            _, work, raised = self._doubtful.popleft()
-            if work.id in self._work:
-                self._fail(work, raised)
-        for worker in list(self._workers.values()) if timeout_s else ():
-            started = self._planner.flights[worker.work.id].started if worker.work else math.inf
-            if timeout_s and now > started + timeout_s + _TRACEBACK_S:
-                message = f"it ran for longer than --timeout {format_duration(timeout_s)}"
-                self._fail(self._land(worker, finished=False), m.Raised(message, "", None, doubtful=False))
-                self._kill(worker)
-
-    def _time(self) -> float:
-        return round(self._client.now(), 4)
+        self._outcomes.release_held()
+        now, timeout_s = self._client.now(), self._settings.timeout_s or math.inf
+        for worker in list(self._roster.workers.values()):
+            # One slow evaluation must not hold up its batch. The worker will not start the rest now.
+            if worker.queued and time.monotonic() > (worker.batch_until or 0) and self.backend.hear_out(worker.slot):
+                self._take_back_batch(worker)
+            if not worker.work:
+                continue
+            if now > self._planner.flights[worker.work.id].started + timeout_s + _TRACEBACK_S:
+                self._fail(worker, f"it ran for longer than --timeout {format_duration(timeout_s)}")
+            elif now > worker.stop_by:
+                self._outcomes.interrupt(self._kill(worker))
+            elif worker.program is not None and self._planner.should_stop_program(
+                worker.work.id, now, self._client.margin_s(), self._client.hurry and worker.program
+            ):
+                self._stop_program(worker)
 
     def _enqueue(self, work: Work) -> None:
         if begun := self._state.begun.get(work.id):
-            work.banked_s, work.at_least_s = begun.banked_s, begun.at_least_s
+            work.banked_s, work.at_least_s, work.begun = begun.banked_s, begun.at_least_s, True
         self._planner.add(work)
 
-    def _worker_for(self, pool: int) -> Worker | None:
-        for index, worker in enumerate(self._idle):
-            if worker.pool == pool:
-                return self._idle.pop(index)
-        if len(self._workers) >= self._planner.workers:
-            if not any(worker.dying for worker in self._workers.values()):
-                self._kill(self._idle.pop())  # another pool's; its slot is free once it has exited
-            return None
-        slot = next(slot for slot in range(self._planner.workers) if slot not in self._workers)
-        worker = self._workers[slot] = Worker(slot, pool)
-        self._sizes[pool] += 1
-        self.backend.spawn(pool, slot)
-        return worker
-
-    def _start(self, work: Work, worker: Worker, now: float) -> None:
-        worker.work = work
+    def _start(self, worker: Worker, work: Work, now: float) -> None:
+        worker.take(work)
         self._planner.start(work, now)
         self._ledger.record(r.Started(work.id, round(now, 4), worker.slot, self._log_sizes[worker.slot]))
-        begun = self._state.begun[work.id]
-        saves = [(save.stage, save.number, save.state) for save in begun.saves]
-        folder, timeout_s = self._state.folder(work.id), self._settings.timeout_s
-        task = m.Evaluate(work.id, work.function, work.spread, work.candidate, begun.tries, folder, saves, timeout_s)
-        self.backend.send(worker.slot, task)
+
+    def _order(self, work: Work, tries: int) -> m.Evaluate:
+        begun = self._state.begun[work.id] if work.begun else None
+        saves = [(save.stage, save.number, save.state) for save in begun.saves] if begun else []
+        call = work.function, work.spread, work.candidate
+        return m.Evaluate(work.id, *call, tries, self._state.folder(work.id), saves, begun.metrics if begun else None)
 
     def _hear(self, slot: int, message: Item) -> None:
-        worker = self._workers[slot]
+        if (worker := self._roster.workers.get(slot)) is None:
+            return
         match message:
+            case m.Returned() | m.Raised() | m.Paused() if worker.work:
+                self._conclude(worker, message)
             case m.Exited():
-                self._bury(worker, message.code)
+                self._bury(worker, message)
             case m.Printed():
                 self._log_sizes[slot] = message.log_size
+            case m.Declined():
+                self._take_back_batch(worker)
+                worker.batch_until = None
+                if message.late and not worker.dying:
+                    if worker.work:  # which we took to have started
+                        self._outcomes.interrupt(self._land(worker))
+                    self._roster.idle.append(worker)
             case m.Notice():
                 self._client.say(message.text)
             case m.StorageFailed():
                 raise StorageError(message.text)
-            case _ if worker.work is None:
-                pass  # it was cut, and spoke before it died
-            case m.Returned() | m.Raised() | m.Paused():
-                self._conclude(self._land(worker, finished=isinstance(message, m.Returned)), message)
-                self._idle.append(worker)
+            case _ if worker.work:  # else it was cut, and spoke before it died
+                self._hear_of_try(worker, worker.work, message)
+
+    def _hear_of_try(self, worker: Worker, work: Work, message: Item) -> None:
+        match message:
             case m.Save():
-                id = worker.work.id
-                self._ledger.record(r.Saved(id, self._state.submissions[id], self._time(), *message[:3]))
-                self._offer_pause(worker.work, slot, message.took_s)
+                self._outcomes.save(work, message)
+                self._offer_pause(worker, work, message.took_s)
             case m.ShouldStop():
-                self._offer_pause(worker.work, slot, self._client.margin_s())
+                self._offer_pause(worker, work, self._client.margin_s())
+            case m.Report():
+                verdict = self._outcomes.report(worker, work.id, message)
+                if self._settings.stops_early:
+                    self.backend.send(worker.slot, m.Answer(verdict))
+            case m.RunsProgram():
+                worker.program = message.has_folder
+            case m.Used(cpu_s, size):
+                worker.cpu_s, worker.peak_bytes = cpu_s, max(size, worker.peak_bytes or 0)
+            case m.Holds(_, size):
+                worker.peak_bytes = max(size, worker.peak_bytes or 0)
+                if size > (limit := self._settings.memory_limit or math.inf):
+                    self._fail(worker, f"it used {format_size(size)}, over --memory-limit {format_size(limit)}")
 
-    def _offer_pause(self, work: Work, slot: int, save_s: float) -> None:
+    def _offer_pause(self, worker: Worker, work: Work, save_s: float) -> None:
         pause = self._planner.should_pause(work.id, self._client.now(), save_s, self._client.hurry)
-        self.backend.send(slot, m.Answer(pause))
+        self.backend.send(worker.slot, m.Answer(pause))
 
-    def _land(self, worker: Worker, finished: bool) -> Work:
+    def _stop_program(self, worker: Worker) -> None:
+        self._planner.closed = True  # the end is too near for anything new
+        if worker.stop_by == math.inf:
+            worker.stop_by = self._client.now() + max(_SAVING_S, 10 * self._client.margin_s())
+            self.backend.send(worker.slot, m.Stop())
+
+    def _conclude(self, worker: Worker, message: m.Returned | m.Raised | m.Paused) -> None:
+        work = self._land(worker, message if isinstance(message, m.Returned) else None)
+        if not isinstance(message, m.Paused):
+            self._outcomes.end(worker, work, message)
+        else:
+            if message.folder_changed and message.saving_s is not None:
+                save_s = max(message.saving_s, self._client.margin_s())
+                self._planner.paces[work.kind] = Pace(save_s, save_s)  # worth starting for as long as a save takes
+            self._outcomes.interrupt(work, message)
+        if isinstance(message, m.Returned) and message.left_processes:
+            self._dismiss(worker)
+        elif worker.queued:
+            self._start(worker, worker.queued.popleft(), self._client.now())
+            if not worker.queued:
+                worker.batch_until = None
+        elif not worker.batch_until:  # else its batch was taken back, and it is about to say that it knows
+            self._roster.idle.append(worker)
+
+    def _land(self, worker: Worker, returned: m.Returned | None = None) -> Work:
         work, worker.work = worker.work, None
         assert work
-        self._planner.land(work.id, self._client.now(), finished)
+        self._planner.land(work.id, self._client.now(), returned is not None, bool(returned and returned.stopped))
         return work
 
-    def _conclude(self, work: Work, message: m.Returned | m.Raised | m.Paused) -> None:
-        match message:
-            case m.Returned():
-                begun, time = self._state.begun[work.id], self._time()
-                seconds = round(begun.spent_s + time - begun.started, 4)
-                self._settle(
-                    r.Finished(work.id, self._state.submissions[work.id], time, begun.tries, seconds, *message)
-                )
-            case m.Raised() if message.doubtful:
-                self._doubtful.append((self._client.now(), work, message))
-            case m.Raised():
-                self._fail(work, message)
-            case m.Paused():
-                self._ledger.record(r.Interrupted(work.id, self._time(), True, message.folder_changed))
+    def _take_back_batch(self, worker: Worker) -> None:
+        while worker.queued:
+            if (work := worker.queued.popleft()).id in self._outcomes.open:
                 self._enqueue(work)
 
-    def _fail(self, work: Work, raised: m.Raised) -> None:
-        if raised.doubtful and self._client.signalled:
-            self._interrupt(work)
-            self._enqueue(work)
-            return
-        retry = self._state.begun[work.id].failures < self._settings.retries
-        record = r.Errored(work.id, self._state.submissions[work.id], self._time(), *raised[:3], retry)
-        if retry:
-            self._ledger.record(record)
-            self._enqueue(work)
-        else:
-            self._settle(record)
+    def _kill(self, worker: Worker) -> Work:
+        self._dismiss(worker)
+        return self._land(worker)
 
-    def _settle(self, outcome: r.Outcome) -> None:
-        del self._work[outcome.id]
-        self._ledger.record(outcome)
-        self._client.deliver(outcome)
+    def _dismiss(self, worker: Worker) -> None:
+        self._take_back_batch(worker)
+        self._roster.kill(worker)
 
-    def _interrupt(self, work: Work) -> None:
-        self._ledger.record(r.Interrupted(work.id, self._time(), paused=False))
+    def _fail(self, worker: Worker, why: str) -> None:
+        self._outcomes.end(worker, self._kill(worker), m.Raised(why, "", None, doubtful=False))
 
     def _abort(self, work: Work) -> None:
-        del self._work[work.id]
-        self._planner.withdraw(work)
-        if work.id in self._planner.flights:
-            worker = next(worker for worker in self._workers.values() if worker.work is work)
-            self._interrupt(self._land(worker, finished=False))
-            self._kill(worker)
+        del self._outcomes.open[work.id]
+        if not self._planner.withdraw(work):
+            for worker in self._roster.workers.values():
+                if worker.work and (worker.work is work or work in worker.queued):
+                    self._outcomes.interrupt(self._kill(worker))
 
-    def _kill(self, worker: Worker) -> None:
-        worker.dying = True
-        self.backend.kill(worker.slot)
-
-    def _bury(self, worker: Worker, code: int) -> None:
+    def _bury(self, worker: Worker, exited: m.Exited) -> None:
+        self._take_back_batch(worker)
         if worker.work:
-            raised = m.Raised(f"its process {describe_exit(code)}", "", None, doubtful=True)
-            self._conclude(self._land(worker, finished=False), raised)
-        self._remove(worker)
+            work = self._land(worker)
+            work.losses += exited.lost
+            if exited.lost and work.losses < _MOST_LOSSES:
+                self._outcomes.interrupt(work)
+            else:
+                how = "was lost" if exited.lost and not exited.code else describe_exit(exited.code)
+                why = f"its process {how}" + f", {work.losses} times over" * exited.lost
+                self._outcomes.end(worker, work, m.Raised(why, "", None, doubtful=True))
         log = self._ledger.run.log(self._ledger.claim.attempt, worker.slot)
         self._log_sizes[worker.slot] = log.stat().st_size if log.exists() else 0
-        if worker.pool not in self._limits:
-            self._retire_pool(worker.pool)
-
-    def _remove(self, worker: Worker) -> None:
-        del self._workers[worker.slot]
-        self._sizes[worker.pool] -= 1
-        if worker in self._idle:
-            self._idle.remove(worker)
-
-    def _retire_pool(self, pool: int) -> None:
-        """A slot's files have one writer, so a worker that was killed keeps its slot until it is gone."""
-        members = [worker for worker in self._workers.values() if worker.pool == pool]
-        if not any(worker.dying for worker in members):
-            for worker in members:
-                self._remove(worker)
-            del self._sizes[pool]
-            self.backend.close_pool(pool)
+        self._roster.bury(worker)

@@ -3,13 +3,13 @@
 import contextlib
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from hpcrun.model.errors import StorageError
 from hpcrun.model.records import Record, Stored
 from hpcrun.store import files, summary, values
 from hpcrun.store.claim import BEAT_S, Claim
-from hpcrun.store.journal import JournalWriter, position
+from hpcrun.store.journal import JournalReader, JournalWriter, position
 
 _SYNC_S = 0.5
 _SUMMARY_BYTES = 1 << 20
@@ -21,7 +21,7 @@ class Ledger:
         self.run = claim.run
         self.state, self.reader = loaded
         self.damage = loaded.damage
-        self.listener: Callable[[Record], None] | None = None
+        self.listeners: list[Callable[[Record], None]] = []
         self.pinned: set[Stored] = set()  # checkpoints that an upload still needs
         self.writer = JournalWriter(self.run, claim.attempt, self.reader.end)
         self.state.apply(self.writer.header, position(claim.attempt, 0))
@@ -30,8 +30,12 @@ class Ledger:
 
     def record(self, record: Record) -> None:
         self.state.apply(record, self.writer.append(record))
-        if self.listener:
-            self.listener(record)
+        for listener in self.listeners:
+            listener(record)
+
+    def records_from(self, start: int) -> Iterator[Record]:
+        self.writer.flush()
+        return (record for _, record in JournalReader(self.run).scan(start))
 
     def flush(self) -> None:
         """Call before anyone hears of what was recorded."""

@@ -31,7 +31,7 @@ class Mirroring:
         self._failures = 0
         self._uploading = self._conflict = False
         self._due = 0.0
-        ledger.listener = self._hear
+        ledger.listeners.append(self._hear)
 
     def tick(self) -> None:
         if self._loop.now() >= self._due and self._behind:

@@ -4,6 +4,7 @@ import resource
 from collections.abc import Callable
 from typing import Any
 
+from hpcrun.model.errors import ProgramFailed
 from hpcrun.model.messages import Raised, Returned
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles
@@ -50,4 +51,6 @@ def raised(error: BaseException, put: Put) -> Raised:
     ran_programs = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
     doubtful = ran_programs or isinstance(error, ConnectionError) or not isinstance(error, Exception)
     trace = users_traceback(error)[-_TRACEBACK_CHARACTERS:]
+    if isinstance(error, ProgramFailed):
+        return Raised(str(error), "", None if data is None else put(data), doubtful=True)
     return Raised(one_line(error), trace, None if data is None else put(data), doubtful)

@@ -5,11 +5,12 @@ import gc
 import os
 import select
 import socket
+import time
 from collections.abc import Callable
 
 from hpcrun.model.channel import Channel
-from hpcrun.model.messages import Exited, Kill, Spawn
-from hpcrun.worker import processes
+from hpcrun.model.messages import Exited, Holds, Kill, Spawn
+from hpcrun.worker import processes, usage
 
 Serve = Callable[[Channel, int], None]
 
@@ -19,6 +20,8 @@ class Nursery:
         self._control = control
         self._serve = serve
         self._slots: dict[int, int] = {}  # by pid
+        self._memory_limit: int | None = None
+        self._sample_due = time.monotonic()
         processes.leave_signals_to_supervisor()  # again: a library may have taken one over
         processes.adopt_orphans()
         self._reaper = processes.Reaper()
@@ -30,8 +33,9 @@ class Nursery:
         poll.register(self._reaper, select.POLLIN)
         try:
             while not self._control.ended:
-                poll.poll()
+                poll.poll(self._sample_s * 1000 if self._slots else None)
                 self._obey()
+                self._sample()
                 for pid, code in self._reaper.reap().items():
                     if pid in self._slots:
                         processes.kill_group(pid)
@@ -47,21 +51,32 @@ class Nursery:
     def _obey(self) -> None:
         while (message := self._control.receive(0)) is not None:
             match message:
-                case Spawn(slot):
+                case Spawn():
                     with self._control.take_socket() as sock:
-                        self._spawn(slot, sock)
+                        self._spawn(message, sock)
                 case Kill(slot):
                     for pid in [pid for pid, its in self._slots.items() if its == slot]:
                         processes.kill_tree(pid)
 
-    def _spawn(self, slot: int, sock: socket.socket) -> None:
+    @property
+    def _sample_s(self) -> float:
+        return 0.1 if self._memory_limit else 0.5
+
+    def _sample(self) -> None:
+        if self._slots and (began := time.monotonic()) > self._sample_due + self._sample_s:
+            for pid, size in usage.sample_memory(self._slots, self._memory_limit).items():
+                self._control.send(Holds(self._slots[pid], size))
+            self._sample_due = began + 20 * (time.monotonic() - began)  # a node may have thousands of processes
+
+    def _spawn(self, order: Spawn, sock: socket.socket) -> None:
         def work() -> None:
             os.setpgid(0, 0)
             self._reaper.close()
             self._control.close()
-            self._serve(Channel(sock), slot)
+            os.environ.update(order.environment)
+            self._serve(Channel(sock), order.slot)
 
         pid = processes.fork(work)
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)  # on both sides, since either may run first
-        self._slots[pid] = slot
+        self._slots[pid], self._memory_limit = order.slot, order.memory_limit

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import sys
@@ -14,12 +15,18 @@ from hpcrun.model.signals import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_forking_ours = False
+_forking_ours = _signalled = False
 _mask: set[int | signal.Signals] = set()
 
 
 def _shrug(number: int, frame: object) -> None:
     """Not SIG_IGN, which programs that the user starts would inherit."""
+    global _signalled
+    _signalled |= number in STOP_SIGNALS
+
+
+def was_signalled() -> bool:
+    return _signalled
 
 
 def leave_signals_to_supervisor() -> None:
@@ -80,18 +87,30 @@ def flush_output() -> None:
             pass
 
 
+@functools.cache
+def _prctl() -> Callable[..., int]:
+    return ctypes.CDLL(None).prctl
+
+
 def adopt_orphans() -> None:
     """Descendants stay ours when their parents die, even after `setsid`."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl()(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    _prctl()(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def kill_group(leader: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
+
+
+def reap_group(leader: int) -> None:
+    """The members that we adopted, once they have been killed."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.waitpid(-leader, 0)
 
 
 def kill_tree(pid: int, with_root: bool = True) -> None:
@@ -100,6 +119,14 @@ def kill_tree(pid: int, with_root: bool = True) -> None:
         for process in [root] * with_root + root.children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 process.kill()
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def end_descendants() -> None:

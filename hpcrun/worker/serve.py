@@ -3,19 +3,22 @@
 import faulthandler
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 from hpcrun.model.channel import Channel
 from hpcrun.model.errors import StorageError
-from hpcrun.model.messages import Briefing, Evaluate, Message, Paused, Printed, StorageFailed
+from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Message, Printed, StorageFailed
 from hpcrun.model.records import Stored
+from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles
 from hpcrun.pickling.randomness import Scope, inherited_generators
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, processes
-from hpcrun.worker.context import Line, SupervisedContext
+from hpcrun.worker.supervised import Line, SupervisedContext
+from hpcrun.worker.usage import Meter
 
 
 def serve(briefing: Briefing, function: Callable[..., Any] | None, channel: Channel, slot: int) -> None:
@@ -28,9 +31,10 @@ def serve(briefing: Briefing, function: Callable[..., Any] | None, channel: Chan
 
 class Worker:
     def __init__(self, briefing: Briefing, function: Callable[..., Any] | None, channel: Channel, slot: int) -> None:
-        self._seed = briefing.seed
         self._run = RunDirectory.at(briefing.root)
-        self._line = Line(channel, self._run, values.ValueWriter(self._run, briefing.attempt, str(slot)))
+        writer = values.ValueWriter(self._run, briefing.attempt, str(slot))
+        self._line = Line(channel, self._run, writer, Settings(**briefing.settings))
+        self._meter = Meter()
         self._pools_own = function
         self._known: tuple[Stored | None, Any, dict[str, Any]] | None = None
         self._pid = os.getpid()
@@ -38,36 +42,72 @@ class Worker:
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
 
     def run(self) -> None:
-        channel = self._line.channel
-        while isinstance(task := channel.receive(), Evaluate):
-            if task.timeout_s:  # shows where it hung, just before the supervisor kills it
-                faulthandler.dump_traceback_later(task.timeout_s, file=self._log)
-            outcome = self._evaluate(task)
-            if os.getpid() != self._pid:
-                return  # a child that the evaluation forked, leaving through `sys.exit`
-            if task.timeout_s:
-                faulthandler.cancel_dump_traceback_later()
-            processes.flush_output()
-            if (size := os.lseek(self._log, 0, os.SEEK_END)) != self._log_size:
-                self._log_size = size
-                channel.send(Printed(size))
+        while (order := self._line.channel.receive()) is not None:
+            if isinstance(order, Evaluate):
+                self._line.tell(self._perform(order))
+            elif isinstance(order, Batch):
+                self._perform_batch(order)
+
+    def _perform_batch(self, batch: Batch) -> None:
+        """Each outcome leaves before the next evaluation starts, so a crash is blamed on the right one."""
+        for fields in batch.tasks[:-1]:
+            outcome = self._perform(Evaluate(*fields))
+            if overdue := time.monotonic() > batch.until or getattr(outcome, "left_processes", False):
+                self._line.channel.send(Declined(late=False))
             self._line.tell(outcome)
+            if overdue:
+                return
+            if time.monotonic() > batch.until:  # the supervisor may have looked just before the outcome left
+                self._line.tell(Declined(late=True))
+                return
+        self._line.tell(self._perform(Evaluate(*batch.tasks[-1])))
+
+    def _perform(self, task: Evaluate) -> Message:
+        channel, timeout_s = self._line.channel, self._line.settings.timeout_s
+        self._line.stop_asked = False
+        if timeout_s:  # shows where it hung, just before the supervisor kills it
+            faulthandler.dump_traceback_later(timeout_s, file=self._log)
+        outcome = self._evaluate(task)
+        if timeout_s:
+            faulthandler.cancel_dump_traceback_later()
+        processes.flush_output()
+        if (size := os.lseek(self._log, 0, os.SEEK_END)) != self._log_size:
+            self._log_size = size
+            channel.send(Printed(size))
+        if used := self._meter.lap():
+            channel.send(used)
+        return outcome
 
     def _evaluate(self, task: Evaluate) -> Message:
-        scope = Scope(f"{self._seed}/{task.id}", {})
+        scope = Scope(f"{self._line.settings.seed}/{task.id}", {})
         context = SupervisedContext(task, self._line, scope)
         put = self._line.writer.put
         try:
-            function, generators = self._function(task.function)
-            candidate = pickles.loads(values.load(self._run, task.candidate))
-            scope.generators.update(generators)
-            scope.enter()
-            result = evaluation.call(context, function, candidate, task.spread)
-            return Paused(context.folder_changed()) if context.stopped else evaluation.returned(result, put)
+            try:
+                function, generators = self._function(task.function)
+                candidate = pickles.loads(values.load(self._run, task.candidate))
+                scope.generators.update(generators)
+                scope.enter()
+                result = evaluation.call(context, function, candidate, task.spread)
+            except BaseException:
+                if not context.verdict:
+                    raise
+                result = context.metrics.get(context.settings.metric or "", context.metrics)
+            finally:
+                if os.getpid() != self._pid:
+                    os._exit(0)  # a child that the evaluation forked
+                context.send_last_report()
+            if context.stopped and not context.verdict:
+                return context.paused()
+            returned = evaluation.returned(result, put)
         except StorageError:
             raise
         except BaseException as error:
-            return Paused(context.folder_changed()) if context.stopped else evaluation.raised(error, put)
+            return context.paused() if context.stopped else evaluation.raised(error, put)
+        if context.verdict:
+            return returned._replace(stopped=context.verdict, left_processes=processes.has_children())
+        # A program that is signalled may save and exit with 0, which looks like its end.
+        return returned._replace(doubtful=True) if context.ran_program else returned
 
     def _function(self, stored: Stored | None) -> tuple[Any, dict[str, Any]]:
         if self._known is None or self._known[0] != stored:

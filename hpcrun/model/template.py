@@ -1,0 +1,25 @@
+"""`{name}` in a program's arguments. No shell is involved, so a value is always one piece of text."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from hpcrun.model.errors import HpcrunError
+
+OWN = ("eval.id", "eval.dir")
+_FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+
+
+def names(words: Iterable[str]) -> set[str]:
+    return {match[1] for word in words for match in _FIELD.finditer(word) if match[1] is not None}
+
+
+def check(words: Iterable[str], known: Collection[str]) -> None:
+    if missing := sorted(names(words) - {*known, *OWN}):
+        raise HpcrunError(
+            f"{{{missing[0]}}} names no parameter. There are: {', '.join([*known, *OWN])}. "
+            "For a brace itself, write {{ or }}."
+        )
+
+
+def fill(word: str, values: Mapping[str, object]) -> str:
+    return _FIELD.sub(lambda match: match[0][0] if match[1] is None else str(values[match[1]]), word)

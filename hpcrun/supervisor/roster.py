@@ -1,0 +1,100 @@
+"""Which worker is in which slot, and whose pool it serves."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from hpcrun.backends.base import Backend
+from hpcrun.model.records import Stored
+from hpcrun.policy.sizes import Task
+
+
+@dataclass(slots=True, eq=False)
+class Work(Task):
+    function: Stored | None = None
+    spread: str = ""
+    candidate: Stored = ""
+    losses: int = 0  # of workers, in this attempt
+
+
+@dataclass(slots=True, eq=False)
+class Worker:
+    slot: int
+    pool: int
+    work: Work | None = None
+    dying: bool = False
+    # Brief evaluations are sent in batches. These follow `work`, unless the worker declines them.
+    queued: deque[Work] = field(default_factory=deque)
+    batch_until: float | None = None
+    # About the present try.
+    cpu_s: float = 0.0
+    peak_bytes: int | None = None
+    reports_before: int | None = None
+    program: bool | None = None  # whether the program that it runs has a folder to save in
+    stop_by: float = math.inf
+
+    def take(self, work: Work) -> None:
+        self.work, self.cpu_s, self.stop_by = work, 0.0, math.inf
+        self.peak_bytes = self.reports_before = self.program = None
+
+
+class Roster:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.workers: dict[int, Worker] = {}
+        self.idle: list[Worker] = []
+        self._limits: dict[int, float] = {}  # of the pools that are open
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self.idle) or len(self.workers) < len(self.backend.slots)
+
+    def open_pool(self, pool: int, limit: int | None) -> None:
+        self._limits[pool] = limit or math.inf
+
+    def close_pool(self, pool: int) -> None:
+        del self._limits[pool]
+        self._retire(pool)
+
+    def full_pools(self) -> list[int]:
+        limited = (pool for pool, limit in self._limits.items() if limit < len(self.backend.slots))
+        return [
+            p
+            for p in limited
+            if sum(w.pool == p and w not in self.idle for w in self.workers.values()) >= self._limits[p]
+        ]
+
+    def hire(self, pool: int) -> Worker | None:
+        """A free worker of `pool`. None means to ask again once a slot has been freed."""
+        for index, worker in enumerate(self.idle):
+            if worker.pool == pool:
+                return self.idle.pop(index)
+        if (slot := next((slot for slot in self.backend.slots if slot not in self.workers), None)) is not None:
+            self.workers[slot] = Worker(slot, pool)
+            self.backend.spawn(pool, slot)
+            return self.workers[slot]
+        if self.idle and not any(worker.dying for worker in self.workers.values()):
+            self.kill(self.idle.pop())  # another pool's
+        return None
+
+    def kill(self, worker: Worker) -> None:
+        worker.dying = True
+        self.backend.kill(worker.slot)
+
+    def bury(self, worker: Worker) -> None:
+        self._remove(worker)
+        if worker.pool not in self._limits:
+            self._retire(worker.pool)
+
+    def _remove(self, worker: Worker) -> None:
+        del self.workers[worker.slot]
+        if worker in self.idle:
+            self.idle.remove(worker)
+
+    def _retire(self, pool: int) -> None:
+        """A slot's files have one writer, so a worker that was killed keeps its slot until it is gone."""
+        members = [worker for worker in self.workers.values() if worker.pool == pool]
+        if not any(worker.dying for worker in members):
+            for worker in members:
+                self._remove(worker)
+            self.backend.close_pool(pool)

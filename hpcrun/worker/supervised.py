@@ -1,0 +1,183 @@
+"""An evaluation's side of its talk with the supervisor: checkpoints, reports and stops."""
+
+import threading
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpcrun.model import messages as m
+from hpcrun.model.channel import Channel
+from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
+from hpcrun.model.metrics import Metrics
+from hpcrun.model.settings import Settings
+from hpcrun.pickling import pickles
+from hpcrun.pickling.randomness import Scope, derive
+from hpcrun.store import files, values
+from hpcrun.store.layout import RunDirectory
+from hpcrun.worker import processes
+from hpcrun.worker.context import Context, new_generator
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_ASK_EVERY_S = 0.1
+_ALL_REPORTS = 10_000  # beyond these, one a second is recorded
+
+
+class Line:
+    """A worker's way to its supervisor and its run."""
+
+    def __init__(self, channel: Channel, run: RunDirectory, writer: values.ValueWriter, settings: Settings) -> None:
+        self.channel = channel
+        self.run = run
+        self.writer = writer
+        self.settings = settings
+        self.stop_asked = False
+        self._lock = threading.Lock()  # frameworks call back from threads of their own
+
+    def tell(self, message: m.Message) -> None:
+        with self._lock:
+            self.channel.send(message)
+            self.channel.flush()
+
+    def ask(self, question: m.Message) -> Any:
+        with self._lock:
+            self.channel.send(question)
+            self.channel.flush()
+            while isinstance(answer := self.channel.receive(), m.Stop):
+                self.stop_asked = True
+            if not isinstance(answer, m.Answer):
+                raise Suspended
+            return answer.value
+
+    def listen(self) -> None:
+        with self._lock:
+            self.stop_asked |= isinstance(self.channel.receive(0), m.Stop)
+
+
+class SupervisedContext(Context):
+    # Defaults stand here because this is built for every evaluation, and most use none of it.
+    verdict: str | None = None  # why it was stopped early
+    ran_program = False
+    _saves = 0  # on the way to the present state, in all tries
+    _reports = _reports_sent = 0  # in this try
+    _restored_reports: int | None = None
+    _asked = _reported = 0.0
+    _told_to_stop: float | None = None
+    _listing: files.Listing | None = None
+
+    def __init__(self, task: m.Evaluate, line: Line, scope: Scope) -> None:
+        super().__init__(task.id, task.tries)
+        self.settings = line.settings
+        self._task = task
+        self._line = line
+        self._scope = scope
+
+    @property
+    def directory_to_be(self) -> Path:
+        return self._line.run.evaluation(self._task.folder)
+
+    @cached_property
+    def directory(self) -> Path:
+        try:
+            files.make_folder(path := self.directory_to_be)
+        except StorageError as error:
+            raise self._storage_failed(error) from None
+        self._listing = files.listing(path)
+        if self._listing and not self._task.saves:  # it goes on by its own means, and may not report these again
+            self.metrics = (self._task.metrics or {}) | self.metrics
+        return path
+
+    @cached_property
+    def rng(self) -> "Generator":
+        generator = self._scope.generators["rng"] = new_generator(derive(self._scope.name, "rng"))
+        return generator
+
+    def should_stop(self) -> bool:
+        if not self.stopped and time.monotonic() - self._asked > _ASK_EVERY_S:
+            self.stopped = self._line.ask(m.ShouldStop())
+            self._asked = time.monotonic()
+        return self.stopped
+
+    def begin_program(self, has_folder: bool) -> None:
+        self.ran_program = True
+        processes.adopt_orphans()
+        self._line.tell(m.RunsProgram(has_folder))
+
+    def program_must_stop(self) -> bool:
+        self._line.listen()
+        if self._line.stop_asked:
+            self.stopped, self._told_to_stop = True, time.monotonic()
+        return self._line.stop_asked
+
+    def report(self, metrics: Metrics) -> None:
+        if not self.verdict:
+            super().report(metrics)
+            self._reports += 1
+            if self._reports <= _ALL_REPORTS:
+                self._send_report({name: value for name, value in metrics.items() if name in self.metrics})
+            elif time.monotonic() - self._reported > 1:
+                self._send_report(self.metrics)
+        if self.verdict:
+            raise EarlyStop(self.verdict)
+
+    def send_last_report(self) -> None:
+        if self._reports_sent < self._reports:
+            verdict = self.verdict
+            self._send_report(self.metrics)
+            self.verdict = verdict
+
+    def restore(self, default: Any) -> Any:
+        self.stage += 1
+        for stage, number, stored in reversed(self._task.saves):
+            if stage != self.stage:
+                continue
+            try:
+                state, ours = pickles.loads(values.load(self._line.run, stored))
+            except Damaged as error:
+                self._line.tell(m.Notice(f"{error}, so evaluation {self.id} goes on from an earlier point."))
+                continue
+            if "rng" in ours["randomness"]["generators"]:
+                _ = self.rng
+            self._scope.rewind(ours["randomness"])
+            self._saves, self.metrics = number, ours["metrics"]
+            self._restored_reports = ours["reports"] - self._reports
+            return state
+        return default
+
+    def checkpoint(self, state: Any) -> None:
+        super().checkpoint(state)
+        began, reports = time.monotonic(), (self._restored_reports or 0) + self._reports
+        ours = {"randomness": self._scope.snapshot(), "metrics": self.metrics, "reports": reports}
+        data = pickles.dumps_checkpoint(state, ours)
+        self._saves += 1
+        label = f"e{self._task.folder}-{self.tries}-{self.stage}-{self._saves}"
+        try:
+            stored = self._line.writer.put_checkpoint(label, data)
+        except StorageError as error:
+            raise self._storage_failed(error) from None
+        if self._line.ask(m.Save(self.stage, self._saves, stored, time.monotonic() - began)) or self.stopped:
+            self.stopped = True
+            raise Suspended
+
+    def paused(self) -> m.Paused:
+        changed = self._listing is not None and self._listing != files.listing(self.directory)
+        return m.Paused(changed, self._told_to_stop and time.monotonic() - self._told_to_stop)
+
+    def _send_report(self, metrics: Metrics) -> None:
+        # An evaluation that uses `restore` says exactly where it is, even if that is the very start.
+        restored = self._restored_reports or 0 if self.stage else None
+        report = m.Report(self._reports, metrics, restored, bool(self._listing))
+        self._reports_sent, self._reported = self._reports, time.monotonic()
+        if self.settings.stops_early:
+            verdict = self._line.ask(report)
+            self.verdict = None if self.stopped else verdict  # a program that is saving must be left to finish
+        else:
+            self._line.tell(report)
+
+    def _storage_failed(self, error: StorageError) -> Suspended:
+        """It is the run that failed, not this evaluation."""
+        self.stopped = True
+        self._line.tell(m.StorageFailed(str(error)))
+        return Suspended()
