@@ -283,10 +283,9 @@ def test_only_what_is_new_and_steady_goes_up_and_the_mirror_is_always_whole(tmp_
 def test_a_loss_on_either_side_is_made_good_by_the_other(lab):
     lab.script(TRAINING)
     expected = lab.start("--remote", "mirror").ends(0).result
-    for purged in (*lab.path.glob("run/values/*"), *lab.path.glob("run/evaluations/*")):
-        shutil.rmtree(purged) if purged.is_dir() else purged.unlink()
-    lab.resume("--resume", "LOCAL", "--walltime", "0.1s").ends(75)
-    assert "evaluations/3/weights" in Remote(str(lab.path / "mirror")).newest().files
+    shutil.rmtree(lab.path / "run" / "evaluations")
+    lab.resume("--resume", "LOCAL").ends(0)
+    shutil.rmtree(lab.path / "run" / "values")
     assert lab.resume().ends(0).result == expected
 
     shutil.rmtree(lab.path / "mirror" / "objects")

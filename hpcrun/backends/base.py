@@ -1,8 +1,10 @@
 """What the supervisor needs of a backend, and lends to it."""
 
 import socket
-from collections.abc import Callable, Collection
-from typing import Protocol
+from collections.abc import Callable, Collection, Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
@@ -24,10 +26,12 @@ class Wiring(Protocol):
 class Backend(Protocol):
     """Workers live in numbered slots, and each belongs to the pool that it was started for."""
 
+    round_trip_s: float  # roughly, to a worker and back
+
     @property
     def slots(self) -> Collection[int]: ...
 
-    def open_pool(self, pool: OpenPool, nursery: socket.socket) -> None: ...
+    def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None: ...
 
     def close_pool(self, pool: int) -> None:
         """End the pool's workers. Nothing more is heard from them."""
@@ -41,3 +45,36 @@ class Backend(Protocol):
 
     def kill(self, slot: int) -> None:
         """End a worker and all that it started."""
+
+    def close(self) -> None:
+        """Begin to end whatever was started."""
+
+    def wait_closed(self, timeout_s: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class EngineRequest:
+    engine: str
+    address: str | None  # of a cluster to join; else one is started
+    workers: int | None
+    cpus_per_eval: int
+    gpus_per_eval: int
+    memory_limit: int | None
+    environment: dict[str, str]
+    proof: str  # a file of this attempt's, which every node must see
+
+
+Call = Callable[..., Any]  # runs a function, with arguments, in the process that holds a seat
+
+
+class Engine(Protocol):
+    """What the bridge needs of Dask or Ray. A seat is room for one evaluation."""
+
+    description: str
+
+    def seats(self) -> list[Hashable]: ...
+
+    def is_complete(self) -> bool:
+        """Whether all the nodes that were started had joined at the last look."""
+
+    def take(self, seat: Hashable) -> AbstractContextManager[Call]: ...

@@ -10,6 +10,8 @@ from hpcrun.model.messages import Exited, Holds, Kill, OpenPool, Spawn
 
 
 class LocalBackend:
+    round_trip_s = 0.0
+
     def __init__(
         self,
         wiring: Wiring,
@@ -26,10 +28,12 @@ class LocalBackend:
         self._hear = hear
         self._broken = broken
         self._nurseries: dict[int, Channel] = {}
+        self._shipments: dict[int, object] = {}
         self._workers: dict[int, tuple[int, Channel]] = {}
 
-    def open_pool(self, pool: OpenPool, nursery: socket.socket) -> None:
-        channel = self._nurseries[pool.pool] = Channel(nursery)
+    def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None:
+        channel = self._nurseries[pool.pool] = Channel(nursery())
+        self._shipments[pool.pool] = pool.shipment
         self._wiring.watch(
             channel, self._hear_nursery, lambda: self._broken("The process that forks workers was killed.")
         )
@@ -38,10 +42,13 @@ class LocalBackend:
         for slot in [slot for slot, (its, _) in self._workers.items() if its == pool]:
             self._wiring.drop(self._workers.pop(slot)[1])
         self._wiring.drop(self._nurseries.pop(pool))
+        del self._shipments[pool]
 
     def spawn(self, pool: int, slot: int) -> None:
         ours, theirs = socket.socketpair()
-        self._nurseries[pool].send_socket(Spawn(slot, self._environments[slot], self._memory_limit), theirs)
+        self._nurseries[pool].send_socket(
+            Spawn(slot, self._environments[slot], self._memory_limit, self._shipments[pool]), theirs
+        )
         channel = Channel(ours)
         self._workers[slot] = pool, channel
         self._wiring.watch(channel, lambda item: self._hear(slot, item), lambda: None)
@@ -59,6 +66,12 @@ class LocalBackend:
             for item in items:
                 self._hear(slot, item)
         return True
+
+    def close(self) -> None:
+        """Its processes are the script's, and end with it."""
+
+    def wait_closed(self, timeout_s: float) -> None:
+        pass
 
     def _hear_nursery(self, message: Item) -> None:
         if isinstance(message, (Exited, Holds)) and message.slot in self._workers:

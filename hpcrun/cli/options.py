@@ -49,6 +49,8 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     _count("--cpus-per-eval", 1, "CPUs, and maths library threads, for each evaluation. Default: 1."),
     _count("--gpus-per-eval", 0, "GPUs of its own for each evaluation."),
     click.option("--memory-limit", type=Parsed("SIZE", parse_size), help="An evaluation errors above this, as in 4G."),
+    _choice("--backend", "local spawn dask ray", "Where evaluations run. Default: local."),
+    click.option("--address", help="A Dask or Ray cluster to join. Default: start one."),
     click.option("--seed", type=int, metavar="N", help="Default: drawn once and recorded."),
     click.option("--walltime", "walltime_s", type=WALLTIME, help="This attempt's time limit. Default: Slurm's."),
     click.option("--grace", "grace_s", type=DURATION, help="Time from a stop signal to the kill."),

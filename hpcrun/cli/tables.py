@@ -63,7 +63,7 @@ def _details(one: Standing) -> Iterator[str]:
         yield one.detail
     yield f"Evaluations: {wording.counts(one.folded.counts())}"
     if one.work_left_s and attempts:
-        workers = attempts[-1].workers
+        workers = attempts[-1].workers or 1
         yield f"Known work left: about {format_duration(one.work_left_s / workers)} on {plural(workers, 'worker')}"
     for attempt in attempts[-_ATTEMPTS_SHOWN:]:
         where = attempt.host + (f", job {attempt.job}" if attempt.job else "")

@@ -32,10 +32,12 @@ class Answer(NamedTuple):
 
 
 class OpenPool(NamedTuple):
-    """Comes with a socket to the pool's nursery."""
+    """On this machine's backends it comes with a socket to the pool's nursery. Workers that are not forked
+    from the script get the `shipment`."""
 
     pool: int
     limit: int | None
+    shipment: Any
 
 
 class ClosePool(NamedTuple):
@@ -89,6 +91,7 @@ class Spawn(NamedTuple):
     slot: int
     environment: dict[str, str]
     memory_limit: int | None
+    shipment: Any
 
 
 class Kill(NamedTuple):
@@ -143,7 +146,7 @@ class Declined(NamedTuple):
 
 
 class Report(NamedTuple):
-    """This try's `number`th. Where the run stops early, it is answered with a reason to stop, or None.
+    """This try's `number`th. If it `waits`, it is answered with a reason to stop, or None.
 
     `restored` counts the reports that a restored checkpoint came after.
     """
@@ -152,6 +155,7 @@ class Report(NamedTuple):
     metrics: dict[str, float]
     restored: int | None
     has_saved: bool
+    waits: bool
 
 
 class RunsProgram(NamedTuple):
@@ -203,6 +207,23 @@ class Paused(NamedTuple):
     saving_s: float | None  # what a program took from its stop signal to its exit
 
 
+# Between the supervisor and an engine's bridge.
+
+
+class Seats(NamedTuple):
+    """The slots that there are now. The script hears this too."""
+
+    slots: list[int]
+
+
+class Relayed(NamedTuple):
+    """An encoded message to or from the worker of `pool` in `slot`."""
+
+    slot: int
+    pool: int
+    line: str
+
+
 # From the script or a worker.
 
 
@@ -242,6 +263,8 @@ Message = (
     | Returned
     | Raised
     | Paused
+    | Seats
+    | Relayed
     | Notice
     | StorageFailed
 )

@@ -46,6 +46,12 @@ class Signalled(NamedTuple):
     name: str
 
 
+class Resized(NamedTuple):
+    """An engine's cluster has this many workers now."""
+
+    workers: int
+
+
 class Noted(NamedTuple):
     """A warning that `status` keeps showing."""
 
@@ -220,6 +226,7 @@ Record = (
     | Began
     | Ended
     | Signalled
+    | Resized
     | Noted
     | Sighted
     | Bound

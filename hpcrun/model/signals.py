@@ -1,5 +1,8 @@
 """The signals that stop an attempt."""
 
+import contextlib
+import signal
+from collections.abc import Iterator
 from signal import SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, Signals
 
 from hpcrun.model.errors import HpcrunError
@@ -23,3 +26,13 @@ def describe_exit(code: int) -> str:
     name = next((known.name for known in Signals if known == -code), f"signal {-code}")
     hint = ", which usually means that memory ran out" if name == "SIGKILL" else ""
     return f"was killed by {name}{hint}"
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """Around starting a process of ours: blocked signals stay blocked across exec, until it has its handlers."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -184,6 +184,8 @@ class RunState:
                 self.attempts.append(Attempt(*record[:5], record.ticket, record.automatic))
                 self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
                 self.earlier_warnings = len(self.warnings)
+            case r.Resized():
+                self._attempt.workers = max(self._attempt.workers, record.workers)
             case r.Signalled():
                 self._attempt.seconds = record.time
             case r.Ended():

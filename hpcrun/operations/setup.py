@@ -1,5 +1,6 @@
 """An attempt's settings: those that were kept, those that were given, and whether they can work."""
 
+import importlib.util
 import os
 import shlex
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from hpcrun.model.settings import Options, Settings
 from hpcrun.operations import sweeping
 from hpcrun.policy.early_stopping import parse_rule
 from hpcrun.store.layout import RunDirectory
+
+_ENGINES = {"dask": "distributed", "ray": "ray"}
 
 
 class Setup(NamedTuple):
@@ -30,6 +33,14 @@ def prepare(run: RunDirectory, old: Settings | None, given: dict[str, Any], opti
     cwd = settings.cwd if os.path.isdir(settings.cwd) else os.getcwd()
     if settings.sweep:
         sweeping.check(replace(settings, cwd=cwd), script)
+    if package := _ENGINES.get(settings.backend):
+        if not importlib.util.find_spec(package):
+            raise HpcrunError(
+                f'--backend {settings.backend} needs: pip install "hpcrun-checkpoint[{settings.backend}]"'
+            )
+        return Setup(settings, script, cwd, [])
+    if options.address:
+        raise HpcrunError(f"--address names a cluster to join, and the backend is {settings.backend}. Add --backend.")
     slots = allocation.slot_environments(options.workers, settings.cpus_per_eval, settings.gpus_per_eval)
     return Setup(settings, script, cwd, slots)
 

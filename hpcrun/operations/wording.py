@@ -19,6 +19,7 @@ REASONS = {
     "skipped": "unfinished evaluations were skipped",
     "no_progress": "it makes no progress",
     "script": "the script ended with an error",
+    "backend": "its workers could not be started",
     "storage": "a write to its directory failed",
 }
 
@@ -75,7 +76,7 @@ def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
 def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     attempt, settings = state.attempts[-1], state.settings
     assert settings
-    workers = plural(attempt.workers, "worker")
+    workers = plural(attempt.workers, "worker") if attempt.workers else settings.backend
     if len(state.attempts) == 1:
         what = "a sweep" if settings.sweep else Path(settings.script).name
         return f"Starting {what} in {run} on {workers}, with seed {settings.seed}."

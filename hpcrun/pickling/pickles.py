@@ -16,7 +16,7 @@ import cloudpickle
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import names
-from hpcrun.pickling.reach import children
+from hpcrun.pickling.reach import Reach, children
 
 PROTOCOL = 5
 _ATOMS = frozenset({int, float, str, bool, bytes, type(None)})
@@ -40,6 +40,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     find_classes = True
 
     def reducer_override(self, value: Any) -> Any:
+        if not self.find_classes and isinstance(value, type) and type(value) in copyreg.dispatch_table:
+            return NotImplemented  # its library makes it again
         if isinstance(value, (type, FunctionType)) and names.is_importable(value, self.main):
             return value.__qualname__
         if isinstance(value, type):
@@ -75,6 +77,23 @@ def dumps_checkpoint(state: Any, ours: Any, label: str = "state") -> bytes:
         return _dump((state, ours))
     except Exception as error:
         raise Unpicklable(f"{_culprit(state, label)} cannot be pickled ({error})") from None
+
+
+def dumps_by_value(value: Any, explain: bool = False) -> bytes:
+    """For a process that has none of the script. With `explain`, a failure names the global at fault."""
+    try:
+        return _dump(value, main={}, find_classes=False)
+    except Exception as error:
+        if not explain:
+            raise
+        read = Reach({"function": value}).globals.items()
+        culprit = next((name for name, data in read if not _can_dump(data)), None)
+        what = (
+            f"{culprit.removeprefix('__main__.')}, which the function reads,"
+            if culprit
+            else _culprit(value, "function")
+        )
+        raise Unpicklable(f"{what} cannot be pickled for this backend ({error})") from None
 
 
 def loads(data: bytes) -> Any:

@@ -123,10 +123,13 @@ class Planner:
             if not stopped_early:
                 self.durations[flight.task.kind].add(flight.task, flight.worked_s(now))
 
-    def batch_after(self, task: Task) -> list[Task]:
+    def batch_after(self, task: Task, round_trip_s: float) -> list[Task]:
         """Takes tasks to send along with `task`, if its kind is so brief that a round trip would dominate."""
         backlog = self._backlogs.get((task.pool, task.kind))
-        if not backlog or (size := min(len(backlog) // (2 * self.workers), self.durations[task.kind].batch)) < 1:
+        if (
+            not backlog
+            or (size := min(len(backlog) // (2 * self.workers), self.durations[task.kind].batch(round_trip_s))) < 1
+        ):
             return []
         batch = list(itertools.takewhile(lambda other: not other.begun, itertools.islice(backlog, size)))
         for other in batch:

@@ -38,10 +38,9 @@ class Durations:
         self._seen += 1
         self._recent_s += (seconds - self._recent_s) / min(self._seen, 16)
 
-    @property
-    def batch(self) -> int:
+    def batch(self, round_trip_s: float) -> int:
         """How many more could travel with one, by how brief the latest were."""
-        return min(_LARGEST_BATCH, self._seen // 4, int(_BATCH_S / (self._recent_s + 1e-6)))
+        return min(_LARGEST_BATCH, self._seen // 4, int((_BATCH_S + round_trip_s) / (self._recent_s + 1e-6)))
 
     def is_stale(self, now: float) -> bool:
         if not self._finished:

@@ -58,7 +58,7 @@ def drive(
     if stages.session.recompute and before:
         _excuse_entropy(stages, stage, before, lambda: (make_search(), identity))
     template.pool.open()
-    driver = _Driver(stages, stage, template, search, in_flight or stages.session.link.workers, ordered)
+    driver = _Driver(stages, stage, template, search, in_flight, ordered)
     try:
         driver.run(_shared(make_search, search) if stages.randomness else [])
     finally:
@@ -91,7 +91,7 @@ class _Driver:
     stage: Stage
     template: Job
     search: Any
-    in_flight: int
+    in_flight: int | None  # None follows the workers
     ordered: bool
     flying: dict[int, Any] = field(default_factory=dict)  # candidates by id, in the order asked
     untold: dict[int, Any] = field(default_factory=dict)  # errored, with no `tell_error` to take them
@@ -131,7 +131,7 @@ class _Driver:
             if self.ordered:
                 self.in_flight = in_flight
         elif self.ordered:
-            self.in_flight = self.session.observe("in_flight", lambda: self.in_flight, certain=True)
+            self.in_flight = self.session.observe("in_flight", lambda: self._room, certain=True)
 
     def _ask(self) -> None:
         while not self.exhausted and self._has_room():
@@ -142,6 +142,10 @@ class _Driver:
                 self.flying[self.session.submit(self.template._replace(candidate=candidate))] = candidate
                 self.session.link.flush()  # the next `ask` may be slow
 
+    @property
+    def _room(self) -> int:
+        return self.in_flight or self.session.link.workers
+
     def _has_room(self) -> bool:
         """In replay, ask exactly when the recorded attempt did, however many workers it had."""
         session = self.session
@@ -149,7 +153,7 @@ class _Driver:
             return True
         if not self.ordered and (event := session.upcoming()):
             return (event.submitted, event.idle) > (session.submitted, session.idle)
-        return len(self.flying) < self.in_flight or (not self.ordered and session.replaying)
+        return len(self.flying) < self._room or (not self.ordered and session.replaying)
 
     def _next(self) -> int | None:
         """The next to tell, or None after setting an error aside. That is not history: it may run again."""

@@ -110,7 +110,7 @@ class Executor(standard.Executor):
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         self._session = scope.session()
-        self._max_workers = max_workers or self._session.link.workers
+        self._max_workers = max_workers or self._session.link.workers  # libraries read this of any executor
         self._pool = Pool(self._session.link, None, max_workers)
         self._futures: dict[int, Future[Any]] = {}
         self._globals: _FrozenGlobals | None = None

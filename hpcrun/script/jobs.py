@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.messages import ClosePool
 from hpcrun.model.records import Bound, Stored
 from hpcrun.pickling.fingerprint import bound_data, fingerprint
 from hpcrun.pickling.preview import short_repr
@@ -43,8 +42,7 @@ class Pool:
 
     def close(self) -> None:
         if self._number is not None:
-            self._link.send(ClosePool(self._number))
-            self._link.flush()
+            self._link.close_pool(self._number)
             self._number = None
 
 

@@ -4,8 +4,6 @@ When the script ends or the supervisor dies, even by SIGKILL, it kills everythin
 """
 
 import os
-import select
-import signal
 import socket
 import sys
 
@@ -28,12 +26,6 @@ def main() -> None:
         return
     line.close()
     os.setpgid(0, 0)  # to outlive a SIGKILL for the whole group; the script stays, to keep the terminal
-    reaper = processes.Reaper()
-    while (code := reaper.reap().get(script)) is None:
-        if lifeline.socket.fileno() in select.select([lifeline.socket.fileno(), reaper.fileno()], [], [])[0]:
-            code = -signal.SIGKILL
-            break
-    processes.end_descendants()
-    lifeline.send(Exited(0, code))
+    lifeline.send(Exited(0, processes.keep(script, lifeline.socket.fileno())))
     lifeline.flush()
     os._exit(0)

@@ -5,6 +5,8 @@ import functools
 import itertools
 import os
 import socket
+import subprocess
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -17,10 +19,10 @@ from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
 from hpcrun.model.errors import Suspended
 from hpcrun.model.records import Errored, Finished, Stored, Submitted
-from hpcrun.pickling import pickles
+from hpcrun.pickling import pickles, shipping
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import evaluation, processes
+from hpcrun.worker import evaluation, processes, spawned
 from hpcrun.worker.context import Context
 from hpcrun.worker.nursery import Nursery
 from hpcrun.worker.serve import serve
@@ -34,6 +36,8 @@ class Link(Protocol):
 
     def open_pool(self, function: Function | None, limit: int | None) -> int:
         """Workers that see the script as it is now. `function` serves submissions that bring none."""
+
+    def close_pool(self, pool: int) -> None: ...
 
     def send(self, item: Item) -> None: ...
 
@@ -57,23 +61,43 @@ class SupervisorLink:
         self._writer = values.ValueWriter(run, briefing.attempt, "script")
         self._numbers = itertools.count(1)
         self._nurseries: list[int] = []
+        self._spawned: list[subprocess.Popen[bytes]] = []
+        self._shipments: dict[int, Stored] = {}
         self._warned = False
 
     def open_pool(self, function: Function | None, limit: int | None) -> int:
+        pool, backend = next(self._numbers), self._briefing.settings["backend"]
+        message = m.OpenPool(pool, limit, None if backend == "local" else self._ship(pool, function))
+        if backend not in ("local", "spawn"):
+            self.send(message)
+            return pool
+        self._nurseries = [pid for pid in self._nurseries if _is_running(pid)]
         supervisors, nurserys = socket.socketpair()
 
         def nurse() -> None:
             supervisors.close()
             self._channel.close()
-            Nursery(Channel(nurserys), functools.partial(serve, self._briefing, function)).run()
+            Nursery(Channel(nurserys), functools.partial(serve, self._briefing, lambda: function)).run()
 
-        self._nurseries = [pid for pid in self._nurseries if _is_running(pid)]
         with nurserys:
-            self._nurseries.append(processes.fork(nurse))
-        pool = next(self._numbers)
-        self._channel.send_socket(m.OpenPool(pool, limit), supervisors)
-        self._check_threads()
+            if backend == "spawn":
+                self._spawned = [process for process in self._spawned if process.poll() is None]
+                self._spawned.append(spawned.launch(nurserys))
+            else:
+                self._nurseries.append(processes.fork(nurse))
+                self._check_threads()
+        self._channel.send_socket(message, supervisors)
         return pool
+
+    def close_pool(self, pool: int) -> None:
+        self.send(m.ClosePool(pool))
+        self.flush()
+        if stored := self._shipments.pop(pool, None):
+            values.path_of(self._run, stored).unlink(missing_ok=True)
+
+    def _ship(self, pool: int, function: Function | None) -> spawned.Shipment:
+        stored = self._shipments[pool] = self._writer.put_checkpoint(f"pool{pool}", shipping.pack(function))
+        return spawned.Shipment(self._briefing, stored, os.getcwd(), list(map(str, sys.path)), sys.argv)
 
     def send(self, item: Item) -> None:
         self._channel.send(item)
@@ -87,6 +111,8 @@ class SupervisorLink:
         item = self._channel.receive(timeout_s)
         if item is None and self._channel.ended:
             raise Suspended
+        if isinstance(item, m.Seats):
+            self.workers = max(1, len(item.slots))
         return item
 
     def put(self, data: bytes) -> Stored:
@@ -105,7 +131,7 @@ class SupervisorLink:
             self.send(
                 m.Notice(
                     "The script has native threads (OpenMP or CUDA, say), and forked workers can hang on them. "
-                    "If they do, start that library inside the function."
+                    "If they do, use --backend spawn."
                 )
             )
 
@@ -125,12 +151,13 @@ class InlineLink:
         self._functions[pool] = function
         return pool
 
+    def close_pool(self, pool: int) -> None:
+        del self._functions[pool]
+
     def send(self, item: Item) -> None:
         match item:
             case m.Submit():
                 self._replies.append(self._evaluate(item, Submitted(*item.submitted)))
-            case m.ClosePool(pool):
-                del self._functions[pool]
             case m.Cancel() | m.IsRunning():
                 self._replies.append(m.Answer(None))
 

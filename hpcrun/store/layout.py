@@ -108,7 +108,7 @@ class RunDirectory:
         stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
-    def log(self, attempt: int, slot: int) -> Path:
+    def log(self, attempt: int, slot: int | str) -> Path:
         return self.root / "logs" / f"{attempt:06}-{slot}.log"
 
     def evaluation(self, folder: str) -> Path:

@@ -6,6 +6,8 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from hpcrun.backends.base import Backend, EngineRequest, Hear
+from hpcrun.backends.engine import EngineBackend
 from hpcrun.backends.local import LocalBackend
 from hpcrun.cluster.slurm import Job
 from hpcrun.model import messages as m
@@ -29,6 +31,7 @@ from hpcrun.supervisor.script_process import ScriptProcess
 
 _TICK_S = 0.1
 _MARKER_S = 0.5
+_WORKERLESS_S = 30.0
 _ERRORS_SHOWN = 5
 
 
@@ -40,7 +43,7 @@ class Launch:
     cwd: str
     skipped: frozenset[int]
     job: Job | None
-    environments: list[dict[str, str]]  # for each slot on this machine
+    environments: list[dict[str, str]]  # for each slot on this machine; none on an engine
 
 
 class Attempt:
@@ -59,7 +62,7 @@ class Attempt:
             self._planner,
             settings,
             launch.skipped,
-            lambda hear: LocalBackend(loop, hear, self._break, launch.environments, settings.memory_limit),
+            self._make_backend,
         )
         self._script = ScriptProcess(loop, view, settings, launch.cwd, self._hear)
         self._mirror = (
@@ -69,7 +72,8 @@ class Attempt:
         self._exiting: m.Exiting | None = None
         self._broken: str | None = None
         self._delivered = self._errors = 0
-        self._script_waits = self._stop_sent = self._interrupted = False
+        self._workerless_due = _WORKERLESS_S
+        self._briefed = self._script_waits = self._stop_sent = self._interrupted = False
         self._replayed: tuple[int, int] | None = None
         self._held: tuple[int, float | None] = (0, None)
         self._next_tick = self._next_marker = 0.0
@@ -82,11 +86,36 @@ class Attempt:
         except StorageError:
             with contextlib.suppress(StorageError):
                 self._ledger.writer.salvage()
-            self._flush_mirror()
+            self._wind_up()
             raise
-        self._flush_mirror()
+        self._wind_up()
 
-    def _flush_mirror(self) -> None:
+    def _make_backend(self, hear: Hear) -> Backend:
+        launch, run, number = self._launch, self._ledger.run, self._ledger.claim.attempt
+        settings, options = launch.settings, launch.options
+        if launch.environments:
+            return LocalBackend(self._loop, hear, self._break, launch.environments, settings.memory_limit)
+        needs = settings.cpus_per_eval, settings.gpus_per_eval, settings.memory_limit, settings.environment
+        request = EngineRequest(settings.backend, options.address, options.workers, *needs, str(run.claim(number)))
+        return EngineBackend(self._loop, hear, self._break, self.say, request, run.log(number, settings.backend))
+
+    def _follow_slots(self, now: float) -> None:
+        """The script starts once there are workers, since its loop may be sized by them."""
+        slots = self._dispatcher.backend.slots
+        if slots and not self._briefed:
+            self._briefed = True
+            self._script.send(self._launch.briefing._replace(workers=len(slots)))
+        if slots and len(slots) != self._planner.workers:
+            self._planner.workers = len(slots)
+            self._ledger.record(r.Resized(len(slots)))
+            self._script.send(m.Seats(list(slots)))
+        if slots:
+            self._workerless_due = now + _WORKERLESS_S
+        elif now > self._workerless_due:
+            self._workerless_due = now + max(_WORKERLESS_S, now)
+            self.say(f"Warning: the {self._launch.settings.backend} cluster has no workers for this run. Waiting.")
+
+    def _wind_up(self) -> None:
         def time_left_s() -> float:
             self._heed_signals(ended=True)
             return self._deadline.kill_at - self._deadline.margin_s / 4 - self.now()
@@ -95,11 +124,11 @@ class Attempt:
             self._loop.drop_all()
             with self._ledger.claim.beating():
                 self._mirror.flush(time_left_s)
+        self._dispatcher.backend.wait_closed(time_left_s())
 
     def _supervise(self) -> r.Ended:
         try:
             self._recall_durations()
-            self._script.send(self._launch.briefing)
             while self._script.code is None:
                 self._step()
                 self._ledger.flush()
@@ -109,6 +138,7 @@ class Attempt:
             return self._ending(self._script.code)
         finally:
             self._script.close()
+            self._dispatcher.backend.close()
 
     @property
     def signalled(self) -> bool:
@@ -135,6 +165,7 @@ class Attempt:
         now, planner = self.now(), self._planner
         ticking = now >= self._next_tick
         planner.cut_at = self._deadline.cut_at
+        self._follow_slots(now)
         if planner.cut_at < math.inf:
             planner.learn(now)
         if ticking:
@@ -143,11 +174,14 @@ class Attempt:
             return
         self._dispatcher.start_work()
         if not self._stop_sent and not self._dispatcher.busy:
-            if self._script_waits and (planner.waiting or self._dispatcher.skipped):
+            if self._script_waits and self._dispatcher.backend.slots and (planner.waiting or self._dispatcher.skipped):
                 self._close("walltime" if planner.waiting else "skipped")
             if planner.closed:
                 self._stop_sent = True
-                self._script.send(m.Stop())
+                if self._briefed:
+                    self._script.send(m.Stop())
+                else:
+                    self._script.kill()
 
     def _tick(self, now: float) -> None:
         self._next_tick = now + _TICK_S
@@ -203,7 +237,7 @@ class Attempt:
         self._reason = self._reason or reason
 
     def _break(self, why: str) -> None:
-        if not self._script.killed:
+        if not (self._script.killed or self._broken):
             self._broken = why
             self._loop.post(self._script.kill)
 
@@ -215,7 +249,7 @@ class Attempt:
             case m.Waiting(received):
                 self._script_waits = received == self._delivered
             case m.OpenPool():
-                self._dispatcher.open_pool(message, self._script.channel.take_socket())
+                self._dispatcher.open_pool(message, self._script.channel.take_socket)
             case m.ClosePool(pool):
                 self._dispatcher.close_pool(pool)
             case m.Cancel(ids, running):
@@ -282,7 +316,8 @@ class Attempt:
             self._ledger.record(r.Sighted({"paces": {k: list(pace) for k, pace in self._planner.paces.items()}}))
         state, reason, detail = self._exiting or ("complete", None, "")
         if self._broken and not self._exiting:
-            state, reason, detail = "crashed", None, self._broken
+            state, reason = ("crashed", None) if self._briefed else ("failed", "backend")
+            detail = self._broken
         elif state == "complete" and self._script.killed:
             state = "suspended"
         elif state == "complete" and code:

@@ -47,7 +47,7 @@ class Dispatcher:
     def busy(self) -> bool:
         return len(self._roster.idle) < len(self._roster.workers) or bool(self._outcomes.held)
 
-    def open_pool(self, message: m.OpenPool, nursery: socket.socket) -> None:
+    def open_pool(self, message: m.OpenPool, nursery: Callable[[], socket.socket]) -> None:
         self._roster.open_pool(message.pool, message.limit)
         self.backend.open_pool(message, nursery)
 
@@ -94,7 +94,9 @@ class Dispatcher:
                 return
             self._start(worker, work, now)
             first = self._order(work, self._state.begun[work.id].tries)
-            worker.queued.extend(task for task in planner.batch_after(work) if isinstance(task, Work))
+            worker.queued.extend(
+                task for task in planner.batch_after(work, self.backend.round_trip_s) if isinstance(task, Work)
+            )
             if worker.queued:
                 worker.batch_until = time.monotonic() + _BATCH_S
                 rest = [self._order(task, 1) for task in worker.queued]
@@ -169,7 +171,7 @@ class Dispatcher:
                 self._offer_pause(worker, work, self._client.margin_s())
             case m.Report():
                 verdict = self._outcomes.report(worker, work.id, message)
-                if self._settings.stops_early:
+                if message.waits:
                     self.backend.send(worker.slot, m.Answer(verdict))
             case m.RunsProgram():
                 worker.program = message.has_folder

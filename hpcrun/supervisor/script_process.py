@@ -6,25 +6,18 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import termios
 import tty
 from collections.abc import Callable
-from pathlib import Path
 
 from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
+from hpcrun.model.launching import python_running
 from hpcrun.model.messages import Exited, Stop
 from hpcrun.model.settings import Settings
-from hpcrun.model.signals import STOP_SIGNALS
+from hpcrun.model.signals import signals_held
 from hpcrun.model.view import View
 from hpcrun.supervisor.loop import Loop
-
-# `-c` puts the working directory on the path, where a user's file could shadow the standard library.
-_BOOT = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), {home!r}]; "
-    "from hpcrun.script.keeper import main; sys.path.pop(); main()"
-)
 
 
 class ScriptProcess:
@@ -39,18 +32,15 @@ class ScriptProcess:
         self._terminal: int | None
         self._terminal, output = self._open_terminal() if view.shares_terminal else (None, None)
         fds = keepers.fileno(), scripts.fileno()
-        # Blocked signals stay blocked across exec, until the child has its handlers.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        with keepers, scripts:
+        with keepers, scripts, signals_held():
             self._keeper = subprocess.Popen(
-                [sys.executable, "-c", _BOOT.format(home=str(Path(__file__).parents[2])), *map(str, fds)],
+                python_running("hpcrun.script.keeper", *fds),
                 cwd=cwd,
                 env=os.environ | settings.environment,
                 pass_fds=fds,
                 stdout=output if os.isatty(1) else None,
                 stderr=output,
             )
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if output is not None:
             os.close(output)
         loop.watch(self.channel, hear, lambda: None)

@@ -12,7 +12,7 @@ from hpcrun.model.channel import Channel
 from hpcrun.model.messages import Exited, Holds, Kill, Spawn
 from hpcrun.worker import processes, usage
 
-Serve = Callable[[Channel, int], None]
+Serve = Callable[[Channel, Spawn], None]
 
 
 class Nursery:
@@ -74,7 +74,7 @@ class Nursery:
             self._reaper.close()
             self._control.close()
             os.environ.update(order.environment)
-            self._serve(Channel(sock), order.slot)
+            self._serve(Channel(sock), order)
 
         pid = processes.fork(work)
         with contextlib.suppress(OSError):

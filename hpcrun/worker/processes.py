@@ -4,8 +4,10 @@ import contextlib
 import ctypes
 import functools
 import os
+import select
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 
@@ -136,6 +138,18 @@ def end_descendants() -> None:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
                 kill_tree(os.getpid(), with_root=False)
                 os.waitpid(-1, 0)
+
+
+def keep(child: int, lifeline: int, grace_s: float = 0.0) -> int:
+    """Wait for `child` to end or `lifeline` to become readable, then leave nothing. Returns the child's code."""
+    reaper, end = Reaper(), None
+    while (code := reaper.reap().get(child)) is None and (end is None or time.monotonic() < end):
+        if end is not None:
+            select.select([reaper], [], [], max(0.0, end - time.monotonic()))
+        elif lifeline in select.select([lifeline, reaper.fileno()], [], [])[0]:
+            end = time.monotonic() + grace_s
+    end_descendants()
+    return -signal.SIGKILL if code is None else code
 
 
 class Reaper:

@@ -1,6 +1,7 @@
 """A worker: it evaluates what the supervisor sends, one at a time, with its output going to a log."""
 
 import faulthandler
+import functools
 import os
 import sys
 import time
@@ -9,7 +10,7 @@ from typing import Any
 
 from hpcrun.model.channel import Channel
 from hpcrun.model.errors import StorageError
-from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Message, Printed, StorageFailed
+from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Message, Printed, Spawn, StorageFailed
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles
@@ -21,21 +22,22 @@ from hpcrun.worker.supervised import Line, SupervisedContext
 from hpcrun.worker.usage import Meter
 
 
-def serve(briefing: Briefing, function: Callable[..., Any] | None, channel: Channel, slot: int) -> None:
+def serve(briefing: Briefing, load: Callable[[], Any], channel: Channel, order: Spawn) -> None:
+    """`load` gives the pool's own function. It is called as part of an evaluation, so that its errors are seen."""
     try:
-        Worker(briefing, function, channel, slot).run()
+        Worker(briefing, load, channel, order.slot).run()
     except StorageError as error:
         channel.send(StorageFailed(str(error)))
         channel.flush()
 
 
 class Worker:
-    def __init__(self, briefing: Briefing, function: Callable[..., Any] | None, channel: Channel, slot: int) -> None:
+    def __init__(self, briefing: Briefing, load: Callable[[], Any], channel: Channel, slot: int) -> None:
         self._run = RunDirectory.at(briefing.root)
         writer = values.ValueWriter(self._run, briefing.attempt, str(slot))
         self._line = Line(channel, self._run, writer, Settings(**briefing.settings))
         self._meter = Meter()
-        self._pools_own = function
+        self._pools_own = functools.cache(load)
         self._known: tuple[Stored | None, Any, dict[str, Any]] | None = None
         self._pid = os.getpid()
         self._log = self._capture_output(briefing.attempt, slot)
@@ -111,7 +113,8 @@ class Worker:
 
     def _function(self, stored: Stored | None) -> tuple[Any, dict[str, Any]]:
         if self._known is None or self._known[0] != stored:
-            function = self._pools_own if stored is None else pickles.loads(values.load(self._run, stored))
+            own = self._pools_own()  # always, since that also brings the script's names
+            function = own if stored is None else pickles.loads(values.load(self._run, stored))
             self._known = stored, function, inherited_generators(function)
         return self._known[1:]
 

@@ -168,9 +168,9 @@ class SupervisedContext(Context):
     def _send_report(self, metrics: Metrics) -> None:
         # An evaluation that uses `restore` says exactly where it is, even if that is the very start.
         restored = self._restored_reports or 0 if self.stage else None
-        report = m.Report(self._reports, metrics, restored, bool(self._listing))
+        report = m.Report(self._reports, metrics, restored, bool(self._listing), self.settings.stops_early)
         self._reports_sent, self._reported = self._reports, time.monotonic()
-        if self.settings.stops_early:
+        if report.waits:
             verdict = self._line.ask(report)
             self.verdict = None if self.stopped else verdict  # a program that is saving must be left to finish
         else:

@@ -1,0 +1,96 @@
+"""Workers on a Dask or Ray cluster, as the supervisor sees them: through the bridge, and nothing else."""
+
+import contextlib
+import json
+import socket
+import subprocess
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from hpcrun.backends.base import EngineRequest, Hear, Wiring
+from hpcrun.model import codec
+from hpcrun.model import messages as m
+from hpcrun.model.channel import Channel
+from hpcrun.model.launching import python_running
+
+_CLOSING_S = 8.0
+
+
+class EngineBackend:
+    round_trip_s = 0.05
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        hear: Hear,
+        broken: Callable[[str], None],
+        say: Callable[[str], None],
+        request: EngineRequest,
+        log: Path,
+    ) -> None:
+        self.slots: list[int] = []
+        self._wiring, self._hear, self._broken, self._say, self._request = wiring, hear, broken, say, request
+        self._pools: dict[int, m.OpenPool] = {}
+        self._workers: dict[int, int] = {}  # the pool of the worker in each slot
+        ours, theirs = socket.socketpair()
+        bridge = python_running("hpcrun.backends.bridge", theirs.fileno(), json.dumps(asdict(request)))
+        with theirs, log.open("ab") as output:
+            self._guard = subprocess.Popen(
+                python_running("hpcrun.worker.guard", _CLOSING_S, *bridge),
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._channel = Channel(ours)
+        wiring.watch(self._channel, self._hear_bridge, lambda: broken(f"The {request.engine} client ended. See {log}."))
+
+    def open_pool(self, pool: m.OpenPool, nursery: Callable[[], socket.socket]) -> None:
+        self._pools[pool.pool] = pool
+
+    def close_pool(self, pool: int) -> None:
+        for slot in [slot for slot, its in self._workers.items() if its == pool]:
+            self.kill(slot)
+            del self._workers[slot]
+        del self._pools[pool]
+
+    def spawn(self, pool: int, slot: int) -> None:
+        self._workers[slot] = pool
+        self.send(slot, m.Spawn(slot, {}, self._request.memory_limit, self._pools[pool].shipment))
+
+    def send(self, slot: int, item: codec.Item) -> None:
+        if slot in self._workers:
+            self._wiring.send(self._channel, m.Relayed(slot, self._workers[slot], codec.encode(item).decode()))
+
+    def hear_out(self, slot: int) -> bool:
+        return False
+
+    def kill(self, slot: int) -> None:
+        self.send(slot, m.Kill(slot))
+
+    def close(self) -> None:
+        self._wiring.drop(self._channel)
+        assert self._guard.stdin
+        self._guard.stdin.close()
+
+    def wait_closed(self, timeout_s: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._guard.wait(max(0.0, min(timeout_s, _CLOSING_S + 2)))
+
+    def _hear_bridge(self, message: codec.Item) -> None:
+        match message:
+            case m.Relayed(slot, pool, line) if self._workers.get(slot) == pool:
+                if isinstance(item := codec.decode(line.encode()), m.Exited):
+                    del self._workers[slot]
+                self._hear(slot, item)
+            case m.Seats(slots):
+                self.slots = slots
+                for slot in self._workers.keys() - slots:
+                    del self._workers[slot]
+                    self._hear(slot, m.Exited(slot, 0, lost=True))
+            case m.Notice(text):
+                self._say(text)
+            case m.Exiting():
+                self._broken(message.detail)

@@ -1,0 +1,64 @@
+"""Starting an engine's worker on each node of the allocation."""
+
+import contextlib
+import json
+import math
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import asdict
+
+import psutil
+
+from hpcrun.backends.base import EngineRequest
+from hpcrun.cluster import allocation
+from hpcrun.model.errors import HpcrunError
+from hpcrun.model.launching import python_running
+from hpcrun.worker import guard
+
+
+def count() -> int:
+    return int(os.environ.get("SLURM_JOB_NUM_NODES") or 1) if "SLURM_STEP_ID" not in os.environ else 1
+
+
+def address(nodes: int) -> str:
+    """Where this node listens: on loopback, unless other nodes must reach it."""
+    if nodes == 1:
+        return "127.0.0.1"
+    if not (interface := os.environ.get("HPCRUN_INTERFACE")):
+        return socket.gethostbyname(socket.gethostname())
+    for found in psutil.net_if_addrs().get(interface, ()):
+        if found.family == socket.AF_INET:
+            return found.address
+    raise HpcrunError(f"HPCRUN_INTERFACE is {interface}, which has no IPv4 address here. See `ip address`.")
+
+
+def slots(request: EngineRequest, nodes: int) -> int:
+    """How many evaluations this node takes."""
+    share = request.workers and math.ceil(request.workers / nodes)
+    return len(allocation.slot_environments(share, request.cpus_per_eval, request.gpus_per_eval))
+
+
+def start(request: EngineRequest, command: list[str], cleanup: contextlib.ExitStack) -> "subprocess.Popen[bytes]":
+    """Run `command` on every node, with that node's {address}, {cpus} and {gpus}, until `cleanup`."""
+    nodes = count()
+    step = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole", "--overlap"]
+    step += ["--export=ALL", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
+    task = python_running(__name__, json.dumps(asdict(request)), nodes, *command)
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_CPUS_PER_TASK")}
+    process = subprocess.Popen(step * (nodes > 1) + task, stdin=subprocess.PIPE, env=environment | request.environment)
+
+    @cleanup.callback
+    def end() -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=4)  # srun passes the end of input on to every node's guard
+
+    return process
+
+
+def main() -> None:
+    request, nodes = EngineRequest(**json.loads(sys.argv[1])), int(sys.argv[2])
+    share = slots(request, nodes)
+    here = {"address": address(nodes), "cpus": share * request.cpus_per_eval, "gpus": share * request.gpus_per_eval}
+    guard.run([word.format(**here) for word in sys.argv[3:]])

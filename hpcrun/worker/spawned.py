@@ -1,0 +1,62 @@
+"""A nursery in a fresh interpreter. Its workers load the function from the run directory."""
+
+import os
+import socket
+import subprocess
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hpcrun.model.channel import Channel
+from hpcrun.model.launching import python_running
+from hpcrun.model.messages import Briefing, Spawn
+from hpcrun.model.records import Stored
+from hpcrun.model.signals import signals_held
+from hpcrun.pickling import names, randomness, shipping
+from hpcrun.store import values
+from hpcrun.store.layout import RunDirectory
+from hpcrun.worker import processes
+from hpcrun.worker.nursery import Nursery
+from hpcrun.worker.serve import serve
+
+
+class Shipment(NamedTuple):
+    """Where to find a pool's function, and the script's surroundings."""
+
+    briefing: Any
+    function: Stored
+    cwd: str
+    path: list[str]
+    argv: list[str]
+
+
+def launch(control: socket.socket, environment: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
+    """The nursery ends, with all below it, when the other end of `control` is closed."""
+    command = python_running(__name__, control.fileno())
+    with signals_held():
+        return subprocess.Popen(
+            command, pass_fds=[control.fileno()], env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+        )
+
+
+def main() -> None:
+    processes.spare_users_forks()
+    randomness.install()
+    Nursery(Channel(socket.socket(fileno=int(sys.argv[1]))), _serve).run()
+
+
+def _serve(channel: Channel, order: Spawn) -> None:
+    shipment = Shipment(*order.shipment)
+    briefing = Briefing(*shipment.briefing)
+    run = RunDirectory.at(briefing.root)
+
+    def load() -> Any:
+        os.chdir(shipment.cwd)
+        return shipping.unpack(values.load(run, shipment.function))
+
+    names.run_root = run.root
+    script = sys.modules["__main__"] = types.ModuleType("__main__")
+    script.__file__ = briefing.script
+    sys.argv, sys.path[:] = shipment.argv, [*dict.fromkeys([*shipment.path, *sys.path]), str(run.sources)]
+    serve(briefing, load, channel, order)

@@ -1,0 +1,268 @@
+"""One contract, on every backend, against the real engines."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+
+import psutil
+import pytest
+from cluster import copy_job_script
+
+from lab import LOOPS, ROOT, until
+
+pytestmark = pytest.mark.slow
+ENGINES = ["dask", "ray"]
+
+
+@pytest.fixture(autouse=True)
+def on_loopback(lab):
+    """hpcrun sets these for a cluster that it starts. Those that a test starts need them too."""
+    (lab.path / "output" / "ray_bootstrap_config.yaml").write_text("{}")
+    lab.env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    lab.env |= {"AWS_EC2_METADATA_DISABLED": "true", "CUDA_VISIBLE_DEVICES": "3,5"}
+
+
+CONTRACT = """
+    import ctypes, dataclasses, helper
+    import numpy as np
+    helper.FACTOR, rng = 3, np.random.default_rng()
+
+    @dataclasses.dataclass
+    class Point:
+        x: float
+    class Data:
+        def __reduce__(self):
+            return (lambda: note("shipped") or 0), ()
+    DATA = Data()
+
+    def move(point):
+        assert DATA is not None
+        return Point(helper.scale(point.x) + rng.random() + random.random())
+    def misbehave(how):
+        print("about to", how)
+        ways = {"raise": lambda: 1 / 0, "crash": lambda: ctypes.string_at(0), "hang": lambda: time.sleep(600)}
+        ways.get(how, int)()
+        return how
+    def climb(start):
+        for step in range(5):
+            hpcrun.report(loss=start + step)
+    def train(n):
+        folder = hpcrun.current().directory
+        for epoch in range(hpcrun.restore(0), 3):
+            if epoch == 1:
+                hold()
+            note("epoch", n, epoch)
+            (folder / str(epoch)).touch()
+            hpcrun.checkpoint(epoch + 1)
+        return len(os.listdir(folder))
+
+    def resources(_):
+        note("device", os.environ["CUDA_VISIBLE_DEVICES"], os.environ["OMP_NUM_THREADS"])
+        while open(os.environ["WITNESS"]).read().count("device") < 2 and flag("together"):
+            time.sleep(0.01)
+
+    answer = hpcrun.map(move, [Point(n) for n in range(300)])
+    answer = [sum(point.x for point in answer), isinstance(answer[0], Point)]
+    name_cause = lambda error: type(error.cause).__name__
+    answer += hpcrun.map(misbehave, ["raise", "crash", "hang", "behave"], on_error=name_cause)
+    answer += hpcrun.map(climb, [8]) + hpcrun.map(hpcrun.Command(["echo", "loss={x}"]), [{"x": 4}])
+    hpcrun.map(resources, range(2))
+    with hpcrun.Executor() as executor:
+        answer.append(executor.submit(move, Point(1)).result())
+    print("RESULT", answer, hpcrun.map(train, range(2)))
+"""
+
+
+@pytest.mark.parametrize("backend", ["local", "spawn", *ENGINES])
+def test_the_contract(lab, backend):
+    (lab.path / "helper.py").write_text("FACTOR = 1\ndef scale(x):\n    return FACTOR * x\n")
+    lab.script(CONTRACT)
+    flags = ["--workers", 2, "--gpus-per-eval", 1, "--cpus-per-eval", 2, "--timeout", "10s", "--stop-rule", "loss>9"]
+    lab.raise_flag()
+    lab.raise_flag("together")
+    command = lab.start("--backend", backend, *flags, cwd="/", script=lab.path / "script.py", run=lab.path / "run")
+    command.until(lambda: lab.notes()["holding"] == 2).signal(signal.SIGUSR1).until(
+        lambda: "nothing new" in command.err
+    )
+    lab.drop_flag()
+    command.ends(75)
+    lab.assert_no_process()
+    assert lab.counts() == {"finished": 305, "errored": 3, "early_stopped": 1, "paused": 2}
+    assert (lab.notes()["device 3 2"], lab.notes()["device 5 2"]) == (1, 1)
+    assert lab.notes()["shipped"] <= 16  # for each call's workers, not for each evaluation
+    assert "about to raise" in lab.hpcrun("logs", "run", 300).ends(0).out
+
+    lab.drop_flag("together")
+    result = lab.resume("--backend", "spawn" if backend == "local" else "local", "--workers", 1).ends(0).result
+    assert result == lab.unbroken(*flags, "--timeout", "1s")
+    assert "True, 'ZeroDivisionError', 'NoneType', 'NoneType', 'behave', {'loss': 10}, {'loss': 4}" in result
+    assert {count for line, count in lab.notes().items() if line.startswith("epoch")} == {1}
+
+
+def test_deaps_classes_reach_a_fresh_worker(lab):
+    script = LOOPS / "deap_gp_snapshot.py"
+    assert lab.unbroken("--backend", "spawn", script=script) == lab.unbroken("--workers", 4, script=script)
+
+
+def test_a_global_that_cannot_travel_is_named(lab):
+    lab.script("import threading\nLOCK = threading.Lock()\nhpcrun.map(lambda x: LOCK, [1])")
+    assert "LOCK, which the function reads," in lab.start("--backend", "spawn").ends(1).err
+
+
+STRANGERS = {
+    "dask": """
+import distributed, sys
+distributed.Client(sys.argv[1], security=distributed.Security.temporary(), timeout=5)
+""",
+    "ray": "import ray, sys; ray._raylet.GcsClient(address=sys.argv[1]).internal_kv_get(b'key', timeout=5)",
+}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_killed_worker_loses_nothing_and_a_stranger_is_refused(lab, engine):
+    lab.script("""
+        import psutil
+        def evaluate(n):
+            if n == 1 and hpcrun.current().tries == 1:
+                note("engine", psutil.Process().parent().ppid())
+                time.sleep(600)
+            if n == 2:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return n
+        print("RESULT", hpcrun.map(evaluate, range(5), on_error=lambda error: None))
+    """)
+    command = lab.start("--backend", engine, "--workers", 2).until(lab.lines)
+    listening = [c for p in lab.processes() for c in connections(p) if c.status == "LISTEN"]
+    assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} - {"::1"} == {"127.0.0.1"}
+    address = re.search(r"cluster at (\S+)\.$", command.err, re.MULTILINE)[1]
+    hurry = {"RAY_py_gcs_connect_timeout_s": "2", "RAY_nums_py_gcs_reconnect_retry": "1"}
+    refusal = lab.shell(sys.executable, "-c", STRANGERS[engine], address, env=hurry).ends(1).err
+    assert re.search("CERTIFICATE_VERIFY_FAILED|TLS|[Aa]uthentication", refusal), refusal
+
+    os.kill(int(lab.lines()[0].split()[1]), signal.SIGKILL)
+    assert command.ends(0).result == "[0, 1, None, 3, 4]"
+    assert [row["tries"] for row in lab.results()[1:3]] == [2, 3]
+
+
+def connections(process):
+    try:
+        return process.net_connections()
+    except psutil.Error:
+        return []
+
+
+CLUSTERS = {
+    "dask": """
+import distributed, time
+where = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **where)
+print("RESULT", cluster.scheduler_address, flush=True)
+time.sleep(600)
+""",
+    "ray": """
+import ray, time
+context = ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+print("RESULT", context.address_info["gcs_address"], flush=True)
+time.sleep(600)
+""",
+}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_joined_cluster_is_left_running_and_clean(lab, engine):
+    lab.env["RAY_AUTH_MODE"] = "disabled"
+    cluster = lab.shell(sys.executable, "-c", CLUSTERS[engine])
+    try:
+        address = cluster.until(lambda: "RESULT" in cluster.out).result
+        lab.script("print('RESULT', len(hpcrun.map(lambda n: (note('pid', os.getpid()), hold()), range(4))))")
+        lab.raise_flag()
+        command = lab.start("--backend", engine, "--address", address).until(lambda: lab.notes()["holding"] == 2)
+        command.signal(signal.SIGKILL).ends(-9)
+        pids = [int(line.split()[1]) for line in lab.lines() if line.startswith("pid")]
+        until(lambda: not {process.pid for process in lab.processes()} & set(pids), "its evaluations to end")
+        lab.drop_flag()
+        assert lab.resume("--address", address).ends(0).result == "4"
+        assert cluster.process.poll() is None
+    finally:
+        cluster.signal(signal.SIGKILL, everyone=True)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to hide a directory from a worker")
+@pytest.mark.parametrize("fault", ["files", "python"])
+def test_a_node_that_cannot_work_is_reported_at_the_start(lab, fault):
+    (lab.path / "private").mkdir()
+    code = CLUSTERS["dask"]
+    if fault == "python":
+        code = "import platform; platform.python_version = lambda: '3.9.1'\n" + code
+    hide = 'mount -t tmpfs none private; exec "$@"' if fault == "files" else 'exec "$@"'
+    cluster = lab.shell("unshare", "--mount", "sh", "-c", hide, "sh", sys.executable, "-c", code)
+    try:
+        address = cluster.until(lambda: "RESULT" in cluster.out).result
+        lab.script("note('ran')")
+        error = lab.start("--backend", "dask", "--address", address, run="private/run").ends(1).err
+        assert {"files": "all nodes share", "python": "Python 3.9.1"}[fault] in error
+        assert lab.lines() == []
+    finally:
+        cluster.signal(signal.SIGKILL)
+
+
+# Ray cannot span nodes and stay on loopback, so this test bed gets a network of its own, with nothing else on it.
+TWO_JOBS = """
+set -e
+ip link set lo up
+ip address add 127.0.0.2/8 dev lo label lo:nodes
+trap '"$1" down' EXIT
+"$1" up
+eval "$("$1" env)"
+sbatch --wait --output=first.out job.sbatch || true
+rm slow
+grep -lszx "LAB=$LAB" /proc/[0-9]*/environ | xargs grep -lsz ^SLURM_JOB_ID= > left || true
+sbatch --wait --output=second.out --time=5 job.sbatch
+"""
+
+
+@pytest.mark.slurm
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("slurmctld"), reason="needs root, and the test bed installed")
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_two_node_job_drains_at_its_limit_and_resumes(lab, engine):
+    lab.script(
+        """
+        def evaluate(n):
+            note(os.environ.get("SLURMD_NODENAME"))
+            time.sleep(1 if flag("slow") else 0)
+            return random.random()
+        print("RESULT", sum(hpcrun.map(evaluate, range(300))))
+        """,
+        "evolve.py",
+    )
+    edits = [
+        "4:00:00",
+        "2",
+        "task=8",
+        "task=1",
+        "@300",
+        "@30",
+        "backend dask",
+        f"backend {engine} --seed 7",
+        "AUTO --requeue",
+        "AUTO",
+    ]
+    copy_job_script(lab, *edits, source="nodes.sbatch")
+    lab.raise_flag("slow")
+    folder = f"/tmp/hpcrun-nodes-{os.getpid()}"
+    env = {
+        "SLURM_TESTBED_DIR": folder,
+        "SLURM_TESTBED_PORT": str(17000 + 10 * ENGINES.index(engine)),
+        "HPCRUN_INTERFACE": "lo:nodes",
+    }
+    lab.shell("unshare", "--net", "bash", "-c", TWO_JOBS, "bash", ROOT / "slurm" / "testbed", env=env).ends(
+        0, timeout_s=400
+    )
+    shutil.rmtree(folder)
+    first, _ = lab.status("runs/a")["attempts"]
+    assert (first["reason"], first["workers"], first["finished"] > 0) == ("walltime", 2, True)
+    assert len(set(lab.lines()[: first["finished"]])) == 2
+    assert (lab.path / "left").read_text().split() == []
+    assert f"RESULT {lab.unbroken(script='evolve.py')}" in (lab.path / "second.out").read_text()
