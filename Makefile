@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test quick lint kills clean
+.PHONY: demo test quick lint kills bench clean
 
 demo: .venv-demo/ready
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
@@ -16,6 +16,10 @@ quick: .venv/ready
 
 kills: .venv/ready
 	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/test_crashes.py -k kill_and_resume
+
+# Needs GNU parallel.
+bench: .venv/ready
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -216,10 +216,11 @@ ip address add 127.0.0.2/8 dev lo label lo:nodes
 trap '"$1" down' EXIT
 "$1" up
 eval "$("$1" env)"
-sbatch --wait --output=first.out job.sbatch || true
+run() { sbatch "$@" job.sbatch; while squeue -h | grep -q .; do sleep 1; done; }
+run --output=first.out
 rm slow
 grep -lszx "LAB=$LAB" /proc/[0-9]*/environ | xargs grep -lsz ^SLURM_JOB_ID= > left || true
-sbatch --wait --output=second.out --time=5 job.sbatch
+run --output=second.out --time=5
 """
 
 
@@ -243,7 +244,7 @@ def test_a_two_node_job_drains_at_its_limit_and_resumes(lab, engine):
         "task=8",
         "task=1",
         "@300",
-        "@30",
+        "@40",
         "backend dask",
         f"backend {engine} --seed 7",
         "AUTO --requeue",

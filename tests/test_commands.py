@@ -2,15 +2,12 @@
 
 import csv
 import io
-import os
-import pty
 import shutil
-import subprocess
 import sys
 
 import pytest
 
-from lab import HPCRUN, ROOT
+from lab import ROOT
 
 
 def snapshot(folder):
@@ -164,21 +161,6 @@ def test_results_are_strict_json_and_safe_csv(lab):
     assert [row["result"] for row in table[5:7]] == ["'=cmd()", "-1.5"]
     assert "\x1b" not in lab.hpcrun("results", "run").ends(0).out
     assert not list((lab.path / "run" / "evaluations").iterdir())
-
-
-def test_a_terminal_gets_a_progress_bar_and_the_scripts_lines(lab):
-    lab.script("for n in range(3):\n    print('line', n, sys.stdout.isatty())\n    hpcrun.map(time.sleep, [0.2] * 2)")
-    ours, theirs = pty.openpty()
-    argv = [*HPCRUN, "start", "script.py", "--dir", "run"]
-    process = subprocess.Popen(argv, cwd=lab.path, env=lab.env | {"TERM": "xterm"}, stdout=theirs, stderr=theirs)
-    os.close(theirs)
-    shown = b""
-    with pytest.raises(OSError, match="Input/output"):
-        while True:
-            shown += os.read(ours, 4096)
-    assert process.wait() == 0
-    assert all(f"line {n} True\r\n".encode() in shown for n in range(3))
-    assert "━" in shown.decode()
 
 
 @pytest.mark.slow

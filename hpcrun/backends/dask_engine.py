@@ -50,8 +50,7 @@ class DaskEngine:
         self._threads: dict[str, int] = {}
 
     def seats(self) -> list[Hashable]:
-        if self._started and self._started.poll() is not None:
-            raise ChildProcessError("its workers have all ended")
+        nodes.check_alive(self._started)
         self._threads = self._client.nthreads()
         seats = [
             (n, worker)

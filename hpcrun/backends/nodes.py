@@ -4,6 +4,8 @@ import contextlib
 import json
 import math
 import os
+import random
+import select
 import socket
 import subprocess
 import sys
@@ -16,6 +18,8 @@ from hpcrun.cluster import allocation
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.launching import python_running
 from hpcrun.worker import guard
+
+_STARTS = 5
 
 
 def count() -> int:
@@ -57,8 +61,17 @@ def start(request: EngineRequest, command: list[str], cleanup: contextlib.ExitSt
     return process
 
 
+def check_alive(started: "subprocess.Popen[bytes] | None") -> None:
+    if started and started.poll() is not None:
+        raise ChildProcessError("its workers have all ended. The run's logs folder says why.")
+
+
 def main() -> None:
     request, nodes = EngineRequest(**json.loads(sys.argv[1])), int(sys.argv[2])
     share = slots(request, nodes)
     here = {"address": address(nodes), "cpus": share * request.cpus_per_eval, "gpus": share * request.gpus_per_eval}
-    guard.run([word.format(**here) for word in sys.argv[3:]])
+    for _ in range(_STARTS):  # Ray's nodes do not come back by themselves, and can race for ports as they start
+        code = guard.run([word.format(**here) for word in sys.argv[3:]])
+        if select.select([sys.stdin], [], [], random.uniform(0, 2))[0]:
+            return
+    sys.exit(code)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Hashable, Iterator
@@ -34,7 +35,7 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
     cleanup.callback(ray.shutdown)
     if request.address:
         ray.init(request.address, log_to_driver=False)
-        return RayEngine(ray, request, f"Joined the Ray cluster at {request.address}.", 0)
+        return RayEngine(ray, request, f"Joined the Ray cluster at {request.address}.", None)
     share = nodes.slots(request, 1) if count == 1 else 0
     context: Any = ray.init(
         "local",  # a bare `init` may join a stranger's cluster
@@ -47,23 +48,26 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
         _temp_dir=scratch,
     )
     address = context.address_info["gcs_address"]
+    started = None
     if count > 1:
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--address={address}"]
         command += ["--node-ip-address={address}", "--num-cpus={cpus}", "--num-gpus={gpus}", "--disable-usage-stats"]
         # Ports of the kernel's choosing, since other users' clusters may share the node.
         command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-        nodes.start(request, [*command, f"--object-store-memory={_SMALL_STORE}"], cleanup)
-    return RayEngine(ray, request, f"Started a Ray cluster at {address}.", count)
+        started = nodes.start(request, [*command, f"--object-store-memory={_SMALL_STORE}"], cleanup)
+    return RayEngine(ray, request, f"Started a Ray cluster at {address}.", started)
 
 
 class RayEngine:
-    def __init__(self, ray: Any, request: EngineRequest, description: str, expected_nodes: int) -> None:
+    def __init__(
+        self, ray: Any, request: EngineRequest, description: str, started: "subprocess.Popen[bytes] | None"
+    ) -> None:
         class Seat:  # local, so that it travels by value, to a worker that may lack hpcrun
             def call(self, function: Callable[..., Any], *args: Any) -> Any:
                 return function(*args)
 
         self.description = description
-        self._ray, self._expected_nodes, self._nodes = ray, expected_nodes, 0
+        self._ray, self._started, self._nodes = ray, started, 0
         self._needs = {"CPU": request.cpus_per_eval, "GPU": request.gpus_per_eval}
         # Ray's own restarts and retries would hide tries from the journal.
         self._seat = ray.remote(
@@ -71,13 +75,14 @@ class RayEngine:
         )(Seat)
 
     def seats(self) -> list[Hashable]:
+        nodes.check_alive(self._started)
         resources = (node["Resources"] for node in self._ray.nodes() if node["Alive"])
         room = [int(min(has.get(name, 0) // need for name, need in self._needs.items() if need)) for has in resources]
         self._nodes = sum(map(bool, room))
         return [*range(sum(room))]
 
     def is_complete(self) -> bool:
-        return self._nodes >= self._expected_nodes
+        return not self._started or self._nodes >= nodes.count()
 
     @contextlib.contextmanager
     def take(self, seat: Hashable) -> Iterator[Call]:

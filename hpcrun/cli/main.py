@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, because start-up time counts against a job."""
 
 import io
+import itertools
 import sys
 from typing import Any
 
@@ -146,16 +147,17 @@ def stop(directory: str, no_wait: bool) -> None:
 @main.command()
 @click.argument("paths", nargs=-1, required=True, type=DIRECTORY, metavar="PATH...")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line for each run.")
-def status(paths: tuple[str, ...], as_json: bool) -> None:
+@click.option("--watch", is_flag=True, help="Show it again as it changes, until nothing runs or is queued.")
+def status(paths: tuple[str, ...], as_json: bool, watch: bool) -> None:
     """Show how the runs at or below each PATH stand."""
     from hpcrun.cli import tables
     from hpcrun.operations.status import standings
 
-    found = standings(list(paths))
-    if as_json:
-        tables.print_jsonl(one.as_json() for one in found)
+    show = tables.print_status_json if as_json else tables.print_status
+    if watch:
+        tables.watch_status(lambda: standings(list(paths)), show, redraw=not as_json)
     else:
-        tables.print_status(found)
+        show(standings(list(paths)))
 
 
 @main.command()
@@ -182,16 +184,27 @@ def results(directory: str, form: str, **choice: Any) -> None:
 @main.command()
 @click.argument("directory", type=DIRECTORY, metavar="DIR")
 @click.argument("id", type=int, required=False)
-def logs(directory: str, id: int | None) -> None:
+@click.option("--follow", "-f", is_flag=True, help="Keep showing what comes, while the run goes on.")
+def logs(directory: str, id: int | None, follow: bool) -> None:
     """Show what evaluation ID printed and how it ended; with no ID, all that printed or errored."""
     from hpcrun.cli import tables
-    from hpcrun.operations.logs import tries
-    from hpcrun.operations.status import standing_of
+    from hpcrun.operations.logs import read
 
-    if found := tries(standing_of(directory), id):
-        tables.print_tries(found)
+    pieces = filter(None, read(directory, id, follow))
+    if first := next(pieces, None):
+        tables.print_log(itertools.chain([first], pieces))
     else:
         _say("No evaluation has printed or errored." if id is None else f"Evaluation {id} has not started.")
+
+
+@main.command()
+@click.argument("directory", type=DIRECTORY, metavar="DIR")
+@click.option("--output", "-o", type=click.Path(dir_okay=False), help="Default: report.html in DIR.")
+def report(directory: str, output: str | None) -> None:
+    """Draw a run as one self-contained HTML page."""
+    from hpcrun.operations import reporting
+
+    _print(str(reporting.write(directory, output)))
 
 
 @main.command()

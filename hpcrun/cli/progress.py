@@ -7,9 +7,13 @@ import sys
 import time
 
 from hpcrun.cli.text import inert
+from hpcrun.model.state import Status
 from hpcrun.model.units import format_duration
 from hpcrun.model.view import Progress, View
 from hpcrun.operations import wording
+
+_REDRAW_S = 0.2
+_LISTED = 12
 
 
 def make_view() -> View:
@@ -30,7 +34,7 @@ def _describe(progress: Progress) -> str:
     if progress.replayed:
         text = "replaying {:,} of {:,}".format(*progress.replayed)
     else:
-        text = wording.counts(progress.counts())
+        text = wording.counts(progress.state.counts())
     if progress.left_s < math.inf:
         text += f"; {format_duration(max(1.0, round(progress.left_s)))} left"
     return text + "; draining" * progress.draining
@@ -56,7 +60,7 @@ class LogView:
         if time.monotonic() > self._due:
             self._pause_s = min(3600.0, 2 * self._pause_s)
             self._due = time.monotonic() + self._pause_s
-            self.say(_describe(progress))
+            self.say("; ".join(filter(None, (_describe(progress), wording.best(progress.state)))))
 
 
 class TerminalView:
@@ -69,6 +73,7 @@ class TerminalView:
 
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._height = 0
+        self._due = 0.0
         self._mid_line = False
 
     def relay(self, output: bytes) -> None:
@@ -82,10 +87,11 @@ class TerminalView:
         self.relay(b"\n" * self._mid_line + _encode(lines))
 
     def show(self, progress: Progress) -> None:
-        if self._mid_line:
+        if self._mid_line or time.monotonic() < self._due or not _in_foreground():
             return
+        self._due = time.monotonic() + _REDRAW_S
         with self._console.capture() as captured:
-            self._console.print(_bar(progress))
+            self._console.print(_panel(progress), no_wrap=True, overflow="crop")
         drawing = captured.get()
         self._erase()
         _write(_encode(drawing))
@@ -97,18 +103,30 @@ class TerminalView:
             self._height = 0
 
 
-def _bar(progress: Progress) -> object:
+def _in_foreground() -> bool:
+    """After `&`, redrawing would wipe the lines of whatever the user does next."""
+    try:
+        return os.tcgetpgrp(2) == os.getpgrp()
+    except OSError:
+        return True
+
+
+def _panel(progress: Progress) -> object:
+    from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Table
+    from rich.text import Text
 
-    counts = progress.counts()
-    known = sum(counts.values()) - counts["superseded"]
-    done, total = progress.replayed or (
-        known - counts["pending"] - counts["running"] - counts["paused"],
-        known,
+    state = progress.state
+    counts, known = state.counts(), len(state.statuses)
+    done, total = progress.replayed or (known - counts["pending"] - counts["running"] - counts["paused"], known)
+    bar = Table.grid(padding=(0, 1))
+    bar.add_column(width=14)
+    bar.add_column(no_wrap=True, overflow="crop")
+    bar.add_row(ProgressBar(max(1, total), done, width=14), Text(_describe(progress), "yellow" * progress.draining))
+    running = sorted(state.having(Status.RUNNING), key=lambda id: state.begun[id].started)[:_LISTED]
+    ages = ", ".join(
+        f"{id} ({format_duration(max(0, round(progress.now - state.begun[id].started)))})" for id in running
     )
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(width=20)
-    grid.add_column(no_wrap=True, overflow="crop")
-    grid.add_row(ProgressBar(max(1, total), done, width=20), _describe(progress))
-    return grid
+    lines = filter(None, (ages and f"running: {ages}", wording.best(state)))
+    return Group(bar, *(Text(inert(line), "dim") for line in lines))

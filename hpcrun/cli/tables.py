@@ -3,7 +3,8 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +14,6 @@ from rich.table import Table
 from hpcrun.cli.text import inert
 from hpcrun.model.units import format_duration, plural
 from hpcrun.operations import wording
-from hpcrun.operations.logs import Try
 from hpcrun.operations.results import LAST_COLUMNS, Row
 from hpcrun.operations.status import Standing
 
@@ -62,6 +62,8 @@ def _details(one: Standing) -> Iterator[str]:
     if one.detail:
         yield one.detail
     yield f"Evaluations: {wording.counts(one.folded.counts())}"
+    if best := wording.best(one.folded):
+        yield best[0].upper() + best[1:]
     if one.work_left_s and attempts:
         workers = attempts[-1].workers or 1
         yield f"Known work left: about {format_duration(one.work_left_s / workers)} on {plural(workers, 'worker')}"
@@ -76,6 +78,10 @@ def _details(one: Standing) -> Iterator[str]:
     yield from (f"Warning: {damage}. See: hpcrun verify {one.run}" for damage in one.damage[:3])
     if one.next_step:
         yield one.next_step
+
+
+def print_status_json(standings: list[Standing]) -> None:
+    print_jsonl(one.as_json() for one in standings)
 
 
 def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
@@ -131,10 +137,22 @@ def _cell(value: Any) -> Any:
     return inert(value) if isinstance(value, str) and sys.stdout.isatty() else value
 
 
-def print_tries(tries: list[Try]) -> None:
-    for one in tries:
-        print(inert(f"== evaluation {one.id}, attempt {one.attempt}: {one.fate}"))
-        text = "\n"
-        for text in one.output():
-            print(inert(text.replace("\r\n", "\n").replace("\r", "\n")), end="")
-        print("" if text.endswith("\n") else "\n", inert(one.traceback), sep="", end="")
+def print_log(pieces: Iterable[str]) -> None:
+    for text in pieces:
+        print(inert(text.replace("\r\n", "\n").replace("\r", "\n")), end="", flush=True)
+
+
+def watch_status(look: Callable[[], list[Standing]], show: Callable[[list[Standing]], None], redraw: bool) -> None:
+    """Until no run is running or queued. Looks less often as time passes, to be light on Slurm."""
+    pause_s, before = 1.0, None
+    while True:
+        found = look()
+        if (now := [(one.state, one.journal.end) for one in found]) != before:
+            if redraw and sys.stdout.isatty():
+                console().clear()
+            show(found)
+            sys.stdout.flush()
+        if not any(one.state in ("running", "queued") for one in found):
+            return
+        before = now
+        time.sleep(pause_s := min(10.0, pause_s * 1.05))

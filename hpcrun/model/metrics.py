@@ -9,6 +9,7 @@ from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import Finished
 
 Metrics = dict[str, float]
+COUNTERS = ("step", "epoch", "iteration", "iter")  # metrics that say where an evaluation is
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|nan|inf(?:inity)?)"
 _PAIR = re.compile(rf"(?<![\w./@-])([^\W\d][\w./@-]*)[ \t]*=[ \t]*({_NUMBER})(?!\w|[.:/-]\d|\.\w)", re.IGNORECASE)
@@ -104,6 +105,8 @@ def as_number(value: Any) -> float:
 def score(finished: Finished, metric: str | None) -> float:
     """How good an evaluation was: its metric's last value, else its result if that is one number."""
     result = finished.preview
+    if not metric and not isinstance(result, dict):
+        return as_number(result)
     named = (result if isinstance(result, dict) else {}) | (finished.metrics or {})
     if metric in named:
         return as_number(named[metric])

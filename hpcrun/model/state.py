@@ -4,6 +4,7 @@ A finished evaluation costs 17 bytes here: its status, and where its two records
 and did not finish have an object.
 """
 
+import math
 from array import array
 from collections import deque
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from hpcrun.model import records as r
+from hpcrun.model.metrics import score
 from hpcrun.model.settings import Settings
 
 KEPT_SAVES = 2
@@ -93,6 +95,8 @@ class RunState:
     timings: deque[Timing] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
     rewinds: list[list[int]] = field(default_factory=list)  # each range of ids that was superseded
     repaired: list[list[int]] = field(default_factory=list)
+    # The lowest and the highest score, each as [score, id]. None once a rewind or a new metric has outdated them.
+    extremes: list[list[float]] | None = field(default_factory=list)
     # By evaluation id, then by observation number. Position 0 stands for no record.
     statuses: bytearray = field(default_factory=bytearray)
     submissions: "array[int]" = field(default_factory=lambda: array("q"))
@@ -182,6 +186,8 @@ class RunState:
                 self._write_off(record)
             case r.Began() if record.attempt != self._attempt.number:
                 self.attempts.append(Attempt(*record[:5], record.ticket, record.automatic))
+                if self.extremes and record.settings.get("metric") != self._metric:
+                    self.extremes = None
                 self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
                 self.earlier_warnings = len(self.warnings)
             case r.Resized():
@@ -205,6 +211,10 @@ class RunState:
     @property
     def _attempt(self) -> Attempt:
         return self.attempts[-1] if self.attempts else Attempt()
+
+    @property
+    def _metric(self) -> str | None:
+        return self.settings.metric if self.settings else None
 
     def _is_open(self, id: int, submission: int | None = None) -> bool:
         if id >= len(self.statuses) or self.statuses[id] in DONE:
@@ -259,7 +269,14 @@ class RunState:
         self.statuses[record.id] = Status.EARLY_STOPPED if record.stopped else Status.FINISHED
         self.outcomes[record.id] = position
         self._attempt.finished += 1
+        self._rank(record)
         self._attempt.progressed = True
+
+    def _rank(self, record: r.Finished) -> None:
+        if self.extremes is not None and math.isfinite(value := score(record, self._metric)):
+            entry = [value, record.id]
+            lowest, highest = self.extremes or (entry, entry)
+            self.extremes = [entry if value < lowest[0] else lowest, entry if value > highest[0] else highest]
 
     def _fail(self, record: r.Errored, position: int) -> None:
         self._end_try(record.id, record.time).failures += 1
@@ -330,6 +347,8 @@ class RunState:
             self._forget(id)
         if first < end:
             self.rewinds.append([first, end])
+            if any(id >= first for _, id in self.extremes or ()):
+                self.extremes = None if first else []
         del self.statuses[first:], self.submissions[first:], self.outcomes[first:]
         del self.observations[record.observed :]
         self._drop(record.dropped)

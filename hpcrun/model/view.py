@@ -1,11 +1,13 @@
 """What an attempt shows while it runs, whoever draws it."""
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
+
+from hpcrun.model.state import RunState
 
 
 class Progress(NamedTuple):
-    counts: Callable[[], dict[str, int]]
+    state: RunState
+    now: float
     left_s: float
     draining: bool
     replayed: tuple[int, int] | None

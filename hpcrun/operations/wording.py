@@ -34,6 +34,16 @@ def counts(numbers: dict[str, int]) -> str:
     return ", ".join(parts.values())
 
 
+def best(state: RunState) -> str | None:
+    """With no metric and no mode, there is no telling which end is the good one."""
+    if not state.extremes or not (settings := state.settings):
+        return None
+    lowest, highest = (f"{value:.6g} (evaluation {id})" for value, id in state.extremes)
+    if settings.metric or settings.mode == "max":
+        return f"best {settings.metric or 'result'} {highest if settings.mode == 'max' else lowest}"
+    return f"results from {lowest} to {highest}"
+
+
 def useful_share(attempt: Attempt) -> float | None:
     """Core-time of finished or checkpointed work, over core-time charged."""
     charged_s = attempt.workers * attempt.seconds

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 from hpcrun.model import records as r
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.metrics import Metrics
+from hpcrun.model.metrics import COUNTERS, Metrics
 from hpcrun.model.settings import Settings
 
 _REDUCTION = 3
-_COUNTERS = ("step", "epoch", "iteration", "iter")
 _COMPARISONS = {"<": operator.lt, ">": operator.gt, "=": operator.eq, "<=": operator.le, ">=": operator.ge}
 _KATIB = {"less": "<", "greater": ">", "equal": "="}
 
@@ -88,7 +87,7 @@ class Judge:
         reports = self._trails[id].reports
         if restored is not None:
             return restored
-        if counter := next((name for name in _COUNTERS if name in first), None):
+        if counter := next((name for name in COUNTERS if name in first), None):
             repeated = (old.number - 1 for old in reports if old.metrics.get(counter, -math.inf) >= first[counter])
             has_saved = True
             if (kept := next(repeated, None)) is not None:

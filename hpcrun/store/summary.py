@@ -54,6 +54,7 @@ def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
         "begun": [(id, asdict(begun)) for id, begun in state.begun.items()],
         "timings": list(state.timings),
         "repaired": state.repaired,
+        "extremes": state.extremes,
         "rewinds": state.rewinds,
     }
     body = b"".join([json.dumps(head).encode(), b"\n", *columns])
@@ -102,6 +103,7 @@ def _from_head(head: dict[str, Any]) -> RunState:
         checkpoints={stage: [Checkpointed(*c) for c in kept] for stage, kept in head["checkpoints"]},
         begun={id: Begun(**b | {"saves": [Saved(*save) for save in b["saves"]]}) for id, b in head["begun"]},
         repaired=head["repaired"],
+        extremes=head["extremes"],
         rewinds=head["rewinds"],
     )
     state.timings.extend(Timing(*timing) for timing in head["timings"])

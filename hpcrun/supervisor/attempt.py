@@ -203,7 +203,7 @@ class Attempt:
         if now >= self._deadline.kill_at - self._deadline.margin_s / 2:
             self._script.kill()
         left_s = self._deadline.kill_at - now
-        self._view.show(Progress(self._ledger.state.counts, left_s, self._planner.closed, self._replayed))
+        self._view.show(Progress(self._ledger.state, now, left_s, self._planner.closed, self._replayed))
 
     def _heed_signals(self, ended: bool = False) -> None:
         while self._loop.signals:

@@ -1,0 +1,114 @@
+"""The work that speed.py times: `loads.py LOAD COUNT` prints a rate, or for `calls` and `forks` seconds each."""
+
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import hpcrun
+
+
+def nothing(x):
+    return x
+
+
+def rate(count, work):
+    began = time.perf_counter()
+    work()
+    return count / (time.perf_counter() - began)
+
+
+def load_map(count):
+    return rate(count, lambda: hpcrun.map(nothing, range(count)))
+
+
+def load_naps(count):
+    return rate(count, lambda: hpcrun.map(time.sleep, [0.1] * count))
+
+
+class Counting:
+    def __init__(self):
+        self.left = int(sys.argv[2])
+
+    def ask(self):
+        self.left -= 1
+        return self.left if self.left >= 0 else None
+
+    def tell(self, candidate, result):
+        pass
+
+
+def load_drive(count):
+    return rate(count, lambda: hpcrun.drive(Counting, nothing))
+
+
+def load_executor(count, kind=None):
+    with (kind or hpcrun.Executor)(2) as executor:
+        return rate(count, lambda: list(executor.map(nothing, range(count))))
+
+
+def load_standard(count):
+    return load_executor(count, ProcessPoolExecutor)
+
+
+def load_pool(count):
+    import multiprocessing
+
+    with multiprocessing.Pool(2) as pool:
+        return rate(count, lambda: list(pool.imap_unordered(nothing, range(count))))
+
+
+def load_optuna(count):
+    import optuna
+    from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    storage = JournalStorage(JournalFileBackend(os.path.join(tempfile.mkdtemp(dir="."), "journal")))
+    study = optuna.create_study(storage=storage, sampler=optuna.samplers.RandomSampler())
+    return rate(count, lambda: study.optimize(lambda trial: trial.suggest_float("x", 0, 1), count, n_jobs=2))
+
+
+def load_calls(count):
+    return 1 / rate(count, lambda: [hpcrun.map(nothing, range(20)) for _ in range(count)])
+
+
+def load_forks(count):
+    return 1 / rate(count, lambda: [os.waitpid(os.fork() or os._exit(0), 0) for _ in range(count)])
+
+
+def load_generations(count):
+    for first in range(hpcrun.restore(0), count, 1000):
+        hpcrun.map(nothing, range(first, first + 1000))
+        hpcrun.checkpoint(first + 1000)
+    return 0
+
+
+def load_result(size):
+    return len(hpcrun.map(lambda n: b"x" * n, [size])[0])
+
+
+def load_checkpoint(size):
+    hpcrun.checkpoint(state := hpcrun.restore(None) or b"x" * size)
+    return len(state)
+
+
+def load_dask(count):
+    import distributed
+
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(n_workers=2, threads_per_worker=1, **where) as client:
+        return rate(count, lambda: client.gather(client.map(nothing, range(count), pure=False)))
+
+
+def load_ray(count):
+    import ray
+
+    ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    task = ray.remote(nothing)
+    ray.get([task.remote(n) for n in range(20)])
+    return rate(count, lambda: ray.get([task.remote(n) for n in range(count)]))
+
+
+if __name__ == "__main__":
+    print(globals()[f"load_{sys.argv[1]}"](int(sys.argv[2])))

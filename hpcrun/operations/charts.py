@@ -1,0 +1,120 @@
+"""The report's pictures. They are bitmaps, so the page opens as fast at any size of run."""
+
+import io
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from hpcrun.operations.chronicle import Chronicle
+
+_COLOURS = {
+    "finished": "#0072b2",
+    "stopped early": "#56b4e9",
+    "paused": "#009e73",
+    "running": "#999999",
+    "cut": "#e69f00",
+    "errored": "#cc3311",
+}
+_STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+_CURVES = 400
+
+
+def draw(chronicle: Chronicle, mode: str) -> Iterator[tuple[str, bytes]]:
+    """The title and PNG of each chart that has something to show."""
+    charts = [
+        ("Workers across attempts", chronicle.spans, _timeline),
+        ("Best result over time", chronicle.scores, lambda axes, chronicle: _best(axes, chronicle, mode)),
+        ("Learning curves", chronicle.curves, _curves),
+        ("Durations against their estimates", chronicle.timings, _durations),
+    ]
+    for title, data, chart in charts:
+        if data:
+            with matplotlib.rc_context(_STYLE):
+                figure = Figure(figsize=(10, 3.2), dpi=140, layout="constrained")
+                chart(figure.subplots(), chronicle)
+                figure.legend(loc="outside upper left", ncols=8)
+                figure.savefig(png := io.BytesIO(), format="png")
+            yield title, png.getvalue()
+
+
+def _time_axis(axes: Any, chronicle: Chronicle) -> float:
+    """Returns the seconds in its unit."""
+    name, unit = (
+        ("hours", 3600) if chronicle.end > 10_800 else ("minutes", 60) if chronicle.end > 180 else ("seconds", 1)
+    )
+    axes.set(xlabel=f"{name} of run time", xlim=(0, max(chronicle.end, 0.001) / unit))
+    starts = [start / unit for start in chronicle.attempts[1:]]
+    if starts:
+        axes.vlines(starts, 0, 1, transform=axes.get_xaxis_transform(), colors="black", linewidths=0.8, label="resumed")
+    return unit
+
+
+def _timeline(axes: Any, chronicle: Chronicle) -> None:
+    unit = _time_axis(axes, chronicle)
+    edge = 0.4 if sum(map(len, chronicle.spans.values())) < 2000 else 0.0
+    for how, colour in _COLOURS.items():
+        boxes = [
+            [(start / unit, slot - 0.4), (start / unit, slot + 0.4), (end / unit, slot + 0.4), (end / unit, slot - 0.4)]
+            for slot, start, end in chronicle.spans.get(how, ())
+        ]
+        if boxes:  # among many, the rare ones get an outline, or they would be too thin to see
+            outline: dict[str, Any] = (
+                {"edgecolors": "white", "linewidths": edge} if edge else {"edgecolors": colour, "linewidths": 0.3}
+            )
+            axes.add_collection(PolyCollection(boxes, facecolors=colour, label=how, **outline))
+    for index, (start, end) in enumerate(chronicle.drains):
+        axes.axvspan(start / unit, end / unit, color="#dddddd", zorder=0, label=None if index else "draining")
+    top = max(span.slot for spans in chronicle.spans.values() for span in spans)
+    if times := [time / unit for time, _ in chronicle.signals]:
+        axes.plot(times, [top + 0.7] * len(times), "v", color="black", label="signal", clip_on=False)
+    axes.set(ylabel="worker", ylim=(-0.6, top + 0.8))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _best(axes: Any, chronicle: Chronicle, mode: str) -> None:
+    unit = _time_axis(axes, chronicle)
+    times, values = zip(*((time / unit, value) for time, value in sorted(chronicle.scores.values())), strict=True)
+    axes.plot(times, values, ".", color="#aaaaaa", markersize=3, label="each evaluation")
+    best = list(itertools.accumulate(values, max if mode == "max" else min))
+    axes.step(
+        times,
+        best,
+        where="post",
+        color=_COLOURS["finished"],
+        label="highest so far" if mode == "max" else "lowest so far",
+    )
+    axes.set(
+        ylabel=_label(chronicle.metric or "result"), yscale="log" if 0 < 100 * min(values) < max(values) else "linear"
+    )
+
+
+def _curves(axes: Any, chronicle: Chronicle) -> None:
+    shown = list(chronicle.curves)[:: 1 + len(chronicle.curves) // _CURVES]
+    for stopped, label, colour in ((False, "ran on", _COLOURS["finished"]), (True, "stopped early", _COLOURS["cut"])):
+        lines = [sorted(chronicle.curves[id].items()) for id in shown if (id in chronicle.stopped) == stopped]
+        if lines:
+            axes.add_collection(LineCollection(lines, colors=colour, linewidths=0.8, alpha=0.7, label=label))
+            axes.plot(
+                *zip(*(line[-1] for line in lines), strict=True), "x" if stopped else ".", color=colour, markersize=4
+            )
+    axes.set(xlabel="step", ylabel=_label(chronicle.curve_metric or ""))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.autoscale_view()
+
+
+def _durations(axes: Any, chronicle: Chronicle) -> None:
+    estimated, taken = zip(*((estimate, max(seconds, 1e-4)) for estimate, seconds in chronicle.timings), strict=True)
+    ends = min(*estimated, *taken) / 1.2, max(*estimated, *taken) * 1.2
+    axes.loglog(estimated, taken, ".", color=_COLOURS["finished"], markersize=3, alpha=0.6, label="each evaluation")
+    axes.loglog(ends, ends, color="black", linewidth=0.8, label="as estimated")
+    axes.set(xlabel="median estimate when it started, seconds", ylabel="seconds taken")
+
+
+def _label(name: str) -> str:
+    """A user's text, with no dollar sign left to start a formula."""
+    return "".join(character if character.isprintable() else "?" for character in name[:40]).replace("$", r"\$")

@@ -1,0 +1,120 @@
+"""A run's whole journal, gathered for the report. Time is seconds of attempts laid end to end."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hpcrun.model import records as r
+from hpcrun.model.metrics import COUNTERS, score
+from hpcrun.operations.status import Standing
+from hpcrun.policy.durations import Durations
+from hpcrun.policy.sizes import Task
+
+_ESTIMATES = 300  # how often the duration model is refitted on the way
+
+
+class Span(NamedTuple):
+    slot: int
+    start: float
+    end: float
+
+
+@dataclass
+class Cause:
+    message: str
+    traceback: str
+    ids: list[int] = field(default_factory=list)
+
+
+@dataclass
+class _Try:
+    slot: int
+    start: float
+    estimate_s: float | None
+
+
+class Chronicle:
+    def __init__(self, standing: Standing) -> None:
+        settings = standing.folded.settings
+        self.metric = settings.metric if settings else None
+        self.spans: defaultdict[str, list[Span]] = defaultdict(list)  # by how the try ended
+        self.attempts: list[float] = []
+        self.signals: list[tuple[float, str]] = []
+        self.drains: list[tuple[float, float]] = []
+        self.scores: dict[int, tuple[float, float]] = {}  # when, and how good
+        self.curves: defaultdict[int, dict[int, float]] = defaultdict(dict)
+        self.stopped: set[int] = set()
+        self.timings: list[tuple[float, float]] = []  # estimated, and taken
+        self.causes: dict[str, Cause] = {}
+        self.curve_metric = self.metric
+        self._zero = self.end = 0.0
+        self._last_start = 0.0
+        self._tasks: dict[int, Task] = {}
+        self._tries: dict[int, _Try] = {}
+        self._durations: defaultdict[str, Durations] = defaultdict(Durations)
+        self._refit_every = 1 + len(standing.folded.statuses) // _ESTIMATES
+        for _, record in standing.journal.scan():
+            self._apply(record)
+        self._end_all("running" if standing.state == "running" else "cut")
+
+    def _apply(self, record: r.Record) -> None:
+        now = self._zero + getattr(record, "time", 0.0)
+        self.end = max(self.end, now)
+        match record:
+            case r.Segment():
+                self._end_all("cut")
+                self._zero = self._last_start = self.end
+                self.attempts.append(self.end)
+            case r.Submitted():
+                self._tasks[record.id] = Task(record.id, record.function, record.cost, record.preview)
+            case r.Started() if task := self._tasks.get(record.id):
+                totals = self._durations[task.kind].outlook(task, 0.0)
+                self._tries[record.id] = _Try(record.slot, now, totals[len(totals) // 2] if totals else None)
+                self._last_start = now
+            case r.Reported():
+                self._report(record)
+            case r.Finished():
+                self._finish(record, now)
+            case r.Errored():
+                self._end(record.id, now, "errored")
+                shape = re.sub(r"0x[0-9a-f]+|\d+(\.\d+)?", "N", record.message)
+                self.causes.setdefault(shape, Cause(record.message, record.traceback)).ids.append(record.id)
+            case r.Interrupted():
+                self._end(record.id, now, "paused" if record.paused else "cut")
+            case r.Signalled():
+                self.signals.append((now, record.name))
+            case r.Ended() if record.state == "suspended":
+                self.drains.append((self._last_start, now))
+            case r.Rewound():
+                self.scores = {id: one for id, one in self.scores.items() if id < record.submitted}
+
+    def _report(self, record: r.Reported) -> None:
+        self.curve_metric = self.curve_metric or next((name for name in record.metrics if name not in COUNTERS), None)
+        if self.curve_metric in record.metrics:
+            self.curves[record.id][record.step] = record.metrics[self.curve_metric]
+
+    def _finish(self, record: r.Finished, now: float) -> None:
+        ended = self._end(record.id, now, "stopped early" if record.stopped else "finished")
+        if math.isfinite(value := score(record, self.metric)):
+            self.scores[record.id] = now, value
+        task = self._tasks.pop(record.id, None)
+        if record.stopped:
+            self.stopped.add(record.id)
+        elif task and ended and record.tries == 1:
+            if ended.estimate_s:
+                self.timings.append((ended.estimate_s, record.seconds))
+            durations = self._durations[task.kind]
+            durations.add(task, record.seconds)
+            if not durations.rates or len(self.timings) % self._refit_every == 0:
+                durations.update(now, ())
+
+    def _end(self, id: int, now: float, how: str) -> _Try | None:
+        if ended := self._tries.pop(id, None):
+            self.spans[how].append(Span(ended.slot, ended.start, now))
+        return ended
+
+    def _end_all(self, how: str) -> None:
+        for id in list(self._tries):
+            self._end(id, self.end, how)

@@ -1,0 +1,73 @@
+"""`report`: a run as one HTML page that needs nothing else, and runs nothing."""
+
+import base64
+import importlib.util
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from html import escape
+from pathlib import Path
+
+from hpcrun.model.errors import HpcrunError
+from hpcrun.model.units import format_duration, plural
+from hpcrun.operations import wording
+from hpcrun.operations.chronicle import Chronicle
+from hpcrun.operations.status import Standing, standing_of
+
+_MOST_ROWS = 50
+_HEAD = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white; max-width: 62rem; margin: 2rem auto;
+       padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.5rem; margin-bottom: .2rem } h2 { font-size: 1.1rem; margin: 1.6rem 0 .4rem } p { margin: .2rem 0 }
+img { width: 100% } pre { background: #f4f4f4; padding: .7rem; overflow-x: auto }
+table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; padding: .2rem .8rem .2rem 0; border-bottom: 1px solid #ddd }
+</style>"""
+
+
+def write(directory: str, output: str | None) -> Path:
+    standing = standing_of(directory)
+    if not importlib.util.find_spec("matplotlib"):
+        raise HpcrunError('The report is drawn with matplotlib: pip install "hpcrun-checkpoint[report]"')
+    path = Path(output or ("report.html" if standing.download else Path(directory, "report.html")))
+    path.write_text("\n".join(_page(standing)), encoding="utf-8", errors="replace")
+    return path
+
+
+def _page(standing: Standing) -> Iterator[str]:
+    from hpcrun.operations import charts
+
+    state, chronicle = standing.folded, Chronicle(standing)
+    title = f"{standing.run} is {wording.headline(standing.state, standing.reason)}"
+    yield from (_HEAD, _tag("title", title), _tag("h1", title))
+    facts = [state.settings and wording.command(state.settings), wording.counts(state.counts()), wording.best(state)]
+    yield _tag("p", " · ".join(map(str, filter(None, facts))))
+    yield from (_tag("p", f"Warning: {text}") for text in state.warnings)
+    for heading, png in charts.draw(chronicle, state.settings.mode if state.settings else "min"):
+        yield _tag("h2", heading)
+        yield f'<img alt="{heading}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    if chronicle.causes:
+        yield _tag("h2", "Errors by cause")
+    for cause in sorted(chronicle.causes.values(), key=lambda cause: -len(cause.ids))[:_MOST_ROWS]:
+        ids = ", ".join(map(str, cause.ids[:20])) + ", ..." * (len(cause.ids) > 20)
+        summary = _tag("summary", f"{plural(len(cause.ids), 'time')}: {cause.message}")
+        body = _tag("p", f"Evaluations {ids}") + _tag("pre", cause.traceback or cause.message)
+        yield f"<details>{summary}{body}</details>"
+    yield _tag("h2", "Attempts")
+    yield "<table>" + _row("th", ["Attempt", "Started", "Took", "Workers", "Ended", "Finished", "Cut", "Useful"])
+    for one in state.attempts[-_MOST_ROWS:]:
+        when = f"{datetime.fromtimestamp(one.epoch):%Y-%m-%d %H:%M}", format_duration(one.seconds)
+        ended = wording.headline(one.state or "no end on record", one.reason)
+        work = f"{one.finished:,}", one.cut, f"{wording.useful_share(one) or 0:.0%}"
+        yield _row("td", [one.number, *when, one.workers, ended, *work])
+    yield "</table></html>"
+
+
+def _tag(name: str, text: object) -> str:
+    return f"<{name}>{escape(str(text))}</{name}>"
+
+
+def _row(cell: str, values: Iterable[object]) -> str:
+    return f"<tr>{''.join(_tag(cell, value) for value in values)}</tr>"

@@ -1,0 +1,29 @@
+"""Runs written by released formats must open whole, and resume, for ever.
+
+Each folder in formats/ was made from formats/everything.py, and is never made again:
+
+    sh -c 'FIRST_ATTEMPT=$$ exec hpcrun start everything.py --dir run --remote mirror --workers 1 --stop-rule "loss>8"'
+
+`results.jsonl` is what `hpcrun results` printed then, and `answer` what an unbroken run with that seed did.
+"""
+
+import json
+import shutil
+
+import pytest
+
+from lab import ROOT
+
+
+@pytest.mark.parametrize("fixture", sorted(ROOT.glob("tests/formats/*/answer")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize(("copy", "flags"), [("run", []), ("run", ["--from-top"]), ("mirror", [])])
+def test_an_old_run_opens_and_resumes(lab, fixture, copy, flags):
+    shutil.copytree(fixture.parent / copy, lab.path / copy)
+    then = [json.loads(line) for line in (fixture.parent / "results.jsonl").read_text().splitlines()]
+    assert [{key: row[key] for key in old} for row, old in zip(lab.results(copy), then, strict=True)] == then
+    assert {row["state"] for row in then} == {"finished", "early_stopped", "errored", "paused", "pending"}
+    lab.hpcrun("verify", copy).ends(0)
+
+    remote = "mirror" if copy == "mirror" else ""
+    assert lab.resume("--remote", remote, "--resume", "ERRORED", *flags).ends(0).result == fixture.read_text().strip()
+    assert lab.status()["attempts"][-1]["finished"] == 3
