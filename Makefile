@@ -2,29 +2,33 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test quick lint kills bench clean
+.PHONY: ready demo test quick lint kills bench clean
 
 demo: .venv-demo/ready
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
 
 # More processes than cores: most tests wait for the processes that they started.
-test: .venv/ready
+test: ready
 	$(BIN)/pytest -n 4 $(ARGS)
 
-quick: .venv/ready
+quick: ready
 	$(BIN)/pytest -n 4 -m "not slow and not slurm" $(ARGS)
 
-kills: .venv/ready
+kills: ready
 	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/test_crashes.py -k kill_and_resume
 
 # Needs GNU parallel.
-bench: .venv/ready
+bench: ready
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Compiled, as an installed copy is, even where PYTHONDONTWRITEBYTECODE is set: every process start counts.
+ready: .venv/ready
+	@$(BIN)/python -m compileall -q hpcrun
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

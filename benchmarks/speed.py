@@ -17,7 +17,7 @@ import psutil
 
 LOADS = Path(__file__).with_name("loads.py")
 HPCRUN = [sys.executable, "-m", "hpcrun"]
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 
 
 def timed(*argv, codes=(0,), **how):
@@ -55,7 +55,7 @@ def row(what, value, against, ratio):
 
 
 def throughput():
-    rows = [str(n) for n in range(3000)]
+    rows = [str(n) for n in range(10_000)]
     sweep = [*HPCRUN, "sweep", "--workers", 2, "--grid", f"x={','.join(rows)}", "--dir"]
     rates = medians(
         {
@@ -63,7 +63,7 @@ def throughput():
             "`ProcessPoolExecutor`": lambda: peer("standard", 10_000),
             "Optuna's journal": lambda: peer("optuna", 500),
             "GNU parallel": lambda: 600 / timed("parallel", "-j2", "--joblog", "log", "true", ":::", *rows[:600])[0],
-            "`map`": lambda: ours("map", 30_000),
+            "`map`": lambda: ours("map", 50_000),
             "`drive`": lambda: ours("drive", 10_000),
             "`Executor`": lambda: ours("executor", 10_000),
             "`sweep`": lambda: len(rows) / timed(*sweep, fresh(), "--", "true", "{x}")[0],

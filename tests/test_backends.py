@@ -143,7 +143,7 @@ def test_a_killed_worker_loses_nothing_and_a_stranger_is_refused(lab, engine):
 
     os.kill(int(lab.lines()[0].split()[1]), signal.SIGKILL)
     assert command.ends(0).result == "[0, 1, None, 3, 4]"
-    assert [row["tries"] for row in lab.results()[1:3]] == [2, 3]
+    assert "3 times over" in lab.results()[2]["error"]
 
 
 def connections(process):

@@ -2,11 +2,15 @@
 
 import select
 import socket
+import struct
 from collections import deque
 
 from hpcrun.model.codec import Item, decode, encode
 
 _CHUNK = 1 << 16
+_WAIT, _DONT_WAIT = int(socket.MSG_NOSIGNAL), int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+_FD = struct.Struct("i")
+_ANCILLARY = socket.CMSG_SPACE(_FD.size)
 
 
 class Channel:
@@ -40,7 +44,7 @@ class Channel:
         return self._sockets.popleft()
 
     def flush(self, wait: bool = True) -> None:
-        flags = socket.MSG_NOSIGNAL | (0 if wait else socket.MSG_DONTWAIT)
+        flags = _WAIT if wait else _DONT_WAIT
         try:
             while self.unsent:
                 del self.unsent[: self.socket.send(self.unsent, flags)]
@@ -70,13 +74,16 @@ class Channel:
             sock.close()
 
     def _read(self, timeout_s: float | None) -> bool:
-        if self.ended or (timeout_s is not None and not self._poll.poll(timeout_s * 1000)):
+        if self.ended or (timeout_s and not self._poll.poll(timeout_s * 1000)):
             return False
         try:
-            data, fds, _, _ = socket.recv_fds(self.socket, _CHUNK, 4)
+            data, attached, _, _ = self.socket.recvmsg(_CHUNK, _ANCILLARY, _WAIT if timeout_s is None else _DONT_WAIT)
+        except BlockingIOError:
+            return False
         except ConnectionError:
-            data, fds = b"", []
-        self._sockets.extend(socket.socket(fileno=fd) for fd in fds)
+            data, attached = b"", []
+        for _, _, fd in attached:
+            self._sockets.append(socket.socket(fileno=_FD.unpack(fd)[0]))
         *lines, self._partial = (self._partial + data).split(b"\n")
         self._items.extend(map(decode, lines))
         self.ended = not data

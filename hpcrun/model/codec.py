@@ -9,12 +9,15 @@ from hpcrun.model.records import Record
 Item = Record | Message
 
 _KINDS = {kind.__name__: kind for kind in get_args(Item)}
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# What `json.dumps` builds anew at every call, which costs more than encoding a record does.
+_to_json = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+)
 _from_json = json.JSONDecoder().raw_decode
 
 
 def encode(item: Item) -> bytes:
-    return _to_json((type(item).__name__, *item)).encode()
+    return "".join(_to_json((type(item).__name__, *item), 0)).encode()
 
 
 def decode(line: bytes) -> Any:

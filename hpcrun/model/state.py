@@ -149,7 +149,7 @@ class RunState:
             case r.Finished():
                 self._finish(record, position)
             case r.Observed():
-                _grow(self.observations, record.number)
+                self.observations.extend([0] * (record.number + 1 - len(self.observations)))
                 self.observations[record.number] = position
             case r.Reported():
                 begun = self.begun.setdefault(record.id, Begun())
@@ -222,8 +222,10 @@ class RunState:
         return submission in (None, self.submissions[id])
 
     def _submit(self, id: int, position: int) -> None:
-        for column in (self.statuses, self.submissions, self.outcomes):
-            _grow(column, id)
+        while len(self.statuses) <= id:
+            self.statuses.append(0)
+            self.submissions.append(0)
+            self.outcomes.append(0)
         self.statuses[id], self.submissions[id], self.outcomes[id] = Status.PENDING, position, 0
         self._forget(id)
 
@@ -308,7 +310,7 @@ class RunState:
             self.statuses[id], self.outcomes[id] = Status.PAUSED if begun.saves else Status.PENDING, 0
 
     def _forget(self, id: int) -> None:
-        if begun := self.begun.pop(id, None):
+        if (begun := self.begun.pop(id, None)) and begun.saves:
             self.garbage += [save.state for save in begun.saves]
 
     def _checkpoint(self, record: r.Checkpointed) -> None:
@@ -352,8 +354,3 @@ class RunState:
         del self.statuses[first:], self.submissions[first:], self.outcomes[first:]
         del self.observations[record.observed :]
         self._drop(record.dropped)
-
-
-def _grow(column: "array[int] | bytearray", index: int) -> None:
-    while len(column) <= index:
-        column.append(0)

@@ -1,5 +1,6 @@
 """`start` and `resume`: check the request, claim the run, and make one attempt."""
 
+import gc
 import os
 import shlex
 import socket
@@ -124,6 +125,7 @@ class Request:
         self._ended(last.state, last.reason, wording.closing(run, state))
         if arrival.job:
             in_job.depart(run, arrival.job, state, self.options.requeue, say)
+        gc.freeze()  # the process is about to end, and collecting first would only take time
         return EXIT_CODES[last.state]
 
     def _resume_policy(self, arrival: in_job.Arrival) -> policy.Resume:

@@ -32,7 +32,7 @@ def preview(value: Any) -> tuple[Any, str | None]:
 
 def short_repr(value: Any) -> str:
     try:
-        text = _repr.repr(value)
+        text = _repr.repr(value[:_TEXT] if isinstance(value, (bytes, bytearray)) else value)
         if " at 0x" in text:
             text = str(value)  # addresses tell nobody anything
         text = " ".join(text.split())

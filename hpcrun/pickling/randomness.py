@@ -5,7 +5,6 @@ a seed, and those inherited from the script draw from the scope's name. The cloc
 are left alone. How seeds are derived is part of the disk format.
 """
 
-import importlib.abc
 import importlib.util
 import os
 import random
@@ -153,7 +152,7 @@ def _patch_numpy(numpy_random: ModuleType) -> None:
         _scope.seed_numpy(numpy_random)
 
 
-class _NumpyWatcher(importlib.abc.MetaPathFinder):
+class _NumpyWatcher:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if name != "numpy.random":
             return None

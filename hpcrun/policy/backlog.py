@@ -1,5 +1,6 @@
 """Tasks that wait to start, with the oldest of them sorted by size."""
 
+import itertools
 from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -14,34 +15,32 @@ class Backlog:
 
     def __init__(self) -> None:
         self.begun: OrderedDict[int, Task] = OrderedDict()  # cut or paused before, and so first in line
+        # Tasks enter the window only once sizes can differ. Until then this is a plain queue.
         self._window: OrderedDict[int, tuple[float, int, Task]] = OrderedDict()
         self._by_size: list[tuple[float, int, Task]] = []
         self._behind: OrderedDict[int, Task] = OrderedDict()
         self._sizes = Sizes()
+        self._sized = False
 
     def __len__(self) -> int:
         return len(self.begun) + len(self._window) + len(self._behind)
 
     def __iter__(self) -> Iterator[Task]:
-        yield from self.begun.values()
-        yield from (task for _, _, task in self._window.values())
-        yield from self._behind.values()
+        return itertools.chain(self.begun.values(), self._fresh())
 
     def add(self, task: Task) -> None:
         if task.at_least_s or task.banked_s:
             self.begun[task.id] = task
-        elif len(self._window) < WINDOW:
-            entry = self._window[task.id] = self._sizes.of(task), -task.id, task
-            insort(self._by_size, entry)
-        else:
-            self._behind[task.id] = task
+            return
+        self._behind[task.id] = task
+        if self._sized or task.cost is not None:
+            self._fill()
 
     def remove(self, id: int) -> Task | None:
         if (entry := self._window.pop(id, None)) is None:
-            return self.begun.pop(id, None) or self._behind.pop(id, None)
+            return self._behind.pop(id, None) or self.begun.pop(id, None)
         del self._by_size[bisect_left(self._by_size, entry[:2])]
-        if self._behind:
-            self.add(self._behind.popitem(last=False)[1])
+        self._fill()
         return entry[2]
 
     def resize(self, sizes: Sizes) -> None:
@@ -50,10 +49,12 @@ class Backlog:
             for id, (_, order, task) in list(self._window.items()):
                 self._window[id] = sizes.of(task), order, task
             self._by_size = sorted(self._window.values())
+            if sizes.terms:
+                self._fill()
 
     def oldest(self) -> Task | None:
         """The oldest that never started."""
-        return next(iter(self._window.values()))[2] if self._window else None
+        return next(self._fresh(), None)
 
     def largest(self, at_most: float) -> Task | None:
         """The oldest among equals."""
@@ -61,4 +62,14 @@ class Backlog:
         return self._by_size[index - 1][2] if index else None
 
     def smallest(self) -> Task | None:
-        return self.largest(self._by_size[0][0]) if self._by_size else None
+        return self.largest(self._by_size[0][0]) if self._by_size else self.oldest()
+
+    def _fresh(self) -> Iterator[Task]:
+        return itertools.chain((task for _, _, task in self._window.values()), self._behind.values())
+
+    def _fill(self) -> None:
+        self._sized = True
+        while self._behind and len(self._window) < WINDOW:
+            id, task = self._behind.popitem(last=False)
+            entry = self._window[id] = self._sizes.of(task), -id, task
+            insort(self._by_size, entry)

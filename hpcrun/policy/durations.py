@@ -17,7 +17,7 @@ _POINTS = 32
 _HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
 _LEAST_S = 1e-3
 _BATCH_S = 0.01
-_LARGEST_BATCH = 63
+_LARGEST_BATCH = 127
 _Z = [NormalDist().inv_cdf((i + 0.5) / _POINTS) for i in range(_POINTS)]
 _TAIL = (0.13, 0.47, 0.98, 2.08)  # the same for an exponential distribution with mean 1
 

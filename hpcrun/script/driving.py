@@ -135,12 +135,12 @@ class _Driver:
 
     def _ask(self) -> None:
         while not self.exhausted and self._has_room():
+            self.session.link.send_off()
             if (candidate := self.search.ask()) is None:
                 self.exhausted = True
                 self.session.idle += 1
             else:
                 self.flying[self.session.submit(self.template._replace(candidate=candidate))] = candidate
-                self.session.link.flush()  # the next `ask` may be slow
 
     @property
     def _room(self) -> int:
@@ -176,6 +176,7 @@ class _Driver:
         return tellable((id,), None)  # no checkpoint here, between an observation and its `tell`
 
     def _tell(self, id: int) -> None:
+        self.session.link.send_off()
         candidate = self.flying.pop(id)
         result, error = self.session.take(id, candidate)
         self.exhausted = False
@@ -193,6 +194,7 @@ class _Driver:
                 self.untold[id] = self.flying.pop(id)
 
     def _save(self) -> None:
+        self.session.link.send_off()
         began = time.monotonic()
         obstacle = self._try_to_save()
         if obstacle and not self.warned:

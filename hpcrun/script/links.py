@@ -43,6 +43,9 @@ class Link(Protocol):
 
     def flush(self) -> None: ...
 
+    def send_off(self) -> None:
+        """Flush if a submission is unsent. Call it before anything that may be slow."""
+
     def receive(self, timeout_s: float | None) -> Item | None: ...
 
     def put(self, data: bytes) -> Stored: ...
@@ -63,7 +66,7 @@ class SupervisorLink:
         self._nurseries: list[int] = []
         self._spawned: list[subprocess.Popen[bytes]] = []
         self._shipments: dict[int, Stored] = {}
-        self._warned = False
+        self._warned = self._holds_work = False
 
     def open_pool(self, function: Function | None, limit: int | None) -> int:
         pool, backend = next(self._numbers), self._briefing.settings["backend"]
@@ -101,11 +104,17 @@ class SupervisorLink:
 
     def send(self, item: Item) -> None:
         self._channel.send(item)
+        self._holds_work |= type(item) is m.Submit
         if len(self._channel.unsent) > _BUFFERED_BYTES:
-            self._channel.flush()
+            self.flush()
 
     def flush(self) -> None:
+        self._holds_work = False
         self._channel.flush()
+
+    def send_off(self) -> None:
+        if self._holds_work:
+            self.flush()
 
     def receive(self, timeout_s: float | None) -> Item | None:
         item = self._channel.receive(timeout_s)
@@ -163,6 +172,8 @@ class InlineLink:
 
     def flush(self) -> None:
         pass
+
+    send_off = flush
 
     def receive(self, timeout_s: float | None) -> Item | None:
         return self._replies.popleft() if self._replies else None

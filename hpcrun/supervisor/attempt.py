@@ -3,6 +3,7 @@
 import contextlib
 import math
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -30,6 +31,7 @@ from hpcrun.supervisor.outcomes import DOUBT_S
 from hpcrun.supervisor.script_process import ScriptProcess
 
 _TICK_S = 0.1
+_NAP_S = 0.001
 _MARKER_S = 0.5
 _WORKERLESS_S = 30.0
 _ERRORS_SHOWN = 5
@@ -129,10 +131,14 @@ class Attempt:
     def _supervise(self) -> r.Ended:
         try:
             self._recall_durations()
+            woke = 0.0
             while self._script.code is None:
                 self._step()
                 self._ledger.flush()
                 self._loop.flush()
+                if (rest_s := woke + _NAP_S - self.now()) > 0 and self._dispatcher.streaming:
+                    time.sleep(rest_s)  # being woken for each outcome costs more than the outcome does
+                woke = self.now()
                 self._loop.wait(min(self._next_tick - self.now(), _TICK_S))
             self._dispatcher.cut_all()
             return self._ending(self._script.code)

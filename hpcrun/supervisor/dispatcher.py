@@ -22,7 +22,9 @@ from hpcrun.supervisor.roster import Roster, Work, Worker
 _TRACEBACK_S = 0.2  # for a worker that has timed out to say where it hung
 _BATCH_S = 0.05  # after this long a worker starts no more of a batch
 _SAVING_S = 30.0  # the least that a program gets after its stop signal, time allowing
+_DEEP = 16
 _MOST_LOSSES = 3
+_SAME_LOSS_S = 5.0
 
 
 class Dispatcher:
@@ -46,6 +48,12 @@ class Dispatcher:
     @property
     def busy(self) -> bool:
         return len(self._roster.idle) < len(self._roster.workers) or bool(self._outcomes.held)
+
+    @property
+    def streaming(self) -> bool:
+        """Whether every worker is deep in a batch, and so has no need of us for a moment."""
+        workers = self._roster.workers.values()
+        return bool(workers) and all(len(worker.queued) > _DEEP for worker in workers)
 
     def open_pool(self, message: m.OpenPool, nursery: Callable[[], socket.socket]) -> None:
         self._roster.open_pool(message.pool, message.limit)
@@ -243,7 +251,9 @@ class Dispatcher:
         self._take_back_batch(worker)
         if worker.work:
             work = self._land(worker)
-            work.losses += exited.lost
+            # The seats of a dead node drop out one by one, and it may be handed to several of them in turn.
+            if exited.lost and (exited.code or self._client.now() > work.lost_at + _SAME_LOSS_S):
+                work.losses, work.lost_at = work.losses + 1, self._client.now()
             if exited.lost and work.losses < _MOST_LOSSES:
                 self._outcomes.interrupt(work)
             else:

@@ -1,6 +1,7 @@
 """Waiting: for sockets, signals, and slow calls on other threads. All callbacks run on the main thread."""
 
 import contextlib
+import gc
 import os
 import select
 import signal
@@ -25,6 +26,7 @@ class Loop:
         age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - (psutil.Process().create_time() - psutil.boot_time())
         # After `exec` in a job script the process is as old as the script, which `--walltime` does not cover.
         self._zero = time.monotonic() - min(max(age_s, 0.0), time.process_time() + 0.5)
+        gc.set_threshold(50_000)  # waiting evaluations are many objects and no garbage
         self.signals: deque[signal.Signals] = deque()
         self._poll = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
@@ -79,6 +81,8 @@ class Loop:
 
     def flush(self) -> None:
         """Never waits: a peer that is busy gets the rest when it reads again."""
+        if not self._unsent:
+            return
         for channel in self._unsent:
             channel.flush(wait=False)
         blocked = {channel for channel in self._unsent if channel.unsent}

@@ -15,6 +15,7 @@ class Work(Task):
     spread: str = ""
     candidate: Stored = ""
     losses: int = 0  # of workers, in this attempt
+    lost_at: float = -math.inf
 
 
 @dataclass(slots=True, eq=False)

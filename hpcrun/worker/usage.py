@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import time
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -17,13 +18,16 @@ class Meter:
 
     def __init__(self) -> None:
         self._process = psutil.Process()
-        self._last = self._read()
+        self._last, self._read_at = self._read(), time.monotonic()
 
     def lap(self) -> Used | None:
         """Since the last lap; None if that was too little to be worth a message."""
+        if (now := time.monotonic()) - self._read_at < _BRIEF_S:
+            return None
+        self._read_at = now
         (cpu_before, *peaks_before), (cpu_s, *peaks) = self._last, self._read()
         self._last = cpu_s, *peaks
-        if cpu_s - cpu_before < _BRIEF_S:
+        if cpu_s - cpu_before < 2 * _BRIEF_S:
             return None
         risen = [1024 * int(peak) for peak, before in zip(peaks, peaks_before, strict=True) if peak > before]
         return Used(round(cpu_s - cpu_before, 3), max(risen) if risen else self._process.memory_info().rss)
