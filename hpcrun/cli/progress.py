@@ -36,8 +36,8 @@ def _describe(progress: Progress) -> str:
     else:
         text = wording.counts(progress.state.counts())
     if progress.left_s < math.inf:
-        text += f"; {format_duration(max(1.0, round(progress.left_s)))} left"
-    return text + "; draining" * progress.draining
+        text = f"{format_duration(max(1.0, round(progress.left_s)))} left; {text}"
+    return "draining; " * progress.draining + text
 
 
 class LogView:

@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
@@ -70,7 +71,7 @@ def _details(one: Standing) -> Iterator[str]:
     for attempt in attempts[-_ATTEMPTS_SHOWN:]:
         where = attempt.host + (f", job {attempt.job}" if attempt.job else "")
         yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"
-        yield f"  {wording.tally(attempt)}"
+        yield textwrap.indent(wording.tally(attempt), "  ")
     yield from (f"Warning: {text}" for text in one.folded.warnings)
     if mirror := one.mirror:
         lag = f"{format_duration(mirror['behind_seconds'])} behind" if mirror["behind_seconds"] else "up to date"

@@ -110,9 +110,10 @@ def _curves(axes: Any, chronicle: Chronicle) -> None:
 def _durations(axes: Any, chronicle: Chronicle) -> None:
     estimated, taken = zip(*((estimate, max(seconds, 1e-4)) for estimate, seconds in chronicle.timings), strict=True)
     ends = min(*estimated, *taken) / 1.2, max(*estimated, *taken) * 1.2
-    axes.loglog(estimated, taken, ".", color=_COLOURS["finished"], markersize=3, alpha=0.6, label="each evaluation")
-    axes.loglog(ends, ends, color="black", linewidth=0.8, label="as estimated")
-    axes.set(xlabel="median estimate when it started, seconds", ylabel="seconds taken")
+    axes.plot(estimated, taken, ".", color=_COLOURS["finished"], markersize=3, alpha=0.6, label="each evaluation")
+    axes.plot(ends, ends, color="black", linewidth=0.8, label="as estimated")
+    scale = "log" if ends[1] > 30 * ends[0] else "linear"
+    axes.set(xscale=scale, yscale=scale, xlabel="median estimate when it started, seconds", ylabel="seconds taken")
 
 
 def _label(name: str) -> str:

@@ -51,12 +51,11 @@ def useful_share(attempt: Attempt) -> float | None:
 
 
 def tally(attempt: Attempt) -> str:
-    share = useful_share(attempt)
+    """Two lines: what became of its evaluations, and of its time."""
     errored = f"{attempt.errored:,} errored, " if attempt.errored else ""
-    return (
-        f"{attempt.finished:,} finished, {errored}{attempt.paused:,} paused, {attempt.cut:,} cut, "
-        f"{attempt.held_back:,} held back in {format_duration(attempt.seconds)}"
-    ) + ("" if share is None else f"; {share:.0%} of the core-time was useful")
+    work = f"{attempt.finished:,} finished, {errored}{attempt.paused:,} paused, {attempt.cut:,} cut"
+    useful = f"{useful_share(attempt) or 0:.0%} of the core-time was useful"
+    return f"{work}, {attempt.held_back:,} held back.\nIn {format_duration(attempt.seconds)}, {useful}."
 
 
 def headline(state: str, reason: str | None) -> str:
@@ -68,8 +67,8 @@ def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
     if name in ("complete", "errored") and errored:
         recompute = " --on-divergence recompute" * all(state.begun[id].handled for id in errored)
         return (
-            f"See why with `hpcrun logs {run} {errored[0]}`. "
-            f"Run the errored evaluations again with: hpcrun resume {run} --resume ERRORED{recompute}"
+            f"See why with: hpcrun logs {run} {errored[0]}\n"
+            f"Try those again with: hpcrun resume {run} --resume ERRORED{recompute}"
         )
     if not state.attempts and name != "queued":
         return f"Submit it again with: hpcrun requeue {run} --force"
@@ -106,7 +105,7 @@ def closing(run: RunDirectory, state: RunState) -> str:
     assert attempt.state
     lines = [
         attempt.detail,
-        f"Attempt {attempt.number}: {tally(attempt)}.",
-        f"The run is {headline(attempt.state, attempt.reason)}. {next_step(run, state, attempt.state)}",
+        f"Attempt {attempt.number}: {tally(attempt)}",
+        f"The run is {headline(attempt.state, attempt.reason)}.\n{next_step(run, state, attempt.state)}",
     ]
     return "\n".join(filter(None, lines))

@@ -68,6 +68,10 @@ class Planner:
     def waiting(self) -> int:
         return sum(map(len, self._backlogs.values()))
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._backlogs)
+
     def add(self, task: Task) -> None:
         if (backlog := self._backlogs.get((task.pool, task.kind))) is None:
             backlog = self._backlogs[task.pool, task.kind] = Backlog()
@@ -192,7 +196,7 @@ class Planner:
 
     def _choose(self, backlog: Backlog, kind: str, now: float) -> Task | None:
         left_s, oldest = self.cut_at - now, next(iter(backlog))
-        if self.mode == "off":
+        if self.mode == "off" or (left_s == math.inf and len(backlog) == 1):
             return oldest
         for task in itertools.islice(backlog.begun.values(), _SAMPLED):
             if self._may_start(task, left_s):

@@ -170,8 +170,10 @@ class Attempt:
         self._heed_signals()
         now, planner = self.now(), self._planner
         ticking = now >= self._next_tick
-        planner.cut_at = self._deadline.cut_at
-        self._follow_slots(now)
+        if ticking or self._job:
+            planner.cut_at = self._deadline.cut_at
+        if ticking or not self._briefed:
+            self._follow_slots(now)
         if planner.cut_at < math.inf:
             planner.learn(now)
         if ticking:

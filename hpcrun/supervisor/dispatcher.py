@@ -97,7 +97,11 @@ class Dispatcher:
 
     def start_work(self) -> None:
         planner, roster, now = self._planner, self._roster, self._client.now()
-        while roster.has_room and isinstance(work := planner.choose(now, roster.full_pools()), Work):
+        while (
+            planner.has_waiting
+            and roster.has_room
+            and isinstance(work := planner.choose(now, roster.full_pools()), Work)
+        ):
             if (worker := roster.hire(work.pool)) is None:
                 return
             self._start(worker, work, now)

@@ -1,8 +1,10 @@
 """`Command`: any program as an evaluation."""
 
 import contextlib
+import functools
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
@@ -64,6 +66,12 @@ class Command:
         return dict(evaluation.metrics)
 
 
+@functools.lru_cache
+def _find(program: str, path: str | None) -> str | None:
+    """Searching each time is slow, above all on a network file system."""
+    return shutil.which(program, path=path)
+
+
 class _Program:
     def __init__(self, argv: list[str], evaluation: context.Context, metrics_file: str) -> None:
         settings = evaluation.settings
@@ -74,6 +82,7 @@ class _Program:
             # A group of its own, so that a signal reaches a wrapper script and the solver that it started.
             self._process = subprocess.Popen(
                 argv,
+                executable=None if os.sep in argv[0] else _find(argv[0], os.environ.get("PATH")),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
