@@ -23,7 +23,8 @@ from hpcrun.policy import resume as policy
 from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.remote import normalise
-from hpcrun.supervisor.attempt import Attempt, Launch
+from hpcrun.supervisor.attempt import Attempt
+from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.loop import Loop
 

@@ -1,51 +1,36 @@
 """One attempt, from starting the script to saying how it ended."""
 
 import contextlib
+import functools
 import math
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from hpcrun.backends.base import Backend, EngineRequest, Hear
-from hpcrun.backends.engine import EngineBackend
-from hpcrun.backends.local import LocalBackend
-from hpcrun.cluster.slurm import Job
 from hpcrun.model import messages as m
 from hpcrun.model import records as r
 from hpcrun.model.codec import Item
-from hpcrun.model.errors import Damaged, StorageError
-from hpcrun.model.settings import Options, Settings
+from hpcrun.model.errors import StorageError
 from hpcrun.model.signals import WARNINGS, describe_exit
 from hpcrun.model.units import format_duration, plural
 from hpcrun.model.view import Progress, View
 from hpcrun.policy.deadline import WARNING_GRACE_S, Deadline
-from hpcrun.policy.drain import Pace, Planner
-from hpcrun.policy.sizes import Task
+from hpcrun.policy.drain import Planner
+from hpcrun.supervisor import estimates
 from hpcrun.supervisor.dispatcher import Dispatcher
 from hpcrun.supervisor.job_watch import JobWatch
+from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.loop import Loop
 from hpcrun.supervisor.mirroring import Mirroring
 from hpcrun.supervisor.outcomes import DOUBT_S
 from hpcrun.supervisor.script_process import ScriptProcess
+from hpcrun.supervisor.staffing import Staffing
 
 _TICK_S = 0.1
 _NAP_S = 0.001
 _MARKER_S = 0.5
-_WORKERLESS_S = 30.0
 _ERRORS_SHOWN = 5
-
-
-@dataclass(frozen=True)
-class Launch:
-    briefing: m.Briefing
-    settings: Settings
-    options: Options
-    cwd: str
-    skipped: frozenset[int]
-    job: Job | None
-    environments: list[dict[str, str]]  # for each slot on this machine; none on an engine
 
 
 class Attempt:
@@ -58,14 +43,9 @@ class Attempt:
         self._deadline = Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s)
         self._job = launch.job and JobWatch(loop, launch.job, self._deadline, options.walltime_s is None)
         self._planner = Planner(settings.drain, launch.briefing.workers)
-        self._dispatcher = Dispatcher(
-            self,
-            ledger,
-            self._planner,
-            settings,
-            launch.skipped,
-            self._make_backend,
-        )
+        self._staffing = Staffing(loop, ledger, launch, view.say)
+        open_backend = functools.partial(self._staffing.open, broken=self._break)
+        self._dispatcher = Dispatcher(self, ledger, self._planner, settings, launch.skipped, open_backend)
         self._script = ScriptProcess(loop, view, settings, launch.cwd, self._hear)
         self._mirror = (
             Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say) if settings.remote else None
@@ -74,8 +54,7 @@ class Attempt:
         self._exiting: m.Exiting | None = None
         self._broken: str | None = None
         self._delivered = self._errors = 0
-        self._workerless_due = _WORKERLESS_S
-        self._briefed = self._script_waits = self._stop_sent = self._interrupted = False
+        self._script_waits = self._stop_sent = self._interrupted = False
         self._replayed: tuple[int, int] | None = None
         self._held: tuple[int, float | None] = (0, None)
         self._next_tick = self._next_marker = 0.0
@@ -92,31 +71,6 @@ class Attempt:
             raise
         self._wind_up()
 
-    def _make_backend(self, hear: Hear) -> Backend:
-        launch, run, number = self._launch, self._ledger.run, self._ledger.claim.attempt
-        settings, options = launch.settings, launch.options
-        if launch.environments:
-            return LocalBackend(self._loop, hear, self._break, launch.environments, settings.memory_limit)
-        needs = settings.cpus_per_eval, settings.gpus_per_eval, settings.memory_limit, settings.environment
-        request = EngineRequest(settings.backend, options.address, options.workers, *needs, str(run.claim(number)))
-        return EngineBackend(self._loop, hear, self._break, self.say, request, run.log(number, settings.backend))
-
-    def _follow_slots(self, now: float) -> None:
-        """The script starts once there are workers, since its loop may be sized by them."""
-        slots = self._dispatcher.backend.slots
-        if slots and not self._briefed:
-            self._briefed = True
-            self._script.send(self._launch.briefing._replace(workers=len(slots)))
-        if slots and len(slots) != self._planner.workers:
-            self._planner.workers = len(slots)
-            self._ledger.record(r.Resized(len(slots)))
-            self._script.send(m.Seats(list(slots)))
-        if slots:
-            self._workerless_due = now + _WORKERLESS_S
-        elif now > self._workerless_due:
-            self._workerless_due = now + max(_WORKERLESS_S, now)
-            self.say(f"Warning: the {self._launch.settings.backend} cluster has no workers for this run. Waiting.")
-
     def _wind_up(self) -> None:
         def time_left_s() -> float:
             self._heed_signals(ended=True)
@@ -126,11 +80,11 @@ class Attempt:
             self._loop.drop_all()
             with self._ledger.claim.beating():
                 self._mirror.flush(time_left_s)
-        self._dispatcher.backend.wait_closed(time_left_s())
+        self._staffing.backend.wait_closed(time_left_s())
 
     def _supervise(self) -> r.Ended:
         try:
-            self._recall_durations()
+            estimates.recall(self._ledger, self._planner)
             woke = 0.0
             while self._script.code is None:
                 self._step()
@@ -144,7 +98,7 @@ class Attempt:
             return self._ending(self._script.code)
         finally:
             self._script.close()
-            self._dispatcher.backend.close()
+            self._staffing.backend.close()
 
     @property
     def signalled(self) -> bool:
@@ -172,8 +126,8 @@ class Attempt:
         ticking = now >= self._next_tick
         if ticking or self._job:
             planner.cut_at = self._deadline.cut_at
-        if ticking or not self._briefed:
-            self._follow_slots(now)
+        if ticking or not self._staffing.briefed:
+            self._staffing.follow(planner, self._script.send)
         if planner.cut_at < math.inf:
             planner.learn(now)
         if ticking:
@@ -182,11 +136,11 @@ class Attempt:
             return
         self._dispatcher.start_work()
         if not self._stop_sent and not self._dispatcher.busy:
-            if self._script_waits and self._dispatcher.backend.slots and (planner.waiting or self._dispatcher.skipped):
+            if self._script_waits and self._staffing.backend.slots and (planner.waiting or self._dispatcher.skipped):
                 self._close("walltime" if planner.waiting else "skipped")
             if planner.closed:
                 self._stop_sent = True
-                if self._briefed:
+                if self._staffing.briefed:
                     self._script.send(m.Stop())
                 else:
                     self._script.kill()
@@ -301,30 +255,18 @@ class Attempt:
         planner, attempt = self._planner, self._ledger.state.attempts[-1]
         planner.learn(self.now())
         self._held = max(0, planner.waiting - attempt.paused - attempt.cut), planner.work_left_s()
-        if self._reason == "walltime" and not self.signalled and (tasks := planner.too_long(self.now())):
-            ids = ", ".join(str(task.id) for task in tasks[:5]) + ", ..." * (len(tasks) > 5)
-            self.say(
-                f"{plural(len(tasks), 'evaluation')} ({ids}) may never fit {format_duration(self._deadline.limit)}. "
-                "Ask for more time, or call hpcrun.checkpoint inside the function."
-                + " --drain auto would try anyway."
-                * (planner.mode == "strict")
-            )
-
-    def _recall_durations(self) -> None:
-        state, planner = self._ledger.state, self._planner
-        for timing in state.timings:
-            with contextlib.suppress(Damaged):
-                known = self._ledger.reader.read(timing.submission)
-                task = Task(known.id, known.function, known.cost, known.preview)
-                planner.durations[task.kind].add(task, timing.seconds)
-        planner.paces.update({kind: Pace(*pace) for kind, pace in state.facts.get("paces", {}).items()})
+        if (
+            self._reason == "walltime"
+            and not self.signalled
+            and (text := estimates.misfits(planner, self.now(), self._deadline.limit))
+        ):
+            self.say(text)
 
     def _ending(self, code: int) -> r.Ended:
-        if self._planner.paces:
-            self._ledger.record(r.Sighted({"paces": {k: list(pace) for k, pace in self._planner.paces.items()}}))
+        estimates.remember(self._ledger, self._planner)
         state, reason, detail = self._exiting or ("complete", None, "")
         if self._broken and not self._exiting:
-            state, reason = ("crashed", None) if self._briefed else ("failed", "backend")
+            state, reason = ("crashed", None) if self._staffing.briefed else ("failed", "backend")
             detail = self._broken
         elif state == "complete" and self._script.killed:
             state = "suspended"

@@ -1,0 +1,39 @@
+"""What the planner has learned, carried from one attempt to the next."""
+
+import contextlib
+
+from hpcrun.model.errors import Damaged
+from hpcrun.model.records import Sighted
+from hpcrun.model.units import format_duration, plural
+from hpcrun.policy.drain import Pace, Planner
+from hpcrun.policy.sizes import Task
+from hpcrun.supervisor.ledger import Ledger
+
+_NAMED = 5
+
+
+def recall(ledger: Ledger, planner: Planner) -> None:
+    for timing in ledger.state.timings:
+        with contextlib.suppress(Damaged):
+            known = ledger.reader.read(timing.submission)
+            task = Task(known.id, known.function, known.cost, known.preview)
+            planner.durations[task.kind].add(task, timing.seconds)
+    planner.paces.update({kind: Pace(*pace) for kind, pace in ledger.state.facts.get("paces", {}).items()})
+
+
+def remember(ledger: Ledger, planner: Planner) -> None:
+    """Durations are in the journal already."""
+    if planner.paces:
+        ledger.record(Sighted({"paces": {kind: list(pace) for kind, pace in planner.paces.items()}}))
+
+
+def misfits(planner: Planner, now: float, limit_s: float) -> str | None:
+    """A message that names the evaluations which seem too long for any such allocation."""
+    if not (tasks := planner.too_long(now)):
+        return None
+    ids = ", ".join(str(task.id) for task in tasks[:_NAMED]) + ", ..." * (len(tasks) > _NAMED)
+    anyway = " --drain auto would try anyway." if planner.mode == "strict" else ""
+    return (
+        f"{plural(len(tasks), 'evaluation')} ({ids}) may never fit {format_duration(limit_s)}. "
+        f"Ask for more time, or call hpcrun.checkpoint inside the function.{anyway}"
+    )
