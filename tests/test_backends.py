@@ -96,7 +96,7 @@ def test_the_contract(lab, backend):
 
     lab.drop_flag("together")
     result = lab.resume("--backend", "spawn" if backend == "local" else "local", "--workers", 1).ends(0).result
-    assert result == lab.unbroken(*flags, "--timeout", "1s")
+    assert result == lab.unbroken(*flags, "--timeout", "4s")
     assert "True, 'ZeroDivisionError', 'NoneType', 'NoneType', 'behave', {'loss': 10}, {'loss': 4}" in result
     assert {count for line, count in lab.notes().items() if line.startswith("epoch")} == {1}
 

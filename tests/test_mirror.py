@@ -141,7 +141,7 @@ def test_a_frozen_server_holds_up_no_drain_and_starts_no_new_run(lab, s3):
     lab.drop_flag()
     lab.start("--remote", "s3://bucket/a", "--resume", "AUTO", run="new").ends(2)
     assert not (lab.path / "new").exists()
-    assert "Going on from run" in lab.resume("--walltime", "15s").ends(0).err
+    assert "Going on from run" in lab.resume("--walltime", "40s").ends(0).err
 
 
 @pytest.mark.slow

@@ -184,7 +184,7 @@ EPOCHS = """
     def train(x):
         epoch, loss = hpcrun.restore((0, 0.0))
         while epoch < 10:
-            time.sleep(2 if flag("slow") else 0)
+            time.sleep(4 if flag("slow") else 0)
             epoch, loss = epoch + 1, loss + random.random() + hpcrun.current().rng.random()
             note("epoch", epoch)
             hpcrun.checkpoint((epoch, loss))
@@ -198,7 +198,7 @@ EPOCHS = """
 def test_time_for_four_epochs_pauses_after_the_fourth(lab):
     lab.script(EPOCHS)
     lab.raise_flag("slow")
-    lab.start("--walltime", "11.3s", "--margin", "1s").ends(75)
+    lab.start("--walltime", "21.7s", "--margin", "1s").ends(75)
     assert [(row["state"], row["tries"]) for row in lab.results()] == [("paused", 1)]
     assert lab.lines() == [f"epoch {n}" for n in range(1, 5)]
     lab.drop_flag("slow")

@@ -78,6 +78,7 @@ def test_what_cannot_work_is_refused_before_anything_runs(lab, line, saying):
         "\ufeffrate,note\r\n0.1,a b\r\n007,\r\n",
         "My sweep, December\n\n rate ; note \n0.1;a b\n;\n007;\n\n",
         "RATE\tnote\t\r0.1\ta b\t\r007\t\t\r",
+        "# a note on the note, rate\nrate,note\n0.1,a b\n# one more, really\n007,\n",
         'sep=|\n"rate"|"note"\n# a comment\n"0.1"|"a b"\nrate|note\n007|\n',
         '{"rate": 0.1, "note": "a b"}\n\n{" Rate": "007", "note": ""}',
     ],
@@ -96,6 +97,7 @@ def test_tables_as_people_save_them(text):
         (b"rate\n\xe9\n", "line 2: this is not UTF-8"),
         (b'{"rate": 1}\n{"other": 2}\n', "line 2: there is no 'rate'"),
         (b"rate\n", "0 rows"),
+        (b"Sweep of depth, rate\ndepth,rate\n1,2\n", "line 2: this looks like the header"),
     ],
 )
 def test_a_table_that_is_ambiguous_names_the_line_and_the_cause(data, saying):
@@ -104,9 +106,7 @@ def test_a_table_that_is_ambiguous_names_the_line_and_the_cause(data, saying):
 
 
 def test_metrics_are_the_same_however_the_output_is_cut():
-    output = (
-        b'a=1 val/loss=1.e-3, b = -inf\rat 12:30 t=5s v=1.2.3\n\xff\x1b[1mc=2D1\x1b[0m.\n{"d": 4, "e": "x"}\r\nf=nan'
-    )
+    output = b'a=1 val/loss=1.e-3,b =-inf\rt=5s v=1.2.3 g=0,25\n\xff\x1b[1mc=2D1\x1b[0m.\n{"d": 4, "e": "x"}\r\nf=nan'
     rng = random.Random(1)
     for _ in range(200):
         cuts, reader = sorted(rng.sample(range(1, len(output)), 6)), MetricReader()
@@ -125,6 +125,12 @@ def test_metrics_are_the_same_however_the_output_is_cut():
             ["--metrics-file", "{eval.dir}/m"],
             "echo loss=9; cd $HPCRUN_EVAL_DIR; echo loss=7 > m; sleep 0.2; echo loss=0.5 > m",
         ),
+        (["--metric-regex", r"(?P<value>\S+) (?P<name>\w+)"], "echo 0.5 loss"),
+        (
+            ["--metrics-file", "{eval.dir}/m"],
+            "for x in 0.9 0.5; do printf loss=$x > $HPCRUN_EVAL_DIR/m; sleep .2; done",
+        ),
+        ([], "echo loss=9; (sleep 0.3; echo loss=0.5) &"),
         (["--metrics-file", "{eval.dir}/m"], "printf '{{\\n \"loss\": 0.5\\n}}' > $HPCRUN_EVAL_DIR/m"),
     ],
 )
@@ -199,7 +205,7 @@ def test_a_program_that_exits_well_on_a_signal_to_all_is_unfinished(lab):
 
 
 def test_an_exit_just_before_a_stop_signal_is_unfinished(lab):
-    program = "(sleep 0.15; kill -TERM $(cat supervisor)) > /dev/null 2>&1"
+    program = "(sleep 0.05; kill -TERM $(cat supervisor)) > /dev/null 2>&1"
     lab.script(f"""
         import psutil
         open("supervisor", "w").write(str(psutil.Process().parent().ppid()))
@@ -231,3 +237,37 @@ def test_memory_and_cpu_time_include_children_and_the_limit_holds(lab):
     small, large = lab.results()
     assert (100 << 20 < small["peak_memory"] < 300 << 20, small["cpu_seconds"] >= 0.3) == (True, True)
     assert "over --memory-limit 300M" in large["error"]
+
+
+def test_steps_count_once_past_a_banner_and_among_many_other_reports(lab):
+    program = """echo lr=1; cd $HPCRUN_EVAL_DIR
+        for epoch in 1 2 3 4 5; do yes batch=1 | head -n 3000; echo epoch=$epoch loss=1; done
+        [ -e again ] || ! touch again"""
+    sweep(lab, "--grid", "x=1", "--metric", "loss", "--retries", 1, "--", "sh", "-c", program).ends(0)
+    assert [(row["steps"], row["tries"]) for row in lab.results()] == [(5, 2)]
+
+
+def test_a_failed_trys_metric_does_not_pass_for_the_result(lab):
+    program = "cd $HPCRUN_EVAL_DIR; [ -e again ] || (touch again; echo loss=9; false)"
+    failed = sweep(lab, "--grid", "x=1", "--metric", "loss", "--retries", 1, "--", "sh", "-c", program).ends(3)
+    assert "without reporting" in failed.err
+
+
+def test_a_program_does_not_outlive_its_killed_worker(lab):
+    program = """cd $HPCRUN_EVAL_DIR
+        if [ -e first ]; then while kill -0 $(cat first); do sleep 0.05; done
+        else echo $$ > first; kill -KILL $PPID; sleep 600; fi"""
+    sweep(lab, "--grid", "x=1", "--retries", 1, "--timeout", "30s", "--", "sh", "-c", program).ends(0)
+
+
+def test_the_stop_signal_reaches_a_child_in_another_group(lab):
+    inner = "trap 'echo saved >> witness; exit' TERM; echo holding >> witness; sleep 600 & wait"
+    wrapped = ["sh", "-c", 'timeout 600 sh -c "$0"; true', inner]
+    lab.interrupt(sweep(lab, "--grid", "x=1", "--eval-dir", "--", *wrapped))
+    assert (lab.notes()["saved"] > 0, lab.counts()) == (True, {"paused": 1})
+
+
+def test_limits_leave_out_the_scripts_memory_and_a_fresh_workers_imports(lab):
+    (lab.path / "slow.py").write_text("import time\ntime.sleep(3)\ndef nap(x):\n    time.sleep(0.5)\n")
+    lab.script("import slow\nheld = b'x' * (300 << 20)\nprint('RESULT', hpcrun.map(slow.nap, [1]))")
+    assert lab.unbroken("--memory-limit", "100M") == lab.unbroken("--backend", "spawn", "--timeout", "2.5s") == "[None]"

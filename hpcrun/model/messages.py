@@ -152,10 +152,15 @@ class Report(NamedTuple):
     """
 
     number: int
+    steps: int  # made since the last one that was sent
     metrics: dict[str, float]
     restored: int | None
     has_saved: bool
     waits: bool
+
+
+class Loaded(NamedTuple):
+    """A new worker has its function, and a time-out counts from now."""
 
 
 class RunsProgram(NamedTuple):
@@ -255,6 +260,7 @@ Message = (
     | Batch
     | Declined
     | Report
+    | Loaded
     | RunsProgram
     | Used
     | Save

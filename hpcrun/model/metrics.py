@@ -12,7 +12,7 @@ Metrics = dict[str, float]
 COUNTERS = ("step", "epoch", "iteration", "iter")  # metrics that say where an evaluation is
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|nan|inf(?:inity)?)"
-_PAIR = re.compile(rf"(?<![\w./@-])([^\W\d][\w./@-]*)[ \t]*=[ \t]*({_NUMBER})(?!\w|[.:/-]\d|\.\w)", re.IGNORECASE)
+_PAIR = re.compile(rf"(?<![\w./@-])([^\W\d][\w./@-]*)[ \t]*=[ \t]*({_NUMBER})(?!\w|[.,:/-]\d|\.\w)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_END = re.compile(rb"[\r\n]")
 _LONGEST_LINE = 1 << 16
@@ -63,6 +63,8 @@ class MetricReader:
             matches = list(pattern.finditer(line))
             if pattern.groupindex.keys() - {"name", "value"}:
                 pairs = [pair for match in matches for pair in match.groupdict().items()]
+            elif len(pattern.groupindex) == 2:
+                pairs = [(match["name"], match["value"]) for match in matches]
             else:
                 pairs = [
                     (match[1], match[2]) if pattern.groups > 1 else (self._metric or "value", match[1])

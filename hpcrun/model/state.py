@@ -55,6 +55,7 @@ class Begun:
     highest_save: int = 0
     metrics: dict[str, float] | None = None
     steps: int = 0
+    failed_last: bool = False
     handled: bool = False
     stale_folder: bool = False
 
@@ -281,7 +282,8 @@ class RunState:
             self.extremes = [entry if value < lowest[0] else lowest, entry if value > highest[0] else highest]
 
     def _fail(self, record: r.Errored, position: int) -> None:
-        self._end_try(record.id, record.time).failures += 1
+        begun = self._end_try(record.id, record.time)
+        begun.failures, begun.failed_last = begun.failures + 1, True
         if record.retry:
             self.statuses[record.id] = Status.PENDING
         else:
@@ -296,6 +298,7 @@ class RunState:
         else:
             self._attempt.cut += 1
         begun = self._end_try(record.id, record.time)
+        begun.failed_last = False
         begun.at_least_s = max(begun.at_least_s, begun.banked_s + record.time - begun.banked_until)
         self.statuses[record.id] = Status.PAUSED if record.paused or begun.saves else Status.PENDING
 

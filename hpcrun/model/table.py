@@ -103,10 +103,12 @@ def _delimited(text: str, wanted: Collection[str], respell: Respell) -> Iterator
         header = respell(next(reader, []), top + 1)
         for cells in reader:
             number, cells = top + reader.line_num, [cell.strip() for cell in cells]
-            if not any(cells) or (cells[0].startswith("#") and len(cells) < len(header)):
+            if not any(cells) or cells[0].startswith("# " if len(cells) >= len(header) else "#"):
                 continue
             if [cell.casefold() for cell in cells] == [name.casefold() for name in header]:
                 continue  # the header again, as where two files were joined
+            if any(name in wanted and cell == name for name, cell in zip(header, cells, strict=False)):
+                raise _Fault(number, f"this looks like the header, and so does line {top + 1}. Remove one of them")
             if any(cells[len(header) :]) or any(header[len(cells) :]):
                 raise _Fault(number, f"it has {len(cells)} values for {len(header)} names. Mend or remove it")
             yield Row(number, {name: cell for name, cell in zip(header, cells, strict=False) if name})
@@ -117,14 +119,16 @@ def _delimited(text: str, wanted: Collection[str], respell: Respell) -> Iterator
 def _find_header(lines: list[str], wanted: Collection[str]) -> tuple[int, str]:
     """The first line, and the separator, that give the most wanted names, and then the most names."""
     sought = {name.casefold() for name in wanted}
-    best = (0, 0, 0, 0), 0, _SEPARATORS[0]
+    best = (0, False, 0, 0, 0), 0, _SEPARATORS[0]
     for (index, line), separator in itertools.product(enumerate(lines[:_LINES_BEFORE_HEADER]), _SEPARATORS):
         cells = next(
             csv.reader([line.rstrip("\r\n")[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), []
         )
         names = [name for cell in cells if (name := cell.strip().casefold())]
         found = len(sought.intersection(names))
+        if not names:
+            continue
         # With no name to go by, only a line of one cell can be told to be a title.
-        score = found, min(len(names), 2), -index, len(names)
+        score = found, not line.startswith("#"), min(len(names), 2), -index, len(names)
         best = max(best, (score, index, separator), key=lambda option: option[0])
     return best[1:]

@@ -94,12 +94,13 @@ class Judge:
                 return kept
         return reports[-1].number if reports and has_saved else 0
 
-    def steps_after(self, id: int, number: int, metrics: Metrics) -> int:
-        """The step that report `number` makes: with a `--metric`, only the reports of that one count."""
-        earlier = next((old for old in reversed(self._trails[id].reports) if old.number < number), None)
-        if self._metric and self._metric not in metrics:
-            return earlier.step if earlier else 0
-        return earlier.step + number - earlier.number if earlier else number
+    def is_preamble(self, id: int, metrics: Metrics) -> bool:
+        """Whether a new try's report, such as a banner of settings, comes before the one that says where it is."""
+        counted = any(name in self._trails[id].latest for name in COUNTERS)
+        return counted and not any(name in metrics for name in (*COUNTERS, self._metric))
+
+    def steps_before(self, id: int, number: int) -> int:
+        return next((old.step for old in reversed(self._trails[id].reports) if old.number < number), 0)
 
     def verdict(self, id: int) -> str | None:
         """Why the evaluation should stop after its latest report, if it should."""

@@ -20,6 +20,7 @@ from hpcrun.supervisor.outcomes import Client, Outcomes
 from hpcrun.supervisor.roster import Roster, Work, Worker
 
 _TRACEBACK_S = 0.2  # for a worker that has timed out to say where it hung
+_LOADING_S = 600.0  # for a fresh worker's imports, which are not its evaluation's time
 _BATCH_S = 0.05  # after this long a worker starts no more of a batch
 _SAVING_S = 30.0  # the least that a program gets after its stop signal, time allowing
 _DEEP = 16
@@ -125,7 +126,8 @@ class Dispatcher:
                 self._take_back_batch(worker)
             if not worker.work:
                 continue
-            if now > self._planner.flights[worker.work.id].started + timeout_s + _TRACEBACK_S:
+            started = self._planner.flights[worker.work.id].started
+            if now > max(started, worker.loaded_at or started + _LOADING_S) + timeout_s + _TRACEBACK_S:
                 self._fail(worker, f"it ran for longer than --timeout {format_duration(timeout_s)}")
             elif now > worker.stop_by:
                 self._outcomes.interrupt(self._kill(worker))
@@ -147,8 +149,9 @@ class Dispatcher:
     def _order(self, work: Work, tries: int) -> m.Evaluate:
         begun = self._state.begun[work.id] if work.begun else None
         saves = [(save.stage, save.number, save.state) for save in begun.saves] if begun else []
+        metrics = begun.metrics if begun and not begun.failed_last else None
         call = work.function, work.spread, work.candidate
-        return m.Evaluate(work.id, *call, tries, self._state.folder(work.id), saves, begun.metrics if begun else None)
+        return m.Evaluate(work.id, *call, tries, self._state.folder(work.id), saves, metrics)
 
     def _hear(self, slot: int, message: Item) -> None:
         if (worker := self._roster.workers.get(slot)) is None:
@@ -158,6 +161,8 @@ class Dispatcher:
                 self._conclude(worker, message)
             case m.Exited():
                 self._bury(worker, message)
+            case m.Loaded():
+                worker.loaded_at = self._client.now()
             case m.Printed():
                 self._log_sizes[slot] = message.log_size
             case m.Declined():

@@ -11,21 +11,19 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
-import psutil
-
 from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
 from hpcrun.model.signals import STOP_SIGNALS
 
 T = TypeVar("T")
 
+# A time limit counts from when hpcrun began, which is this much CPU time before it was imported. The age of the
+# process will not do: after `exec` in a job script, that is the script's.
+_ZERO = time.monotonic() - time.thread_time()
+
 
 class Loop:
     def __init__(self) -> None:
-        # A time limit counts from when the process began, not from when its imports were done.
-        age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - (psutil.Process().create_time() - psutil.boot_time())
-        # After `exec` in a job script the process is as old as the script, which `--walltime` does not cover.
-        self._zero = time.monotonic() - min(max(age_s, 0.0), time.process_time() + 0.5)
         gc.set_threshold(50_000)  # waiting evaluations are many objects and no garbage
         self.signals: deque[signal.Signals] = deque()
         self._poll = select.epoll()
@@ -37,7 +35,7 @@ class Loop:
         self.watch_fd(self._woken, self._run_callbacks)
 
     def now(self) -> float:
-        return time.monotonic() - self._zero
+        return time.monotonic() - _ZERO
 
     def catch_signals(self) -> None:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)

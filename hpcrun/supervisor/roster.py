@@ -24,6 +24,7 @@ class Worker:
     pool: int
     work: Work | None = None
     dying: bool = False
+    loaded_at: float | None = None
     # Brief evaluations are sent in batches. These follow `work`, unless the worker declines them.
     queued: deque[Work] = field(default_factory=deque)
     batch_until: float | None = None

@@ -20,7 +20,8 @@ from hpcrun.worker import context, processes
 
 _CHUNK = 1 << 16
 _LOOK_S = 0.05
-_LAST_READS = 50
+_LINGER_S = 2.0
+_LAST_READS = 4  # enough to empty a pipe
 
 
 class Command:
@@ -91,6 +92,7 @@ class _Program:
             )
         except OSError as error:
             raise ProgramFailed(f"{argv[0]} cannot be run: {error.strerror}") from None
+        self._groups = {self._process.pid}
         self._poll = select.poll()
         self._streams = {}
         for pipe, target in ((self._process.stdout, 1), (self._process.stderr, 2)):
@@ -103,7 +105,8 @@ class _Program:
             try:
                 self._follow()
             finally:
-                processes.kill_group(process.pid)
+                for group in self._groups:
+                    processes.kill_group(group)
                 process.wait()
                 processes.reap_group(process.pid)
         if processes.was_signalled():  # then the program was too, and may have saved and exited with 0
@@ -122,12 +125,13 @@ class _Program:
                 self._report(self._file.read())
             if not asked and evaluation.program_must_stop():
                 asked = True
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(self._process.pid, self._stop_signal)
+                self._groups |= processes.groups_below(self._process.pid)  # `timeout` and `mpirun` make their own
+                for group in self._groups:
+                    processes.kill_group(group, self._stop_signal)
         # A child may still be passing the last lines on, as `tee` does. One that stays must not hold us.
-        for _ in range(_LAST_READS):
-            if not (self._streams and self._read(2 * _LOOK_S)):
-                break
+        end, reads = time.monotonic() + _LINGER_S, 0
+        while self._streams and (time.monotonic() < end or (reads := reads + 1) < _LAST_READS):
+            self._read(max(0.0, end - time.monotonic()))
         for _, reader in self._streams.values():
             self._report([] if self._file else reader.feed(b""))
         if self._file:
@@ -164,11 +168,12 @@ class _MetricsFile:
         self._found = False
 
     def read(self) -> list[Metrics]:
+        reports = []
         if self._bytes(self._offset - len(self._tail), len(self._tail)) != self._tail:
-            self._offset, self._tail = 0, b""
+            self._offset, self._tail, reports = 0, b"", self._reader.feed(b"")
         data = self._bytes(self._offset, 16 * _CHUNK)
         self._offset, self._tail = self._offset + len(data), (self._tail + data)[-256:]
-        reports = self._reader.feed(data) if data else []
+        reports += self._reader.feed(data) if data else []
         self._found |= bool(reports)
         return reports
 

@@ -8,6 +8,8 @@ import socket
 import time
 from collections.abc import Callable
 
+import psutil
+
 from hpcrun.model.channel import Channel
 from hpcrun.model.messages import Exited, Holds, Kill, Spawn
 from hpcrun.worker import processes, usage
@@ -38,7 +40,7 @@ class Nursery:
                 self._sample()
                 for pid, code in self._reaper.reap().items():
                     if pid in self._slots:
-                        processes.kill_group(pid)
+                        self._kill_orphans()  # or its program would run on beside the next try
                         self._control.send(Exited(self._slots.pop(pid), code))
                 self._control.flush()
         finally:
@@ -57,6 +59,11 @@ class Nursery:
                 case Kill(slot):
                     for pid in [pid for pid, its in self._slots.items() if its == slot]:
                         processes.kill_tree(pid)
+
+    def _kill_orphans(self) -> None:
+        for child in psutil.Process().children():
+            if child.pid not in self._slots:
+                processes.kill_tree(child.pid)
 
     @property
     def _sample_s(self) -> float:

@@ -103,9 +103,18 @@ def die_with_parent() -> None:
     _prctl()(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
-def kill_group(leader: int) -> None:
+def groups_below(pid: int) -> set[int]:
+    groups = set()
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(ProcessLookupError):
+                groups.add(os.getpgid(process.pid))
+    return groups
+
+
+def kill_group(leader: int, number: int = signal.SIGKILL) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
+        os.killpg(leader, number)
 
 
 def reap_group(leader: int) -> None:

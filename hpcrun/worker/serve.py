@@ -10,7 +10,7 @@ from typing import Any
 
 from hpcrun.model.channel import Channel
 from hpcrun.model.errors import StorageError
-from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Message, Printed, Spawn, StorageFailed
+from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Loaded, Message, Printed, Spawn, StorageFailed
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles
@@ -115,6 +115,8 @@ class Worker:
         if self._known is None or self._known[0] != stored:
             own = self._pools_own()  # always, since that also brings the script's names
             function = own if stored is None else pickles.loads(values.load(self._run, stored))
+            if self._known is None:
+                self._line.tell(Loaded())
             self._known = stored, function, inherited_generators(function)
         return self._known[1:]
 

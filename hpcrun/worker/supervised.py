@@ -2,8 +2,10 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from hpcrun.model import messages as m
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 _ASK_EVERY_S = 0.1
-_ALL_REPORTS = 10_000  # beyond these, one a second is recorded
+_ALL_REPORTS = 10_000  # of steps, and of the others; beyond these, one a second is recorded
 
 
 class Line:
@@ -61,7 +63,8 @@ class SupervisedContext(Context):
     verdict: str | None = None  # why it was stopped early
     ran_program = False
     _saves = 0  # on the way to the present state, in all tries
-    _reports = _reports_sent = 0  # in this try
+    _reports = _steps = _steps_sent = 0  # in this try
+    _unsent: Mapping[str, float] = MappingProxyType({})
     _restored_reports: int | None = None
     _asked = _reported = 0.0
     _told_to_stop: float | None = None
@@ -115,17 +118,18 @@ class SupervisedContext(Context):
         if not self.verdict:
             super().report(metrics)
             self._reports += 1
-            if self._reports <= _ALL_REPORTS:
-                self._send_report({name: value for name, value in metrics.items() if name in self.metrics})
-            elif time.monotonic() - self._reported > 1:
-                self._send_report(self.metrics)
+            self._unsent = {**self._unsent, **{name: metrics[name] for name in metrics if name in self.metrics}}
+            is_step = not self.settings.metric or self.settings.metric in metrics
+            self._steps += is_step
+            if (self._steps if is_step else self._reports) <= _ALL_REPORTS or time.monotonic() - self._reported > 1:
+                self._send_report()
         if self.verdict:
             raise EarlyStop(self.verdict)
 
     def send_last_report(self) -> None:
-        if self._reports_sent < self._reports:
+        if self._unsent:
             verdict = self.verdict
-            self._send_report(self.metrics)
+            self._send_report()
             self.verdict = verdict
 
     def restore(self, default: Any) -> Any:
@@ -165,11 +169,12 @@ class SupervisedContext(Context):
         changed = self._listing is not None and self._listing != files.listing(self.directory)
         return m.Paused(changed, self._told_to_stop and time.monotonic() - self._told_to_stop)
 
-    def _send_report(self, metrics: Metrics) -> None:
+    def _send_report(self) -> None:
         # An evaluation that uses `restore` says exactly where it is, even if that is the very start.
         restored = self._restored_reports or 0 if self.stage else None
-        report = m.Report(self._reports, metrics, restored, bool(self._listing), self.settings.stops_early)
-        self._reports_sent, self._reported = self._reports, time.monotonic()
+        steps, metrics = self._steps - self._steps_sent, dict(self._unsent)
+        report = m.Report(self._reports, steps, metrics, restored, bool(self._listing), self.settings.stops_early)
+        self._steps_sent, self._unsent, self._reported = self._steps, {}, time.monotonic()
         if report.waits:
             verdict = self._line.ask(report)
             self.verdict = None if self.stopped else verdict  # a program that is saving must be left to finish

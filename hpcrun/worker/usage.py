@@ -4,7 +4,7 @@ import contextlib
 import resource
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import psutil
 
@@ -49,15 +49,18 @@ def sample_memory(workers: Collection[int], limit: int | None) -> dict[int, int]
         tree = [worker]
         for process in tree:  # which grows
             tree += children[process.pid]
-        size = _total(tree, exact=False)
-        # Resident sizes count shared pages once for each process. That is cheap, but no ground for a kill.
-        sizes[worker.pid] = _total(tree, exact=True) if limit and size > limit else size
+        size = _total(tree, lambda process: process.memory_info().rss)
+        # Resident sizes count shared pages again and again, the script's among them. That is no ground for a kill.
+        if limit and size > limit:
+            size = _total(tree[:1], lambda process: process.memory_full_info().uss)
+            size += _total(tree[1:], lambda process: process.memory_full_info().pss)
+        sizes[worker.pid] = size
     return sizes
 
 
-def _total(processes: list[psutil.Process], exact: bool) -> int:
+def _total(processes: list[psutil.Process], size_of: Callable[[psutil.Process], int]) -> int:
     total = 0
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().pss if exact else process.memory_info().rss
+            total += size_of(process)
     return total
