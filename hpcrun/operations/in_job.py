@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from hpcrun.cluster import sbatch, slurm
 from hpcrun.model.batch import Ticket
-from hpcrun.model.errors import HpcrunError
+from hpcrun.model.errors import HpcrunError, StorageError
 from hpcrun.model.state import RunState
 from hpcrun.operations.jobs import Jobs, limits
 from hpcrun.policy import requeue
@@ -72,7 +72,7 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
     if arrival.fields.get("BatchFlag", "0") != "0" and not (arrival.known and submission):
         try:
             folder.save(submission := sbatch.from_description(arrival.fields, job), sbatch.batch_script(job))
-        except slurm.SlurmError as error:
+        except (slurm.SlurmError, StorageError) as error:  # such as a home that nodes cannot write
             say(f"Warning: the job script could not be recorded ({error}), so hpcrun requeue cannot submit it.")
             return
     elif not arrival.known or submission is None:
