@@ -3,6 +3,7 @@
 import gc
 import os
 import shlex
+import signal
 import socket
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from hpcrun.model import records as r
 from hpcrun.model.errors import EXIT_CODES, HpcrunError, StorageError
 from hpcrun.model.messages import Briefing
 from hpcrun.model.settings import Options, Settings
+from hpcrun.model.signals import WARNINGS
 from hpcrun.model.state import RunState
 from hpcrun.model.view import View
 from hpcrun.operations import in_job, setup, wording
@@ -103,6 +105,7 @@ class Request:
 
     def carry_out(self) -> int:
         run, say = self.run, self.view.say
+        signal.pthread_sigmask(signal.SIG_BLOCK, WARNINGS)  # kept for later: fetching a mirror can take a while
         arrival = in_job.arrive(run)
         if arrival.known and run.stop_marker.exists():
             say(f"{run} was stopped by hpcrun stop, so only a person resumes it: hpcrun resume {run}")

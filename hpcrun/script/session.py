@@ -7,6 +7,7 @@ given back as it was recorded. Where history ends, the session goes on live and 
 
 import contextlib
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
@@ -40,7 +41,8 @@ class Session:
         self.explain: Callable[[int], str] | None = None  # why an id diverged, where that is known
         self.restored: list[Checkpointed] = []
         self.halt: type[BaseException] | None = None
-        self.ready: dict[int, Outcome] = {}  # in the order they became known
+        # In the order they became known. A plain dict gets slow to find its first as its front is emptied.
+        self.ready: OrderedDict[int, Outcome] = OrderedDict()
         self._loaded: dict[int, bytes] = {}
         # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
         self._deferred: dict[int, Callable[[], None]] = {}
