@@ -91,3 +91,11 @@ def test_a_limit_that_is_lowered_is_noticed(lab):
     lab.raise_flag("lowered")
     command.ends(75, timeout_s=60)
     assert lab.status()["reason"] == "walltime"
+
+
+def test_slurms_word_frees_the_claim_of_a_dead_job_on_another_host(lab):
+    stand_ins(lab, squeue='echo "9|NODE_FAIL|None|N/A|0|1|1|/|job.sh|(null)|"')
+    lab.script("")
+    lab.start().ends(0)
+    (lab.path / "run/attempts/000002").write_text('[2, "node7", "another machine", 1, 0.0, "9", 0]')
+    assert "Watching" not in lab.resume(env={"HPCRUN_TAKEOVER_SECONDS": "600"}).ends(0).err

@@ -76,6 +76,12 @@ class Replaying(NamedTuple):
     total: int
 
 
+class SavesIn(NamedTuple):
+    """What a checkpoint of the search takes. One more is due at a stop, so the margin must hold it."""
+
+    seconds: float
+
+
 class Exiting(NamedTuple):
     state: str
     reason: str | None
@@ -251,6 +257,7 @@ Message = (
     | Cancel
     | IsRunning
     | Replaying
+    | SavesIn
     | Exiting
     | Spawn
     | Kill

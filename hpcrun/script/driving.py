@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from hpcrun.model.errors import EvaluationError, HpcrunError
-from hpcrun.model.messages import Notice
+from hpcrun.model.messages import Notice, SavesIn
 from hpcrun.model.records import Errored
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.pickles import Unpicklable
@@ -200,7 +200,9 @@ class _Driver:
         if obstacle and not self.warned:
             self.warned = True
             self.session.link.send(Notice(f"Warning: {obstacle}, so a resume will replay the search."))
-        self.next_save = time.monotonic() + (time.monotonic() - began) / _CHECKPOINT_SHARE
+        took_s = time.monotonic() - began
+        self.session.link.send(SavesIn(took_s))
+        self.next_save = time.monotonic() + took_s / _CHECKPOINT_SHARE
 
     def _try_to_save(self) -> str | None:
         if fingerprint(self.shared) != self.shared_print:

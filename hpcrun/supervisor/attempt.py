@@ -152,7 +152,7 @@ class Attempt:
             self._job.tick()
         if self._mirror:
             self._mirror.tick()
-            self._deadline.saving_s = self._mirror.took_s
+            self._deadline.upload_s = self._mirror.took_s
         if now >= self._next_marker:
             self._next_marker = now + _MARKER_S
             if self._reason != "user" and self._ledger.run.stop_marker.exists():
@@ -224,6 +224,8 @@ class Attempt:
                 self.say(text)
             case m.Replaying(done, total):
                 self._follow_replay(done, total)
+            case m.SavesIn(seconds):
+                self._deadline.save_s = seconds
             case m.Exiting():
                 self._hear_exit(message)
             case r.Checkpointed():
