@@ -117,11 +117,12 @@ def test_a_full_file_system_stops_the_run_and_flushes_the_mirror(lab):
         assert "Free some space" in lab.start("--remote", "mirror", run="disk/run").ends(1).err
         status = lab.status("disk/run")
         assert (status["state"], status["reason"]) == ("failed", "storage")
-        assert lab.counts("mirror")["finished"] >= status["counts"]["finished"] - 2 > 0
+        assert lab.counts("mirror")["finished"] == status["counts"]["finished"] > 0
+        safe = recorded(disk / "run")
         lab.resume(run="disk/run").ends(1)
         subprocess.run(["mount", "-o", "remount,size=9m", disk], check=True)
         assert lab.resume(run="disk/run").ends(0).result == "1080000"
-        assert len(lab.lines()) <= 120 + 4
+        assert {lab.notes()[str(id)] for id in safe} == {1}
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 

@@ -122,7 +122,7 @@ def _spare(cls: type) -> bytes | None:
 def _culprit(value: Any, path: str) -> str:
     seen = {id(value)}
     for _ in range(12):
-        for step, child in children(value):
+        for step, child in () if isinstance(value, io.IOBase) else children(value):
             if id(child) not in seen and not _can_dump(child):
                 seen.add(id(child))
                 value, path = child, path + step

@@ -181,7 +181,9 @@ class JournalWriter:
         with contextlib.suppress(StorageError):
             self.flush()
         self._file.sync()
-        self.synced = position(self.header.attempt, self._file.size)
+        unwritten = b"".join(self._lines)  # of which a write that failed may have left a part
+        taken = unwritten[: self._file.path.stat().st_size - self._file.size]
+        self.synced = position(self.header.attempt, self._file.size + taken.rfind(b"\n") + 1)
 
 
 def _first_line(path: Path) -> bytes:
