@@ -2,11 +2,15 @@
 
 from leap_ec import Representation, ops
 from leap_ec.algorithm import generational_ea
+from leap_ec.problem import FunctionProblem
 from leap_ec.real_rep.initializers import create_real_vector
 from leap_ec.real_rep.ops import mutate_gaussian
-from leap_ec.real_rep.problems import SpheroidProblem
 
 import hpcrun
+
+
+def bowl(genome):
+    return sum(genome**2)
 
 
 def evaluate_all(population):
@@ -18,7 +22,7 @@ def evaluate_all(population):
 population = generational_ea(
     max_generations=15,
     pop_size=16,
-    problem=SpheroidProblem(maximize=False),
+    problem=FunctionProblem(bowl, maximize=False),
     representation=Representation(initialize=create_real_vector([(-3, 3)] * 4)),
     init_evaluate=evaluate_all,
     pipeline=[

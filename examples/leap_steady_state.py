@@ -1,19 +1,23 @@
 """An asynchronous steady-state EA from LEAP's parts. No worker waits for a generation to end."""
 
 from leap_ec import Representation, ops
+from leap_ec.problem import FunctionProblem
 from leap_ec.real_rep.initializers import create_real_vector
 from leap_ec.real_rep.ops import mutate_gaussian
-from leap_ec.real_rep.problems import SpheroidProblem
 
 import hpcrun
 
 SIZE, BIRTHS = 10, 200
 
 
+def bowl(genome):
+    return sum(genome**2)
+
+
 class SteadyState:
     def __init__(self):
         representation = Representation(initialize=create_real_vector([(-3, 3)] * 4))
-        self.unborn = representation.create_population(SIZE, problem=SpheroidProblem(maximize=False))
+        self.unborn = representation.create_population(SIZE, problem=FunctionProblem(bowl, maximize=False))
         self.population, self.births = [], 0
 
     def ask(self):
