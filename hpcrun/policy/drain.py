@@ -247,7 +247,9 @@ class Planner:
         if following:
             durations = self.durations[following.kind]
             chance = durations.chance(following, following.banked_s, left_s)
-            if chance is None or chance >= _LIKELY or following.kind in self.paces:
+            # With nothing running, even a small risk counts: among many workers, some will then be cut.
+            sure = _LIKELY if sample or self.workers == 1 else 1.0
+            if chance is None or chance >= sure or following.kind in self.paces:
                 return True  # ending now would be no better than later, and would cost a turn in the queue
             refill = durations.outlook(following, 0.0)
         prospects = []
