@@ -45,7 +45,7 @@ def slots(request: EngineRequest, nodes: int) -> int:
 
 
 def start(request: EngineRequest, command: list[str], cleanup: contextlib.ExitStack) -> "subprocess.Popen[bytes]":
-    """Run `command` on every node, with that node's {address}, {cpus} and {gpus}, until `cleanup`."""
+    """Run `command` on every node, with its {node} number, {address}, {cpus} and {gpus}, until `cleanup`."""
     nodes = count()
     step = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole", "--overlap"]
     step += ["--export=ALL", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
@@ -70,6 +70,7 @@ def main() -> None:
     request, nodes = EngineRequest(**json.loads(sys.argv[1])), int(sys.argv[2])
     share = slots(request, nodes)
     here = {"address": address(nodes), "cpus": share * request.cpus_per_eval, "gpus": share * request.gpus_per_eval}
+    here["node"] = os.environ.get("SLURM_NODEID", "0")
     for _ in range(_STARTS):  # Ray's nodes do not come back by themselves, and can race for ports as they start
         code = guard.run([word.format(**here) for word in sys.argv[3:]])
         if select.select([sys.stdin], [], [], random.uniform(0, 2))[0]:

@@ -54,6 +54,7 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
         command += ["--node-ip-address={address}", "--num-cpus={cpus}", "--num-gpus={gpus}", "--disable-usage-stats"]
         # Ports of the kernel's choosing, since other users' clusters may share the node.
         command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+        command.append(f"--temp-dir={scratch}/{{node}}")  # nodes that share a /tmp would race for socket names
         started = nodes.start(request, [*command, f"--object-store-memory={_SMALL_STORE}"], cleanup)
     return RayEngine(ray, request, f"Started a Ray cluster at {address}.", started)
 
