@@ -244,7 +244,7 @@ def test_a_two_node_job_drains_at_its_limit_and_resumes(lab, engine):
         "task=8",
         "task=1",
         "@300",
-        "@40",
+        "@20",
         "backend dask",
         f"backend {engine} --seed 7",
         "AUTO --requeue",
