@@ -3,8 +3,9 @@ import math
 import pytest
 
 from hpcrun.model.records import Finished, Reported
+from hpcrun.model.rules import Rule, parse_rule
 from hpcrun.model.settings import Settings
-from hpcrun.policy.early_stopping import Judge, Rule, parse_rule
+from hpcrun.policy.early_stopping import Judge
 
 NAN = math.nan
 # Losses, and the step at which the median rule must stop each, worked out by hand.

@@ -11,8 +11,12 @@ import urllib.request
 
 import pytest
 
+from hpcrun.model.records import Began
+from hpcrun.store import summary
+from hpcrun.store.journal import JournalWriter
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.manifest import File, Manifest, Relation, Stretch, relate
+from hpcrun.store.lineage import Relation, Stretch, relate
+from hpcrun.store.manifest import File, Manifest
 from hpcrun.store.remote import Remote
 from hpcrun.store.upload import Snapshot, Uploader
 
@@ -220,9 +224,24 @@ def test_a_manifest_cannot_name_a_path_outside_the_run(lab, path):
 def test_others_directories_need_trust(lab):
     lab.script("")
     lab.start().ends(0)
-    (lab.path / "run").chmod(0o777)
+    run = RunDirectory(lab.path / "run")
+    state, journal = summary.load(run)
+    (lab.path / "sitecustomize.py").write_text(f"open({str(lab.witness)!r}, 'a').write('planted\\n')")
+    planted = state.settings._replace(environment={"PYTHONPATH": str(lab.path)})
+    writer = JournalWriter(run, 2, journal.end)
+    writer.append(Began(2, 0.0, "elsewhere", 1, None, planted._asdict()))
+    writer.sync()
+    run.root.chmod(0o777)
     assert "--trust" in lab.resume().ends(2).err
+    assert not lab.notes()
     lab.resume("--trust").ends(0)
+    assert lab.notes()["planted"]
+
+
+def test_a_fetched_run_gets_its_own_hash_seed_and_working_directory(lab):
+    lab.script("print('RESULT', hash('a'), os.getcwd(), hpcrun.map(abs, [1]))")
+    expected = lab.start("--remote", "mirror").ends(0).result
+    assert lab.resume("--remote", lab.path / "mirror", run="new", cwd=lab.path / "output").ends(0).result == expected
 
 
 def test_relations():

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, because start-up time counts against a job."""
 
+import gc
 import io
 import itertools
 import sys
@@ -64,6 +65,7 @@ DIRECTORY = click.Path(readable=False)
 @click.version_option(package_name="hpcrun-checkpoint")
 def main() -> None:
     """Run an evaluation loop so that it can be stopped at any time and resumed to the same answer."""
+    gc.set_threshold(50_000)  # imports and waiting evaluations are many objects, and no garbage
 
 
 @main.command(cls=_TakesArguments)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any, TypeVar
 
 import click
@@ -99,5 +98,5 @@ def split(flags: dict[str, Any]) -> tuple[dict[str, Any], Options]:
         for name, value in flags.items()
         if value not in (None, ())
     }
-    options = {field.name: given.pop(field.name) for field in fields(Options) if field.name in given}
+    options = {name: given.pop(name) for name in Options._fields if name in given}
     return given, Options(**options)

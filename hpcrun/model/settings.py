@@ -1,17 +1,18 @@
 """What the user chose: `Settings` last for the run, `Options` for one attempt."""
 
-from dataclasses import dataclass, field
+# ruff: noqa: RUF012 - the shared defaults are never changed in place
+
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """Stored by field name in each `Began` record."""
 
     script: str = ""  # of a sweep: its table, unless it has a grid
     cwd: str = ""
     seed: int = 0
-    args: list[str] = field(default_factory=list)
-    environment: dict[str, str] = field(default_factory=dict)
+    args: list[str] = []
+    environment: dict[str, str] = {}
     cpus_per_eval: int = 1
     drain: str = "auto"
     timeout_s: float | None = None
@@ -26,7 +27,7 @@ class Settings:
     gpus_per_eval: int = 0
     memory_limit: int | None = None
     sweep: bool = False
-    grid: list[str] = field(default_factory=list)
+    grid: list[str] = []
     eval_dir: bool = False
     stop_signal: str = "SIGTERM"
     metric: str | None = None
@@ -36,15 +37,14 @@ class Settings:
     early_stop: str | None = None
     min_trials: int = 3
     start_step: int = 4
-    stop_rules: list[str] = field(default_factory=list)
+    stop_rules: list[str] = []
 
     @property
     def stops_early(self) -> bool:
         return bool(self.early_stop or self.stop_rules)
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     workers: int | None = None
     walltime_s: float | None = None
     grace_s: float | None = None

@@ -14,14 +14,16 @@ from hpcrun.operations import wording
 from hpcrun.store import claim, files, summary
 from hpcrun.store.download import Download
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.manifest import Manifest, Relation, Stretch, relate
-from hpcrun.store.remote import Remote, Unreachable, is_url, promptly
+from hpcrun.store.lineage import Relation, Stretch, relate
+from hpcrun.store.locations import is_url
+from hpcrun.store.manifest import Manifest
+from hpcrun.store.remote import Remote, Unreachable, promptly
 
 Say = Callable[[str], None]
 
 
-def reconcile(run: RunDirectory, url: str | None, source: str | None, history: list[Stretch], say: Say) -> None:
-    """`history` is the directory's. With no `source`, a new run is wanted."""
+def reconcile(run: RunDirectory, url: str | None, source: str | None, say: Say) -> None:
+    """With no `source`, a new run is wanted."""
     if source == "PROMPT" and not (sys.stdin and sys.stdin.isatty()):
         raise HpcrunError("--resume PROMPT needs a terminal to ask on. Use AUTO, LOCAL or REMOTE.")
     if url is None:
@@ -32,7 +34,7 @@ def reconcile(run: RunDirectory, url: str | None, source: str | None, history: l
         raise HpcrunError(f"{url} is a run directory, or lies in this one. Give --remote a place of its own.")
     if source == "LOCAL":
         return
-    remote = Remote(url)
+    remote, history = Remote(url), summary.load(run).journal.history()
     try:
         manifest = promptly(lambda: _look(remote, will_write=not history and source != "REMOTE"), url)
     except Unreachable as error:

@@ -1,19 +1,15 @@
-"""An attempt's settings: those that were kept, those that were given, and whether they can work."""
+"""Whether an attempt's settings can work, and what they come to on this machine."""
 
 import importlib.util
-import os
-import shlex
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcrun.cluster import allocation
 from hpcrun.model import metrics, template
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.rules import parse_rule
 from hpcrun.model.settings import Options, Settings
-from hpcrun.operations import sweeping
-from hpcrun.policy.early_stopping import parse_rule
+from hpcrun.operations import merging, sweeping
 from hpcrun.store.layout import RunDirectory
 
 _ENGINES = {"dask": "distributed", "ray": "ray"}
@@ -27,12 +23,12 @@ class Setup(NamedTuple):
 
 
 def prepare(run: RunDirectory, old: Settings | None, given: dict[str, Any], options: Options) -> Setup:
-    settings = _merge(old, given)
+    settings = merging.merge(old, given)
     _check_metrics(settings)
     script = _find_script(run, settings)
-    cwd = settings.cwd if os.path.isdir(settings.cwd) else os.getcwd()
+    cwd = merging.working_directory(settings)
     if settings.sweep:
-        sweeping.check(replace(settings, cwd=cwd), script)
+        sweeping.check(settings._replace(cwd=cwd), script)
     if package := _ENGINES.get(settings.backend):
         if not importlib.util.find_spec(package):
             raise HpcrunError(
@@ -43,27 +39,6 @@ def prepare(run: RunDirectory, old: Settings | None, given: dict[str, Any], opti
         raise HpcrunError(f"--address names a cluster to join, and the backend is {settings.backend}. Add --backend.")
     slots = allocation.slot_environments(options.workers, settings.cpus_per_eval, settings.gpus_per_eval)
     return Setup(settings, script, cwd, slots)
-
-
-def changes(old: Settings | None, new: Settings) -> Iterator[str]:
-    if old is None:
-        return
-    if old.args != new.args:
-        yield f"The arguments changed from `{shlex.join(old.args)}` to `{shlex.join(new.args)}`."
-    if old.seed != new.seed:
-        yield f"The seed changed from {old.seed} to {new.seed}."
-    if Path(old.script).name != Path(new.script).name:
-        yield f"The {'table' if new.sweep else 'script'} changed from {old.script} to {new.script}."
-
-
-def _merge(old: Settings | None, given: dict[str, Any]) -> Settings:
-    new = replace(old or Settings(seed=int.from_bytes(os.urandom(6), "big")), **given)
-    # Floating point depends on thread counts, and the order of sets on the hash seed, so both are kept.
-    threads = os.environ.get("OMP_NUM_THREADS", str(new.cpus_per_eval))
-    fresh = {name: os.environ.get(name, threads) for name in allocation.THREAD_VARIABLES}
-    environment = fresh if old is None or old.cpus_per_eval != new.cpus_per_eval else old.environment
-    environment = environment | {"PYTHONHASHSEED": str(new.seed % 2**32)}
-    return replace(new, environment=environment, grid=[] if new.script else new.grid)
 
 
 def _check_metrics(settings: Settings) -> None:

@@ -20,7 +20,8 @@ from hpcrun.store import claim, summary
 from hpcrun.store.download import Download
 from hpcrun.store.journal import JournalReader, locate
 from hpcrun.store.layout import IDENTITY, RunDirectory
-from hpcrun.store.remote import Remote, is_mirror, promptly
+from hpcrun.store.locations import is_mirror
+from hpcrun.store.remote import Remote, promptly
 from hpcrun.store.upload import MirrorNote
 
 

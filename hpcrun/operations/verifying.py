@@ -13,7 +13,8 @@ from hpcrun.model.state import DONE
 from hpcrun.model.units import plural
 from hpcrun.store import claim, files, summary, values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.remote import Remote, is_mirror
+from hpcrun.store.locations import is_mirror
+from hpcrun.store.remote import Remote
 from hpcrun.supervisor.ledger import Ledger
 
 

@@ -1,45 +1,18 @@
 """Whether an evaluation should end early. A fold over journal records, so a restart changes no decision."""
 
 import math
-import operator
-import re
 import statistics
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from hpcrun.model import records as r
-from hpcrun.model.errors import HpcrunError
 from hpcrun.model.metrics import COUNTERS, Metrics
+from hpcrun.model.rules import Rule, parse_rule
 from hpcrun.model.settings import Settings
 
 _REDUCTION = 3
-_COMPARISONS = {"<": operator.lt, ">": operator.gt, "=": operator.eq, "<=": operator.le, ">=": operator.ge}
-_KATIB = {"less": "<", "greater": ">", "equal": "="}
-
-
-class Rule(NamedTuple):
-    metric: str
-    sign: str
-    value: float
-    start: int
-
-    def __str__(self) -> str:
-        return f"{self.metric}{self.sign}{self.value:g}"
-
-
-def parse_rule(text: str) -> Rule:
-    katib = re.fullmatch(r"([^;]+);([^;]+);\s*(less|greater|equal)\s*(?:;\s*(\d*)\s*)?", text, re.IGNORECASE)
-    short = re.fullmatch(r"([^<>=;]+)([<>]=?|=)=?([^@]+)(?:@\s*(\d+)\s*)?", text)
-    try:
-        if katib:
-            return Rule(katib[1].strip(), _KATIB[katib[3].lower()], float(katib[2]), int(katib[4] or 0))
-        if short:
-            return Rule(short[1].strip(), short[2], float(short[3]), int(short[4] or 0))
-    except ValueError:
-        pass
-    raise HpcrunError(f"--stop-rule {text!r} is not a rule. Write 'accuracy<0.8@4' or 'accuracy;0.8;less;4'.")
 
 
 @dataclass
@@ -151,7 +124,7 @@ class Judge:
         if trail.counts[rule.metric] < max(1, rule.start):
             return False
         value = self._sign * trail.best if rule.metric == self._metric else trail.latest[rule.metric]
-        return bool(_COMPARISONS[rule.sign](value, rule.value))
+        return rule.holds_for(value)
 
     def _median(self, step: int) -> float | None:
         if step not in self._medians:

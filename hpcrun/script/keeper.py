@@ -9,6 +9,7 @@ import sys
 
 from hpcrun.model.channel import Channel
 from hpcrun.model.messages import Exited
+from hpcrun.script import launch
 from hpcrun.worker import processes
 
 
@@ -20,8 +21,6 @@ def main() -> None:
     if script == 0:
         processes.die_with_parent()
         lifeline.close()
-        from hpcrun.script import launch
-
         launch.run(line)  # returns, so that the interpreter ends as it would without us
         return
     line.close()

@@ -16,7 +16,7 @@ from hpcrun.model.errors import Damaged, HpcrunError, StorageError
 from hpcrun.model.records import Record, Segment
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.manifest import Stretch
+from hpcrun.store.lineage import Stretch
 
 _OFFSET_BITS = 40
 

@@ -1,4 +1,4 @@
-"""A mirror's location, through fsspec.
+"""Reading and writing a mirror, through fsspec.
 
 Nothing there is ever overwritten or renamed, and all of it is checksummed. So no back end need offer atomic
 writes, conditional writes or a cheap move, and a file left half written is simply ignored.
@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.secrets import has_credentials, scrub
+from hpcrun.model.secrets import scrub
 from hpcrun.store import files
+from hpcrun.store.locations import is_url, normalise
 from hpcrun.store.manifest import Manifest, Part
 
 T = TypeVar("T")
@@ -27,25 +28,6 @@ _MANIFEST = re.compile(r"\d+-[0-9a-f]+")
 
 class Unreachable(HpcrunError):
     """The mirror did not answer, or refused. It says nothing about what the mirror holds."""
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
-
-
-def is_mirror(location: str) -> bool:
-    return is_url(location) or all(os.path.isdir(os.path.join(location, name)) for name in ("manifests", "objects"))
-
-
-def normalise(location: str) -> str:
-    """The form that a run keeps, which must work from any directory and give nothing away."""
-    if has_credentials(location):
-        raise HpcrunError(
-            "The mirror's URL holds a password or token, which would be stored with the run. "
-            "Give it through the environment or the driver's own configuration."
-        )
-    location = location.strip().removeprefix("file://")
-    return location.rstrip("/") if is_url(location) else str(Path(location).expanduser().resolve())
 
 
 def promptly(call: Callable[[], T], url: str) -> T:

@@ -46,7 +46,7 @@ def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
         "end": end,
         "sizes": [len(column) for column in columns],
         "attempts": [asdict(attempt) for attempt in state.attempts],
-        "settings": [settings and asdict(settings) for settings in (state.settings, state.earlier_settings)],
+        "settings": [settings and settings._asdict() for settings in (state.settings, state.earlier_settings)],
         "warnings": state.warnings,
         "earlier_warnings": state.earlier_warnings,
         "facts": state.facts,

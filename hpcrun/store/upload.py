@@ -14,7 +14,8 @@ from typing import NamedTuple
 from hpcrun.model.errors import HpcrunError
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.manifest import File, Manifest, Part, Relation, Stretch, relate
+from hpcrun.store.lineage import Relation, Stretch, relate
+from hpcrun.store.manifest import File, Manifest, Part
 from hpcrun.store.remote import Remote
 
 _PART_BYTES = 1 << 25

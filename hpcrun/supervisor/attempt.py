@@ -34,7 +34,7 @@ _ERRORS_SHOWN = 5
 
 
 class Attempt:
-    def __init__(self, loop: Loop, ledger: Ledger, view: View, launch: Launch) -> None:
+    def __init__(self, loop: Loop, ledger: Ledger, view: View, launch: Launch, script: ScriptProcess) -> None:
         self.signalled_at: float | None = None
         self.hurry = False  # evaluations pause at their next checkpoint, not at the last that fits
         self.now, self.say = loop.now, view.say
@@ -46,7 +46,8 @@ class Attempt:
         self._staffing = Staffing(loop, ledger, launch, view.say)
         open_backend = functools.partial(self._staffing.open, broken=self._break)
         self._dispatcher = Dispatcher(self, ledger, self._planner, settings, launch.skipped, open_backend)
-        self._script = ScriptProcess(loop, view, settings, launch.cwd, self._hear)
+        self._script = script
+        script.listen(self._hear)
         self._mirror = (
             Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say) if settings.remote else None
         )

@@ -1,7 +1,6 @@
 """Waiting: for sockets, signals, and slow calls on other threads. All callbacks run on the main thread."""
 
 import contextlib
-import gc
 import os
 import select
 import signal
@@ -24,7 +23,6 @@ _ZERO = time.monotonic() - time.thread_time()
 
 class Loop:
     def __init__(self) -> None:
-        gc.set_threshold(50_000)  # waiting evaluations are many objects and no garbage
         self.signals: deque[signal.Signals] = deque()
         self._poll = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}

@@ -9,7 +9,7 @@ from hpcrun.model.errors import HpcrunError, StorageError
 from hpcrun.model.state import Status
 from hpcrun.store import values
 from hpcrun.store.journal import locate
-from hpcrun.store.manifest import Stretch
+from hpcrun.store.lineage import Stretch
 from hpcrun.store.remote import Remote
 from hpcrun.store.upload import Conflict, MirrorNote, Snapshot, Uploader
 from hpcrun.supervisor.ledger import Ledger

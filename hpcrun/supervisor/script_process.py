@@ -14,19 +14,20 @@ from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
 from hpcrun.model.launching import python_running
 from hpcrun.model.messages import Exited, Stop
-from hpcrun.model.settings import Settings
 from hpcrun.model.signals import signals_held
 from hpcrun.model.view import View
 from hpcrun.supervisor.loop import Loop
 
 
 class ScriptProcess:
-    def __init__(self, loop: Loop, view: View, settings: Settings, cwd: str, hear: Callable[[Item], None]) -> None:
+    """Its interpreter starts at once, and then waits for a `Briefing`."""
+
+    def __init__(self, loop: Loop, view: View, environment: dict[str, str], cwd: str) -> None:
+        self.surroundings = environment, cwd
         self.code: int | None = None
         self.killed = False
         self._loop = loop
         self._view = view
-        self._hear = hear
         (lifeline, keepers), (line, scripts) = socket.socketpair(), socket.socketpair()
         self.channel, self._lifeline = Channel(line), Channel(lifeline)
         self._terminal: int | None
@@ -36,15 +37,24 @@ class ScriptProcess:
             self._keeper = subprocess.Popen(
                 python_running("hpcrun.script.keeper", *fds),
                 cwd=cwd,
-                env=os.environ | settings.environment,
+                env=os.environ | environment,
                 pass_fds=fds,
                 stdout=output if os.isatty(1) else None,
                 stderr=output,
             )
         if output is not None:
             os.close(output)
-        loop.watch(self.channel, hear, lambda: None)
-        loop.watch(self._lifeline, self._exited, lambda: self._exited(Exited(0, -signal.SIGKILL)))
+
+    def listen(self, hear: Callable[[Item], None]) -> None:
+        def exited(message: Item) -> None:
+            if isinstance(message, Exited) and self.code is None:
+                while last_words := self.channel.arrived():
+                    for item in last_words:
+                        hear(item)
+                self.code = message.code
+
+        self._loop.watch(self.channel, hear, lambda: None)
+        self._loop.watch(self._lifeline, exited, lambda: exited(Exited(0, -signal.SIGKILL)))
 
     def send(self, item: Item) -> None:
         self._loop.send(self.channel, item)
@@ -62,13 +72,6 @@ class ScriptProcess:
             self._keeper.wait(10)
         while self._terminal is not None and self._relay():
             pass
-
-    def _exited(self, message: Item) -> None:
-        if isinstance(message, Exited) and self.code is None:
-            while last_words := self.channel.arrived():
-                for item in last_words:
-                    self._hear(item)
-            self.code = message.code
 
     def _open_terminal(self) -> tuple[int, int]:
         """The script still writes to a terminal, but through us, so the display can keep out of its way."""

@@ -1,0 +1,37 @@
+"""An attempt's settings, from those that the run has kept and those that the user gave."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hpcrun.cluster import allocation
+from hpcrun.model.settings import Settings
+
+_NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"))
+
+
+def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
+    new = (old or _NEW_RUN)._replace(**given)
+    # Floating point depends on thread counts, and the order of sets on the hash seed, so both are kept.
+    threads = os.environ.get("OMP_NUM_THREADS", str(new.cpus_per_eval))
+    fresh = {name: os.environ.get(name, threads) for name in allocation.THREAD_VARIABLES}
+    environment = fresh if old is None or old.cpus_per_eval != new.cpus_per_eval else old.environment
+    environment = environment | {"PYTHONHASHSEED": str(new.seed % 2**32)}
+    return new._replace(environment=environment, grid=[] if new.script else new.grid)
+
+
+def working_directory(settings: Settings) -> str:
+    return settings.cwd if os.path.isdir(settings.cwd) else os.getcwd()
+
+
+def changes(old: Settings | None, new: Settings) -> Iterator[str]:
+    if old is None:
+        return
+    if old.args != new.args:
+        yield f"The arguments changed from `{shlex.join(old.args)}` to `{shlex.join(new.args)}`."
+    if old.seed != new.seed:
+        yield f"The seed changed from {old.seed} to {new.seed}."
+    if Path(old.script).name != Path(new.script).name:
+        yield f"The {'table' if new.sweep else 'script'} changed from {old.script} to {new.script}."

@@ -1,0 +1,159 @@
+"""A request for one attempt: find the run, claim it, and see the attempt through."""
+
+import gc
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from hpcrun.cluster import slurm
+from hpcrun.model import records as r
+from hpcrun.model.errors import EXIT_CODES, HpcrunError, StorageError
+from hpcrun.model.messages import Briefing
+from hpcrun.model.settings import Options, Settings
+from hpcrun.model.state import RunState
+from hpcrun.model.view import View
+from hpcrun.operations import in_job, merging, setup, wording
+from hpcrun.operations.jobs import run_hook
+from hpcrun.operations.reconciling import reconcile
+from hpcrun.policy import resume as policy
+from hpcrun.store import claim, sources, summary
+from hpcrun.store.layout import RunDirectory
+from hpcrun.store.locations import normalise
+from hpcrun.supervisor.attempt import Attempt
+from hpcrun.supervisor.launch import Launch
+from hpcrun.supervisor.ledger import Ledger
+from hpcrun.supervisor.loop import Loop
+from hpcrun.supervisor.script_process import ScriptProcess
+
+
+@dataclass
+class Request:
+    """A request for one attempt. Whatever can refuse it does so before anything is changed."""
+
+    run: RunDirectory
+    given: dict[str, Any]
+    options: Options
+    view: View
+    check: Callable[[Settings | None, Options], None]  # refuses a run with these settings, or that has none
+    may_begin: bool
+    loop: Loop
+    script: ScriptProcess
+    _prepared: tuple[Settings | None, setup.Setup] | None = None
+
+    def carry_out(self, old: Settings | None) -> int:
+        """`old` are the settings that the directory had a moment ago."""
+        run, say = self.run, self.view.say
+        arrival = in_job.arrive(run)
+        if arrival.known and run.stop_marker.exists():
+            say(f"{run} was stopped by hpcrun stop, so only a person resumes it: hpcrun resume {run}")
+            return EXIT_CODES["suspended"]
+        how = self._resume_policy(arrival)
+        self._find_run(old, how)
+        run.create()
+        failed = False
+        held = claim.acquire(run, arrival.job, slurm.Queue().alive, say)
+        self.loop.catch_signals()
+        try:
+            state = self._attempt(held, arrival, how)
+        except StorageError as error:
+            failed = True
+            self._ended("failed", "storage", f"{error}\nWhat was recorded is safe. Go on with: hpcrun resume {run}")
+            return EXIT_CODES["failed"]
+        finally:
+            held.release(storage_failed=failed)
+        last = state.attempts[-1]
+        assert last.state
+        self._ended(last.state, last.reason, wording.closing(run, state))
+        if arrival.job:
+            in_job.depart(run, arrival.job, state, self.options.requeue, say)
+        gc.freeze()  # the process is about to end, and collecting first would only take time
+        return EXIT_CODES[last.state]
+
+    def _resume_policy(self, arrival: in_job.Arrival) -> policy.Resume:
+        if arrival.ticket and arrival.ticket.resume:
+            self.options = self.options._replace(resume=arrival.ticket.resume, errored=None, unfinished=None)
+        elif arrival.known and self.options.resume is None:
+            self.options = self.options._replace(resume="AUTO")
+        return policy.parse(self.options.resume, self.options.errored, self.options.unfinished)
+
+    def _find_run(self, old: Settings | None, how: policy.Resume) -> None:
+        run = self.run
+        if self.given.get("remote"):
+            self.given["remote"] = normalise(self.given["remote"])
+        elif not self.may_begin or how.source == "LOCAL":
+            run.identity()
+        run.check_unused()
+        if not (self.options.trust or run.is_ours()):
+            raise HpcrunError(
+                f"{run} belongs to another user, or anyone can write to it, and resuming runs the code in its "
+                "pickles. If you trust whoever could have written it, add --trust."
+            )
+        if run.exists():
+            claim.refuse_if_held(run)
+        if old:
+            self.check(old, self.options)
+        if old or self.may_begin:
+            self._prepare(old)
+        url = self.given.get("remote", old and old.remote) or None
+        source = how.source if self.options.resume or not self.may_begin else None
+        reconcile(run, url, source, self.view.say)
+        if not run.exists() and (how.source == "LOCAL" or not self.may_begin):
+            run.identity()
+
+    def _attempt(self, held: claim.Claim, arrival: in_job.Arrival, how: policy.Resume) -> RunState:
+        loaded = summary.load(self.run)
+        self.check(loaded.state.settings, self.options)  # again: another attempt may have come and gone
+        ready = self._prepare(loaded.state.settings)
+        self.given = ready.settings._asdict()
+        if self.script.surroundings != (needed := (ready.settings.environment, ready.cwd)):  # as after a fetch
+            self.script.close()
+            self.script = ScriptProcess(self.loop, self.view, *needed)
+        ledger = Ledger(held, loaded)
+        Attempt(self.loop, ledger, self.view, self._begin(ledger, ready, arrival, how), self.script).run()
+        ledger.close()
+        return ledger.state
+
+    def _prepare(self, old: Settings | None) -> setup.Setup:
+        """Anew only if the run has changed, since it reads all of a sweep's table."""
+        if self._prepared is None or self._prepared[0] != old:
+            self._prepared = old, setup.prepare(self.run, old, self.given, self.options)
+        return self._prepared[1]
+
+    def _begin(self, ledger: Ledger, ready: setup.Setup, arrival: in_job.Arrival, how: policy.Resume) -> Launch:
+        run, options, say, state, job = self.run, self.options, self.view.say, ledger.state, arrival.job
+        number, settings, script, workers = ledger.claim.attempt, ready.settings, ready.script, len(ready.environments)
+        if script and str(script) != settings.script:
+            say(f"{settings.script} is gone, so the run's own copy of it is used.")
+        recompute = options.on_divergence == "recompute"
+        for damage in ledger.damage:
+            say(f"Warning: {damage.describe(run)}. What it held is evaluated again where needed.")
+        changes = list(merging.changes(state.settings, settings))
+        where = time.time(), socket.gethostname(), workers, job.id if job else None
+        ticket = arrival.ticket.number if arrival.ticket else None
+        began = r.Began(number, *where, settings._asdict(), ticket, arrival.automatic)
+        for again in (began, r.Sighted({}), began):  # apart, or one damaged line end could take both
+            ledger.record(again)
+        plan = policy.plan(state, how, recompute)
+        say(wording.opening(run, state, plan))
+        for change in changes:
+            say(f"Warning: {change}")
+        if options.requeue and not job:
+            say("Warning: this is not a Slurm job, so --requeue does nothing.")
+        for record in [*plan.records, *map(r.Noted, changes)]:
+            ledger.record(record)
+        ledger.tidy()
+        if script and not (run.sources / script.name).exists():
+            sources.keep(run, {script.name: script.read_bytes()})
+        if not arrival.known:
+            run.stop_marker.unlink(missing_ok=True)
+        in_job.settle_in(run, arrival, say)
+        what = str(script or ""), settings._asdict(), run.identity()
+        briefing = Briefing(str(run.root), number, *what, workers, recompute, options.from_top)
+        return Launch(briefing, settings, options, plan.skipped, job, ready.environments)
+
+    def _ended(self, state: str, reason: str | None, text: str) -> None:
+        self.view.say(text)
+        if state not in ("suspended", "crashed"):
+            run_hook(self.given.get("on_end"), self.run, state, reason, text, self.view.say)
