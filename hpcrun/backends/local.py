@@ -1,5 +1,6 @@
 """Workers on this machine, forked by the script's nurseries."""
 
+import functools
 import socket
 from collections.abc import Callable
 
@@ -51,7 +52,7 @@ class LocalBackend:
         )
         channel = Channel(ours)
         self._workers[slot] = pool, channel
-        self._wiring.watch(channel, lambda item: self._hear(slot, item), lambda: None)
+        self._wiring.watch(channel, functools.partial(self._hear, slot), lambda: None)
 
     def send(self, slot: int, item: Item) -> None:
         if slot in self._workers:

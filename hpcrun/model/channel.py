@@ -5,7 +5,7 @@ import socket
 import struct
 from collections import deque
 
-from hpcrun.model.codec import Item, decode, encode
+from hpcrun.model.codec import Item, decode_lines, encode
 
 _CHUNK = 1 << 16
 _WAIT, _DONT_WAIT = int(socket.MSG_NOSIGNAL), int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
@@ -27,6 +27,11 @@ class Channel:
         self._sockets: deque[socket.socket] = deque()
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
+
+    @property
+    def has_items(self) -> bool:
+        """Whether `receive` needs no read."""
+        return bool(self._items)
 
     def send(self, item: Item) -> None:
         self.unsent += encode(item) + b"\n"
@@ -84,7 +89,7 @@ class Channel:
             data, attached = b"", []
         for _, _, fd in attached:
             self._sockets.append(socket.socket(fileno=_FD.unpack(fd)[0]))
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        self._items.extend(map(decode, lines))
+        lines, _, self._partial = (self._partial + data).rpartition(b"\n")
+        self._items.extend(decode_lines(lines))
         self.ended = not data
         return not self.ended

@@ -13,7 +13,7 @@ _KINDS = {kind.__name__: kind for kind in get_args(Item)}
 _to_json = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
 )
-_from_json = json.JSONDecoder().raw_decode
+_from_json = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 
 
 def encode(item: Item) -> bytes:
@@ -21,5 +21,11 @@ def encode(item: Item) -> bytes:
 
 
 def decode(line: bytes) -> Any:
-    name, *fields = _from_json(line.decode())[0]
+    name, *fields = _from_json(line.decode(), 0)[0]
     return _KINDS[name](*fields)
+
+
+def decode_lines(lines: bytes) -> list[Item]:
+    """Much faster than one by one, but only for what this release wrote: it fills in no defaults."""
+    rows = _from_json("[" + lines.decode().replace("\n", ",") + "]", 0)[0]
+    return [tuple.__new__(_KINDS[row.pop(0)], row) for row in rows]

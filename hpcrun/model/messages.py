@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from hpcrun.model.records import Stored
 
-# Supervisor to script. Outcomes follow as `Finished` and `Errored` records.
+# Supervisor to script. An error comes as its `Errored` record.
 
 
 class Briefing(NamedTuple):
@@ -16,6 +16,13 @@ class Briefing(NamedTuple):
     workers: int
     recompute: bool
     from_top: bool
+
+
+class Result(NamedTuple):
+    """All that the script needs of a `Finished`."""
+
+    id: int
+    result: Stored
 
 
 class Stop(NamedTuple):
@@ -248,6 +255,7 @@ class StorageFailed(NamedTuple):
 
 Message = (
     Briefing
+    | Result
     | Stop
     | Answer
     | OpenPool

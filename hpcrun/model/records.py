@@ -10,6 +10,11 @@ from typing import Any, NamedTuple
 Stored = str
 
 
+def stamp(seconds: float) -> float:
+    """To the precision that records keep. `round(seconds, 4)` takes twice as long."""
+    return round(seconds * 1e4) / 1e4
+
+
 class Segment(NamedTuple):
     """Opens a journal file, and says how much of the one before it counts."""
 

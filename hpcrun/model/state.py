@@ -9,7 +9,7 @@ from array import array
 from collections import deque
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from hpcrun.model import records as r
 from hpcrun.model.metrics import score
@@ -31,13 +31,6 @@ class Status(IntEnum):
 
 
 DONE = (Status.FINISHED, Status.EARLY_STOPPED)
-
-
-class Timing(NamedTuple):
-    """How long a finished evaluation took from start to end, without the work that it lost on the way."""
-
-    submission: int
-    seconds: float
 
 
 @dataclass(slots=True)
@@ -93,7 +86,8 @@ class RunState:
     facts: dict[str, Any] = field(default_factory=dict)
     checkpoints: dict[int, list[r.Checkpointed]] = field(default_factory=dict)
     begun: dict[int, Begun] = field(default_factory=dict)
-    timings: deque[Timing] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
+    # Of finished evaluations: the submission, and the seconds from start to end without the work lost on the way.
+    timings: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
     rewinds: list[list[int]] = field(default_factory=list)  # each range of ids that was superseded
     repaired: list[list[int]] = field(default_factory=list)
     # The lowest and the highest score, each as [score, id]. None once a rewind or a new metric has outdated them.
@@ -122,7 +116,7 @@ class RunState:
     def folder(self, id: int, era: int | None = None) -> str:
         """The name of an evaluation's folder. An id that is used again gets a new one."""
         if era is None:
-            era = sum(first <= id < end for first, end in self.rewinds)
+            era = sum(first <= id < end for first, end in self.rewinds) if self.rewinds else 0
         return f"{id}.{era}" if era else str(id)
 
     def stored_checkpoints(self) -> list[r.Stored]:
@@ -139,30 +133,25 @@ class RunState:
         match record:
             case r.Submitted():
                 self._submit(record.id, position)
-            case r.Started() | r.Interrupted() | r.Cancelled() if not self._is_open(record.id):
-                pass
-            case r.Started():
+            case r.Started() if self._is_open(record.id):
                 self._start(record)
-            case r.Finished() | r.Errored() | r.Saved() | r.Reported() if not self._is_open(
-                record.id, record.submission
-            ):
-                pass
-            case r.Finished():
+            case r.Finished() if self._is_open(record.id, record.submission):
                 self._finish(record, position)
             case r.Observed():
-                self.observations.extend([0] * (record.number + 1 - len(self.observations)))
+                while len(self.observations) <= record.number:
+                    self.observations.append(0)
                 self.observations[record.number] = position
-            case r.Reported():
+            case r.Reported() if self._is_open(record.id, record.submission):
                 begun = self.begun.setdefault(record.id, Begun())
                 begun.metrics = (begun.metrics or {}) | record.metrics if record.number > 1 else record.metrics
                 begun.steps = record.step
-            case r.Saved():
+            case r.Saved() if self._is_open(record.id, record.submission):
                 self._save(record)
-            case r.Errored():
+            case r.Errored() if self._is_open(record.id, record.submission):
                 self._fail(record, position)
-            case r.Interrupted():
+            case r.Interrupted() if self._is_open(record.id):
                 self._interrupt(record)
-            case r.Cancelled():
+            case r.Cancelled() if self._is_open(record.id):
                 self._end_try(record.id, record.time)
                 self.statuses[record.id] = Status.CANCELLED
             case r.Checkpointed():
@@ -223,12 +212,14 @@ class RunState:
         return submission in (None, self.submissions[id])
 
     def _submit(self, id: int, position: int) -> None:
+        if id < len(self.statuses):
+            self.statuses[id], self.outcomes[id] = Status.PENDING, 0
+            self._forget(id)
         while len(self.statuses) <= id:
             self.statuses.append(0)
             self.submissions.append(0)
             self.outcomes.append(0)
-        self.statuses[id], self.submissions[id], self.outcomes[id] = Status.PENDING, position, 0
-        self._forget(id)
+        self.submissions[id] = position
 
     def _start(self, record: r.Started) -> None:
         begun = self.begun.setdefault(record.id, Begun())
@@ -244,13 +235,16 @@ class RunState:
             begun.spent_s += time - begun.started
         return begun
 
-    def _bank(self, id: int, time: float) -> None:
-        """Count the work since the last checkpoint as kept."""
-        if self.statuses[id] == Status.RUNNING:
-            begun = self.begun[id]
-            begun.banked_s += time - begun.banked_until
-            self._attempt.useful_s += time - begun.banked_until
-            begun.banked_until = self._attempt.seconds = time
+    def _bank(self, id: int, time: float) -> bool:
+        """Count the work since the last checkpoint as kept. False if no try was seen to start."""
+        if self.statuses[id] != Status.RUNNING:
+            return False
+        begun, attempt = self.begun[id], self._attempt
+        work_s = time - begun.banked_until
+        begun.banked_s += work_s
+        attempt.useful_s += work_s
+        begun.banked_until = attempt.seconds = time
+        return True
 
     def _save(self, record: r.Saved) -> None:
         self._bank(record.id, record.time)
@@ -264,22 +258,25 @@ class RunState:
             self._attempt.progressed = True
 
     def _finish(self, record: r.Finished, position: int) -> None:
-        if self.statuses[record.id] == Status.RUNNING:
-            self._bank(record.id, record.time)
-            if not record.stopped:
-                self.timings.append(Timing(record.submission, self.begun[record.id].banked_s))
-        self._forget(record.id)
-        self.statuses[record.id] = Status.EARLY_STOPPED if record.stopped else Status.FINISHED
-        self.outcomes[record.id] = position
-        self._attempt.finished += 1
+        id, attempt = record.id, self._attempt
+        if self._bank(id, record.time) and not record.stopped:
+            self.timings.append((record.submission, self.begun[id].banked_s))
+        self._forget(id)
+        self.statuses[id], self.outcomes[id] = Status.EARLY_STOPPED if record.stopped else Status.FINISHED, position
+        attempt.finished += 1
+        attempt.progressed = True
         self._rank(record)
-        self._attempt.progressed = True
 
     def _rank(self, record: r.Finished) -> None:
-        if self.extremes is not None and math.isfinite(value := score(record, self._metric)):
-            entry = [value, record.id]
-            lowest, highest = self.extremes or (entry, entry)
-            self.extremes = [entry if value < lowest[0] else lowest, entry if value > highest[0] else highest]
+        extremes = self.extremes
+        if extremes is None or not math.isfinite(value := score(record, self._metric)):
+            return
+        if not extremes:
+            extremes += [value, record.id], [value, record.id]
+        elif value < extremes[0][0]:
+            extremes[0] = [value, record.id]
+        elif value > extremes[1][0]:
+            extremes[1] = [value, record.id]
 
     def _fail(self, record: r.Errored, position: int) -> None:
         begun = self._end_try(record.id, record.time)

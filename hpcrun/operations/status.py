@@ -67,7 +67,7 @@ class Standing:
             return folded.attempts[-1].work_left_s
         if not folded.timings:
             return None
-        mean_s = sum(timing.seconds for timing in folded.timings) / len(folded.timings)
+        mean_s = sum(seconds for _, seconds in folded.timings) / len(folded.timings)
         banked_s = sum(min(mean_s, begun.banked_s) for begun in folded.begun.values())
         return max(0.0, mean_s * (counts["pending"] + counts["running"] + counts["paused"]) - banked_s)
 

@@ -35,10 +35,16 @@ _LEAVES: dict[type, Callable[[Any], bytes]] = {
 
 def fingerprint(value: Any, lambdas_are_data: bool = False) -> str:
     """A lambda in a candidate is known by its code. Elsewhere it is part of the script, and may be edited."""
+    leaf = _LEAVES.get(type(value))
+    digest = blake2b(leaf(value) if leaf else _walk(value, lambdas_are_data), digest_size=16).digest()
+    return binascii.b2a_base64(digest, newline=False).decode().rstrip("=")
+
+
+def _walk(value: Any, lambdas_are_data: bool) -> bytes:
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _FRAMES))
     try:
-        digest = _hash(b"", _Walk(lambdas_are_data).visit(value))[1:]
+        return _Walk(lambdas_are_data).visit(value)
     except RecursionError:
         raise HpcrunError(
             f"A {type(value).__name__} is nested too deeply to be compared. "
@@ -46,7 +52,6 @@ def fingerprint(value: Any, lambdas_are_data: bool = False) -> str:
         ) from None
     finally:
         sys.setrecursionlimit(limit)
-    return binascii.b2a_base64(digest, newline=False).decode().rstrip("=")
 
 
 def bound_data(function: Any) -> tuple[str, dict[str, Any]]:

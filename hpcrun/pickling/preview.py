@@ -42,8 +42,7 @@ def short_repr(value: Any) -> str:
 
 
 class _Converter:
-    def __init__(self) -> None:
-        self._parts = 0
+    _parts = 0
 
     def convert(self, value: Any) -> Any:
         self._parts += 1

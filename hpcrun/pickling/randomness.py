@@ -12,7 +12,6 @@ import sys
 import threading
 import uuid
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from hashlib import blake2b
 from importlib.machinery import ModuleSpec
@@ -27,9 +26,9 @@ _uuid4 = uuid.uuid4
 _scope: "Scope | None" = None
 
 
-def derive(*parts: object) -> int:
+def derive(*parts: str) -> int:
     """128 bits: 32 would collide a hundred times in a million evaluations."""
-    return int.from_bytes(blake2b("/".join(map(str, parts)).encode(), digest_size=16).digest(), "big")
+    return int.from_bytes(blake2b("/".join(parts).encode(), digest_size=16).digest(), "big")
 
 
 class Scope:
@@ -37,7 +36,7 @@ class Scope:
         self.name = name
         self.generators = generators
         self.nonce = nonce  # only the script has one: a retried evaluation must not repeat its ids
-        self.drawn: Counter[str] = Counter()
+        self.drawn: dict[str, int] = {}
 
     def enter(self) -> None:
         global _scope
@@ -64,7 +63,7 @@ class Scope:
         random.setstate(snapshot["random"])
         if snapshot["numpy"]:
             importlib.import_module("numpy.random").set_state(snapshot["numpy"])
-        self.drawn = Counter(snapshot["drawn"])
+        self.drawn = dict(snapshot["drawn"])
         for path in self.generators.keys() & snapshot["generators"].keys():
             _set_state(self.generators[path], snapshot["generators"][path])
 
@@ -116,8 +115,8 @@ def _draw(purpose: str) -> int | None:
     if source is None or package in ("tempfile", "hpcrun"):
         return None
     stream = f"{purpose}/{package}"
-    _scope.drawn[stream] += 1
-    return derive(source, stream, _scope.drawn[stream])
+    count = _scope.drawn[stream] = _scope.drawn.get(stream, 0) + 1
+    return derive(source, stream, str(count))
 
 
 def _seed(self: random.Random, a: Any = None, version: int = 2) -> None:

@@ -13,14 +13,14 @@ WINDOW = 2048
 class Backlog:
     """Choosing within a window keeps a decision cheap, however much waits behind it."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         self.begun: OrderedDict[int, Task] = OrderedDict()  # cut or paused before, and so first in line
         # Tasks enter the window only once sizes can differ. Until then this is a plain queue.
         self._window: OrderedDict[int, tuple[float, int, Task]] = OrderedDict()
         self._by_size: list[tuple[float, int, Task]] = []
         self._behind: OrderedDict[int, Task] = OrderedDict()
-        self._sizes = Sizes()
-        self._sized = False
+        self._sizes = sizes
+        self._sized = bool(sizes.terms)
 
     def __len__(self) -> int:
         return len(self.begun) + len(self._window) + len(self._behind)

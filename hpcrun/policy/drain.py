@@ -74,8 +74,7 @@ class Planner:
 
     def add(self, task: Task) -> None:
         if (backlog := self._backlogs.get((task.pool, task.kind))) is None:
-            backlog = self._backlogs[task.pool, task.kind] = Backlog()
-            backlog.resize(self.durations[task.kind].sizes)
+            backlog = self._backlogs[task.pool, task.kind] = Backlog(self.durations[task.kind].sizes)
         backlog.add(task)
 
     def withdraw(self, task: Task) -> bool:
@@ -103,12 +102,10 @@ class Planner:
         """The task for a free worker, if any should start."""
         if self.closed or now >= self.cut_at:
             return None
-        choices = [
-            task
-            for (pool, kind), backlog in self._backlogs.items()
-            if pool not in full_pools and (task := self._choose(backlog, kind, now))
-        ]
-        best = min(choices, key=lambda task: task.id, default=None)
+        best = None
+        for (pool, kind), backlog in self._backlogs.items():
+            if pool not in full_pools and (task := self._choose(backlog, kind, now)):
+                best = best if best and best.id < task.id else task
         # With nothing running, as between generations, the attempt can end at no loss at all.
         free_to_end = self.mode == "auto" and not self.flights and self._useful_s and self.cut_at < math.inf
         return None if best and free_to_end and not self._worth_waiting([], best, now) else best

@@ -127,7 +127,7 @@ class _Driver:
             self.search, (self.flying, self.exhausted, in_flight, self.shared) = restored
             self.shared_print, self.restored = fingerprint(self.shared), True
             for id, candidate in self.flying.items():
-                self.session.rejoin(id, self.template._replace(candidate=candidate))
+                self.session.rejoin(id, self.template.of(candidate))
             if self.ordered:
                 self.in_flight = in_flight
         elif self.ordered:
@@ -140,7 +140,7 @@ class _Driver:
                 self.exhausted = True
                 self.session.idle += 1
             else:
-                self.flying[self.session.submit(self.template._replace(candidate=candidate))] = candidate
+                self.flying[self.session.submit(self.template.of(candidate))] = candidate
 
     @property
     def _room(self) -> int:
@@ -159,21 +159,20 @@ class _Driver:
         """The next to tell, or None after setting an error aside. That is not history: it may run again."""
         session = self.session
         among = (next(iter(self.flying)),) if self.ordered else self.flying
-
-        def tellable(among: Collection[int], on_stop: Callable[[], None] | None) -> int | None:
-            id = session.wait(among, on_stop=on_stop)
-            assert id is not None
-            if isinstance(session.ready[id], Errored) and not hasattr(self.search, "tell_error"):
-                self.untold[id] = self.flying.pop(id)
-                return None
-            return id
-
         idle = session.idle
-        id = session.observe("told", lambda: tellable(among, self._save), certain=True, fits=among.__contains__)
+        id = session.observe("told", lambda: self._tellable(among, self._save), certain=True, fits=among.__contains__)
         if id is None:
             session.idle = idle
             return None
-        return tellable((id,), None)  # no checkpoint here, between an observation and its `tell`
+        return self._tellable((id,), None)  # no checkpoint here, between an observation and its `tell`
+
+    def _tellable(self, among: Collection[int], on_stop: Callable[[], None] | None) -> int | None:
+        id = self.session.wait(among, on_stop=on_stop)
+        assert id is not None
+        if isinstance(self.session.ready[id], Errored) and not hasattr(self.search, "tell_error"):
+            self.untold[id] = self.flying.pop(id)
+            return None
+        return id
 
     def _tell(self, id: int) -> None:
         self.session.link.send_off()

@@ -57,6 +57,9 @@ class Job(NamedTuple):
     cost: Function | None = None
     shipped: Callable[[], Stored] | None = None
 
+    def of(self, candidate: Any) -> "Job":
+        return Job(self.pool, self.callee, candidate, *self[3:])
+
     def fingerprint(self) -> str:
         return self.spread + fingerprint(
             self.key(self.candidate) if self.key else self.candidate, lambdas_are_data=True

@@ -18,7 +18,7 @@ from hpcrun.model import messages as m
 from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
 from hpcrun.model.errors import Suspended
-from hpcrun.model.records import Errored, Finished, Stored, Submitted
+from hpcrun.model.records import Errored, Stored, Submitted
 from hpcrun.pickling import pickles, shipping
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
@@ -46,7 +46,8 @@ class Link(Protocol):
     def send_off(self) -> None:
         """Flush if a submission is unsent. Call it before anything that may be slow."""
 
-    def receive(self, timeout_s: float | None) -> Item | None: ...
+    def receive(self, timeout_s: float | None) -> Item | None:
+        """Flushes first, unless an item is at hand."""
 
     def put(self, data: bytes) -> Stored: ...
 
@@ -117,6 +118,8 @@ class SupervisorLink:
             self.flush()
 
     def receive(self, timeout_s: float | None) -> Item | None:
+        if not self._channel.has_items:
+            self.flush()
         item = self._channel.receive(timeout_s)
         if item is None and self._channel.ended:
             raise Suspended
@@ -194,7 +197,7 @@ class InlineLink:
             )
             candidate = pickles.loads(self.get(submitted.candidate))
             result = evaluation.call(Context(id), function, candidate, submit.spread)
-            return Finished(id, 0, 0, 1, 0, *evaluation.returned(result, self.put)[:3])
+            return m.Result(id, evaluation.returned(result, self.put).result)
         except (Exception, SystemExit) as error:
             raised = evaluation.raised(error, self.put)
             return Errored(id, 0, 0, raised.message, raised.traceback, raised.exception, retry=False)

@@ -24,6 +24,7 @@ from hpcrun.script.links import Link
 from hpcrun.script.surroundings import Surroundings
 
 _LISTEN_EVERY_S = 0.1
+_BRIEF_WAIT_S = 0.01  # which is not worth telling the supervisor about
 # Empty looks before a submission are recorded only beyond this many, and replay allows as many more.
 _IDLE_SLACK = 100
 
@@ -42,7 +43,7 @@ class Session:
         self.restored: list[Checkpointed] = []
         self.halt: type[BaseException] | None = None
         # In the order they became known. A plain dict gets slow to find its first as its front is emptied.
-        self.ready: OrderedDict[int, Outcome] = OrderedDict()
+        self.ready: OrderedDict[int, Outcome | m.Result] = OrderedDict()
         self._loaded: dict[int, bytes] = {}
         # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
         self._deferred: dict[int, Callable[[], None]] = {}
@@ -65,7 +66,7 @@ class Session:
             self.surroundings.look_at(job, self.submitted)
         self._account_for_idling()
         id, fingerprint = self.submitted, job.fingerprint()
-        recorded = self._recall(id)
+        recorded = self._recall(id) if id < self.history.submitted else None
         if recorded and recorded[1:4] != (job.callee.name, job.callee.bound, fingerprint):
             self._depart(divergence.other_evaluation(recorded, job, self.history))
             recorded = None
@@ -75,7 +76,7 @@ class Session:
         if recorded is None:
             self._submit_new(id, job, fingerprint)
         elif id not in self.ready:
-            self._defer(job, recorded._replace(candidate=self._put_candidate(job, recorded.candidate)))
+            self._defer(job, recorded._replace(candidate=self._put_candidate_again(job, recorded.candidate)))
         self.submitted += 1
         self.idle = 0
         self._keep_listening()
@@ -90,13 +91,11 @@ class Session:
 
     def first_ready(self, among: Collection[int]) -> int | None:
         """The first of `among` to have an outcome. This is no observation, so it must decide nothing."""
-        while True:
-            shorter, longer = (among, self.ready) if len(among) == 1 else (self.ready, among)
-            if (found := next((id for id in shorter if id in longer), None)) is not None:
-                return found
+        while (found := self._first_known(among)) is None:
             self.release()
             if self._hear(0) is None:
-                return None
+                break
+        return found
 
     def wait(
         self,
@@ -107,7 +106,10 @@ class Session:
         """Like `first_ready`, but the script has nothing else to do. Raises `Suspended` if none will come."""
         self.check()
         end = None if timeout_s is None else time.monotonic() + timeout_s
-        while (found := self.first_ready(among)) is None:
+        while (found := self._first_known(among)) is None:
+            self.release()
+            if self._hear(_BRIEF_WAIT_S if end is None else 0) is not None:
+                continue
             if self._stop_asked:
                 if on_stop:
                     on_stop()
@@ -115,7 +117,6 @@ class Session:
             if self._told_waiting != (self._received, self.submitted):
                 self._told_waiting = self._received, self.submitted
                 self.link.send(m.Waiting(self._received))
-            self.link.flush()
             if self._hear(None if end is None else max(0, end - time.monotonic())) is None:
                 break
         return found
@@ -166,7 +167,6 @@ class Session:
     def ask(self, question: m.Cancel | m.IsRunning) -> Any:
         self.release()
         self.link.send(question)
-        self.link.flush()
         while not isinstance(answer := self._hear(None), m.Answer):
             pass
         return answer.value
@@ -212,6 +212,13 @@ class Session:
             self.link.send(how)
         self.link.flush()
 
+    def _first_known(self, among: Collection[int]) -> int | None:
+        shorter, longer = (among, self.ready) if len(among) == 1 else (self.ready, among)
+        for id in shorter:
+            if id in longer:
+                return id
+        return None
+
     def _recall(self, id: int) -> Submitted | None:
         """The recorded submission, with its outcome made ready. What is damaged counts as never recorded."""
         try:
@@ -225,21 +232,22 @@ class Session:
             self.ready[id] = outcome
         return recorded
 
-    def _put_candidate(self, job: Job, earlier: Stored | None = None) -> Stored:
+    def _put_candidate_again(self, job: Job, earlier: Stored) -> Stored:
         data = pickles.dumps(job.candidate, "candidate")
         with contextlib.suppress(Damaged):
-            if earlier and self.link.get(earlier) == data:
+            if self.link.get(earlier) == data:
                 return earlier
         return self.link.put(data)
 
     def _submit_new(self, id: int, job: Job, fingerprint: str) -> None:
-        self.forget([id])
-        callee, stored = job.callee, self._put_candidate(job)
+        if id in self.ready:  # the outcome of what was recorded under this id
+            self.forget([id])
+        callee, stored = job.callee, self.link.put(pickles.dumps(job.candidate, "candidate"))
         record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(job.candidate), job.hint())
         function = job.shipped and job.shipped()
         if not self._extended and id >= self.history.submitted:
             self._cut_history()
-        if not self.replaying:
+        if self._deferred and not self.replaying:
             self.release()
         if self.surroundings:
             self.surroundings.commit()
@@ -308,7 +316,7 @@ class Session:
 
     def _hear(self, timeout_s: float | None) -> object:
         item = self.link.receive(timeout_s)
-        if isinstance(item, (Finished, Errored)):
+        if isinstance(item, (m.Result, Errored)):
             self.ready[item.id] = item
             self._received += 1
         elif isinstance(item, m.Stop):

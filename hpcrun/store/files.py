@@ -24,8 +24,12 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cure = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
-        raise StorageError(f"Cannot write {path}: {error.strerror}. {cure}, then try again.") from error
+        raise _cannot_write(path, error) from error
+
+
+def _cannot_write(path: Path, error: OSError) -> StorageError:
+    cure = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+    return StorageError(f"Cannot write {path}: {error.strerror}. {cure}, then try again.")
 
 
 def replace(path: Path, data: bytes, mode: int = FILE_MODE) -> None:
@@ -78,35 +82,35 @@ class AppendOnly:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._failures: dict[str, StorageError] = {}
+        self._failure: StorageError | None = None
+        self._sync_failure: StorageError | None = None
         with writing(path):
             self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, FILE_MODE)
             self.size = os.fstat(self._fd).st_size
             sync(path.parent)
 
     def write(self, data: bytes) -> None:
-        with self._guard("write", "sync"):
+        if self._failure:
+            raise self._failure
+        try:
             _write_all(self._fd, data)
+        except OSError as error:
+            self._failure = _cannot_write(self.path, error)
+            raise self._failure from error
         self.size += len(data)
 
     def sync(self) -> None:
-        with self._guard("sync"):
+        if self._sync_failure:
+            raise self._sync_failure
+        try:
             os.fsync(self._fd)
+        except OSError as error:
+            self._failure = self._sync_failure = _cannot_write(self.path, error)
+            raise self._failure from error
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # whatever mattered was synced, or reported
             os.close(self._fd)
-
-    @contextlib.contextmanager
-    def _guard(self, operation: str, *also_barred_by: str) -> Iterator[None]:
-        for failed in self._failures.keys() & {operation, *also_barred_by}:
-            raise self._failures[failed]
-        try:
-            with writing(self.path):
-                yield
-        except StorageError as error:
-            self._failures[operation] = error
-            raise
 
 
 @contextlib.contextmanager
@@ -125,6 +129,6 @@ def _staged(path: Path, data: bytes, mode: int) -> Iterator[Path]:
 
 
 def _write_all(fd: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(fd, view) :]
+    written = os.write(fd, data)
+    while written < len(data):
+        written += os.write(fd, memoryview(data)[written:])

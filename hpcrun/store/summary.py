@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hpcrun.model.records import Checkpointed, Saved
 from hpcrun.model.settings import Settings
-from hpcrun.model.state import Attempt, Begun, RunState, Timing
+from hpcrun.model.state import Attempt, Begun, RunState
 from hpcrun.store import files
 from hpcrun.store.journal import Damage, JournalReader, locate
 from hpcrun.store.layout import RunDirectory
@@ -106,7 +106,7 @@ def _from_head(head: dict[str, Any]) -> RunState:
         extremes=head["extremes"],
         rewinds=head["rewinds"],
     )
-    state.timings.extend(Timing(*timing) for timing in head["timings"])
+    state.timings.extend((submission, seconds) for submission, seconds in head["timings"])
     return state
 
 

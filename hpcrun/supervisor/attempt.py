@@ -86,15 +86,15 @@ class Attempt:
     def _supervise(self) -> r.Ended:
         try:
             estimates.recall(self._ledger, self._planner)
-            woke = 0.0
+            now = 0.0
             while self._script.code is None:
                 self._step()
                 self._ledger.flush()
                 self._loop.flush()
-                if (rest_s := woke + _NAP_S - self.now()) > 0 and self._dispatcher.streaming:
+                if self._dispatcher.streaming and (rest_s := now + _NAP_S - self.now()) > 0:
                     time.sleep(rest_s)  # being woken for each outcome costs more than the outcome does
-                woke = self.now()
-                self._loop.wait(min(self._next_tick - self.now(), _TICK_S))
+                now = self.now()
+                self._loop.wait(self._next_tick - now)
             self._dispatcher.cut_all()
             return self._ending(self._script.code)
         finally:
@@ -109,17 +109,19 @@ class Attempt:
         return self._deadline.margin_s
 
     def deliver(self, outcome: r.Outcome) -> None:
-        self._script.send(r.Finished(*outcome[:6], None, None) if isinstance(outcome, r.Finished) else outcome)
         self._delivered += 1
         self._script_waits = False
-        if isinstance(outcome, r.Errored):
-            self._errors += 1
-            if self._errors <= _ERRORS_SHOWN:
-                more = " Further errors are only counted." if self._errors == _ERRORS_SHOWN else ""
-                self.say(f"Evaluation {outcome.id} errored: {outcome.message.rstrip('.')}.{more}")
-            if (limit := self._launch.settings.max_errors) is not None and self._errors >= limit:
-                self.hurry = True
-                self._close("errors")
+        if isinstance(outcome, r.Finished):
+            self._script.send(m.Result(outcome.id, outcome.result))
+            return
+        self._script.send(outcome)
+        self._errors += 1
+        if self._errors <= _ERRORS_SHOWN:
+            more = " Further errors are only counted." if self._errors == _ERRORS_SHOWN else ""
+            self.say(f"Evaluation {outcome.id} errored: {outcome.message.rstrip('.')}.{more}")
+        if (limit := self._launch.settings.max_errors) is not None and self._errors >= limit:
+            self.hurry = True
+            self._close("errors")
 
     def _step(self) -> None:
         self._heed_signals()
@@ -135,8 +137,9 @@ class Attempt:
             self._tick(now)
         if self._job and not self._job.ready:
             return
-        self._dispatcher.start_work()
-        if not self._stop_sent and not self._dispatcher.busy:
+        if planner.has_waiting:
+            self._dispatcher.start_work()
+        if (self._script_waits or planner.closed) and not self._stop_sent and not self._dispatcher.busy:
             if self._script_waits and self._staffing.backend.slots and (planner.waiting or self._dispatcher.skipped):
                 self._close("walltime" if planner.waiting else "skipped")
             if planner.closed:
@@ -180,7 +183,7 @@ class Attempt:
             self._interrupted |= number == signal.SIGINT
             if ended:
                 continue
-            self._ledger.record(r.Signalled(round(now, 4), number.name))
+            self._ledger.record(r.Signalled(r.stamp(now), number.name))
             if self._job:
                 self._job.ask()
             warned_of_limit = self._job and number in WARNINGS and self._deadline.limit < math.inf
@@ -209,6 +212,8 @@ class Attempt:
             case m.Submit():
                 self._script_waits = False
                 self._dispatcher.submit(message)
+            case r.Observed() | r.Bound() | r.Handled() | r.Recalled() | r.Rewound() | r.Noted() | r.Sighted():
+                self._ledger.record(message)
             case m.Waiting(received):
                 self._script_waits = received == self._delivered
             case m.OpenPool():
@@ -232,8 +237,6 @@ class Attempt:
             case r.Checkpointed():
                 self._ledger.record(message)
                 self._ledger.sync()
-            case r.Observed() | r.Bound() | r.Handled() | r.Recalled() | r.Rewound() | r.Noted() | r.Sighted():
-                self._ledger.record(message)
 
     def _follow_replay(self, done: int, total: int) -> None:
         if done >= total and self._replayed and self.now() > self._deadline.limit / 10:
@@ -282,7 +285,7 @@ class Attempt:
                 state, detail = "suspended", ""
         if state == "suspended":
             state, reason, detail = self._suspension()
-        return r.Ended(round(self.now(), 4), state, None if reason == "handler" else reason, detail, *self._held)
+        return r.Ended(r.stamp(self.now()), state, None if reason == "handler" else reason, detail, *self._held)
 
     def _suspension(self) -> tuple[str, str | None, str]:
         if self._reason == "errors":

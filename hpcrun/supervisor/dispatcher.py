@@ -53,8 +53,10 @@ class Dispatcher:
     @property
     def streaming(self) -> bool:
         """Whether every worker is deep in a batch, and so has no need of us for a moment."""
-        workers = self._roster.workers.values()
-        return bool(workers) and all(len(worker.queued) > _DEEP for worker in workers)
+        for worker in self._roster.workers.values():
+            if len(worker.queued) <= _DEEP:
+                return False
+        return bool(self._roster.workers)
 
     def open_pool(self, message: m.OpenPool, nursery: Callable[[], socket.socket]) -> None:
         self._roster.open_pool(message.pool, message.limit)
@@ -107,10 +109,8 @@ class Dispatcher:
                 return
             self._start(worker, work, now)
             first = self._order(work, self._state.begun[work.id].tries)
-            worker.queued.extend(
-                task for task in planner.batch_after(work, self.backend.round_trip_s) if isinstance(task, Work)
-            )
-            if worker.queued:
+            if batch := planner.batch_after(work, self.backend.round_trip_s):
+                worker.queued.extend(task for task in batch if isinstance(task, Work))
                 worker.batch_until = time.monotonic() + _BATCH_S
                 rest = [self._order(task, 1) for task in worker.queued]
                 self.backend.send(worker.slot, m.Batch([first, *rest], worker.batch_until))
@@ -144,21 +144,23 @@ class Dispatcher:
     def _start(self, worker: Worker, work: Work, now: float) -> None:
         worker.take(work)
         self._planner.start(work, now)
-        self._ledger.record(r.Started(work.id, round(now, 4), worker.slot, self._log_sizes[worker.slot]))
+        self._ledger.record(r.Started(work.id, r.stamp(now), worker.slot, self._log_sizes[worker.slot]))
 
     def _order(self, work: Work, tries: int) -> m.Evaluate:
-        begun = self._state.begun[work.id] if work.begun else None
-        saves = [(save.stage, save.number, save.state) for save in begun.saves] if begun else []
-        metrics = begun.metrics if begun and not begun.failed_last else None
-        call = work.function, work.spread, work.candidate
-        return m.Evaluate(work.id, *call, tries, self._state.folder(work.id), saves, metrics)
+        saves, metrics = [], None
+        if work.begun:
+            begun = self._state.begun[work.id]
+            saves = [(save.stage, save.number, save.state) for save in begun.saves]
+            metrics = None if begun.failed_last else begun.metrics
+        folder = self._state.folder(work.id)
+        return m.Evaluate(work.id, work.function, work.spread, work.candidate, tries, folder, saves, metrics)
 
     def _hear(self, slot: int, message: Item) -> None:
         if (worker := self._roster.workers.get(slot)) is None:
             return
         match message:
-            case m.Returned() | m.Raised() | m.Paused() if worker.work:
-                self._conclude(worker, message)
+            case m.Returned() if worker.work:
+                self._finish(worker, worker.work, message)
             case m.Exited():
                 self._bury(worker, message)
             case m.Loaded():
@@ -181,6 +183,12 @@ class Dispatcher:
 
     def _hear_of_try(self, worker: Worker, work: Work, message: Item) -> None:
         match message:
+            case m.Raised():
+                self._outcomes.end(worker, self._land(worker), message, now := self._client.now())
+                self._move_on(worker, now)
+            case m.Paused():
+                self._pause(self._land(worker), message)
+                self._move_on(worker, self._client.now())
             case m.Save():
                 self._outcomes.save(work, message)
                 self._offer_pause(worker, work, message.took_s)
@@ -209,28 +217,34 @@ class Dispatcher:
             worker.stop_by = self._client.now() + max(_SAVING_S, 10 * self._client.margin_s())
             self.backend.send(worker.slot, m.Stop())
 
-    def _conclude(self, worker: Worker, message: m.Returned | m.Raised | m.Paused) -> None:
-        work = self._land(worker, message if isinstance(message, m.Returned) else None)
-        if not isinstance(message, m.Paused):
-            self._outcomes.end(worker, work, message)
-        else:
-            if message.folder_changed and message.saving_s is not None:
-                save_s = max(message.saving_s, self._client.margin_s())
-                self._planner.paces[work.kind] = Pace(save_s, save_s)  # worth starting for as long as a save takes
-            self._outcomes.interrupt(work, message)
-        if isinstance(message, m.Returned) and message.left_processes:
+    def _finish(self, worker: Worker, work: Work, returned: m.Returned) -> None:
+        now, worker.work = self._client.now(), None
+        self._planner.land(work.id, now, True, returned.stopped is not None)
+        self._outcomes.end(worker, work, returned, now)
+        if returned.left_processes:
             self._dismiss(worker)
-        elif worker.queued:
-            self._start(worker, worker.queued.popleft(), self._client.now())
+        else:
+            self._move_on(worker, now)
+
+    def _pause(self, work: Work, paused: m.Paused) -> None:
+        if paused.folder_changed and paused.saving_s is not None:
+            save_s = max(paused.saving_s, self._client.margin_s())
+            self._planner.paces[work.kind] = Pace(save_s, save_s)  # worth starting for as long as a save takes
+        self._outcomes.interrupt(work, paused)
+
+    def _move_on(self, worker: Worker, now: float) -> None:
+        if worker.queued:
+            self._start(worker, worker.queued.popleft(), now)
             if not worker.queued:
                 worker.batch_until = None
         elif not worker.batch_until:  # else its batch was taken back, and it is about to say that it knows
             self._roster.idle.append(worker)
 
-    def _land(self, worker: Worker, returned: m.Returned | None = None) -> Work:
+    def _land(self, worker: Worker) -> Work:
+        """For a try that has given no result."""
         work, worker.work = worker.work, None
         assert work
-        self._planner.land(work.id, self._client.now(), returned is not None, bool(returned and returned.stopped))
+        self._planner.land(work.id, self._client.now(), finished=False)
         return work
 
     def _take_back_batch(self, worker: Worker) -> None:
@@ -247,7 +261,7 @@ class Dispatcher:
         self._roster.kill(worker)
 
     def _fail(self, worker: Worker, why: str) -> None:
-        self._outcomes.end(worker, self._kill(worker), m.Raised(why, "", None, doubtful=False))
+        self._outcomes.end(worker, self._kill(worker), m.Raised(why, "", None, doubtful=False), self._client.now())
 
     def _abort(self, work: Work) -> None:
         del self._outcomes.open[work.id]
@@ -268,7 +282,7 @@ class Dispatcher:
             else:
                 how = "was lost" if exited.lost and not exited.code else describe_exit(exited.code)
                 why = f"its process {how}" + f", {work.losses} times over" * exited.lost
-                self._outcomes.end(worker, work, m.Raised(why, "", None, doubtful=True))
+                self._outcomes.end(worker, work, m.Raised(why, "", None, doubtful=True), self._client.now())
         log = self._ledger.run.log(self._ledger.claim.attempt, worker.slot)
         self._log_sizes[worker.slot] = log.stat().st_size if log.exists() else 0
         self._roster.bury(worker)

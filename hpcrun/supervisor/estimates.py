@@ -13,11 +13,11 @@ _NAMED = 5
 
 
 def recall(ledger: Ledger, planner: Planner) -> None:
-    for timing in ledger.state.timings:
+    for submission, seconds in ledger.state.timings:
         with contextlib.suppress(Damaged):
-            known = ledger.reader.read(timing.submission)
+            known = ledger.reader.read(submission)
             task = Task(known.id, known.function, known.cost, known.preview)
-            planner.durations[task.kind].add(task, timing.seconds)
+            planner.durations[task.kind].add(task, seconds)
     planner.paces.update({kind: Pace(*pace) for kind, pace in ledger.state.facts.get("paces", {}).items()})
 
 

@@ -77,15 +77,16 @@ class Loop:
 
     def flush(self) -> None:
         """Never waits: a peer that is busy gets the rest when it reads again."""
-        if not self._unsent:
-            return
-        for channel in self._unsent:
+        unsent, self._unsent = self._unsent, set()
+        for channel in unsent:
             channel.flush(wait=False)
-        blocked = {channel for channel in self._unsent if channel.unsent}
-        for channel in blocked ^ self._blocked:
-            if channel.socket.fileno() in self._readers:
-                self._poll.modify(channel.socket, select.EPOLLIN | select.EPOLLOUT * (channel in blocked))
-        self._unsent, self._blocked = set(blocked), blocked
+            if channel.unsent:
+                self._unsent.add(channel)
+        if self._unsent != self._blocked:
+            for channel in self._unsent ^ self._blocked:
+                if channel.socket.fileno() in self._readers:
+                    self._poll.modify(channel.socket, select.EPOLLIN | select.EPOLLOUT * (channel in self._unsent))
+            self._blocked = set(self._unsent)
 
     def wait(self, timeout_s: float) -> None:
         for fd, _ in self._poll.poll(max(0.0, timeout_s)):

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from hpcrun.model import messages as m
 from hpcrun.model import records as r
@@ -31,7 +32,8 @@ class Client(Protocol):
     def say(self, text: str) -> None: ...
 
 
-class End(NamedTuple):
+@dataclass(slots=True)
+class End:
     work: Work
     how: m.Returned | m.Raised
     time: float
@@ -48,7 +50,7 @@ class Outcomes:
         self._judge: Judge | None = None
 
     def time(self) -> float:
-        return round(self._client.now(), 4)
+        return r.stamp(self._client.now())
 
     def save(self, work: Work, message: m.Save) -> None:
         self._ledger.record(r.Saved(work.id, self._state.submissions[work.id], self.time(), *message[:3]))
@@ -72,8 +74,8 @@ class Outcomes:
         if work.id in self.open:
             self._again(work)
 
-    def end(self, worker: Worker, work: Work, how: m.Returned | m.Raised) -> None:
-        end = End(work, how, self.time(), worker.cpu_s, worker.peak_bytes)
+    def end(self, worker: Worker, work: Work, how: m.Returned | m.Raised, now: float) -> None:
+        end = End(work, how, r.stamp(now), worker.cpu_s, worker.peak_bytes)
         if how.doubtful:
             self.held.append(end)
         else:
@@ -91,19 +93,19 @@ class Outcomes:
                 self._settle(end)
 
     def _settle(self, end: End) -> None:
-        work, how, time = end[:3]
-        id, begun = work.id, self._state.begun[work.id]
+        id, how, time = end.work.id, end.how, end.time
+        begun, submission = self._state.begun[id], self._state.submissions[id]
         outcome: r.Outcome
         if isinstance(how, m.Returned):
-            seconds = round(begun.spent_s + time - begun.started, 4)
+            seconds, retry = r.stamp(begun.spent_s + time - begun.started), False
             facts = how.result, how.preview, how.text, end.cpu_s, end.peak_bytes, begun.metrics, begun.steps
-            outcome = r.Finished(id, self._state.submissions[id], time, begun.tries, seconds, *facts, how.stopped)
+            outcome = r.Finished(id, submission, time, begun.tries, seconds, *facts, how.stopped)
         else:
             retry = begun.failures < self._settings.retries
-            outcome = r.Errored(id, self._state.submissions[id], time, *how[:3], retry, end.cpu_s, end.peak_bytes)
+            outcome = r.Errored(id, submission, time, *how[:3], retry, end.cpu_s, end.peak_bytes)
         self._ledger.record(outcome)
-        if isinstance(outcome, r.Errored) and outcome.retry:
-            self._again(work)
+        if retry:
+            self._again(end.work)
         else:
             del self.open[id]
             self._client.deliver(outcome)

@@ -59,11 +59,11 @@ class Roster:
         self._retire(pool)
 
     def full_pools(self) -> list[int]:
-        limited = (pool for pool, limit in self._limits.items() if limit < len(self.backend.slots))
         return [
-            p
-            for p in limited
-            if sum(w.pool == p and w not in self.idle for w in self.workers.values()) >= self._limits[p]
+            pool
+            for pool, limit in self._limits.items()
+            if limit < len(self.backend.slots)
+            and sum(worker.pool == pool and worker not in self.idle for worker in self.workers.values()) >= limit
         ]
 
     def hire(self, pool: int) -> Worker | None:
