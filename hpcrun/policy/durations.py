@@ -29,18 +29,18 @@ class Durations:
         self.mean = self.deviation = 0.0
         self._finished: deque[tuple[Task, float]] = deque(maxlen=KEPT_TIMINGS)
         self._seen = self._estimated = self._fitted = 0
-        self._recent_s = 0.0
+        self.recent_s = 0.0
         self._estimated_at = self._fitted_at = -math.inf
 
     def add(self, task: Task, seconds: float) -> None:
         """Only for evaluations that ran to their end: errors and early stops say little."""
         self._finished.append((task, max(seconds, _LEAST_S)))
         self._seen += 1
-        self._recent_s += (seconds - self._recent_s) / min(self._seen, 16)
+        self.recent_s += (seconds - self.recent_s) / min(self._seen, 16)
 
     def batch(self, round_trip_s: float) -> int:
         """How many more could travel with one, by how brief the latest were."""
-        return min(_LARGEST_BATCH, self._seen // 4, int((_BATCH_S + round_trip_s) / (self._recent_s + 1e-6)))
+        return min(_LARGEST_BATCH, self._seen // 4, int((_BATCH_S + round_trip_s) / (self.recent_s + 1e-6)))
 
     def is_stale(self, now: float) -> bool:
         if not self._finished:

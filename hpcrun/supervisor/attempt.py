@@ -91,7 +91,7 @@ class Attempt:
                 self._step()
                 self._ledger.flush()
                 self._loop.flush()
-                if self._dispatcher.streaming and (rest_s := now + _NAP_S - self.now()) > 0:
+                if self._dispatcher.is_stocked_for(_NAP_S) and (rest_s := now + _NAP_S - self.now()) > 0:
                     time.sleep(rest_s)  # being woken for each outcome costs more than the outcome does
                 now = self.now()
                 self._loop.wait(self._next_tick - now)

@@ -23,7 +23,6 @@ _TRACEBACK_S = 0.2  # for a worker that has timed out to say where it hung
 _LOADING_S = 600.0  # for a fresh worker's imports, which are not its evaluation's time
 _BATCH_S = 0.05  # after this long a worker starts no more of a batch
 _SAVING_S = 30.0  # the least that a program gets after its stop signal, time allowing
-_DEEP = 16
 _MOST_LOSSES = 3
 _SAME_LOSS_S = 5.0
 
@@ -50,11 +49,11 @@ class Dispatcher:
     def busy(self) -> bool:
         return len(self._roster.idle) < len(self._roster.workers) or bool(self._outcomes.held)
 
-    @property
-    def streaming(self) -> bool:
-        """Whether every worker is deep in a batch, and so has no need of us for a moment."""
+    def is_stocked_for(self, seconds: float) -> bool:
+        """Whether every worker has enough of a batch left to do without us for that long."""
+        durations = self._planner.durations
         for worker in self._roster.workers.values():
-            if len(worker.queued) <= _DEEP:
+            if not worker.queued or len(worker.queued) * durations[worker.queued[0].kind].recent_s < seconds:
                 return False
         return bool(self._roster.workers)
 
