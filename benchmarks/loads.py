@@ -78,10 +78,12 @@ def load_forks(count):
 
 
 def load_generations(count):
-    for first in range(hpcrun.restore(0), count, 1000):
-        hpcrun.map(nothing, range(first, first + 1000))
-        hpcrun.checkpoint(first + 1000)
-    return 0
+    def work():
+        for first in range(hpcrun.restore(0), count, 1000):
+            hpcrun.map(nothing, range(first, first + 1000))
+            hpcrun.checkpoint(first + 1000)
+
+    return rate(count, work)
 
 
 def load_result(size):

@@ -17,7 +17,7 @@ import psutil
 
 LOADS = Path(__file__).with_name("loads.py")
 HPCRUN = [sys.executable, "-m", "hpcrun"]
-ROUNDS = int(os.environ.get("ROUNDS", 3))
+ROUNDS = int(os.environ.get("ROUNDS", 7))
 
 
 def timed(*argv, codes=(0,), **how):
@@ -44,109 +44,93 @@ def peer(*load, **how):
     return float(timed(sys.executable, LOADS, *load, **how)[1])
 
 
-def medians(measures):
-    """In turn, so that a noisy moment hits all alike."""
-    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(ROUNDS)]
-    return {name: statistics.median(one[name] for one in rounds) for name in measures}
+def in_turn(measures, rounds=ROUNDS):
+    """Each one's samples. In turn, so that a noisy moment hits all alike."""
+    taken = [{name: measure() for name, measure in measures.items()} for _ in range(rounds)]
+    return {name: [one[name] for one in taken] for name in measures}
 
 
-def row(what, value, against, ratio):
-    print(f"| {what} | {value} | {against} | {ratio:.2f} |", flush=True)
+def row(what, ours, peer, theirs, form="{:,.0f}"):
+    """From samples, in pairs: each side's median, and the median ratio with its range."""
+    ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    one, other = (form.format(statistics.median(samples)) for samples in (ours, theirs))
+    print(f"| {what} | {one} | {peer}: {other} | {statistics.median(ratios):.2f}{spread} |", flush=True)
 
 
 def throughput():
     rows = [str(n) for n in range(10_000)]
     sweep = [*HPCRUN, "sweep", "--workers", 2, "--grid", f"x={','.join(rows)}", "--dir"]
-    rates = medians(
+    standard = "`ProcessPoolExecutor`"
+    rates = in_turn(
         {
-            "`Pool`": lambda: peer("pool", 30_000),
-            "`ProcessPoolExecutor`": lambda: peer("standard", 10_000),
             "Optuna's journal": lambda: peer("optuna", 500),
-            "GNU parallel": lambda: 600 / timed("parallel", "-j2", "--joblog", "log", "true", ":::", *rows[:600])[0],
+            "`Pool`": lambda: peer("pool", 30_000),
             "`map`": lambda: ours("map", 50_000),
+            standard: lambda: peer("standard", 20_000),
             "`drive`": lambda: ours("drive", 10_000),
-            "`Executor`": lambda: ours("executor", 10_000),
+            "`Executor`": lambda: ours("executor", 20_000),
+            "GNU parallel": lambda: 1500 / timed("parallel", "-j2", "--joblog", "log", "true", ":::", *rows[:1500])[0],
             "`sweep`": lambda: len(rows) / timed(*sweep, fresh(), "--", "true", "{x}")[0],
         }
     )
-    pairs = [("`map`", other) for other in ("`ProcessPoolExecutor`", "`Pool`", "Optuna's journal")]
-    pairs += [
-        ("`drive`", "`ProcessPoolExecutor`"),
-        ("`Executor`", "`ProcessPoolExecutor`"),
-        ("`sweep`", "GNU parallel"),
-    ]
+    pairs = [("`map`", other) for other in (standard, "`Pool`", "Optuna's journal")]
+    pairs += [("`drive`", standard), ("`Executor`", standard), ("`sweep`", "GNU parallel")]
     for one, other in pairs:
-        row(f"{one}, no-ops a second", f"{rates[one]:,.0f}", f"{other}: {rates[other]:,.0f}", rates[one] / rates[other])
+        row(f"{one}, no-ops a second", rates[one], other, rates[other])
 
 
 def latency():
-    times = medians(
+    times = in_turn(
         {
             "run": lambda: timed(*start(fresh(), "map", 1))[0],
             "optuna": lambda: timed(sys.executable, LOADS, "optuna", 1)[0],
-            "call": lambda: 1000 * ours("calls", 100),
-            "fork": lambda: 1000 * ours("forks", 100),
-        }
+            "call": lambda: 1000 * ours("calls", 50),
+            "fork": lambda: 1000 * ours("forks", 200),
+        },
+        3 * ROUNDS,
     )
-    row(
-        "A whole run of one evaluation",
-        f"{times['run']:.2f} s",
-        f"Optuna: {times['optuna']:.2f} s",
-        times["run"] / times["optuna"],
-    )
-    row(
-        "A `map` of 20 no-ops",
-        f"{times['call']:.1f} ms",
-        f"fork and wait: {times['fork']:.1f} ms",
-        times["call"] / times["fork"],
-    )
+    row("A whole run of one evaluation", times["run"], "Optuna", times["optuna"], "{:.2f} s")
+    row("A `map` of 20 no-ops", times["call"], "fork and wait", times["fork"], "{:.1f} ms")
 
 
 def workers():
-    seconds = 64 * 150 / ours("naps", 64 * 150, flags=["--workers", 64])
-    row("64 workers, 150 sleeps of 0.1 s each", "15 s of work", f"elapsed: {seconds:.1f} s", 15 / seconds)
+    seconds = [64 * 150 / ours("naps", 64 * 150, flags=["--workers", 64]) for _ in range(3)]
+    row("64 workers, each busy with 150 sleeps of 0.1 s", [15] * 3, "elapsed", seconds, "{:.1f} s")
 
 
 def watched(argv):
-    """Seconds, and the most memory that the supervisor and any one process below it held."""
-    began, peaks = time.perf_counter(), {}
-    process = psutil.Popen([str(word) for word in argv], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    """What it printed, and the most MiB that the supervisor and any one process below it held."""
+    peaks = {}
+    process = psutil.Popen([str(word) for word in argv], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error, OSError, IndexError):
             for one in (process, *process.children(recursive=True)):
                 peaks[one.pid] = int(Path(f"/proc/{one.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
         time.sleep(0.1)
     assert process.returncode == 0
-    return time.perf_counter() - began, peaks[process.pid], max(peaks.values())
+    return float(process.stdout.read()), peaks[process.pid], max(peaks.values())
+
+
+def generations(size):
+    rate, memory, _ = watched(start(run := fresh(), "generations", size))
+    files = [path.stat().st_size for path in Path(run).rglob("*") if path.is_file()]
+    facts = {"µs each": 1e6 / rate, "supervisor's MiB": memory, "bytes on disk each": sum(files) / size}
+    return run, facts | {"files": len(files)}
 
 
 def scale():
-    facts = []
-    for size in (100_000, 1_000_000):
-        seconds, memory, _ = watched(start(run := fresh(), "generations", size))
-        files = [path.stat().st_size for path in Path(run).rglob("*") if path.is_file()]
-        later = medians(
-            {verb: lambda verb=verb, run=run: timed(*HPCRUN, verb, run)[0] for verb in ("status", "resume")}
-        )
-        replay = timed(*HPCRUN, "resume", run, "--from-top")[0]
-        facts.append({"each": 1e6 * seconds / size, "MiB": memory, "bytes": sum(files) / size, "files": len(files)})
-        facts[-1] |= later | {"replay": 1e6 * replay / size}
-    small, large = facts
-    labels = {"each": "µs each", "MiB": "supervisor's MiB", "bytes": "bytes on disk each", "files": "files"}
-    labels |= {"status": "seconds for `status`", "resume": "seconds to resume from a checkpoint"}
-    for key, label in labels.items():
-        row(
-            f"1,000,000 evaluations: {label}",
-            f"{large[key]:.3g}",
-            f"100,000: {small[key]:.3g}",
-            large[key] / small[key],
-        )
-    row(
-        "Their replay, µs each",
-        f"{large['replay']:.3g}",
-        f"first run: {large['each']:.3g}",
-        large["replay"] / large["each"],
-    )
+    # Small runs on both sides of the large one, so that they meet the same noise.
+    runs = [generations(size) for size in [100_000] * 4 + [1_000_000] + [100_000] * 4]
+    (large, facts), small = runs.pop(4), runs[0][0]
+    for name, value in facts.items():
+        others = statistics.mean(theirs[name] for _, theirs in runs)
+        row(f"1,000,000 evaluations: {name}", [value], "100,000", [others], "{:.3g}")
+    for verb, name in (("status", "`status`"), ("resume", "a resume from a checkpoint")):
+        times = in_turn({run: lambda verb=verb, run=run: timed(*HPCRUN, verb, run)[0] for run in (large, small)})
+        row(f"1,000,000 evaluations: {name}", times[large], "100,000", times[small], "{:.2f} s")
+    replay = 1e6 / float(timed(*HPCRUN, "resume", large, "--from-top")[1])
+    row("Their replay, µs each", [replay], "first run", [facts["µs each"]], "{:.3g}")
 
 
 def large():
@@ -154,7 +138,7 @@ def large():
     for kind in ("result", "checkpoint"):
         first = watched(start(run := fresh(), kind, 200_000_000))[2]
         peak = max(first, watched([*HPCRUN, "resume", run])[2])
-        row(f"A 200 MB {kind}: the largest process", f"{peak:.0f} MiB", f"its size: {size:.0f} MiB", peak / size)
+        row(f"A 200 MB {kind}: the largest process", [peak], "its size", [size], "{:.0f} MiB")
 
 
 def engines():
@@ -162,7 +146,7 @@ def engines():
     local = {"HOME": os.getcwd(), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     for engine in ("dask", "ray"):
         bare, rate = peer(engine, 3000, env=os.environ | local), ours("map", 10_000, flags=["--backend", engine])
-        row(f"`map` on {engine}, no-ops a second", f"{rate:,.0f}", f"bare: {bare:,.0f}", rate / bare)
+        row(f"`map` on {engine}, no-ops a second", [rate], "bare", [bare])
 
 
 if __name__ == "__main__":
