@@ -241,7 +241,8 @@ def test_others_directories_need_trust(lab):
 def test_a_fetched_run_gets_its_own_hash_seed_and_working_directory(lab):
     lab.script("print('RESULT', hash('a'), os.getcwd(), hpcrun.map(abs, [1]))")
     expected = lab.start("--remote", "mirror").ends(0).result
-    assert lab.resume("--remote", lab.path / "mirror", run="new", cwd=lab.path / "output").ends(0).result == expected
+    from_nowhere = 'mkdir gone; cd gone; rmdir ../gone; exec hpcrun resume "$LAB/new" --remote "$LAB/mirror"'
+    assert lab.shell("sh", "-c", from_nowhere).ends(0).result == expected
 
 
 def test_relations():

@@ -10,8 +10,8 @@ import click
 
 from hpcrun.cli.options import DURATION, run_options, split, unattended_options
 from hpcrun.cli.progress import make_view
-from hpcrun.cli.text import inert
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.text import inert
 
 
 def _say(text: str) -> None:

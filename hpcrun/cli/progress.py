@@ -6,8 +6,8 @@ import os
 import sys
 import time
 
-from hpcrun.cli.text import inert
 from hpcrun.model.state import Status
+from hpcrun.model.text import inert
 from hpcrun.model.units import format_duration
 from hpcrun.model.view import Progress, View
 from hpcrun.operations import wording

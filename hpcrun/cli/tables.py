@@ -12,7 +12,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from hpcrun.cli.text import inert
+from hpcrun.model.text import inert
 from hpcrun.model.units import format_duration, plural
 from hpcrun.operations import wording
 from hpcrun.operations.results import LAST_COLUMNS, Row

@@ -9,7 +9,7 @@ from typing import Any
 from hpcrun.cluster import allocation
 from hpcrun.model.settings import Settings
 
-_NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"))
+_NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"))  # drawn once, so that every `merge` here agrees
 
 
 def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
@@ -23,7 +23,7 @@ def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
 
 
 def working_directory(settings: Settings) -> str:
-    return settings.cwd if os.path.isdir(settings.cwd) else os.getcwd()
+    return settings.cwd if os.path.isdir(settings.cwd) else os.curdir
 
 
 def changes(old: Settings | None, new: Settings) -> Iterator[str]:

@@ -30,7 +30,7 @@ from hpcrun.supervisor.script_process import ScriptProcess
 
 @dataclass
 class Request:
-    """A request for one attempt. Whatever can refuse it does so before anything is changed."""
+    """A request for one attempt. Whatever can refuse it does so before any history is changed."""
 
     run: RunDirectory
     given: dict[str, Any]
@@ -107,7 +107,7 @@ class Request:
         self.check(loaded.state.settings, self.options)  # again: another attempt may have come and gone
         ready = self._prepare(loaded.state.settings)
         self.given = ready.settings._asdict()
-        if self.script.surroundings != (needed := (ready.settings.environment, ready.cwd)):  # as after a fetch
+        if self.script.started_with != (needed := (ready.settings.environment, ready.cwd)):  # as after a fetch
             self.script.close()
             self.script = ScriptProcess(self.loop, self.view, *needed)
         ledger = Ledger(held, loaded)

@@ -1,5 +1,6 @@
 """`start`, `sweep` and `resume`: what each of them asks for, and the head start that all give the script."""
 
+import contextlib
 import os
 import shlex
 import signal
@@ -89,11 +90,7 @@ def _carry_out(
         old = summary.load(run).state.settings
     likely, loop = merging.merge(old, given), Loop()
     # The script's interpreter takes as long to start as this one, so the two do their imports side by side.
-    script = ScriptProcess(loop, view, likely.environment, merging.working_directory(likely))
-    from hpcrun.operations.request import Request
+    with contextlib.closing(ScriptProcess(loop, view, likely.environment, merging.working_directory(likely))) as script:
+        from hpcrun.operations.request import Request
 
-    request = Request(run, given, options, view, check, may_begin, loop, script)
-    try:
-        return request.carry_out(old)
-    finally:
-        request.script.close()
+        return Request(run, given, options, view, check, may_begin, loop, script).carry_out(old)

@@ -58,7 +58,7 @@ class Job(NamedTuple):
     shipped: Callable[[], Stored] | None = None
 
     def of(self, candidate: Any) -> "Job":
-        return Job(self.pool, self.callee, candidate, *self[3:])
+        return Job(self.pool, self.callee, candidate, self.spread, self.key, self.cost, self.shipped)
 
     def fingerprint(self) -> str:
         return self.spread + fingerprint(

@@ -247,7 +247,7 @@ class Session:
         function = job.shipped and job.shipped()
         if not self._extended and id >= self.history.submitted:
             self._cut_history()
-        if self._deferred and not self.replaying:
+        if not self.replaying:
             self.release()
         if self.surroundings:
             self.surroundings.commit()

@@ -86,15 +86,15 @@ class Attempt:
     def _supervise(self) -> r.Ended:
         try:
             estimates.recall(self._ledger, self._planner)
-            now = 0.0
+            woke = 0.0
             while self._script.code is None:
                 self._step()
                 self._ledger.flush()
                 self._loop.flush()
-                if self._dispatcher.is_stocked_for(_NAP_S) and (rest_s := now + _NAP_S - self.now()) > 0:
+                if self._dispatcher.is_stocked_for(_NAP_S) and (rest_s := woke + _NAP_S - self.now()) > 0:
                     time.sleep(rest_s)  # being woken for each outcome costs more than the outcome does
-                now = self.now()
-                self._loop.wait(self._next_tick - now)
+                woke = self.now()
+                self._loop.wait(self._next_tick - woke)
             self._dispatcher.cut_all()
             return self._ending(self._script.code)
         finally:
@@ -137,8 +137,7 @@ class Attempt:
             self._tick(now)
         if self._job and not self._job.ready:
             return
-        if planner.has_waiting:
-            self._dispatcher.start_work()
+        self._dispatcher.start_work()
         if (self._script_waits or planner.closed) and not self._stop_sent and not self._dispatcher.busy:
             if self._script_waits and self._staffing.backend.slots and (planner.waiting or self._dispatcher.skipped):
                 self._close("walltime" if planner.waiting else "skipped")

@@ -23,7 +23,7 @@ class ScriptProcess:
     """Its interpreter starts at once, and then waits for a `Briefing`."""
 
     def __init__(self, loop: Loop, view: View, environment: dict[str, str], cwd: str) -> None:
-        self.surroundings = environment, cwd
+        self.started_with = environment, cwd
         self.code: int | None = None
         self.killed = False
         self._loop = loop

@@ -1,4 +1,4 @@
-"""Writing to a terminal or a log, where users' text must stay text."""
+"""Writing to a terminal, a log or a page, where users' text must stay text."""
 
 import re
 
