@@ -245,6 +245,25 @@ def test_a_fetched_run_gets_its_own_hash_seed_and_working_directory(lab):
     assert lab.shell("sh", "-c", from_nowhere).ends(0).result == expected
 
 
+def test_a_mistyped_mirror_is_named_and_not_made(lab):
+    assert "mistyped holds no run" in lab.resume("--remote", "mistyped").ends(2).err
+    assert not [name for name in ("mistyped", "run") if (lab.path / name).exists()]
+
+
+def test_a_fetch_that_was_cut_short_says_how_to_go_on(lab):
+    lab.script(COUNTING)
+    expected = lab.start("--remote", "mirror", "--", 3).ends(0).result
+    stuck = max((lab.path / "mirror" / "objects").iterdir(), key=lambda path: path.stat().st_size)
+    stuck.rename(aside := lab.path / "aside")
+    os.mkfifo(stuck)  # which the fetch waits to read
+    fetch = lab.resume("--remote", "mirror", run="new").until(lambda: list(lab.path.glob("new/attempts/*.beat")))
+    fetch.signal(signal.SIGTERM).ends(-signal.SIGTERM)
+    aside.replace(stuck)
+    assert "Repeat the command" in lab.hpcrun("status", "new").ends(0).out
+    assert "add --remote URL" in lab.resume(run="new").ends(2).err
+    assert lab.resume("--remote", "mirror", run="new").ends(0).result == expected
+
+
 def test_relations():
     a, longer, b, rival = Stretch(1, "a", 5), Stretch(1, "a", 9), Stretch(2, "b", 1), Stretch(2, "c", 1)
     assert [relate(*pair) for pair in (([a], [a]), ([longer], [a]), ([a], [longer, b]), ([], [a]))] == [

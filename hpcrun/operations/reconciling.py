@@ -22,7 +22,7 @@ from hpcrun.store.remote import Remote, Unreachable, promptly
 Say = Callable[[str], None]
 
 
-def reconcile(run: RunDirectory, url: str | None, source: str | None, say: Say) -> None:
+def reconcile(run: RunDirectory, url: str | None, source: str | None, may_begin: bool, say: Say) -> None:
     """With no `source`, a new run is wanted."""
     if source == "PROMPT" and not (sys.stdin and sys.stdin.isatty()):
         raise HpcrunError("--resume PROMPT needs a terminal to ask on. Use AUTO, LOCAL or REMOTE.")
@@ -35,16 +35,18 @@ def reconcile(run: RunDirectory, url: str | None, source: str | None, say: Say) 
     if source == "LOCAL":
         return
     remote, history = Remote(url), summary.load(run).journal.history()
+    must_hold_run = source in ("REMOTE", "PROMPT") or not (history or may_begin)
     try:
-        manifest = promptly(lambda: _look(remote, will_write=not history and source != "REMOTE"), url)
+        manifest = promptly(lambda: _look(remote, will_write=not (history or must_hold_run)), url)
     except Unreachable as error:
         if source != "AUTO" or not history:
             raise HpcrunError(f"{error} Check the URL and the credentials, and try again.") from None
         say(f"Warning: {error} Going on from {run}.")
         return
     if manifest is None:
-        if source in ("REMOTE", "PROMPT"):
-            raise HpcrunError(f"{url} holds no run. Check the URL, or use --resume AUTO.")
+        if must_hold_run:
+            otherwise = ", or use --resume AUTO" if history or may_begin else f", since {run} holds none either"
+            raise HpcrunError(f"{url} holds no run. Check the URL{otherwise}.")
     elif source is None:
         raise HpcrunError(f"{url} already mirrors a run. Go on with it by adding --resume AUTO, or choose another.")
     else:

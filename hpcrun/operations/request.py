@@ -98,7 +98,7 @@ class Request:
             self._prepare(old)
         url = self.given.get("remote", old and old.remote) or None
         source = how.source if self.options.resume or not self.may_begin else None
-        reconcile(run, url, source, self.view.say)
+        reconcile(run, url, source, self.may_begin, self.view.say)
         if not run.exists() and (how.source == "LOCAL" or not self.may_begin):
             run.identity()
 

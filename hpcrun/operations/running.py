@@ -52,7 +52,8 @@ def _start(directory: str, given: dict[str, Any], options: Options, view: View) 
             change = shlex.join([*(() if new.sweep else ("--script", os.path.relpath(new.script))), "--", *new.args])
             meant = f", or if the change is meant: hpcrun resume {run} {change}" if old.sweep == new.sweep else "."
             was, now = wording.command(old), wording.command(new)
-            raise HpcrunError(f"{run} is a run of `{was}`, not of `{now}`. Choose another --dir{meant}")
+            place = "--dir and --remote" if new.remote and old.remote else "--dir"
+            raise HpcrunError(f"{run} is a run of `{was}`, not of `{now}`. Choose another {place}{meant}")
 
     return _carry_out(run, given | {"cwd": os.getcwd()}, options, view, check, may_begin=True)
 
@@ -68,7 +69,10 @@ def resume(
 
     def check(old: Settings | None, options: Options) -> None:
         if old is None:
-            raise HpcrunError(f"{run} holds no attempt to resume. Begin with: hpcrun start SCRIPT --dir {run}")
+            raise HpcrunError(
+                f"{run} holds no attempt to resume. If it has a mirror, add --remote URL. "
+                f"Else begin with: hpcrun start SCRIPT --dir {run}"
+            )
 
     return _carry_out(run, given, options, view, check, may_begin=False)
 

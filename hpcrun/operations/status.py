@@ -17,6 +17,7 @@ from hpcrun.operations.jobs import Jobs
 from hpcrun.operations.reconciling import scratch_copy
 from hpcrun.policy.requeue import Fate
 from hpcrun.store import claim, summary
+from hpcrun.store.batch import BatchFolder
 from hpcrun.store.download import Download
 from hpcrun.store.journal import JournalReader, locate
 from hpcrun.store.layout import IDENTITY, RunDirectory
@@ -57,7 +58,11 @@ class Standing:
     def next_step(self) -> str | None:
         if self.download:
             return f"Go on with it, once no attempt is alive, by: hpcrun resume DIR --remote {self.run}"
-        return wording.next_step(self.run, self.folded, self.state)
+        if self.folded.attempts or self.state in ("queued", "running"):
+            return wording.next_step(self.run, self.folded, self.state)
+        if BatchFolder(self.run).submission():
+            return f"Submit it again with: hpcrun requeue {self.run} --force"
+        return "No attempt had begun, and nothing is lost. Repeat the command that made the directory."
 
     @property
     def work_left_s(self) -> float | None:
@@ -122,7 +127,7 @@ def _at_rest(
     if claim.storage_failed(run):
         return "failed", "storage", ""
     if last.state is None:
-        return "crashed", None, "The last attempt was killed."
+        return "crashed", None, "The last attempt was killed." if folded.attempts else ""
     return last.state, last.reason, last.detail
 
 

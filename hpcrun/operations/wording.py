@@ -70,8 +70,6 @@ def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
             f"See why with: hpcrun logs {run} {errored[0]}\n"
             f"Try those again with: hpcrun resume {run} --resume ERRORED{recompute}"
         )
-    if not state.attempts and name != "queued":
-        return f"Submit it again with: hpcrun requeue {run} --force"
     return {
         "complete": f"See the results with: hpcrun results {run}",
         "running": f"Stop it with: hpcrun stop {run}",
