@@ -11,6 +11,9 @@ import termios
 
 import pytest
 
+from hpcrun.operations.chronicle import Chronicle
+from hpcrun.operations.status import standing_of
+
 from lab import HPCRUN
 
 HOSTILE = "<script>document.title='owned'</script><img src=x> [bold]$\\\\x \\x1b[2J é"
@@ -90,6 +93,22 @@ def test_watching_and_following_a_live_run(lab):
     assert [line for line in follow.ends(0).out.splitlines() if not line.startswith("==")] == ["before", "after"]
 
 
+def test_a_killed_attempt_is_charged_up_to_its_last_heartbeat(lab):
+    lab.script("hpcrun.map(lambda n: n and hold(), range(2))")
+    lab.raise_flag()
+    command = lab.start("--workers", 1).until(lambda: lab.notes()["holding"])
+    recorded = lab.status()["attempts"][0]["seconds"]
+    command.until(lambda: lab.status()["attempts"][0]["seconds"] > recorded + 2, "time to pass with no record")
+    command.signal(9).ends(-9)
+    lab.drop_flag()
+    lab.resume().ends(0)
+    assert lab.status()["attempts"][0]["seconds"] > recorded + 2
+    chronicle = Chronicle(standing_of(str(lab.path / "run")))
+    (cut,) = chronicle.spans["cut"]
+    assert cut.end - cut.start > 1.9
+    assert cut.end == chronicle.attempts[1]
+
+
 def test_many_runs_make_a_table(lab):
     lab.script("hpcrun.map(lambda n: 1 / n, [int(sys.argv[1])])")
     lab.start("--", 1, run="runs/good").ends(0)
@@ -125,6 +144,7 @@ def test_the_report_in_a_browser(lab):
     ]
     browser = ["chromium", "--headless", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]
     dom = lab.shell(*browser, "--dump-dom", page.as_uri()).ends(0).out
-    assert "<title>run is errored</title>" in dom
+    assert "<title>run has errored</title>" in dom
+    assert "\x1b" not in dom
     assert "3 times: ValueError: &lt;script&gt;" in dom
     assert re.findall(r'<(?:script|img|link|iframe)\b[^>]*?(?:src="(.{10})|>)', dom) == ["data:image"] * 4

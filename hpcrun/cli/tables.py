@@ -52,7 +52,7 @@ def print_status(standings: list[Standing]) -> None:
         _print(out, table)
         return
     (one,) = standings
-    headline = inert(f"{one.run} is {wording.headline(one.state, one.reason)}")
+    headline = inert(f"{one.run} {wording.verdict(one.state, one.reason)}")
     out.print(headline, style=f"bold {_COLOURS.get(one.state, 'red')}", soft_wrap=True)
     for line in _details(one):
         print(inert(line))
@@ -71,7 +71,8 @@ def _details(one: Standing) -> Iterator[str]:
     for attempt in attempts[-_ATTEMPTS_SHOWN:]:
         where = attempt.host + (f", job {attempt.job}" if attempt.job else "")
         yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"
-        yield textwrap.indent(wording.tally(attempt), "  ")
+        alive = one.state == "running" and attempt is attempts[-1] and not attempt.state
+        yield textwrap.indent(wording.tally(attempt, alive), "  ")
     yield from (f"Warning: {text}" for text in one.folded.warnings)
     if mirror := one.mirror:
         lag = f"{format_duration(mirror['behind_seconds'])} behind" if mirror["behind_seconds"] else "up to date"

@@ -51,6 +51,7 @@ class Chronicle:
         self.curve_metric = self.metric
         self._zero = self.end = 0.0
         self._last_start = 0.0
+        self._seconds = {attempt.number: attempt.seconds for attempt in standing.folded.attempts}
         self._tasks: dict[int, Task] = {}
         self._tries: dict[int, _Try] = {}
         self._durations: defaultdict[str, Durations] = defaultdict(Durations)
@@ -66,7 +67,8 @@ class Chronicle:
             case r.Segment():
                 self._end_all("cut")
                 self._zero = self._last_start = self.end
-                self.attempts.append(self.end)
+                self.end += self._seconds.get(record.attempt, 0.0)
+                self.attempts.append(self._zero)
             case r.Submitted():
                 self._tasks[record.id] = Task(record.id, record.function, record.cost, record.preview)
             case r.Started() if task := self._tasks.get(record.id):

@@ -8,6 +8,7 @@ from html import escape
 from pathlib import Path
 
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.text import inert
 from hpcrun.model.units import format_duration, plural
 from hpcrun.operations import wording
 from hpcrun.operations.chronicle import Chronicle
@@ -40,7 +41,7 @@ def _page(standing: Standing) -> Iterator[str]:
     from hpcrun.operations import charts
 
     state, chronicle = standing.folded, Chronicle(standing)
-    title = f"{standing.run} is {wording.headline(standing.state, standing.reason)}"
+    title = f"{standing.run} {wording.verdict(standing.state, standing.reason)}"
     yield from (_HEAD, _tag("title", title), _tag("h1", title))
     facts = [state.settings and wording.command(state.settings), wording.counts(state.counts()), wording.best(state)]
     yield _tag("p", " · ".join(map(str, filter(None, facts))))
@@ -56,17 +57,17 @@ def _page(standing: Standing) -> Iterator[str]:
         body = _tag("p", f"Evaluations {ids}") + _tag("pre", cause.traceback or cause.message)
         yield f"<details>{summary}{body}</details>"
     yield _tag("h2", "Attempts")
-    yield "<table>" + _row("th", ["Attempt", "Started", "Took", "Workers", "Ended", "Finished", "Cut", "Useful"])
+    yield "<table>" + _row("th", ["Attempt", "Started", "Took", "Workers", "Ended", "Done", "Errored", "Cut", "Useful"])
     for one in state.attempts[-_MOST_ROWS:]:
         when = f"{datetime.fromtimestamp(one.epoch):%Y-%m-%d %H:%M}", format_duration(one.seconds)
         ended = wording.headline(one.state or "no end on record", one.reason)
-        work = f"{one.finished:,}", one.cut, f"{wording.useful_share(one) or 0:.0%}"
+        work = f"{one.finished:,}", f"{one.errored:,}", one.cut, f"{wording.useful_share(one) or 0:.0%}"
         yield _row("td", [one.number, *when, one.workers, ended, *work])
     yield "</table></html>"
 
 
 def _tag(name: str, text: object) -> str:
-    return f"<{name}>{escape(str(text))}</{name}>"
+    return f"<{name}>{escape(inert(str(text)))}</{name}>"
 
 
 def _row(cell: str, values: Iterable[object]) -> str:

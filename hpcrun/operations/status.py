@@ -100,9 +100,14 @@ def standing(run: RunDirectory, queue: slurm.Queue | None = None, jobs: Jobs | N
     alive = owner is not None and claim.looks_alive(run, owner, queue.alive)
     folded, journal = summary.load(run)
     last = folded.attempts[-1] if folded.attempts else Attempt()
-    if alive or (last.state is None and claim.owner(run) not in (None, owner)):
+    alive = alive or (last.state is None and claim.owner(run) not in (None, owner))
+    if not alive:
+        folded.abandon()
+    for attempt in folded.attempts:
+        if attempt.state is None:  # long evaluations may have run for hours after its last record
+            attempt.seconds = max(attempt.seconds, round(claim.last_beat(run, attempt.number) - attempt.epoch, 4))
+    if alive:
         return Standing(run, folded, journal, "running")
-    folded.abandon()
     return Standing(run, folded, journal, *_at_rest(run, folded, last, jobs, queue))
 
 

@@ -26,7 +26,7 @@ def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
     pause_s = 0.1
     while (now := standing(run)).state == "running":
         time.sleep(pause_s := min(5.0, pause_s * 1.2))
-    say(f"The run is {wording.headline(now.state, now.reason)}. {now.next_step}")
+    say(f"The run {wording.verdict(now.state, now.reason)}. {now.next_step}")
 
 
 def _cancel_waiting_jobs(run: RunDirectory, now: Standing, say: Callable[[str], None]) -> None:

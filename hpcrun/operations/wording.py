@@ -50,10 +50,12 @@ def useful_share(attempt: Attempt) -> float | None:
     return min(1.0, attempt.useful_s / charged_s) if charged_s else None
 
 
-def tally(attempt: Attempt) -> str:
+def tally(attempt: Attempt, alive: bool = False) -> str:
     """Two lines: what became of its evaluations, and of its time."""
     errored = f"{attempt.errored:,} errored, " if attempt.errored else ""
-    work = f"{attempt.finished:,} finished, {errored}{attempt.paused:,} paused, {attempt.cut:,} cut"
+    work = f"{attempt.finished:,} done, {errored}{attempt.paused:,} paused, {attempt.cut:,} cut"
+    if alive:  # whether what runs now is useful remains to be seen
+        return f"{work} so far.\nRunning for {format_duration(attempt.seconds)}."
     useful = f"{useful_share(attempt) or 0:.0%} of the core-time was useful"
     return f"{work}, {attempt.held_back:,} held back.\nIn {format_duration(attempt.seconds)}, {useful}."
 
@@ -62,13 +64,20 @@ def headline(state: str, reason: str | None) -> str:
     return f"{state}: {REASONS.get(reason, reason)}" if reason else state
 
 
+def verdict(state: str, reason: str | None) -> str:
+    """What follows a run's name."""
+    return f"{'has' if state in ('errored', 'diverged', 'failed', 'crashed') else 'is'} {headline(state, reason)}"
+
+
 def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
     errored = state.having(Status.ERRORED)
     if name in ("complete", "errored") and errored:
-        recompute = " --on-divergence recompute" * all(state.begun[id].handled for id in errored)
+        fresh = sum(not state.begun[id].handled for id in errored)
+        which = f"the {fresh:,} that the script did not get past" if 0 < fresh < len(errored) else "those"
+        recompute = "" if fresh else " --on-divergence recompute"
         return (
             f"See why with: hpcrun logs {run} {errored[0]}\n"
-            f"Try those again with: hpcrun resume {run} --resume ERRORED{recompute}"
+            f"Try {which} again with: hpcrun resume {run} --resume ERRORED{recompute}"
         )
     return {
         "complete": f"See the results with: hpcrun results {run}",
@@ -104,6 +113,6 @@ def closing(run: RunDirectory, state: RunState) -> str:
     lines = [
         attempt.detail,
         f"Attempt {attempt.number}: {tally(attempt)}",
-        f"The run is {headline(attempt.state, attempt.reason)}.\n{next_step(run, state, attempt.state)}",
+        f"The run {verdict(attempt.state, attempt.reason)}.\n{next_step(run, state, attempt.state)}",
     ]
     return "\n".join(filter(None, lines))

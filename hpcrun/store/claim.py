@@ -98,6 +98,12 @@ def storage_failed(run: RunDirectory) -> bool:
     return _mark(run, max(run.numbers("attempts"), default=0), "failed").exists()
 
 
+def last_beat(run: RunDirectory, attempt: int) -> int:
+    """When an attempt that has not released its claim was last alive, by its own clock; else 0."""
+    beat = _read_beat(run, attempt).split()
+    return int(beat[1]) if len(beat) == 2 and beat[1].isdigit() else 0
+
+
 def looks_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive) -> bool:
     """A quick answer for readers. It may compare two hosts' clocks, so no takeover rests on it."""
     alive = _evidence(run, owner, job_alive)
@@ -131,10 +137,10 @@ def _is_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive, say: Callabl
     if (alive := _evidence(run, owner, job_alive)) is not None:
         return alive
     say(f"{run} is claimed by {owner}. Watching it for up to {format_duration(_patience_s())}.")
-    beat, end = _read_beat(run, owner), time.monotonic() + _patience_s()
+    beat, end = _read_beat(run, owner.attempt), time.monotonic() + _patience_s()
     while time.monotonic() < end:
         time.sleep(BEAT_S / 4)
-        if (now := _read_beat(run, owner)) != beat:
+        if (now := _read_beat(run, owner.attempt)) != beat:
             return bool(now)  # a release takes the heartbeat away
     return False
 
@@ -183,12 +189,11 @@ def _mark(run: RunDirectory, attempt: int, kind: str) -> Path:
 
 
 def _beat_within(run: RunDirectory, owner: Owner, seconds: float) -> bool:
-    beat = _read_beat(run, owner).split()
-    return len(beat) == 2 and beat[1].isdigit() and time.time() - int(beat[1]) < seconds
+    return time.time() - last_beat(run, owner.attempt) < seconds
 
 
-def _read_beat(run: RunDirectory, owner: Owner) -> bytes:
+def _read_beat(run: RunDirectory, attempt: int) -> bytes:
     try:
-        return _mark(run, owner.attempt, "beat").read_bytes()
+        return _mark(run, attempt, "beat").read_bytes()
     except FileNotFoundError:
         return b""
