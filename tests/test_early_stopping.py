@@ -85,13 +85,18 @@ def test_median_decisions_are_the_same_with_a_restart_in_the_middle(lab, goes_on
     assert "worse than the median, 7" in rows[3]["stop_reason"]
 
 
-@pytest.mark.parametrize("flags", [["--stop-rule", "{}>9"], ["--early-stop", "median", "--metric", "{}"]])
-def test_a_misspelt_metric_gets_one_warning(lab, flags):
-    lab.script("hpcrun.map(lambda n: hpcrun.report(loss=n, epoch=1), range(3))")
-    right, wrong = (lab.start(*(f.format(name) for f in flags), run=name).ends(0).err for name in ("loss", "los"))
-    assert "Warning" not in right
-    assert wrong.count("Warning") == 1
-    assert "goes by los," in wrong and "reported loss, epoch" in wrong
+@pytest.mark.parametrize("flag", ["--stop-rule={}>9", "--metric={}"])
+def test_a_misspelt_metric_gets_one_warning_that_status_keeps(lab, flag):
+    lab.script("""
+        def evaluate(n):
+            if n > 3:
+                hpcrun.report(**{"loss" if n > 4 else "infeasible": n})
+        hpcrun.map(evaluate, range(9))
+    """)
+    right, wrong = (lab.start("--workers", 1, flag.format(name), run=name).ends(0).err for name in ("loss", "los"))
+    assert (right.count("Warning"), wrong.count("Warning")) == (0, 1)
+    (kept,) = lab.status("los")["warnings"]
+    assert "reported infeasible, loss, and no los." in kept
 
 
 def test_a_stopped_evaluation_loses_its_processes_and_may_choose_its_result(lab):

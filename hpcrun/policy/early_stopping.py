@@ -15,12 +15,6 @@ from hpcrun.model.settings import Settings
 _REDUCTION = 3
 
 
-def judged_by(settings: Settings) -> list[str]:
-    """The metrics that an evaluation must report to be stopped."""
-    names = [parse_rule(text).metric for text in settings.stop_rules]
-    return [settings.metric, *names] if settings.early_stop and settings.metric else names
-
-
 @dataclass
 class _Trail:
     """One evaluation's reports, and what follows from them. Values are signed so that lower is better."""

@@ -16,7 +16,7 @@ from hpcrun.model.units import format_duration, plural
 from hpcrun.model.view import Progress, View
 from hpcrun.policy.deadline import WARNING_GRACE_S, Deadline
 from hpcrun.policy.drain import Planner
-from hpcrun.supervisor import estimates
+from hpcrun.supervisor import estimates, metric_names
 from hpcrun.supervisor.dispatcher import Dispatcher
 from hpcrun.supervisor.job_watch import JobWatch
 from hpcrun.supervisor.launch import Launch
@@ -51,6 +51,7 @@ class Attempt:
         self._mirror = (
             Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say) if settings.remote else None
         )
+        metric_names.watch(ledger, settings, view.say)
         self._reason: str | None = None
         self._exiting: m.Exiting | None = None
         self._broken: str | None = None

@@ -8,7 +8,7 @@ from typing import Protocol
 from hpcrun.model import messages as m
 from hpcrun.model import records as r
 from hpcrun.model.settings import Settings
-from hpcrun.policy.early_stopping import Judge, judged_by
+from hpcrun.policy.early_stopping import Judge
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.roster import Work, Worker
 
@@ -48,7 +48,6 @@ class Outcomes:
         self._client, self._ledger, self._state, self._settings = client, ledger, ledger.state, settings
         self._again = again
         self._judge: Judge | None = None
-        self._check_names = settings.stops_early
 
     def time(self) -> float:
         return r.stamp(self._client.now())
@@ -105,22 +104,11 @@ class Outcomes:
             retry = begun.failures < self._settings.retries
             outcome = r.Errored(id, submission, time, *how[:3], retry, end.cpu_s, end.peak_bytes)
         self._ledger.record(outcome)
-        if self._check_names and isinstance(outcome, r.Finished) and not outcome.stopped:
-            self._warn_of_unreported(outcome)
         if retry:
             self._again(end.work)
         else:
             del self.open[id]
             self._client.deliver(outcome)
-
-    def _warn_of_unreported(self, finished: r.Finished) -> None:
-        """A rule on a misspelt metric would never fire, and cost a whole allocation in silence."""
-        self._check_names, reported = False, finished.metrics or {}
-        if missing := [name for name in judged_by(self._settings) if name not in reported]:
-            self._client.say(
-                f"Warning: early stopping goes by {missing[0]}, and evaluation {finished.id} ended having reported "
-                f"{', '.join(reported) or 'nothing'}. Check the name in --metric or --stop-rule."
-            )
 
     def _summon_judge(self) -> Judge:
         """At the first report, so that runs which make none never read their old journal."""

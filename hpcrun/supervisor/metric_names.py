@@ -1,0 +1,34 @@
+"""A warning for a misspelt metric. A rule on one would never fire, and cost a whole allocation in silence."""
+
+from collections.abc import Callable
+
+from hpcrun.model import records as r
+from hpcrun.model.rules import parse_rule
+from hpcrun.model.settings import Settings
+from hpcrun.supervisor.ledger import Ledger
+
+_ENOUGH = 3  # the first to end are often those that gave up at once
+
+
+def watch(ledger: Ledger, settings: Settings, say: Callable[[str], None]) -> None:
+    wanted = {parse_rule(text).metric for text in settings.stop_rules} | set(filter(None, [settings.metric]))
+    seen: set[str] = set()
+    ended = 0
+
+    def hear(record: r.Record) -> None:
+        nonlocal ended
+        if isinstance(record, r.Reported):
+            seen.update(record.metrics)
+        elif isinstance(record, r.Finished) and record.metrics:
+            seen.update(record.metrics, record.preview if isinstance(record.preview, dict) else ())
+            ended += 1
+            if ended == _ENOUGH and (missing := wanted - seen):
+                text = (
+                    f"The first evaluations reported {', '.join(sorted(seen)[:10])}, and no "
+                    f"{' or '.join(sorted(missing))}. Check the name in --metric or --stop-rule."
+                )
+                ledger.record(r.Noted(text))
+                say(f"Warning: {text}")
+
+    if wanted:
+        ledger.listeners.append(hear)
