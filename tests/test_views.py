@@ -9,6 +9,7 @@ import struct
 import subprocess
 import termios
 
+import pyte
 import pytest
 
 from hpcrun.operations.chronicle import Chronicle
@@ -19,7 +20,7 @@ from lab import HPCRUN
 HOSTILE = "<script>document.title='owned'</script><img src=x> [bold]$\\\\x \\x1b[2J é"
 
 
-def on_terminal(lab, *args, **env):
+def on_terminal(lab, *args, watch=lambda output: None, **env):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     env = {k: v for k, v in lab.env.items() if k not in ("COLUMNS", "NO_COLOR")} | {"TERM": "xterm-256color"} | env
@@ -28,7 +29,8 @@ def on_terminal(lab, *args, **env):
     shown = b""
     with pytest.raises(OSError, match="Input/output"):
         while True:
-            shown += os.read(ours, 4096)
+            shown += (output := os.read(ours, 4096))
+            watch(output)
     os.close(ours)
     assert process.wait() == 0, shown
     return shown
@@ -48,6 +50,31 @@ def test_a_terminal_gets_a_live_display_and_the_scripts_lines(lab):
     assert [text for text in ("━", "running: ", "results from 0 (evaluation 0)", " left") if text not in shown] == []
     drawn = [line for line in re.sub(r"\x1b\[[\d;]*\w", "", shown).splitlines() if not line.startswith("hpcrun:")]
     assert max(map(len, drawn)) <= 80
+
+
+def test_the_display_keeps_clear_of_a_line_that_is_left_open(lab):
+    lab.script("""
+        print("\\n" * 30 + "working ...", end="", flush=True)
+        hpcrun.map(hold, ["hold"])
+        print(" done")
+    """)
+    lab.raise_flag()
+    screen, while_held = pyte.Screen(80, 24), []
+    stream = pyte.ByteStream(screen)
+
+    def lines():
+        return [line.rstrip() for line in screen.display if line.strip()]
+
+    def watch(output):
+        stream.feed(output)
+        if not while_held and any(line.startswith("running: 0") for line in lines()):
+            while_held.extend(lines())
+            lab.drop_flag()
+
+    on_terminal(lab, "start", "script.py", "--dir", "run", "--timeout", "60s", watch=watch)
+    assert (while_held[0], len(while_held)) == ("working ...", 3)
+    assert lines()[0] == "working ... done"
+    assert lines()[1].startswith("hpcrun: Attempt 1")
 
 
 def test_no_colour_and_an_ascii_locale(lab):

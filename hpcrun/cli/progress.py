@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import time
+from typing import Literal
 
 from hpcrun.model.state import Status
 from hpcrun.model.text import inert
@@ -13,7 +14,11 @@ from hpcrun.model.view import Progress, View
 from hpcrun.operations import wording
 
 _REDRAW_S = 0.2
+_QUIET_S = 0.02
 _LISTED = 12
+_UP, _DOWN, _SAVE, _RESTORE, _CLEAR_BELOW = b"\x1b[A", b"\x1bD", b"\x1b7", b"\x1b8", b"\x1b[J"
+
+Overflow = Literal["crop", "ellipsis"]
 
 
 def make_view() -> View:
@@ -64,7 +69,7 @@ class LogView:
 
 
 class TerminalView:
-    """Draws below all other output, and only while the cursor is at the start of a line."""
+    """Draws below all other output, and erases that before more comes."""
 
     shares_terminal = True
 
@@ -72,35 +77,44 @@ class TerminalView:
         from rich.console import Console
 
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-        self._height = 0
-        self._due = 0.0
+        self._eraser = b""
+        self._due = self._relayed_at = 0.0
         self._mid_line = False
 
     def relay(self, output: bytes) -> None:
         if output:
             self._erase()
             _write(output)
-            self._mid_line = not output.endswith(b"\n")
+            self._mid_line, self._relayed_at = not output.endswith(b"\n"), time.monotonic()
 
     def say(self, text: str) -> None:
         lines = "".join(f"hpcrun: {line}\n" for line in inert(text).splitlines())
         self.relay(b"\n" * self._mid_line + _encode(lines))
 
     def show(self, progress: Progress) -> None:
-        if self._mid_line or time.monotonic() < self._due or not _in_foreground():
+        if (now := time.monotonic()) < self._due or not _in_foreground():
             return
-        self._due = time.monotonic() + _REDRAW_S
+        # An open line may be half of an escape sequence, or with nothing running a prompt.
+        if self._mid_line and (now < self._relayed_at + _QUIET_S or Status.RUNNING not in progress.state.statuses):
+            self._erase()
+            return
+        self._due = now + _REDRAW_S
+        overflow: Overflow = "crop" if self._console.options.ascii_only else "ellipsis"
         with self._console.capture() as captured:
-            self._console.print(_panel(progress), no_wrap=True, overflow="crop")
-        drawing = captured.get()
+            self._console.print(_panel(progress, overflow), no_wrap=True, overflow=overflow)
+        drawing = _encode(captured.get())
+        height = drawing.count(b"\n")
         self._erase()
-        _write(_encode(drawing))
-        self._height = drawing.count("\n")
+        if self._mid_line:  # the cursor must stay in it; scrolling comes first, as it would move a saved place
+            _write(_DOWN * height + _UP * height + _SAVE + b"\n" + drawing.removesuffix(b"\n") + _RESTORE)
+            self._eraser = _SAVE + b"\n" + _CLEAR_BELOW + _RESTORE
+        else:
+            _write(drawing)
+            self._eraser = b"\r" + _UP * height + _CLEAR_BELOW
 
     def _erase(self) -> None:
-        if self._height:
-            _write(b"\r\x1b[%dA\x1b[J" % self._height)
-            self._height = 0
+        _write(self._eraser)
+        self._eraser = b""
 
 
 def _in_foreground() -> bool:
@@ -111,7 +125,7 @@ def _in_foreground() -> bool:
         return True
 
 
-def _panel(progress: Progress) -> object:
+def _panel(progress: Progress, overflow: Overflow) -> object:
     from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Table
@@ -122,7 +136,7 @@ def _panel(progress: Progress) -> object:
     done, total = progress.replayed or (known - counts["pending"] - counts["running"] - counts["paused"], known)
     bar = Table.grid(padding=(0, 1))
     bar.add_column(width=14)
-    bar.add_column(no_wrap=True, overflow="crop")
+    bar.add_column(no_wrap=True, overflow=overflow)
     bar.add_row(ProgressBar(max(1, total), done, width=14), Text(_describe(progress), "yellow" * progress.draining))
     running = sorted(state.having(Status.RUNNING), key=lambda id: state.begun[id].started)[:_LISTED]
     ages = ", ".join(
