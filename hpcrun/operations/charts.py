@@ -56,17 +56,15 @@ def _time_axis(axes: Any, chronicle: Chronicle) -> float:
 
 def _timeline(axes: Any, chronicle: Chronicle) -> None:
     unit = _time_axis(axes, chronicle)
-    edge = 0.4 if sum(map(len, chronicle.spans.values())) < 2000 else 0.0
+    few = sum(map(len, chronicle.spans.values())) < 2000
     for how, colour in _COLOURS.items():
         boxes = [
             [(start / unit, slot - 0.4), (start / unit, slot + 0.4), (end / unit, slot + 0.4), (end / unit, slot - 0.4)]
             for slot, start, end in chronicle.spans.get(how, ())
         ]
-        if boxes:  # among many, the rare ones get an outline, or they would be too thin to see
-            outline: dict[str, Any] = (
-                {"edgecolors": "white", "linewidths": edge} if edge else {"edgecolors": colour, "linewidths": 0.3}
-            )
-            axes.add_collection(PolyCollection(boxes, facecolors=colour, label=how, **outline))
+        if boxes:  # a white edge parts neighbours, but would hide a thin box, as errors often are
+            edge, width = ("white", 0.4) if few and how != "errored" else (colour, 1.0 if few else 0.3)
+            axes.add_collection(PolyCollection(boxes, facecolors=colour, edgecolors=edge, linewidths=width, label=how))
     for index, (start, end) in enumerate(chronicle.drains):
         axes.axvspan(start / unit, end / unit, color="#dddddd", zorder=0, label=None if index else "draining")
     top = max(span.slot for spans in chronicle.spans.values() for span in spans)

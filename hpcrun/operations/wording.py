@@ -73,11 +73,11 @@ def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
     errored = state.having(Status.ERRORED)
     if name in ("complete", "errored") and errored:
         fresh = sum(not state.begun[id].handled for id in errored)
-        which = f"the {fresh:,} that the script did not get past" if 0 < fresh < len(errored) else "those"
+        which = f" the {fresh:,} that the script did not get past" if 0 < fresh < len(errored) else ""
         recompute = "" if fresh else " --on-divergence recompute"
         return (
-            f"See why with: hpcrun logs {run} {errored[0]}\n"
-            f"Try {which} again with: hpcrun resume {run} --resume ERRORED{recompute}"
+            f"{plural(len(errored), 'evaluation')} errored. See why with: hpcrun logs {run} {errored[0]}\n"
+            f"Try{which} again with: hpcrun resume {run} --resume ERRORED{recompute}"
         )
     return {
         "complete": f"See the results with: hpcrun results {run}",
