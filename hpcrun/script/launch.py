@@ -10,7 +10,7 @@ from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.messages import Briefing, Exiting
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import names, randomness
-from hpcrun.script import futures, scope, sweep
+from hpcrun.script import futures, scope
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
 from hpcrun.script.session import Session
@@ -41,6 +41,8 @@ def run(channel: Channel) -> None:
     error: BaseException | None = None
     try:
         if settings.sweep:
+            from hpcrun.script import sweep  # which a script need not wait for
+
             sweep.run(session, settings, source)
         else:
             _execute(script, source, settings.args)
