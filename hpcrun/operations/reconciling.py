@@ -22,14 +22,10 @@ from hpcrun.store.remote import Remote, Unreachable, promptly
 Say = Callable[[str], None]
 
 
-def reconcile(run: RunDirectory, url: str | None, source: str | None, may_begin: bool, say: Say) -> None:
+def reconcile(run: RunDirectory, url: str, source: str | None, may_begin: bool, say: Say) -> None:
     """With no `source`, a new run is wanted."""
     if source == "PROMPT" and not (sys.stdin and sys.stdin.isatty()):
         raise HpcrunError("--resume PROMPT needs a terminal to ask on. Use AUTO, LOCAL or REMOTE.")
-    if url is None:
-        if source in ("REMOTE", "PROMPT"):
-            raise HpcrunError(f"--resume {source} needs a mirror, and {run} names none. Add --remote URL.")
-        return
     if not is_url(url) and (Path(url).is_relative_to(run.root) or RunDirectory.at(url).exists()):
         raise HpcrunError(f"{url} is a run directory, or lies in this one. Give --remote a place of its own.")
     if source == "LOCAL":

@@ -16,7 +16,6 @@ from hpcrun.model.state import RunState
 from hpcrun.model.view import View
 from hpcrun.operations import in_job, merging, setup, wording
 from hpcrun.operations.jobs import run_hook
-from hpcrun.operations.reconciling import reconcile
 from hpcrun.policy import resume as policy
 from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
@@ -96,9 +95,14 @@ class Request:
             self.check(old, self.options)
         if old or self.may_begin:
             self._prepare(old)
-        url = self.given.get("remote", old and old.remote) or None
+        url = self.given.get("remote", old and old.remote)
         source = how.source if self.options.resume or not self.may_begin else None
-        reconcile(run, url, source, self.may_begin, self.view.say)
+        if url:
+            from hpcrun.operations.reconciling import reconcile
+
+            reconcile(run, url, source, self.may_begin, self.view.say)
+        elif source in ("REMOTE", "PROMPT"):
+            raise HpcrunError(f"--resume {source} needs a mirror, and {run} names none. Add --remote URL.")
         if not run.exists() and (how.source == "LOCAL" or not self.may_begin):
             run.identity()
 

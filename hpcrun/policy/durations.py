@@ -4,11 +4,11 @@ A duration is the task's size times a rate, and the rates' distribution is kept 
 No shape is assumed, since real durations are skewed, or have two humps.
 """
 
+import functools
 import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
-from statistics import NormalDist
 
 from hpcrun.model.state import KEPT_TIMINGS
 from hpcrun.policy.sizes import Sizes, Task
@@ -18,8 +18,7 @@ _HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
 _LEAST_S = 1e-3
 _BATCH_S = 0.01
 _LARGEST_BATCH = 127
-_Z = [NormalDist().inv_cdf((i + 0.5) / _POINTS) for i in range(_POINTS)]
-_TAIL = (0.13, 0.47, 0.98, 2.08)  # the same for an exponential distribution with mean 1
+_TAIL = (0.13, 0.47, 0.98, 2.08)  # equally likely values of an exponential distribution with mean 1
 
 
 class Durations:
@@ -70,7 +69,7 @@ class Durations:
         self.mean = sum(rates) / _POINTS
         self.deviation = math.sqrt(sum((rate - self.mean) ** 2 for rate in rates) / _POINTS)
         doubt = 0.25 / len(self._finished)  # a few results that agree may do so by luck
-        self.rates = [rate * math.exp(z * doubt) for rate, z in zip(rates, _Z, strict=True)]
+        self.rates = [rate * math.exp(z * doubt) for rate, z in zip(rates, _normal_points(), strict=True)]
 
     def outlook(self, task: Task, worked_s: float) -> list[float]:
         """Equally likely totals, in order, for a task that has had `worked_s`. Empty if nothing is known."""
@@ -89,6 +88,13 @@ class Durations:
         if not (totals := self.outlook(task, worked_s)):
             return 0.0 if task.at_least_s > worked_s + left_s else None
         return bisect_right(totals, worked_s + left_s) / len(totals)
+
+
+@functools.cache
+def _normal_points() -> list[float]:
+    from statistics import NormalDist
+
+    return [NormalDist().inv_cdf((i + 0.5) / _POINTS) for i in range(_POINTS)]
 
 
 def _kaplan_meier(samples: list[tuple[float, bool, float]]) -> list[float]:

@@ -41,7 +41,7 @@ def run(channel: Channel) -> None:
     error: BaseException | None = None
     try:
         if settings.sweep:
-            from hpcrun.script import sweep  # which a script need not wait for
+            from hpcrun.script import sweep
 
             sweep.run(session, settings, source)
         else:

@@ -22,7 +22,6 @@ from hpcrun.supervisor.job_watch import JobWatch
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.loop import Loop
-from hpcrun.supervisor.mirroring import Mirroring
 from hpcrun.supervisor.outcomes import DOUBT_S
 from hpcrun.supervisor.script_process import ScriptProcess
 from hpcrun.supervisor.staffing import Staffing
@@ -48,9 +47,11 @@ class Attempt:
         self._dispatcher = Dispatcher(self, ledger, self._planner, settings, launch.skipped, open_backend)
         self._script = script
         script.listen(self._hear)
-        self._mirror = (
-            Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say) if settings.remote else None
-        )
+        self._mirror = None
+        if settings.remote:
+            from hpcrun.supervisor.mirroring import Mirroring
+
+            self._mirror = Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say)
         metric_names.watch(ledger, settings, view.say)
         self._reason: str | None = None
         self._exiting: m.Exiting | None = None
@@ -259,7 +260,8 @@ class Attempt:
     def _take_stock(self) -> None:
         """Call while the script's pools are open, and so the planner still has their tasks."""
         planner, attempt = self._planner, self._ledger.state.attempts[-1]
-        planner.learn(self.now())
+        if planner.has_waiting:
+            planner.learn(self.now())
         self._held = max(0, planner.waiting - attempt.paused - attempt.cut), planner.work_left_s()
         if (
             self._reason == "walltime"

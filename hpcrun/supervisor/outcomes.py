@@ -3,14 +3,16 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from hpcrun.model import messages as m
 from hpcrun.model import records as r
 from hpcrun.model.settings import Settings
-from hpcrun.policy.early_stopping import Judge
 from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.roster import Work, Worker
+
+if TYPE_CHECKING:
+    from hpcrun.policy.early_stopping import Judge
 
 # Slurm may signal an evaluation's processes before it signals us. An end that a signal could explain is
 # therefore held this long, and is an interruption if one comes.
@@ -110,8 +112,10 @@ class Outcomes:
             del self.open[id]
             self._client.deliver(outcome)
 
-    def _summon_judge(self) -> Judge:
+    def _summon_judge(self) -> "Judge":
         """At the first report, so that runs which make none never read their old journal."""
+        from hpcrun.policy.early_stopping import Judge
+
         judge = self._judge = Judge(self._settings)
         reported = (self._state.submissions[id] for id, begun in self._state.begun.items() if begun.metrics)
         start = 0 if self._settings.early_stop else min(reported, default=self._ledger.writer.end)
