@@ -71,8 +71,7 @@ def _details(one: Standing) -> Iterator[str]:
     for attempt in attempts[-_ATTEMPTS_SHOWN:]:
         where = attempt.host + (f", job {attempt.job}" if attempt.job else "")
         yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"
-        alive = one.state == "running" and attempt is attempts[-1] and not attempt.state
-        yield textwrap.indent(wording.tally(attempt, alive), "  ")
+        yield textwrap.indent(wording.tally(attempt, one.is_alive(attempt)), "  ")
     yield from (f"Warning: {text}" for text in one.folded.warnings)
     if mirror := one.mirror:
         lag = f"{format_duration(mirror['behind_seconds'])} behind" if mirror["behind_seconds"] else "up to date"

@@ -10,6 +10,7 @@ from typing import Any
 
 from hpcrun.cluster import slurm
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.records import stamp
 from hpcrun.model.state import Attempt, RunState
 from hpcrun.model.units import format_duration
 from hpcrun.operations import wording
@@ -76,6 +77,9 @@ class Standing:
         banked_s = sum(min(mean_s, begun.banked_s) for begun in folded.begun.values())
         return max(0.0, mean_s * (counts["pending"] + counts["running"] + counts["paused"]) - banked_s)
 
+    def is_alive(self, attempt: Attempt) -> bool:
+        return self.state == "running" and attempt is self.folded.attempts[-1] and not attempt.state
+
     def as_json(self) -> dict[str, Any]:
         settings, attempts = self.folded.settings, self.folded.attempts
         return {
@@ -88,7 +92,7 @@ class Standing:
             "work_left_seconds": self.work_left_s,
             "warnings": self.folded.warnings,
             "mirror": self.mirror,
-            "attempts": [_attempt_json(a, self.state == "running" and a is attempts[-1]) for a in attempts],
+            "attempts": [_attempt_json(a, self.is_alive(a)) for a in attempts],
         }
 
 
@@ -105,7 +109,7 @@ def standing(run: RunDirectory, queue: slurm.Queue | None = None, jobs: Jobs | N
         folded.abandon()
     for attempt in folded.attempts:
         if attempt.state is None:  # long evaluations may have run for hours after its last record
-            attempt.seconds = max(attempt.seconds, round(claim.last_beat(run, attempt.number) - attempt.epoch, 4))
+            attempt.seconds = max(attempt.seconds, stamp(claim.last_beat(run, attempt.number) - attempt.epoch))
     if alive:
         return Standing(run, folded, journal, "running")
     return Standing(run, folded, journal, *_at_rest(run, folded, last, jobs, queue))

@@ -36,7 +36,7 @@ _LEAVES: dict[type, Callable[[Any], bytes]] = {
 def fingerprint(value: Any, lambdas_are_data: bool = False) -> str:
     """A lambda in a candidate is known by its code. Elsewhere it is part of the script, and may be edited."""
     leaf = _LEAVES.get(type(value))
-    digest = blake2b(leaf(value) if leaf else _walk(value, lambdas_are_data), digest_size=16).digest()
+    digest = _hash(b"", leaf(value) if leaf else _walk(value, lambdas_are_data))[1:]
     return binascii.b2a_base64(digest, newline=False).decode().rstrip("=")
 
 

@@ -66,7 +66,7 @@ class Session:
             self.surroundings.look_at(job, self.submitted)
         self._account_for_idling()
         id, fingerprint = self.submitted, job.fingerprint()
-        recorded = self._recall(id) if id < self.history.submitted else None
+        recorded = self._recall(id)
         if recorded and recorded[1:4] != (job.callee.name, job.callee.bound, fingerprint):
             self._depart(divergence.other_evaluation(recorded, job, self.history))
             recorded = None
@@ -89,13 +89,16 @@ class Session:
         elif id not in self.ready:
             self._defer(job, recorded)  # as it was then: the search may have changed its copy since
 
-    def first_ready(self, among: Collection[int]) -> int | None:
+    def first_ready(self, among: Collection[int], patience_s: float = 0.0) -> int | None:
         """The first of `among` to have an outcome. This is no observation, so it must decide nothing."""
-        while (found := self._first_known(among)) is None:
+        shorter, longer = (among, self.ready) if len(among) == 1 else (self.ready, among)
+        while True:
+            for id in shorter:
+                if id in longer:
+                    return id
             self.release()
-            if self._hear(0) is None:
-                break
-        return found
+            if self._hear(patience_s) is None:
+                return None
 
     def wait(
         self,
@@ -106,10 +109,7 @@ class Session:
         """Like `first_ready`, but the script has nothing else to do. Raises `Suspended` if none will come."""
         self.check()
         end = None if timeout_s is None else time.monotonic() + timeout_s
-        while (found := self._first_known(among)) is None:
-            self.release()
-            if self._hear(_BRIEF_WAIT_S if end is None else 0) is not None:
-                continue
+        while (found := self.first_ready(among, _BRIEF_WAIT_S if end is None else 0.0)) is None:
             if self._stop_asked:
                 if on_stop:
                     on_stop()
@@ -211,13 +211,6 @@ class Session:
                 self.surroundings.commit()
             self.link.send(how)
         self.link.flush()
-
-    def _first_known(self, among: Collection[int]) -> int | None:
-        shorter, longer = (among, self.ready) if len(among) == 1 else (self.ready, among)
-        for id in shorter:
-            if id in longer:
-                return id
-        return None
 
     def _recall(self, id: int) -> Submitted | None:
         """The recorded submission, with its outcome made ready. What is damaged counts as never recorded."""

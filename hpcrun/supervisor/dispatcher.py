@@ -159,7 +159,7 @@ class Dispatcher:
             return
         match message:
             case m.Returned() if worker.work:
-                self._finish(worker, worker.work, message)
+                self._finish(worker, message)
             case m.Exited():
                 self._bury(worker, message)
             case m.Loaded():
@@ -183,11 +183,11 @@ class Dispatcher:
     def _hear_of_try(self, worker: Worker, work: Work, message: Item) -> None:
         match message:
             case m.Raised():
-                self._outcomes.end(worker, self._land(worker), message, now := self._client.now())
-                self._move_on(worker, now)
+                self._outcomes.end(worker, self._land(worker), message)
+                self._move_on(worker)
             case m.Paused():
                 self._pause(self._land(worker), message)
-                self._move_on(worker, self._client.now())
+                self._move_on(worker)
             case m.Save():
                 self._outcomes.save(work, message)
                 self._offer_pause(worker, work, message.took_s)
@@ -216,14 +216,12 @@ class Dispatcher:
             worker.stop_by = self._client.now() + max(_SAVING_S, 10 * self._client.margin_s())
             self.backend.send(worker.slot, m.Stop())
 
-    def _finish(self, worker: Worker, work: Work, returned: m.Returned) -> None:
-        now, worker.work = self._client.now(), None
-        self._planner.land(work.id, now, True, returned.stopped is not None)
-        self._outcomes.end(worker, work, returned, now)
+    def _finish(self, worker: Worker, returned: m.Returned) -> None:
+        self._outcomes.end(worker, self._land(worker, True, returned.stopped is not None), returned)
         if returned.left_processes:
             self._dismiss(worker)
         else:
-            self._move_on(worker, now)
+            self._move_on(worker)
 
     def _pause(self, work: Work, paused: m.Paused) -> None:
         if paused.folder_changed and paused.saving_s is not None:
@@ -231,19 +229,18 @@ class Dispatcher:
             self._planner.paces[work.kind] = Pace(save_s, save_s)  # worth starting for as long as a save takes
         self._outcomes.interrupt(work, paused)
 
-    def _move_on(self, worker: Worker, now: float) -> None:
+    def _move_on(self, worker: Worker) -> None:
         if worker.queued:
-            self._start(worker, worker.queued.popleft(), now)
+            self._start(worker, worker.queued.popleft(), self._client.now())
             if not worker.queued:
                 worker.batch_until = None
         elif not worker.batch_until:  # else its batch was taken back, and it is about to say that it knows
             self._roster.idle.append(worker)
 
-    def _land(self, worker: Worker) -> Work:
-        """For a try that has given no result."""
+    def _land(self, worker: Worker, finished: bool = False, stopped_early: bool = False) -> Work:
         work, worker.work = worker.work, None
         assert work
-        self._planner.land(work.id, self._client.now(), finished=False)
+        self._planner.land(work.id, self._client.now(), finished, stopped_early)
         return work
 
     def _take_back_batch(self, worker: Worker) -> None:
@@ -260,7 +257,7 @@ class Dispatcher:
         self._roster.kill(worker)
 
     def _fail(self, worker: Worker, why: str) -> None:
-        self._outcomes.end(worker, self._kill(worker), m.Raised(why, "", None, doubtful=False), self._client.now())
+        self._outcomes.end(worker, self._kill(worker), m.Raised(why, "", None, doubtful=False))
 
     def _abort(self, work: Work) -> None:
         del self._outcomes.open[work.id]
@@ -281,7 +278,7 @@ class Dispatcher:
             else:
                 how = "was lost" if exited.lost and not exited.code else describe_exit(exited.code)
                 why = f"its process {how}" + f", {work.losses} times over" * exited.lost
-                self._outcomes.end(worker, work, m.Raised(why, "", None, doubtful=True), self._client.now())
+                self._outcomes.end(worker, work, m.Raised(why, "", None, doubtful=True))
         log = self._ledger.run.log(self._ledger.claim.attempt, worker.slot)
         self._log_sizes[worker.slot] = log.stat().st_size if log.exists() else 0
         self._roster.bury(worker)

@@ -17,6 +17,8 @@ def watch(ledger: Ledger, settings: Settings, say: Callable[[str], None]) -> Non
 
     def hear(record: r.Record) -> None:
         nonlocal ended
+        if ended == _ENOUGH:
+            return
         if isinstance(record, r.Reported):
             seen.update(record.metrics)
         elif isinstance(record, r.Finished) and record.metrics:

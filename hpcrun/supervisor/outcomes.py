@@ -76,8 +76,8 @@ class Outcomes:
         if work.id in self.open:
             self._again(work)
 
-    def end(self, worker: Worker, work: Work, how: m.Returned | m.Raised, now: float) -> None:
-        end = End(work, how, r.stamp(now), worker.cpu_s, worker.peak_bytes)
+    def end(self, worker: Worker, work: Work, how: m.Returned | m.Raised) -> None:
+        end = End(work, how, self.time(), worker.cpu_s, worker.peak_bytes)
         if how.doubtful:
             self.held.append(end)
         else:
