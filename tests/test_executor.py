@@ -137,3 +137,15 @@ def test_asyncio_is_refused(lab):
         asyncio.run(main())
     """)
     assert "asyncio cannot await" in lab.start().ends(1).err
+
+
+def test_the_replaced_sleep_behaves_as_the_built_in_does(lab):
+    lab.script("""
+        import copy, pickle
+        class Poller:
+            sleep = time.sleep
+        Poller().sleep(0.01)
+        assert pickle.loads(pickle.dumps(time.sleep)) is time.sleep is copy.deepcopy(time.sleep)
+        print("RESULT", hpcrun.map(lambda sleep: sleep(0), [Poller().sleep]), time.sleep.__name__)
+    """)
+    assert lab.start().ends(0).result == "[None] sleep" == lab.resume().ends(0).result

@@ -19,6 +19,7 @@ from typing import Any
 from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import names
 from hpcrun.pickling.reach import captured
+from hpcrun.pickling.stand_in import StandIn
 
 _FRAMES = 6000  # the walk takes more for each level than pickle does, and must reach as deep
 _DOUBLE = struct.Struct("<cd").pack
@@ -123,6 +124,8 @@ class _Walk:
             data = {} if names.is_importable(value) else captured(value, defaults=True)
             by_code = _is_generated(value) or (self._lambdas_are_data and value.__name__ == "<lambda>")
             return self._join(b"F", (names.full_name(value), data, value.__code__ if by_code else None))
+        if kind is StandIn:
+            return self._join(b"F", (names.full_name(value), {}, None))
         if kind is CodeType:
             return self._join(b"C", (value.co_code, value.co_consts, value.co_names))
         return self._by_name(value) or self._array(value) or self._reduced(value)

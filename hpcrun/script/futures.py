@@ -18,6 +18,7 @@ from hpcrun.model.messages import Cancel, IsRunning
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles
 from hpcrun.pickling.reach import users_code
+from hpcrun.pickling.stand_in import StandIn
 from hpcrun.script import scope
 from hpcrun.script.jobs import Callee, Job, Pool
 from hpcrun.script.session import Session
@@ -226,7 +227,6 @@ def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[An
         landed.close()
 
 
-@functools.wraps(time.sleep)
 def _sleep(seconds: Any, /) -> None:
     """Replay repeats each poll that found nothing. With the pauses too, it would take as long as the run did."""
     polled = next(iter(_outstanding.values()), None) if threading.current_thread() is threading.main_thread() else None
@@ -236,7 +236,7 @@ def _sleep(seconds: Any, /) -> None:
 
 def wrap_standard_functions() -> None:
     """Call before the script imports them. The originals would wait for a thread that does not exist."""
-    time.sleep = _sleep
+    time.sleep = StandIn(_standard_sleep, _sleep)
     for module in (standard, _base):
         for wrapper in (wait, as_completed):
             setattr(module, wrapper.__name__, functools.wraps(getattr(module, wrapper.__name__))(wrapper))
