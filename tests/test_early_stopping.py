@@ -120,3 +120,20 @@ def test_a_stopped_evaluation_loses_its_processes_and_may_choose_its_result(lab)
     result = lab.start("--workers", 1, "--stop-rule", "loss>1").ends(0).result
     assert result == "[{'loss': 5, 'epoch': 1}, 'mine', {'loss': 6}, []]"
     assert lab.counts() == {"early_stopped": 3, "finished": 1}
+
+
+def test_a_fault_while_handling_a_stop_is_an_error_and_a_wrapped_stop_is_not(lab):
+    lab.script("""
+        def train(how):
+            try:
+                hpcrun.report(loss=9.0)
+            except hpcrun.EarlyStop as stop:
+                if how == "wrapped":
+                    raise RuntimeError("a callback failed") from stop
+                if how == "in the handler":
+                    return misspelt
+            return {}["after the handler"]
+        kinds = ["wrapped", "in the handler", "later"]
+        print("RESULT", hpcrun.map(train, kinds, on_error=lambda error: type(error.cause).__name__))
+    """)
+    assert lab.start("--metric", "loss", "--stop-rule", "loss>8").ends(0).result == "[9.0, 'NameError', 'KeyError']"

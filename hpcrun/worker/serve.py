@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hpcrun.model.channel import Channel
-from hpcrun.model.errors import StorageError
+from hpcrun.model.errors import EarlyStop, StorageError, Suspended
 from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Loaded, Message, Printed, Spawn, StorageFailed
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Settings
@@ -91,8 +91,8 @@ class Worker:
                 scope.generators.update(generators)
                 scope.enter()
                 result = evaluation.call(context, function, candidate, task.spread)
-            except BaseException:
-                if not context.verdict:
+            except BaseException as error:
+                if not (context.verdict and _is_stop(error)):
                     raise
                 result = context.metrics.get(context.settings.metric or "", context.metrics)
             finally:
@@ -132,3 +132,15 @@ class Worker:
             reconfigure(line_buffering=True)  # or a crash would take the last lines with it
         faulthandler.enable(log)
         return log
+
+
+def _is_stop(error: BaseException) -> bool:
+    """Whether this is our own stop, as it was raised or as a framework has wrapped it.
+
+    An exception that merely came while the stop was being handled is a fault of the handler.
+    """
+    chain = [error]
+    for link in chain:  # which grows
+        behind = [link.__cause__, *getattr(link, "exceptions", ())]
+        chain += [other for other in behind if isinstance(other, BaseException) and other not in chain]
+    return any(isinstance(link, (EarlyStop, Suspended)) for link in chain)
