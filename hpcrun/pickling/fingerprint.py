@@ -16,6 +16,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from hpcrun import integrations
 from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import names
 from hpcrun.pickling.reach import captured
@@ -140,28 +141,10 @@ class _Walk:
         return None
 
     def _array(self, value: Any) -> bytes | None:
-        """Arrays by their contents, whatever their layout in memory."""
-        torch = sys.modules.get("torch")
-        if torch and isinstance(value, torch.Tensor) and value.layout == torch.strided:
-            # A tensor's pickle holds its address.
-            raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-            return self._join(b"P", (str(value.dtype), tuple(value.shape), raw))
-        if (masked := sys.modules.get("numpy.ma")) and type(value) is masked.MaskedArray:
-            # Its pickle holds a fill value that merely printing it sets.
-            return self._join(b"M", (value.data, masked.getmaskarray(value)))
-        numpy = sys.modules.get("numpy")
-        if not numpy or not (type(value) in (numpy.ndarray, numpy.memmap) or isinstance(value, numpy.generic)):
-            return None
-        dtype = value.dtype
-        if dtype.names:
-            contents: Any = [(name, value[name]) for name in dtype.names]  # without the padding
-        elif dtype.char in "gG":
-            contents = [str(number) for number in numpy.ravel(value)]  # long doubles are padded too
-        elif dtype.hasobject or not dtype.itemsize:
-            contents = numpy.ravel(value).tolist()
-        else:
-            contents = _hash(b"", numpy.ravel(value).view("u1"))
-        return self._join(b"A" if isinstance(value, numpy.ndarray) else b"a", (dtype.str, value.shape, contents))
+        for library in integrations.loaded():
+            if contents := library.contents(value):
+                return self._join(*contents)
+        return None
 
     def _reduced(self, value: Any) -> bytes:
         try:

@@ -1,25 +1,26 @@
-"""Randomness from the run's seed. All patching of other people's code for that purpose is here.
+"""Randomness from the run's seed. The standard library is patched for that here, and others in `integrations`.
 
-The script and each evaluation are a scope. Within one, both global generators, every generator made without
+The script and each evaluation are a scope. Within one, the global generators, every generator made without
 a seed, and those inherited from the script draw from the scope's name. The clock, `os.urandom` and `secrets`
 are left alone. How seeds are derived is part of the disk format.
 """
 
-import importlib.util
 import os
 import random
 import sys
 import threading
 import uuid
-import warnings
-from collections.abc import Sequence
 from hashlib import blake2b
-from importlib.machinery import ModuleSpec
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
-from hpcrun.pickling.names import global_generator_name
-from hpcrun.pickling.reach import Reach, users_code
+from hpcrun import integrations
+from hpcrun.integrations.base import GlobalGenerator, Library
+from hpcrun.pickling.generators import kind_of
+
+# The module that holds each global generator, by the generator's name in a snapshot.
+_GLOBAL_GENERATORS = {"numpy": "numpy.random"}
+_PASSING_ON = (__name__, "random", "hpcrun.integrations.numpy_random")  # these ask for entropy on behalf of others
 
 _seed_random = random.Random.seed
 _uuid4 = uuid.uuid4
@@ -32,66 +33,69 @@ def derive(*parts: str) -> int:
 
 
 class Scope:
-    def __init__(self, name: str, generators: dict[str, Any], nonce: str | None = None) -> None:
+    """The randomness of the script, or of one evaluation."""
+
+    def __init__(self, name: str, nonce: str | None = None) -> None:
         self.name = name
-        self.generators = generators
         self.nonce = nonce  # only the script has one: a retried evaluation must not repeat its ids
-        self.drawn: dict[str, int] = {}
+        self.generators: dict[str, Any] = {}  # the objects that its snapshots include, by their paths
+        self.drawn: dict[str, int] = {}  # how many seeds each stream has given out
 
     def enter(self) -> None:
         global _scope
         _scope = self
         _seed_random(random._inst, derive(self.name, "random"))
-        if numpy_random := sys.modules.get("numpy.random"):
-            self.seed_numpy(numpy_random)
-        for path, generator in self.generators.items():
-            _reseed(generator, derive(self.name, "inherited", path))
+        for library in integrations.loaded():
+            self.seed_library(library)
 
-    def seed_numpy(self, numpy_random: ModuleType) -> None:
-        numpy_random.seed(_words(derive(self.name, "numpy")))
+    def seed_library(self, library: Library) -> None:
+        if generator := library.global_generator:
+            generator.seed(derive(self.name, generator.name))
+
+    def split(self, inherited: dict[str, Any]) -> None:
+        """Give each of these generators a stream that no other scope has."""
+        for path, generator in inherited.items():
+            kind_of(generator).reseed(generator, derive(self.name, "inherited", path))
 
     def snapshot(self) -> dict[str, Any]:
-        numpy_random = sys.modules.get("numpy.random")
-        return {
+        return {generator.name: generator.get_state() for generator in _global_generators()} | {
             "random": random.getstate(),
-            "numpy": numpy_random and numpy_random.get_state(legacy=False),
             "drawn": dict(self.drawn),
-            "generators": {path: _get_state(generator) for path, generator in self.generators.items()},
+            "generators": {path: kind_of(one).get_state(one) for path, one in self.generators.items()},
         }
 
     def rewind(self, snapshot: dict[str, Any]) -> None:
+        for name, module in _GLOBAL_GENERATORS.items():
+            if snapshot.get(name) and (generator := integrations.importing(module).global_generator):
+                generator.set_state(snapshot[name])
         random.setstate(snapshot["random"])
-        if snapshot["numpy"]:
-            importlib.import_module("numpy.random").set_state(snapshot["numpy"])
         self.drawn = dict(snapshot["drawn"])
         for path in self.generators.keys() & snapshot["generators"].keys():
-            _set_state(self.generators[path], snapshot["generators"][path])
-
-
-def inherited_generators(function: Any) -> dict[str, Any]:
-    """The script's generators that `function` may use. Left alone, they give every worker the same draws."""
-    kinds: tuple[type, ...] = (random.Random,)
-    if numpy_random := sys.modules.get("numpy.random"):
-        kinds += (numpy_random.Generator, numpy_random.RandomState, numpy_random.BitGenerator)
-    return {
-        path: value
-        for path, value in Reach({"function": function} | users_code()).objects.values()
-        if issubclass(type(value), kinds)
-        and not isinstance(value, random.SystemRandom)
-        and not global_generator_name(value)
-    }
+            kind_of(self.generators[path]).set_state(self.generators[path], snapshot["generators"][path])
 
 
 def install() -> None:
-    """Call before the script's imports. NumPy is patched if and when the script imports it."""
+    """Call before the script's imports. A library is patched if and when the script imports it."""
     random.Random.seed = _seed  # type: ignore[method-assign]
     random.seed = random._inst.seed
     uuid.uuid4 = uuid4
     os.register_at_fork(after_in_child=_leave)
-    if numpy_random := sys.modules.get("numpy.random"):
-        _patch_numpy(numpy_random)
-    else:
-        sys.meta_path.insert(0, _NumpyWatcher())
+    integrations.on_import(_take_over)
+
+
+def _global_generators() -> list[GlobalGenerator]:
+    return [library.global_generator for library in integrations.loaded() if library.global_generator]
+
+
+def _take_over(library: Library) -> None:
+    def entropy() -> int:
+        assert library.global_generator
+        bits = _draw(library.global_generator.name)
+        return random.SystemRandom().getrandbits(128) if bits is None else bits
+
+    library.make_repeatable(entropy)
+    if _scope:
+        _scope.seed_library(library)
 
 
 def _leave() -> None:
@@ -108,7 +112,7 @@ def _draw(purpose: str) -> int | None:
     if _scope is None or threading.current_thread() is not threading.main_thread():
         return None
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__") in (__name__, "random"):
+    while frame and frame.f_globals.get("__name__") in _PASSING_ON:
         frame = frame.f_back
     package = str(frame and frame.f_globals.get("__name__")).partition(".")[0]
     source = _scope.nonce if purpose == "uuid" else _scope.name
@@ -132,70 +136,3 @@ def uuid4() -> uuid.UUID:
 # Pickles and fingerprints know these by the names that they replace.
 uuid4.__module__ = "uuid"
 _seed.__module__, _seed.__name__, _seed.__qualname__ = "random", "seed", "Random.seed"
-
-
-def _patch_numpy(numpy_random: ModuleType) -> None:
-    drawn = []
-
-    def randbits(count: int) -> int:
-        bits = _draw("numpy")
-        return random.SystemRandom().getrandbits(count) if bits is None else bits
-
-    # A private hook, so check that this NumPy still uses it.
-    numpy_random.bit_generator.randbits = lambda count: drawn.append(count) or 0  # type: ignore[func-returns-value]
-    numpy_random.SeedSequence()
-    numpy_random.bit_generator.randbits = randbits
-    if not drawn:
-        warnings.warn("hpcrun cannot seed this NumPy's default_rng(); give it a seed.", stacklevel=1)
-    if _scope:
-        _scope.seed_numpy(numpy_random)
-
-
-class _NumpyWatcher:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if name != "numpy.random":
-            return None
-        sys.meta_path.remove(self)
-        spec = importlib.util.find_spec(name)
-        sys.meta_path.insert(0, self)  # a search is not always followed by an import
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                _patch_numpy(module)
-
-            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
-        return spec
-
-
-def _words(seed: int) -> list[int]:
-    return [seed >> shift & 0xFFFFFFFF for shift in (0, 32, 64, 96)]
-
-
-def _bit_generator(generator: Any) -> Any:
-    return getattr(generator, "_bit_generator", generator)
-
-
-def _reseed(generator: Any, seed: int) -> None:
-    if isinstance(generator, random.Random):
-        generator.seed(seed)
-        return
-    _bit_generator(generator).__init__(seed)  # in place, and with it the sequence that `spawn` uses
-    if hasattr(generator, "set_state"):  # a RandomState keeps a normal variate in hand
-        generator.set_state(_bit_generator(generator).state)
-
-
-def _get_state(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else _bit_generator(generator).state
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, random.Random):
-        generator.setstate(state)
-    elif hasattr(generator, "set_state"):
-        generator.set_state(state)
-    else:
-        _bit_generator(generator).state = state

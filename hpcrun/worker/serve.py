@@ -14,7 +14,8 @@ from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Loaded, M
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles
-from hpcrun.pickling.randomness import Scope, inherited_generators
+from hpcrun.pickling.generators import inherited_generators
+from hpcrun.pickling.randomness import Scope
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, processes
@@ -81,7 +82,7 @@ class Worker:
         return outcome
 
     def _evaluate(self, task: Evaluate) -> Message:
-        scope = Scope(f"{self._line.settings.seed}/{task.id}", {})
+        scope = Scope(f"{self._line.settings.seed}/{task.id}")
         context = SupervisedContext(task, self._line, scope)
         put = self._line.writer.put
         try:
@@ -90,6 +91,7 @@ class Worker:
                 candidate = pickles.loads(values.load(self._run, task.candidate))
                 scope.generators.update(generators)
                 scope.enter()
+                scope.split(generators)
                 result = evaluation.call(context, function, candidate, task.spread)
             except BaseException as error:
                 if not (context.verdict and _is_stop(error)):

@@ -1,0 +1,62 @@
+"""What an integration may offer. Every hook has a default that does nothing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Contents(NamedTuple):
+    """What a value's fingerprint is made of. Both fields are part of the disk format."""
+
+    tag: bytes
+    values: tuple[Any, ...]
+
+
+class GeneratorKind(ABC):
+    """A family of random generator objects."""
+
+    types: tuple[type, ...]
+
+    @abstractmethod
+    def is_own_stream(self, generator: Any) -> bool:
+        """False for the library's global generator, and for one that has no state."""
+
+    @abstractmethod
+    def reseed(self, generator: Any, seed: int) -> None:
+        """In place, from 128 bits."""
+
+    @abstractmethod
+    def get_state(self, generator: Any) -> Any: ...
+
+    @abstractmethod
+    def set_state(self, generator: Any, state: Any) -> None: ...
+
+
+class GlobalGenerator(ABC):
+    """The generator behind a library's plain functions."""
+
+    name: str  # in the derivation of its seed, and in checkpoints
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """From 128 bits."""
+
+    @abstractmethod
+    def get_state(self) -> Any: ...
+
+    @abstractmethod
+    def set_state(self, state: Any) -> None: ...
+
+
+class Library:
+    """One library. Its module in this package holds an instance, as `LIBRARY`."""
+
+    global_generator: GlobalGenerator | None = None
+    generators: GeneratorKind | None = None
+
+    def make_repeatable(self, entropy: Callable[[], int]) -> None:
+        """Patch the library, which has just been imported. `entropy` gives 128 bits from the run's seed."""
+
+    def contents(self, value: Any) -> Contents | None:
+        """For an array, whose pickle depends on more than what it holds."""
+        return None

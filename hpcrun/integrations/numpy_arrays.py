@@ -1,0 +1,39 @@
+"""NumPy's arrays, by what they hold, whatever their layout in memory."""
+
+import sys
+from hashlib import blake2b
+from typing import Any
+
+import numpy
+
+from hpcrun.integrations.base import Contents, Library
+
+
+class NumpyArrays(Library):
+    def contents(self, value: Any) -> Contents | None:
+        if _is_masked(value):  # its pickle holds a fill value that merely printing it sets
+            return Contents(b"M", (value.data, numpy.ma.getmaskarray(value)))
+        if not (_is_array(value) or isinstance(value, numpy.generic)):
+            return None
+        dtype = value.dtype
+        if dtype.names:
+            held: Any = [(name, value[name]) for name in dtype.names]  # without the padding
+        elif dtype.char in "gG":
+            held = [str(number) for number in numpy.ravel(value)]  # long doubles are padded too
+        elif dtype.hasobject or not dtype.itemsize:
+            held = numpy.ravel(value).tolist()
+        else:
+            held = b"#" + blake2b(numpy.ravel(value).view("u1"), digest_size=16).digest()
+        return Contents(b"A" if isinstance(value, numpy.ndarray) else b"a", (dtype.str, value.shape, held))
+
+
+def _is_array(value: Any) -> bool:
+    """Other subclasses hold more than their elements, such as a unit."""
+    return type(value) in (numpy.ndarray, numpy.memmap)
+
+
+def _is_masked(value: Any) -> bool:
+    return type(value) is getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+
+
+LIBRARY = NumpyArrays()
