@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: ready demo test quick lint kills bench clean
+.PHONY: ready demo test quick lint kills large-libraries bench clean
 
 demo: .venv-demo/ready
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
@@ -16,6 +16,10 @@ quick: ready
 
 kills: ready
 	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/test_crashes.py -k kill_and_resume
+
+# For the tests that skip without them. PyTorch is gigabytes for most users, so `make test` leaves these out.
+large-libraries: .venv/ready
+	$(BIN)/python -m pip install -q torch==2.13.0 numba h5py hydra-core jax
 
 # Needs GNU parallel.
 bench: ready

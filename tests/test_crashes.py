@@ -208,7 +208,7 @@ def test_the_summary_says_what_the_journal_says(lab):
 def test_a_newer_format_is_refused(lab):
     lab.script("")
     lab.start().ends(0)
-    lab.edit('"hpcrun_format": 1', '"hpcrun_format": 2', "run/run.json")
+    lab.edit('"hpcrun_format": 2', '"hpcrun_format": 3', "run/run.json")
     assert "Upgrade hpcrun" in lab.resume().ends(2).err
 
 

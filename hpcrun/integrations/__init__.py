@@ -16,6 +16,7 @@ _MODULES = {
     "numpy": "numpy_arrays",
     "numpy.random": "numpy_random",
     "torch": "torch",
+    "numba": "numba",
 }
 
 

@@ -1,5 +1,6 @@
 """What an integration may offer. Every hook has a default that does nothing."""
 
+import _random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ class GeneratorKind(ABC):
     """A family of random generator objects."""
 
     types: tuple[type, ...]
+    since_rules = 1  # a run that began under earlier rules leaves them alone
+    # Whether a checkpoint includes those that the code around it holds, although they are not in its state.
+    saved_unasked = False
 
     @abstractmethod
     def is_own_stream(self, generator: Any) -> bool:
@@ -36,6 +40,7 @@ class GlobalGenerator(ABC):
     """The generator behind a library's plain functions."""
 
     name: str  # in the derivation of its seed, and in checkpoints
+    since_rules = 1  # a run that began under earlier rules does not seed it
 
     @abstractmethod
     def seed(self, seed: int) -> None:
@@ -60,3 +65,8 @@ class Library:
     def contents(self, value: Any) -> Contents | None:
         """For an array, whose pickle depends on more than what it holds."""
         return None
+
+
+def twister_words(seed: int) -> list[int]:
+    """The whole state of a Mersenne Twister, for libraries whose own seeding keeps only 32 bits."""
+    return list(_random.Random(seed).getstate()[:-1])

@@ -1,13 +1,73 @@
 """PyTorch."""
 
+import ctypes
+import struct
 from typing import Any
 
 import torch
 
-from hpcrun.integrations.base import Contents, Library
+from hpcrun.integrations.base import Contents, GeneratorKind, GlobalGenerator, Library, twister_words
+
+_LOW_64_BITS = (1 << 64) - 1
+# The start of a CPU generator's state: its seed and position, then the twister's words. Saved models hold these
+# bytes, so PyTorch keeps their layout.
+_POSITION_BYTES = 24
+_WORDS = struct.Struct("624Q")
+
+
+class _Generators(GeneratorKind):
+    """States are bytes, so that a checkpoint opens where PyTorch is not installed."""
+
+    types = (torch.Generator,)
+    since_rules = 2
+    saved_unasked = True  # a DataLoader holds its generator, and is seldom part of the state
+
+    def is_own_stream(self, generator: Any) -> bool:
+        return all(generator is not other for other in (torch.default_generator, *torch.cuda.default_generators))
+
+    def reseed(self, generator: Any, seed: int) -> None:
+        generator.manual_seed(seed & _LOW_64_BITS)
+        if generator.device.type == "cpu":  # where that uses only 32 bits, which would give some evaluations one stream
+            state = bytearray(self.get_state(generator))
+            _WORDS.pack_into(state, _POSITION_BYTES, *twister_words(seed))
+            self.set_state(generator, state)
+
+    def get_state(self, generator: Any) -> Any:
+        state = generator.get_state()
+        return ctypes.string_at(state.data_ptr(), len(state))  # PyTorch can be installed without NumPy
+
+    def set_state(self, generator: Any, state: Any) -> None:
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+class _Global(GlobalGenerator):
+    """The CPU's, then each GPU's once CUDA has started. Seeding must not start it, or no fork would work."""
+
+    name = "torch"
+    since_rules = 2
+
+    def seed(self, seed: int) -> None:
+        _GENERATORS.reseed(torch.default_generator, seed)
+        if torch.backends.cuda.is_built():
+            torch.cuda.manual_seed_all(seed & _LOW_64_BITS)  # which waits until CUDA starts
+
+    def get_state(self) -> Any:
+        return [_GENERATORS.get_state(one) for one in (torch.default_generator, *torch.cuda.default_generators)]
+
+    def set_state(self, state: Any) -> None:
+        if len(state) > 1 and torch.cuda.is_available():
+            torch.cuda.init()  # now, since the seeds that wait for it would overwrite these states
+        for generator, its in zip((torch.default_generator, *torch.cuda.default_generators), state, strict=False):
+            _GENERATORS.set_state(generator, its)
+
+
+_GENERATORS = _Generators()
 
 
 class Torch(Library):
+    global_generator = _Global()
+    generators = _GENERATORS
+
     def contents(self, value: Any) -> Contents | None:
         if not _is_dense(value):
             return None

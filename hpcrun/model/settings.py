@@ -4,6 +4,8 @@
 
 from typing import NamedTuple
 
+RULES = 2  # for new runs; docs/format.md lists what each number means
+
 
 class Settings(NamedTuple):
     """Stored by field name in each `Began` record."""
@@ -38,6 +40,7 @@ class Settings(NamedTuple):
     min_trials: int = 3
     start_step: int = 4
     stop_rules: list[str] = []
+    rules: int = 1  # how seeds and fingerprints are derived; a run keeps those that it began with
 
     @property
     def stops_early(self) -> bool:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun.cluster import allocation
-from hpcrun.model.settings import Settings
+from hpcrun.model.settings import RULES, Settings
 
-_NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"))  # drawn once, so that every `merge` here agrees
+# The seed is drawn once, so that every `merge` in this process agrees.
+_NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"), rules=RULES)
 
 
 def merge(old: Settings | None, given: dict[str, Any]) -> Settings:

@@ -114,6 +114,7 @@ class Request:
         if self.script.started_with != (needed := (ready.settings.environment, ready.cwd)):  # as after a fetch
             self.script.close()
             self.script = ScriptProcess(self.loop, self.view, *needed)
+        self.run.upgrade()
         ledger = Ledger(held, loaded)
         Attempt(self.loop, ledger, self.view, self._begin(ledger, ready, arrival, how), self.script).run()
         ledger.close()

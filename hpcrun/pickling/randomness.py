@@ -16,10 +16,10 @@ from typing import Any
 
 from hpcrun import integrations
 from hpcrun.integrations.base import GlobalGenerator, Library
-from hpcrun.pickling.generators import kind_of
+from hpcrun.pickling.generators import held_by_callers, kind_of
 
 # The module that holds each global generator, by the generator's name in a snapshot.
-_GLOBAL_GENERATORS = {"numpy": "numpy.random"}
+_GLOBAL_GENERATORS = {"numpy": "numpy.random", "torch": "torch", "numba": "numba"}
 _PASSING_ON = (__name__, "random", "hpcrun.integrations.numpy_random")  # these ask for entropy on behalf of others
 
 _seed_random = random.Random.seed
@@ -35,8 +35,9 @@ def derive(*parts: str) -> int:
 class Scope:
     """The randomness of the script, or of one evaluation."""
 
-    def __init__(self, name: str, nonce: str | None = None) -> None:
+    def __init__(self, name: str, rules: int, nonce: str | None = None) -> None:
         self.name = name
+        self.rules = rules
         self.nonce = nonce  # only the script has one: a retried evaluation must not repeat its ids
         self.generators: dict[str, Any] = {}  # the objects that its snapshots include, by their paths
         self.drawn: dict[str, int] = {}  # how many seeds each stream has given out
@@ -49,13 +50,18 @@ class Scope:
             self.seed_library(library)
 
     def seed_library(self, library: Library) -> None:
-        if generator := library.global_generator:
+        if (generator := library.global_generator) and generator.since_rules <= self.rules:
             generator.seed(derive(self.name, generator.name))
 
     def split(self, inherited: dict[str, Any]) -> None:
         """Give each of these generators a stream that no other scope has."""
         for path, generator in inherited.items():
             kind_of(generator).reseed(generator, derive(self.name, "inherited", path))
+
+    def open_stage(self) -> None:
+        """Call at each `restore`, before it rewinds: the generators held around it join the snapshots."""
+        known = set(map(id, self.generators.values()))
+        self.generators |= {path: one for path, one in held_by_callers().items() if id(one) not in known}
 
     def snapshot(self) -> dict[str, Any]:
         return {generator.name: generator.get_state() for generator in _global_generators()} | {

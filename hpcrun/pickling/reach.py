@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from types import (
     BuiltinMethodType,
     CodeType,
+    FrameType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -21,6 +22,7 @@ from typing import Any
 # The walk runs for every `map`, so it looks at the front of a long container, and gives up at some size.
 _ITEMS = 1024
 _OBJECTS = 20_000
+_CO_OPTIMIZED = 1  # the flag of a function's code; importing `inspect` for it would slow every start
 _PLAIN = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
@@ -53,6 +55,26 @@ def users_code() -> dict[str, Any]:
         for name, value in sorted(vars(module).items())
         if isinstance(value, (type, FunctionType)) and value.__module__ == prefix
     }
+
+
+def callers_variables() -> dict[str, Any]:
+    """Those of the user's code that led to this call, outermost first. A local one has its function's name in front.
+
+    In a worker that is only the evaluation's code, although the script's frames lie below it.
+    """
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__") != "hpcrun.worker.evaluation":
+        frames += [frame] * is_users(sys.modules.get(frame.f_globals.get("__name__", "")))
+        frame = frame.f_back
+    found: dict[str, Any] = {}
+    for frame in reversed(frames):
+        variables, in_function = frame.f_locals, frame.f_code.co_flags & _CO_OPTIMIZED
+        prefix = f"{frame.f_code.co_name}()." if in_function else ""
+        found |= {prefix + name: variables[name] for name in sorted(variables) if not name.startswith("__")}
+        if in_function and sys.version_info < (3, 13):
+            variables.clear()  # a copy that the frame keeps, and with it a model that the function has since dropped
+    return found
 
 
 def captured(function: FunctionType, defaults: bool) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def run(channel: Channel) -> None:
     processes.spare_users_forks()
     futures.wrap_standard_functions()
     randomness.install()
-    random_scope = randomness.Scope(f"{settings.seed}/script", briefing.nonce)
+    random_scope = randomness.Scope(f"{settings.seed}/script", settings.rules, briefing.nonce)
     link, history = SupervisorLink(channel, briefing, directory), History.of(directory)
     surroundings = Surroundings(link, history.facts, briefing, source)
     session = Session(link, history, surroundings, briefing.recompute)

@@ -45,6 +45,8 @@ class Stages:
 
     def restore(self, default: Any) -> Any:
         self._current = self.open(default)
+        if self.randomness:
+            self.randomness.open_stage()
         restored = self.load(self._current, "The default given to restore()")
         return default if restored is None else restored[0]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from hpcrun.model.errors import HpcrunError
 from hpcrun.store import files
 
-FORMAT = 1
+FORMAT = 2
 IDENTITY = "run.json"
 FOLDERS = ("attempts", "journal", "values", "checkpoints", "evaluations", "logs", "script")
 # What may lie in a directory before its run does: Slurm opens the job's log before the job starts.
@@ -92,6 +92,11 @@ class RunDirectory:
     def take_identity(self, id: str) -> None:
         if self.identity() != id:
             files.replace(self.root / IDENTITY, _identity(id))
+
+    def upgrade(self) -> None:
+        """Call before writing records, so that an older release refuses the run instead of misreading it."""
+        if (self.root / IDENTITY).read_bytes() != (current := _identity(self.identity())):
+            files.replace(self.root / IDENTITY, current)
 
     def segment(self, attempt: int) -> Path:
         return self.root / "journal" / f"{attempt:06}.log"

@@ -82,7 +82,7 @@ class Worker:
         return outcome
 
     def _evaluate(self, task: Evaluate) -> Message:
-        scope = Scope(f"{self._line.settings.seed}/{task.id}")
+        scope = Scope(f"{self._line.settings.seed}/{task.id}", self._line.settings.rules)
         context = SupervisedContext(task, self._line, scope)
         put = self._line.writer.put
         try:
@@ -119,7 +119,7 @@ class Worker:
             function = own if stored is None else pickles.loads(values.load(self._run, stored))
             if self._known is None:
                 self._line.tell(Loaded())
-            self._known = stored, function, inherited_generators(function)
+            self._known = stored, function, inherited_generators(function, self._line.settings.rules)
         return self._known[1:]
 
     def _capture_output(self, attempt: int, slot: int) -> int:

@@ -134,6 +134,7 @@ class SupervisedContext(Context):
 
     def restore(self, default: Any) -> Any:
         self.stage += 1
+        self._scope.open_stage()
         for stage, number, stored in reversed(self._task.saves):
             if stage != self.stage:
                 continue

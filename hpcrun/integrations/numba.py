@@ -1,0 +1,50 @@
+"""numba, whose compiled functions draw from generators of their own."""
+
+import ctypes
+from typing import Any
+
+from numba import _helperlib
+
+from hpcrun.integrations.base import GlobalGenerator, Library, twister_words
+
+
+class _Twister(ctypes.Structure):
+    """numba's `rnd_state_t`. Its own `rnd_get_state` leaves out the normal variate that is kept in hand."""
+
+    _fields_ = (
+        ("index", ctypes.c_int),
+        ("words", ctypes.c_uint32 * 624),
+        ("has_gauss", ctypes.c_int),
+        ("gauss", ctypes.c_double),
+    )
+
+
+class _Global(GlobalGenerator):
+    """One for `random` and one for `numpy.random`, of the calling thread. Only compiled code can seed them
+    through the public interface, and compiling takes longer than many evaluations do."""
+
+    name = "numba"
+    since_rules = 2
+
+    def seed(self, seed: int) -> None:
+        for offset, address in enumerate(_addresses()):
+            words = twister_words(seed + offset)
+            _helperlib.rnd_set_state(address, (len(words), words))
+
+    def get_state(self) -> Any:
+        return [bytes(_Twister.from_address(address)) for address in _addresses()]
+
+    def set_state(self, state: Any) -> None:
+        for address, its in zip(_addresses(), state, strict=True):
+            ctypes.memmove(address, its, ctypes.sizeof(_Twister))
+
+
+class Numba(Library):
+    global_generator = _Global()
+
+
+def _addresses() -> tuple[int, int]:
+    return _helperlib.rnd_get_py_state_ptr(), _helperlib.rnd_get_np_state_ptr()
+
+
+LIBRARY = Numba()
