@@ -1,5 +1,6 @@
 """NumPy's random generators."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -35,9 +36,13 @@ class _Generators(GeneratorKind):
             generator.set_state(_bits(generator).state)
 
     def get_state(self, generator: Any) -> Any:
-        return generator.get_state(legacy=False) if isinstance(generator, RandomState) else _bits(generator).state
+        """With the seed sequence, which counts the generators that have been spawned from this one."""
+        state = generator.get_state(legacy=False) if isinstance(generator, RandomState) else _bits(generator).state
+        return state | {"sequence": copy.copy(_bits(generator)._seed_seq)}
 
     def set_state(self, generator: Any, state: Any) -> None:
+        if sequence := state.get("sequence"):  # format 1 has none
+            _bits(generator).__init__(copy.copy(sequence))
         if isinstance(generator, RandomState):
             generator.set_state(state)
         else:

@@ -6,7 +6,8 @@ from typing import Any
 
 from hpcrun import integrations
 from hpcrun.integrations.base import GeneratorKind
-from hpcrun.pickling.reach import Reach, callers_variables, users_code
+from hpcrun.pickling.bulk import BulkSearch
+from hpcrun.pickling.reach import Reach, callers_variables
 
 
 class _Standard(GeneratorKind):
@@ -26,6 +27,7 @@ class _Standard(GeneratorKind):
 
 
 _STANDARD = _Standard()
+_bulk = BulkSearch()
 
 
 def kinds() -> list[GeneratorKind]:
@@ -36,18 +38,31 @@ def kind_of(generator: Any) -> GeneratorKind:
     return next(kind for kind in kinds() if issubclass(type(generator), kind.types))
 
 
-def inherited_generators(function: Any, rules: int) -> dict[str, Any]:
-    """The script's generators that `function` may use. Left alone, they give every worker the same draws."""
-    reach = Reach({"function": function} | users_code())
-    return _among(reach.objects.values(), [kind for kind in kinds() if kind.since_rules <= rules])
+def inherited_generators(near: Reach, rules: int) -> dict[str, Any]:
+    """The script's generators that a function may use. Left alone, they give every worker the same draws."""
+    types = types_of(kind for kind in kinds() if kind.since_rules <= rules)
+    found = _among(near.objects.values(), types)
+    if rules >= 2 and _bulk.finds(near.left_out(), types, found):
+        # Those that are near keep their paths, and so the streams that they have under rules 1.
+        far = (met for id, met in Reach(near.roots, whole=True).objects.items() if id not in near.objects)
+        found |= _among(far, types)
+    return _with_own_streams(found)
 
 
 def held_by_callers() -> dict[str, Any]:
     """Those that are saved unasked, in the variables of the user's code that is running."""
-    wanted = [kind for kind in kinds() if kind.saved_unasked]
-    return _among(Reach(callers_variables(), through_code=False).objects.values(), wanted) if wanted else {}
+    if not (types := types_of(kind for kind in kinds() if kind.saved_unasked)):
+        return {}
+    return _with_own_streams(_among(Reach(callers_variables(), through_code=False).objects.values(), types))
 
 
-def _among(objects: Iterable[tuple[str, Any]], wanted: list[GeneratorKind]) -> dict[str, Any]:
-    types = tuple(type_ for kind in wanted for type_ in kind.types)
-    return {path: one for path, one in objects if issubclass(type(one), types) and kind_of(one).is_own_stream(one)}
+def types_of(some: Iterable[GeneratorKind]) -> tuple[type, ...]:
+    return tuple(type_ for kind in some for type_ in kind.types)
+
+
+def _among(objects: Iterable[tuple[str, Any]], types: tuple[type, ...]) -> dict[str, Any]:
+    return {path: value for path, value in objects if issubclass(type(value), types)}
+
+
+def _with_own_streams(generators: dict[str, Any]) -> dict[str, Any]:
+    return {path: one for path, one in generators.items() if kind_of(one).is_own_stream(one)}

@@ -80,6 +80,11 @@ class Scope:
             kind_of(self.generators[path]).set_state(self.generators[path], snapshot["generators"][path])
 
 
+def nested_seed() -> int | None:
+    """For an evaluation that runs inside another. None under plain Python, where there is no seed."""
+    return _next_seed(_scope.name, "nested") if _scope else None
+
+
 def install() -> None:
     """Call before the script's imports. A library is patched if and when the script imports it."""
     random.Random.seed = _seed  # type: ignore[method-assign]
@@ -124,7 +129,11 @@ def _draw(purpose: str) -> int | None:
     source = _scope.nonce if purpose == "uuid" else _scope.name
     if source is None or package in ("tempfile", "hpcrun"):
         return None
-    stream = f"{purpose}/{package}"
+    return _next_seed(source, f"{purpose}/{package}")
+
+
+def _next_seed(source: str, stream: str) -> int:
+    assert _scope
     count = _scope.drawn[stream] = _scope.drawn.get(stream, 0) + 1
     return derive(source, stream, str(count))
 

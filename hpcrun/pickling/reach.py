@@ -23,7 +23,7 @@ from typing import Any
 _ITEMS = 1024
 _OBJECTS = 20_000
 _CO_OPTIMIZED = 1  # the flag of a function's code; importing `inspect` for it would slow every start
-_PLAIN = frozenset({int, float, complex, str, bytes, bool, type(None)})
+PLAIN = frozenset({int, float, complex, str, bytes, bool, type(None)})
 _LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
@@ -90,14 +90,14 @@ def captured(function: FunctionType, defaults: bool) -> dict[str, Any]:
     return found
 
 
-def children(value: Any) -> Iterator[tuple[str, Any]]:
+def children(value: Any, items: int | None = _ITEMS) -> Iterator[tuple[str, Any]]:
     """What `value` holds, each with the step that leads to it, such as `.name` or `[3]`."""
     kind = type(value)
     if issubclass(kind, dict):
-        for index, (key, item) in enumerate(itertools.islice(dict.items(value), _ITEMS)):
-            yield f"[{key if type(key) in _PLAIN else index!r}]", item
+        for index, (key, item) in enumerate(itertools.islice(dict.items(value), items)):
+            yield f"[{key if type(key) in PLAIN else index!r}]", item
     elif issubclass(kind, (list, tuple, deque)):
-        yield from ((f"[{index}]", item) for index, item in enumerate(itertools.islice(value, _ITEMS)))
+        yield from ((f"[{index}]", item) for index, item in enumerate(itertools.islice(value, items)))
     for name, item in sorted(_attributes(value).items(), key=lambda pair: str(pair[0])):
         yield f".{name}", item
 
@@ -155,19 +155,32 @@ def _globals_named(function: FunctionType) -> Iterator[tuple[str, Any]]:
 class Reach:
     """A breadth-first walk from some roots. Paths depend on names alone, so they hold in any process."""
 
-    def __init__(self, roots: Mapping[str, Any], through_code: bool = True) -> None:
+    def __init__(self, roots: Mapping[str, Any], through_code: bool = True, whole: bool = False) -> None:
+        """Unless it is to be `whole`, it leaves out the ends of long containers and whatever lies too far."""
+        self.roots = roots
         self.globals: dict[str, Any] = {}
-        self.objects: dict[int, tuple[str, Any]] = {}
-        queue = deque(roots.items())
-        while queue and len(self.objects) < _OBJECTS:
+        self.objects: dict[int, tuple[str, Any]] = {}  # each with its path, by id
+        queue, items = deque(roots.items()), None if whole else _ITEMS
+        while queue and (whole or len(self.objects) < _OBJECTS):
             path, value = queue.popleft()
             if id(value) in self.objects or (not through_code and issubclass(type(value), (type, FunctionType))):
                 continue
             self.objects[id(value)] = path, value
-            queue.extend((path + step, child) for step, child in children(value) if type(child) not in _PLAIN)
+            queue.extend((path + step, child) for step, child in children(value, items) if type(child) not in PLAIN)
             if _defined_by_user(type(value)):
                 queue.append((f"{path}.__class__", type(value)))
             if type(value) is FunctionType and is_users(sys.modules.get(value.__globals__.get("__name__", ""))):
                 named = dict(_globals_named(value))
                 self.globals.update(named)
                 queue.extendleft(reversed(named.items()))  # ahead of bulk data, which may use up the budget
+        self._unvisited = queue
+
+    def left_out(self) -> list[Any]:
+        """The values that the walk met, and did not go through to their end."""
+        met = (value for _, value in self.objects.values() if issubclass(type(value), (dict, list, tuple, deque)))
+        return [value for value in met if len(value) > _ITEMS] + [value for _, value in self._unvisited]
+
+
+def reach_of(function: Any) -> Reach:
+    """All that an evaluation of `function` may come to use."""
+    return Reach({"function": function} | users_code())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.metrics import Metrics
 from hpcrun.model.settings import Settings
+from hpcrun.pickling.randomness import nested_seed
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -51,7 +52,7 @@ class Evaluation:
 
 
 class Context:
-    """An evaluation under plain Python, where nothing lasts and nothing stops it."""
+    """An evaluation under plain Python or inside another, where nothing lasts and nothing stops it."""
 
     settings = Settings()
 
@@ -72,7 +73,7 @@ class Context:
 
     @cached_property
     def rng(self) -> "Generator":
-        return new_generator(None)
+        return new_generator(nested_seed())
 
     def should_stop(self) -> bool:
         return False

@@ -16,6 +16,7 @@ from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles
 from hpcrun.pickling.generators import inherited_generators
 from hpcrun.pickling.randomness import Scope
+from hpcrun.pickling.reach import reach_of
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, processes
@@ -119,7 +120,7 @@ class Worker:
             function = own if stored is None else pickles.loads(values.load(self._run, stored))
             if self._known is None:
                 self._line.tell(Loaded())
-            self._known = stored, function, inherited_generators(function, self._line.settings.rules)
+            self._known = stored, function, inherited_generators(reach_of(function), self._line.settings.rules)
         return self._known[1:]
 
     def _capture_output(self, attempt: int, slot: int) -> int:
