@@ -17,6 +17,8 @@ _MODULES = {
     "numpy.random": "numpy_random",
     "torch": "torch",
     "numba": "numba",
+    "pandas": "pandas",
+    "tqdm": "tqdm",
 }
 
 

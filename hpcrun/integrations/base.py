@@ -2,7 +2,7 @@
 
 import _random
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 
@@ -24,6 +24,10 @@ class GeneratorKind(ABC):
     @abstractmethod
     def is_own_stream(self, generator: Any) -> bool:
         """False for the library's global generator, and for one that has no state."""
+
+    @abstractmethod
+    def seed_of(self, generator: Any) -> int | str | None:
+        """The last seed that it was given, or any text if that is not known as a number. None if it had none."""
 
     @abstractmethod
     def reseed(self, generator: Any, seed: int) -> None:
@@ -64,6 +68,13 @@ class Library:
 
     def contents(self, value: Any) -> Contents | None:
         """For an array, whose pickle depends on more than what it holds."""
+        return None
+
+    def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
+        """What to watch for a change, where the public attributes would show too little or too much.
+
+        Each part comes with the step that leads to it, or with a space if it is a summary. This must be quick.
+        """
         return None
 
 

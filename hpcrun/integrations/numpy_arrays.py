@@ -1,12 +1,17 @@
 """NumPy's arrays, by what they hold, whatever their layout in memory."""
 
 import sys
+import zlib
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
 
 import numpy
 
 from hpcrun.integrations.base import Contents, Library
+
+_WHOLE_BYTES = 1 << 18
+_SAMPLED = 4096  # elements of a larger array
 
 
 class NumpyArrays(Library):
@@ -25,6 +30,17 @@ class NumpyArrays(Library):
         else:
             held = b"#" + blake2b(numpy.ravel(value).view("u1"), digest_size=16).digest()
         return Contents(b"A" if isinstance(value, numpy.ndarray) else b"a", (dtype.str, value.shape, held))
+
+    def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
+        if issubclass(type(value), numpy.generic):
+            return [(" ", repr(value))]
+        if not issubclass(type(value), numpy.ndarray):
+            return None
+        if isinstance(value, numpy.memmap) or value.dtype.hasobject:
+            return []  # a look at a mapped file would read it
+        plain = numpy.asarray(value)
+        sample = plain if plain.nbytes <= _WHOLE_BYTES else plain.flat[:: plain.size // _SAMPLED + 1]
+        return [(" ", f"{plain.shape} {zlib.crc32(sample.tobytes())}")]
 
 
 def _is_array(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 # By name, since this runs before `numpy` has got its attribute `random`.
@@ -29,6 +29,10 @@ class _Generators(GeneratorKind):
 
     def is_own_stream(self, generator: Any) -> bool:
         return generator is not mtrand._rand
+
+    def seed_of(self, generator: Any) -> int | str | None:
+        entropy = getattr(_bits(generator)._seed_seq, "entropy", None)  # a RandomState that was seeded has no sequence
+        return entropy if isinstance(entropy, int) else repr(entropy)
 
     def reseed(self, generator: Any, seed: int) -> None:
         _bits(generator).__init__(seed)  # in place, and with it the sequence that `spawn` uses
@@ -61,6 +65,9 @@ class NumpyRandom(Library):
         bit_generator.randbits = lambda count: entropy()
         if not asked:
             warnings.warn("hpcrun cannot seed this NumPy's default_rng(); give it a seed.", stacklevel=1)
+
+    def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
+        return [(".n_children_spawned", value.n_children_spawned)] if type(value) is SeedSequence else None
 
 
 def _bits(generator: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import ctypes
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from hpcrun.integrations.base import Contents, GeneratorKind, GlobalGenerator, Library, twister_words
 
+_DEFAULT_SEED = torch.Generator().initial_seed()
 _LOW_64_BITS = (1 << 64) - 1
 # The start of a CPU generator's state: its seed and position, then the twister's words. Saved models hold these
 # bytes, so PyTorch keeps their layout.
@@ -24,6 +26,9 @@ class _Generators(GeneratorKind):
 
     def is_own_stream(self, generator: Any) -> bool:
         return all(generator is not other for other in (torch.default_generator, *torch.cuda.default_generators))
+
+    def seed_of(self, generator: Any) -> int | None:
+        return None if (seed := generator.initial_seed()) == _DEFAULT_SEED else int(seed)
 
     def reseed(self, generator: Any, seed: int) -> None:
         generator.manual_seed(seed & _LOW_64_BITS)
@@ -73,6 +78,18 @@ class Torch(Library):
             return None
         raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()  # its pickle holds its address
         return Contents(b"P", (str(value.dtype), tuple(value.shape), raw))
+
+    def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
+        if issubclass(type(value), torch.nn.Module):
+            public = {name: part for name, part in vars(value).items() if name[0] != "_" and name != "training"}
+            held = public | value._parameters | value._buffers | value._modules
+            return [(f".{name}", part) for name, part in held.items()]
+        if not issubclass(type(value), torch.Tensor):
+            return None
+        try:
+            return [("", value.detach().numpy())]
+        except (TypeError, RuntimeError, ValueError):  # on a GPU, say; then count the operations in place
+            return [] if value.is_inference() else [(" ", value._version)]
 
 
 def _is_dense(value: Any) -> bool:

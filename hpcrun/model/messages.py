@@ -58,6 +58,7 @@ class Submit(NamedTuple):
     new: bool
     function: Stored | None
     spread: str
+    holds_copy: bool  # of a random generator that an earlier candidate held in the same state
     submitted: Any
 
 
@@ -138,6 +139,7 @@ class Evaluate(NamedTuple):
     id: int
     function: Stored | None
     spread: str
+    holds_copy: bool
     candidate: Stored
     tries: int
     folder: str
@@ -249,6 +251,12 @@ class Notice(NamedTuple):
     text: str
 
 
+class Warn(NamedTuple):
+    """Shown unless the run has had it before, and kept for `status`."""
+
+    text: str
+
+
 class StorageFailed(NamedTuple):
     text: str
 
@@ -287,5 +295,6 @@ Message = (
     | Seats
     | Relayed
     | Notice
+    | Warn
     | StorageFailed
 )

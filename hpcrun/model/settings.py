@@ -40,6 +40,9 @@ class Settings(NamedTuple):
     min_trials: int = 3
     start_step: int = 4
     stop_rules: list[str] = []
+    isolate: bool = False
+    generators: str = "split"
+    ignore: list[str] = []
     rules: int = 1  # how seeds and fingerprints are derived; a run keeps those that it began with
 
     @property

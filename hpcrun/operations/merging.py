@@ -20,7 +20,9 @@ def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
     fresh = {name: os.environ.get(name, threads) for name in allocation.THREAD_VARIABLES}
     environment = fresh if old is None or old.cpus_per_eval != new.cpus_per_eval else old.environment
     environment = environment | {"PYTHONHASHSEED": str(new.seed % 2**32)}
-    return new._replace(environment=environment, grid=[] if new.script else new.grid)
+    # Names add up, in order, so every list that an earlier attempt had is the start of this one.
+    ignore = list(dict.fromkeys([*(old.ignore if old else ()), *new.ignore]))
+    return new._replace(environment=environment, ignore=ignore, grid=[] if new.script else new.grid)
 
 
 def working_directory(settings: Settings) -> str:
@@ -34,5 +36,7 @@ def changes(old: Settings | None, new: Settings) -> Iterator[str]:
         yield f"The arguments changed from `{shlex.join(old.args)}` to `{shlex.join(new.args)}`."
     if old.seed != new.seed:
         yield f"The seed changed from {old.seed} to {new.seed}."
+    if old.generators != new.generators:
+        yield f"--generators changed from {old.generators} to {new.generators}. Earlier results came from other draws."
     if Path(old.script).name != Path(new.script).name:
         yield f"The {'table' if new.sweep else 'script'} changed from {old.script} to {new.script}."

@@ -6,19 +6,19 @@ redefine. Journals hold these fingerprints, so how they are derived is part of t
 
 import binascii
 import copyreg
-import functools
 import logging
 import struct
 import sys
 from collections.abc import Callable, Iterable
 from hashlib import blake2b
 from pathlib import PurePath
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from hpcrun import integrations
 from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import names
+from hpcrun.pickling.binding import is_generated
 from hpcrun.pickling.reach import captured
 from hpcrun.pickling.stand_in import StandIn
 
@@ -54,29 +54,6 @@ def _walk(value: Any, lambdas_are_data: bool) -> bytes:
         ) from None
     finally:
         sys.setrecursionlimit(limit)
-
-
-def bound_data(function: Any) -> tuple[str, dict[str, Any]]:
-    """A callable's name, and the data that it carries: `partial` arguments, closure, or `self`."""
-    if isinstance(function, functools.partial):
-        name, parts = bound_data(function.func)
-        numbered = {f"argument {len(parts) + n + 1}": value for n, value in enumerate(function.args)}
-        return name, parts | numbered | {f"{key}=": value for key, value in function.keywords.items()}
-    if isinstance(function, MethodType):
-        name, parts = bound_data(function.__func__)
-        return name, parts | {"self": function.__self__}
-    if isinstance(function, FunctionType):
-        # The defaults of a top-level function are code, which may be edited; a lambda's are how it binds.
-        parts = captured(function, defaults=not names.is_importable(function))
-        return names.full_name(function), parts | ({"code": function.__code__} if _is_generated(function) else {})
-    if hasattr(function, "__qualname__") and names.is_importable(function):
-        return names.full_name(function), {}
-    return names.full_name(type(function)), {"self": function}
-
-
-def _is_generated(function: FunctionType) -> bool:
-    """Made by `eval` or `lambdify`, so that its name says nothing and no file shows an edit."""
-    return function.__code__.co_filename.startswith("<") and not names.is_importable(function)
 
 
 def _hash(tag: bytes, *parts: Any) -> bytes:
@@ -123,7 +100,7 @@ class _Walk:
             return self._join(b"c", [names.full_name(value)])
         if kind is FunctionType:
             data = {} if names.is_importable(value) else captured(value, defaults=True)
-            by_code = _is_generated(value) or (self._lambdas_are_data and value.__name__ == "<lambda>")
+            by_code = is_generated(value) or (self._lambdas_are_data and value.__name__ == "<lambda>")
             return self._join(b"F", (names.full_name(value), data, value.__code__ if by_code else None))
         if kind is StandIn:
             return self._join(b"F", (names.full_name(value), {}, None))

@@ -1,6 +1,7 @@
 """Random generator objects, of any library, and those of them that a function inherits from the script."""
 
 import random
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,9 @@ class _Standard(GeneratorKind):
     def is_own_stream(self, generator: Any) -> bool:
         return generator is not random._inst and not isinstance(generator, random.SystemRandom)
 
+    def seed_of(self, generator: Any) -> int | str | None:
+        return _standard_seeds.get(id(generator), (None, None))[1]
+
     def reseed(self, generator: Any, seed: int) -> None:
         generator.seed(seed)
 
@@ -28,10 +32,40 @@ class _Standard(GeneratorKind):
 
 _STANDARD = _Standard()
 _bulk = BulkSearch()
+# A `random.Random` does not keep its seed. By id, each with the reference whose callback removes its entry.
+_standard_seeds: dict[int, tuple[object, int | str]] = {}
+_seeds_of_ours: set[int | str | None] = {None}  # what the script's generators got when they were made without one
+
+
+def note_standard_seed(generator: random.Random, seed: object) -> None:
+    key = id(generator)
+    reference = weakref.ref(generator, lambda _: _standard_seeds.pop(key, None))
+    _standard_seeds[key] = reference, seed if isinstance(seed, int) else repr(seed)[:100]
+
+
+def note_seed_of_ours(seed: int) -> None:
+    _seeds_of_ours.add(seed)
+
+
+def is_seeded_by_user(generator: Any) -> bool:
+    return kind_of(generator).seed_of(generator) not in _seeds_of_ours
+
+
+def note_copy(generator: Any, seeded_by_user: bool) -> None:
+    """Tell this process what the script knew of the generator that this one was unpickled from."""
+    if not seeded_by_user:
+        _seeds_of_ours.add(kind_of(generator).seed_of(generator))
+    elif isinstance(generator, random.Random):
+        note_standard_seed(generator, "the script's")
 
 
 def kinds() -> list[GeneratorKind]:
     return [_STANDARD, *(library.generators for library in integrations.loaded() if library.generators)]
+
+
+def is_generator(value: Any) -> bool:
+    """Whether it is one with a stream of its own."""
+    return any(issubclass(type(value), kind.types) and kind.is_own_stream(value) for kind in kinds())
 
 
 def kind_of(generator: Any) -> GeneratorKind:
@@ -40,7 +74,7 @@ def kind_of(generator: Any) -> GeneratorKind:
 
 def inherited_generators(near: Reach, rules: int) -> dict[str, Any]:
     """The script's generators that a function may use. Left alone, they give every worker the same draws."""
-    types = types_of(kind for kind in kinds() if kind.since_rules <= rules)
+    types = _types_of(kind for kind in kinds() if kind.since_rules <= rules)
     found = _among(near.objects.values(), types)
     if rules >= 2 and _bulk.finds(near.left_out(), types, found):
         # Those that are near keep their paths, and so the streams that they have under rules 1.
@@ -51,12 +85,17 @@ def inherited_generators(near: Reach, rules: int) -> dict[str, Any]:
 
 def held_by_callers() -> dict[str, Any]:
     """Those that are saved unasked, in the variables of the user's code that is running."""
-    if not (types := types_of(kind for kind in kinds() if kind.saved_unasked)):
+    if not (types := _types_of(kind for kind in kinds() if kind.saved_unasked)):
         return {}
     return _with_own_streams(_among(Reach(callers_variables(), through_code=False).objects.values(), types))
 
 
-def types_of(some: Iterable[GeneratorKind]) -> tuple[type, ...]:
+def within(candidate: Any) -> list[Any]:
+    held = _among(Reach({"candidate": candidate}, through_code=False).objects.values(), _types_of(kinds()))
+    return list(_with_own_streams(held).values())
+
+
+def _types_of(some: Iterable[GeneratorKind]) -> tuple[type, ...]:
     return tuple(type_ for kind in some for type_ in kind.types)
 
 
@@ -65,4 +104,4 @@ def _among(objects: Iterable[tuple[str, Any]], types: tuple[type, ...]) -> dict[
 
 
 def _with_own_streams(generators: dict[str, Any]) -> dict[str, Any]:
-    return {path: one for path, one in generators.items() if kind_of(one).is_own_stream(one)}
+    return {path: one for path, one in generators.items() if is_generator(one)}

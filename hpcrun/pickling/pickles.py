@@ -15,13 +15,15 @@ from typing import Any
 import cloudpickle
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.pickling import names
+from hpcrun.pickling import generators, names
 from hpcrun.pickling.reach import Reach, children
 
 PROTOCOL = 5
 _ATOMS = frozenset({int, float, str, bool, bytes, type(None)})
 _SPARE_BYTES = 1 << 14
 _spares: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
+
+Generators = list[tuple[Any, bool]]  # each with whether the user seeded it
 
 
 class Unpicklable(HpcrunError, pickle.PicklingError):
@@ -38,6 +40,7 @@ class Unpicklable(HpcrunError, pickle.PicklingError):
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     main: Mapping[str, Any] | None = None
     find_classes = True
+    met: Generators | None = None
 
     def reducer_override(self, value: Any) -> Any:
         if not self.find_classes and isinstance(value, type) and type(value) in copyreg.dispatch_table:
@@ -52,6 +55,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return names.in_run, (relative,)
         if isinstance(value, io.TextIOWrapper):
             raise TypeError("cannot pickle an open file")  # cloudpickle would swap in a copy of its text
+        if self.met is not None and generators.is_generator(value):
+            self.met.append((value, generators.is_seeded_by_user(value)))
         return super().reducer_override(value)
 
     def _reduce_class(self, cls: type) -> Any:
@@ -61,14 +66,22 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented if type(cls) in copyreg.dispatch_table else super().reducer_override(cls)
 
 
-def dumps(value: Any, label: str, main: Mapping[str, Any] | None = None) -> bytes:
-    """`label` names the value in an error. `main` is the script's globals as the reader will have them."""
+def dumps(value: Any, label: str, met: Generators | None = None) -> bytes:
+    """`label` names the value in an error. The random generators that the value holds are added to `met`."""
     if type(value) in _ATOMS:
         return pickle.dumps(value, PROTOCOL)
     try:
-        return _dump(value, main)
+        return _dump(value, met=met)
     except Exception as error:
-        raise Unpicklable(f"{_culprit(value, label)} cannot be pickled ({error})") from None
+        raise _unpicklable(value, label, error) from None
+
+
+def dumps_function(function: Any, main: Mapping[str, Any] | None) -> bytes:
+    """For `loads_function`, in a worker that has `main` as the script's globals."""
+    try:
+        return _dump_with_generators(function, main)
+    except Exception as error:
+        raise _unpicklable(function, "function", error) from None
 
 
 def dumps_checkpoint(state: Any, ours: Any, label: str = "state") -> bytes:
@@ -76,13 +89,13 @@ def dumps_checkpoint(state: Any, ours: Any, label: str = "state") -> bytes:
     try:
         return _dump((state, ours))
     except Exception as error:
-        raise Unpicklable(f"{_culprit(state, label)} cannot be pickled ({error})") from None
+        raise _unpicklable(state, label, error) from None
 
 
 def dumps_by_value(value: Any, explain: bool = False) -> bytes:
-    """For a process that has none of the script. With `explain`, a failure names the global at fault."""
+    """For `loads_function`, in a process without the script. With `explain`, a failure names the global at fault."""
     try:
-        return _dump(value, main={}, find_classes=False)
+        return _dump_with_generators(value, main={}, find_classes=False)
     except Exception as error:
         if not explain:
             raise
@@ -100,10 +113,29 @@ def loads(data: bytes) -> Any:
     return pickle.loads(data)
 
 
-def _dump(value: Any, main: Mapping[str, Any] | None = None, find_classes: bool = True) -> bytes:
+def loads_function(data: bytes) -> Any:
+    function, met = pickle.loads(data)
+    for generator, seeded_by_user in met:
+        generators.note_copy(generator, seeded_by_user)
+    return function
+
+
+def _unpicklable(value: Any, label: str, error: Exception) -> Unpicklable:
+    return Unpicklable(f"{_culprit(value, label)} cannot be pickled ({error})")
+
+
+def _dump_with_generators(value: Any, main: Mapping[str, Any] | None, find_classes: bool = True) -> bytes:
+    met: Generators = []  # filled while the value is pickled, and so before its own turn comes
+    return _dump((value, met), main, find_classes, met)
+
+
+def _dump(
+    value: Any, main: Mapping[str, Any] | None = None, find_classes: bool = True, met: Generators | None = None
+) -> bytes:
     file = io.BytesIO()
     pickler = _Pickler(file, PROTOCOL)
     pickler.main, pickler.find_classes = main, find_classes
+    pickler.met = met
     pickler.dump(value)
     return file.getvalue()
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from hpcrun import integrations
 from hpcrun.integrations.base import GlobalGenerator, Library
-from hpcrun.pickling.generators import held_by_callers, kind_of
+from hpcrun.pickling.generators import held_by_callers, kind_of, note_seed_of_ours, note_standard_seed
 
 # The module that holds each global generator, by the generator's name in a snapshot.
 _GLOBAL_GENERATORS = {"numpy": "numpy.random", "torch": "torch", "numba": "numba"}
@@ -102,7 +102,7 @@ def _take_over(library: Library) -> None:
     def entropy() -> int:
         assert library.global_generator
         bits = _draw(library.global_generator.name)
-        return random.SystemRandom().getrandbits(128) if bits is None else bits
+        return _ours(random.SystemRandom().getrandbits(128) if bits is None else bits)
 
     library.make_repeatable(entropy)
     if _scope:
@@ -139,7 +139,16 @@ def _next_seed(source: str, stream: str) -> int:
 
 
 def _seed(self: random.Random, a: Any = None, version: int = 2) -> None:
-    _seed_random(self, _draw("random") if a is None else a, version)
+    seed = bits if a is None and (bits := _draw("random")) is not None else a
+    _seed_random(self, seed, version)
+    if seed is not None:
+        note_standard_seed(self, seed if a is not None else _ours(seed))
+
+
+def _ours(seed: int) -> int:
+    if _scope is None or _scope.nonce:  # what an evaluation makes, no other inherits
+        note_seed_of_ours(seed)
+    return seed
 
 
 def uuid4() -> uuid.UUID:

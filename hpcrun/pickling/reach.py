@@ -133,21 +133,28 @@ def _defined_by_user(thing: Any) -> bool:
     return is_users(sys.modules.get(getattr(thing, "__module__", None) or ""))
 
 
+def is_users_code(value: Any) -> bool:
+    """Whether this is a class or function that the user wrote. A decorator's wrapper only bears their name."""
+    if type(value) is FunctionType:
+        return is_users(sys.modules.get(value.__globals__.get("__name__", "")))
+    return issubclass(type(value), type) and _defined_by_user(value)
+
+
 @functools.lru_cache(maxsize=4096)
-def _names(code: CodeType) -> frozenset[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+def names_in(code: CodeType) -> frozenset[str]:
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*inner)
 
 
-def _globals_named(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Includes `config.RATE` for a module of the user's, imported at the top or inside the function."""
-    named = sorted(_names(function.__code__))
+def _globals_named(function: FunctionType) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with the namespace that holds it. Includes `config.RATE` for a module of the user's, wherever imported."""
+    named = sorted(names_in(function.__code__))
     spaces = [function.__globals__, *(vars(sys.modules[n]) for n in named if is_users(sys.modules.get(n)))]
     for space in spaces:  # which grows
         for name in named:
             if name in space:
                 if not is_users(value := space[name]):
-                    yield f"{space.get('__name__')}.{name}", value
+                    yield f"{space.get('__name__')}.{name}", space
                 elif all(vars(value) is not known for known in spaces):
                     spaces.append(vars(value))
 
@@ -159,6 +166,7 @@ class Reach:
         """Unless it is to be `whole`, it leaves out the ends of long containers and whatever lies too far."""
         self.roots = roots
         self.globals: dict[str, Any] = {}
+        self.global_homes: dict[str, dict[str, Any]] = {}  # the namespace of each, where it may be bound anew
         self.objects: dict[int, tuple[str, Any]] = {}  # each with its path, by id
         queue, items = deque(roots.items()), None if whole else _ITEMS
         while queue and (whole or len(self.objects) < _OBJECTS):
@@ -169,9 +177,11 @@ class Reach:
             queue.extend((path + step, child) for step, child in children(value, items) if type(child) not in PLAIN)
             if _defined_by_user(type(value)):
                 queue.append((f"{path}.__class__", type(value)))
-            if type(value) is FunctionType and is_users(sys.modules.get(value.__globals__.get("__name__", ""))):
-                named = dict(_globals_named(value))
+            if type(value) is FunctionType and is_users_code(value):
+                homes = dict(_globals_named(value))
+                named = {path: home[path.rpartition(".")[2]] for path, home in homes.items()}
                 self.globals.update(named)
+                self.global_homes.update(homes)
                 queue.extendleft(reversed(named.items()))  # ahead of bulk data, which may use up the budget
         self._unvisited = queue
 

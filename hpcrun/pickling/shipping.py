@@ -28,7 +28,7 @@ def pack(function: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    function, by_name, classes = pickles.loads(data)
+    function, by_name, classes = pickles.loads_function(data)
     _kept_alive.extend(classes)
     for path, value in by_name.items():
         module, _, name = path.rpartition(".")

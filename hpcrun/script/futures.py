@@ -155,7 +155,7 @@ class Executor(standard.Executor):
                 _open.remove(self)
 
     def _ship(self, function: Any) -> Stored:
-        data = pickles.dumps(function, "function", self._globals.main if self._globals else None)
+        data = pickles.dumps_function(function, self._globals.main if self._globals else None)
         if data != self._shipped[0]:
             self._shipped = data, self._session.link.put(data)
         return self._shipped[1]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import Bound, Stored
-from hpcrun.pickling.fingerprint import bound_data, fingerprint
+from hpcrun.pickling.binding import bound_data
+from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.preview import short_repr
 from hpcrun.script.links import Function, Link
 

@@ -19,12 +19,14 @@ from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
 from hpcrun.model.errors import Suspended
 from hpcrun.model.records import Errored, Stored, Submitted
+from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles, shipping
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, processes, spawned
 from hpcrun.worker.context import Context
 from hpcrun.worker.nursery import Nursery
+from hpcrun.worker.prepared import PreparedFunction
 from hpcrun.worker.serve import serve
 
 Function = Callable[..., Any]
@@ -78,17 +80,19 @@ class SupervisorLink:
         self._nurseries = [pid for pid in self._nurseries if _is_running(pid)]
         supervisors, nurserys = socket.socketpair()
 
-        def nurse() -> None:
+        def nurse(prepared: PreparedFunction) -> None:
             supervisors.close()
             self._channel.close()
-            Nursery(Channel(nurserys), functools.partial(serve, self._briefing, lambda: function)).run()
+            prepared.watch_own_state()
+            Nursery(Channel(nurserys), functools.partial(serve, self._briefing, lambda: prepared)).run()
 
         with nurserys:
             if backend == "spawn":
                 self._spawned = [process for process in self._spawned if process.poll() is None]
                 self._spawned.append(spawned.launch(nurserys))
             else:
-                self._nurseries.append(processes.fork(nurse))
+                prepared = PreparedFunction(function, Settings(**self._briefing.settings))
+                self._nurseries.append(processes.fork(functools.partial(nurse, prepared)))
                 self._check_threads()
         self._channel.send_socket(message, supervisors)
         return pool
@@ -193,7 +197,7 @@ class InlineLink:
         id = submitted.id
         try:
             function: Any = (
-                pickles.loads(self.get(submit.function)) if submit.function else self._functions[submit.pool]
+                pickles.loads_function(self.get(submit.function)) if submit.function else self._functions[submit.pool]
             )
             candidate = pickles.loads(self.get(submitted.candidate))
             result = evaluation.call(Context(id), function, candidate, submit.spread)

@@ -17,6 +17,7 @@ from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outc
 from hpcrun.pickling import pickles
 from hpcrun.pickling.preview import preview
 from hpcrun.script import divergence
+from hpcrun.script.copies import Copies
 from hpcrun.script.failures import Failures
 from hpcrun.script.history import History
 from hpcrun.script.jobs import Job
@@ -48,6 +49,7 @@ class Session:
         # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
         self._deferred: dict[int, Callable[[], None]] = {}
         self._described: set[str] = set()
+        self._copies = Copies()
         self._extended = False
         self._replay_shown = not self.replaying
         self._received = 0
@@ -235,7 +237,9 @@ class Session:
     def _submit_new(self, id: int, job: Job, fingerprint: str) -> None:
         if id in self.ready:  # the outcome of what was recorded under this id
             self.forget([id])
-        callee, stored = job.callee, self.link.put(pickles.dumps(job.candidate, "candidate"))
+        met: pickles.Generators = []
+        callee, stored = job.callee, self.link.put(pickles.dumps(job.candidate, "candidate", met))
+        holds_copy = bool(met) and self._copies.repeat([generator for generator, _ in met])
         record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(job.candidate), job.hint())
         function = job.shipped and job.shipped()
         if not self._extended and id >= self.history.submitted:
@@ -247,12 +251,12 @@ class Session:
         if callee.bound and callee.bound not in self._described:
             self._described.add(callee.bound)
             self.link.send(callee.describe())
-        self.link.send(m.Submit(job.pool.open(), True, function, job.spread, record))
+        self.link.send(m.Submit(job.pool.open(), True, function, job.spread, holds_copy, record))
 
     def _defer(self, job: Job, record: Submitted) -> None:
         function = job.shipped and job.shipped()
         self._deferred[record.id] = lambda: self.link.send(
-            m.Submit(job.pool.open(), False, function, job.spread, record)
+            m.Submit(job.pool.open(), False, function, job.spread, False, record)
         )
 
     def _record(self, kind: str, value: Any) -> None:

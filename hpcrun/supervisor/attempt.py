@@ -52,7 +52,7 @@ class Attempt:
             from hpcrun.supervisor.mirroring import Mirroring
 
             self._mirror = Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say)
-        metric_names.watch(ledger, settings, view.say)
+        metric_names.watch(ledger, settings, self.warn)
         self._reason: str | None = None
         self._exiting: m.Exiting | None = None
         self._broken: str | None = None
@@ -109,6 +109,11 @@ class Attempt:
 
     def margin_s(self) -> float:
         return self._deadline.margin_s
+
+    def warn(self, text: str) -> None:
+        if text not in self._ledger.state.warnings:
+            self._ledger.record(r.Noted(text))
+            self.say(f"Warning: {text}")
 
     def deliver(self, outcome: r.Outcome) -> None:
         self._delivered += 1
@@ -229,6 +234,8 @@ class Attempt:
                 self._script.send(m.Answer(id in self._planner.flights))
             case m.Notice(text):
                 self.say(text)
+            case m.Warn(text):
+                self.warn(text)
             case m.Replaying(done, total):
                 self._follow_replay(done, total)
             case m.SavesIn(seconds):

@@ -75,6 +75,7 @@ class Dispatcher:
             return
         work = Work(record.id, record.function, record.cost, record.preview, message.pool)
         work.function, work.spread, work.candidate = message.function, message.spread, record.candidate
+        work.holds_copy = message.holds_copy
         self._outcomes.open[work.id] = work
         self._enqueue(work)
 
@@ -108,7 +109,7 @@ class Dispatcher:
                 return
             self._start(worker, work, now)
             first = self._order(work, self._state.begun[work.id].tries)
-            if batch := planner.batch_after(work, self.backend.round_trip_s):
+            if not self._settings.isolate and (batch := planner.batch_after(work, self.backend.round_trip_s)):
                 worker.queued.extend(task for task in batch if isinstance(task, Work))
                 worker.batch_until = time.monotonic() + _BATCH_S
                 rest = [self._order(task, 1) for task in worker.queued]
@@ -152,7 +153,9 @@ class Dispatcher:
             saves = [(save.stage, save.number, save.state) for save in begun.saves]
             metrics = None if begun.failed_last else begun.metrics
         folder = self._state.folder(work.id)
-        return m.Evaluate(work.id, work.function, work.spread, work.candidate, tries, folder, saves, metrics)
+        return m.Evaluate(
+            work.id, work.function, work.spread, work.holds_copy, work.candidate, tries, folder, saves, metrics
+        )
 
     def _hear(self, slot: int, message: Item) -> None:
         if (worker := self._roster.workers.get(slot)) is None:
@@ -175,6 +178,8 @@ class Dispatcher:
                     self._roster.idle.append(worker)
             case m.Notice():
                 self._client.say(message.text)
+            case m.Warn():
+                self._client.warn(message.text)
             case m.StorageFailed():
                 raise StorageError(message.text)
             case _ if worker.work:  # else it was cut, and spoke before it died
@@ -230,7 +235,9 @@ class Dispatcher:
         self._outcomes.interrupt(work, paused)
 
     def _move_on(self, worker: Worker) -> None:
-        if worker.queued:
+        if self._settings.isolate:
+            self._dismiss(worker)
+        elif worker.queued:
             self._start(worker, worker.queued.popleft(), self._client.now())
             if not worker.queued:
                 worker.batch_until = None

@@ -10,7 +10,7 @@ from hpcrun.supervisor.ledger import Ledger
 _ENOUGH = 3  # the first to end are often those that gave up at once
 
 
-def watch(ledger: Ledger, settings: Settings, say: Callable[[str], None]) -> None:
+def watch(ledger: Ledger, settings: Settings, warn: Callable[[str], None]) -> None:
     wanted = {parse_rule(text).metric for text in settings.stop_rules} | set(filter(None, [settings.metric]))
     seen: set[str] = set()
     ended = 0
@@ -25,12 +25,10 @@ def watch(ledger: Ledger, settings: Settings, say: Callable[[str], None]) -> Non
             seen.update(record.metrics, record.preview if isinstance(record.preview, dict) else ())
             ended += 1
             if ended == _ENOUGH and (missing := wanted - seen):
-                text = (
+                warn(
                     f"The first evaluations reported {', '.join(sorted(seen)[:10])}, and no "
                     f"{' or '.join(sorted(missing))}. Check the name in --metric or --stop-rule."
                 )
-                ledger.record(r.Noted(text))
-                say(f"Warning: {text}")
 
     if wanted:
         ledger.listeners.append(hear)

@@ -33,6 +33,8 @@ class Client(Protocol):
 
     def say(self, text: str) -> None: ...
 
+    def warn(self, text: str) -> None: ...
+
 
 @dataclass(slots=True)
 class End:

@@ -13,6 +13,7 @@ from hpcrun.policy.sizes import Task
 class Work(Task):
     function: Stored | None = None
     spread: str = ""
+    holds_copy: bool = False
     candidate: Stored = ""
     losses: int = 0  # of workers, in this attempt
     lost_at: float = -math.inf

@@ -10,21 +10,31 @@ from typing import Any
 
 from hpcrun.model.channel import Channel
 from hpcrun.model.errors import EarlyStop, StorageError, Suspended
-from hpcrun.model.messages import Batch, Briefing, Declined, Evaluate, Loaded, Message, Printed, Spawn, StorageFailed
+from hpcrun.model.messages import (
+    Batch,
+    Briefing,
+    Declined,
+    Evaluate,
+    Loaded,
+    Message,
+    Printed,
+    Spawn,
+    StorageFailed,
+    Warn,
+)
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles
-from hpcrun.pickling.generators import inherited_generators
 from hpcrun.pickling.randomness import Scope
-from hpcrun.pickling.reach import reach_of
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, processes
+from hpcrun.worker.prepared import PreparedFunction, Watch
 from hpcrun.worker.supervised import Line, SupervisedContext
 from hpcrun.worker.usage import Meter
 
 
-def serve(briefing: Briefing, load: Callable[[], Any], channel: Channel, order: Spawn) -> None:
+def serve(briefing: Briefing, load: Callable[[], PreparedFunction], channel: Channel, order: Spawn) -> None:
     """`load` gives the pool's own function. It is called as part of an evaluation, so that its errors are seen."""
     try:
         Worker(briefing, load, channel, order.slot).run()
@@ -34,13 +44,14 @@ def serve(briefing: Briefing, load: Callable[[], Any], channel: Channel, order: 
 
 
 class Worker:
-    def __init__(self, briefing: Briefing, load: Callable[[], Any], channel: Channel, slot: int) -> None:
+    def __init__(self, briefing: Briefing, load: Callable[[], PreparedFunction], channel: Channel, slot: int) -> None:
         self._run = RunDirectory.at(briefing.root)
         writer = values.ValueWriter(self._run, briefing.attempt, str(slot))
         self._line = Line(channel, self._run, writer, Settings(**briefing.settings))
         self._meter = Meter()
         self._pools_own = functools.cache(load)
-        self._known: tuple[Stored | None, Any, dict[str, Any]] | None = None
+        self._known: tuple[Stored | None, PreparedFunction] | None = None
+        self._watch = Watch()
         self._pid = os.getpid()
         self._log = self._capture_output(briefing.attempt, slot)
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
@@ -88,19 +99,12 @@ class Worker:
         put = self._line.writer.put
         try:
             try:
-                function, generators = self._function(task.function)
-                candidate = pickles.loads(values.load(self._run, task.candidate))
-                scope.generators.update(generators)
-                scope.enter()
-                scope.split(generators)
-                result = evaluation.call(context, function, candidate, task.spread)
+                result = self._call(task, context, scope)
             except BaseException as error:
                 if not (context.verdict and _is_stop(error)):
                     raise
                 result = context.metrics.get(context.settings.metric or "", context.metrics)
             finally:
-                if os.getpid() != self._pid:
-                    os._exit(0)  # a child that the evaluation forked
                 context.send_last_report()
             if context.stopped and not context.verdict:
                 return context.paused()
@@ -114,14 +118,29 @@ class Worker:
         # A program that is signalled may save and exit with 0, which looks like its end.
         return returned._replace(doubtful=True) if context.ran_program else returned
 
-    def _function(self, stored: Stored | None) -> tuple[Any, dict[str, Any]]:
+    def _call(self, task: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
+        prepared = self._function(task.function)
+        candidate = pickles.loads(values.load(self._run, task.candidate))
+        prepared.seed(scope)
+        self._watch.before(prepared, candidate, task.holds_copy)
+        try:
+            return evaluation.call(context, prepared.function, candidate, task.spread)
+        finally:
+            if os.getpid() != self._pid:
+                os._exit(0)  # a child that the evaluation forked
+            for warning in self._watch.after():
+                self._line.tell(Warn(warning))
+            prepared.put_back()
+
+    def _function(self, stored: Stored | None) -> PreparedFunction:
         if self._known is None or self._known[0] != stored:
-            own = self._pools_own()  # always, since that also brings the script's names
-            function = own if stored is None else pickles.loads(values.load(self._run, stored))
+            prepared = self._pools_own()  # always, since that also brings the script's names
+            if stored is not None:
+                prepared = PreparedFunction(pickles.loads_function(values.load(self._run, stored)), self._line.settings)
             if self._known is None:
                 self._line.tell(Loaded())
-            self._known = stored, function, inherited_generators(reach_of(function), self._line.settings.rules)
-        return self._known[1:]
+            self._known = stored, prepared
+        return self._known[1]
 
     def _capture_output(self, attempt: int, slot: int) -> int:
         path = self._run.log(attempt, slot)

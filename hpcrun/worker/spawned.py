@@ -12,12 +12,14 @@ from hpcrun.model.channel import Channel
 from hpcrun.model.launching import python_running
 from hpcrun.model.messages import Briefing, Spawn
 from hpcrun.model.records import Stored
+from hpcrun.model.settings import Settings
 from hpcrun.model.signals import signals_held
 from hpcrun.pickling import names, randomness, shipping
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import processes
 from hpcrun.worker.nursery import Nursery
+from hpcrun.worker.prepared import PreparedFunction
 from hpcrun.worker.serve import serve
 
 
@@ -51,9 +53,9 @@ def _serve(channel: Channel, order: Spawn) -> None:
     briefing = Briefing(*shipment.briefing)
     run = RunDirectory.at(briefing.root)
 
-    def load() -> Any:
+    def load() -> PreparedFunction:
         os.chdir(shipment.cwd)
-        return shipping.unpack(values.load(run, shipment.function))
+        return PreparedFunction(shipping.unpack(values.load(run, shipment.function)), Settings(**briefing.settings))
 
     names.run_root = run.root
     script = sys.modules["__main__"] = types.ModuleType("__main__")
