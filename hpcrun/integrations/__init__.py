@@ -19,6 +19,8 @@ _MODULES = {
     "numba": "numba",
     "pandas": "pandas",
     "tqdm": "tqdm",
+    "jax": "jax",
+    "pyarrow": "pyarrow",
 }
 
 
@@ -33,6 +35,23 @@ def importing(module: str) -> Library:
         importlib.import_module(module)  # first, or the watcher would ask for ours while ours is being imported
     library: Library = importlib.import_module(f"{__name__}.{_MODULES[module]}").LIBRARY
     return library
+
+
+def options() -> dict[str, dict[str, Any]]:
+    """Of each library that has any, by its module."""
+    found = {module: importing(module).get_options() for module in _MODULES if sys.modules.get(module)}
+    return {module: its for module, its in found.items() if its}
+
+
+def set_options(options: dict[str, dict[str, Any]]) -> None:
+    """Each library gets its own now or, if the function has no need of it so far, when it is imported."""
+    by_name = {f"{__name__}.{_MODULES[module]}": its for module, its in options.items()}
+
+    def hand_over(library: Library) -> None:
+        if its := by_name.get(type(library).__module__):
+            library.set_options(its)
+
+    on_import(hand_over)
 
 
 def on_import(then: Callable[[Library], None]) -> None:

@@ -13,6 +13,13 @@ class Contents(NamedTuple):
     values: tuple[Any, ...]
 
 
+class ForkHazard(NamedTuple):
+    """A runtime that has been started, and that hangs or fails in a forked process."""
+
+    name: str
+    packages: tuple[str, ...]  # through which a function would use it
+
+
 class GeneratorKind(ABC):
     """A family of random generator objects."""
 
@@ -62,9 +69,20 @@ class Library:
 
     global_generator: GlobalGenerator | None = None
     generators: GeneratorKind | None = None
+    has_harmless_threads = False  # native ones, which do not stand in the way of a fork
 
     def make_repeatable(self, entropy: Callable[[], int]) -> None:
         """Patch the library, which has just been imported. `entropy` gives 128 bits from the run's seed."""
+
+    def fork_hazard(self) -> ForkHazard | None:
+        return None
+
+    def get_options(self) -> dict[str, Any]:
+        """The settings of this process that change results. A forked worker has them, and a fresh one needs them."""
+        return {}
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        pass
 
     def contents(self, value: Any) -> Contents | None:
         """For an array, whose pickle depends on more than what it holds."""

@@ -15,6 +15,12 @@ _SAMPLED = 4096  # elements of a larger array
 
 
 class NumpyArrays(Library):
+    def get_options(self) -> dict[str, Any]:
+        return dict(numpy.geterr())
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        numpy.seterr(**options)
+
     def contents(self, value: Any) -> Contents | None:
         if _is_masked(value):  # its pickle holds a fill value that merely printing it sets
             return Contents(b"M", (value.data, numpy.ma.getmaskarray(value)))

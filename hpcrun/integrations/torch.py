@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from hpcrun.integrations.base import Contents, GeneratorKind, GlobalGenerator, Library, twister_words
+from hpcrun.integrations.base import Contents, ForkHazard, GeneratorKind, GlobalGenerator, Library, twister_words
 
 _DEFAULT_SEED = torch.Generator().initial_seed()
 _LOW_64_BITS = (1 << 64) - 1
@@ -72,6 +72,27 @@ _GENERATORS = _Generators()
 class Torch(Library):
     global_generator = _Global()
     generators = _GENERATORS
+
+    def fork_hazard(self) -> ForkHazard | None:
+        return ForkHazard("CUDA", ("torch",)) if torch.cuda.is_initialized() else None  # or ROCm, under that name
+
+    def get_options(self) -> dict[str, Any]:
+        return {
+            "dtype": str(torch.get_default_dtype()).removeprefix("torch."),
+            "threads": torch.get_num_threads(),
+            "gradients": torch.is_grad_enabled(),
+            "deterministic": torch.are_deterministic_algorithms_enabled(),
+            "only_warns": torch.is_deterministic_algorithms_warn_only_enabled(),
+            "cudnn": (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark),
+        }
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        torch.set_default_dtype(getattr(torch, options["dtype"]))
+        torch.set_num_threads(options["threads"])
+        torch.set_grad_enabled(options["gradients"])
+        if options["deterministic"]:  # the call imports the compiler, which takes a second
+            torch.use_deterministic_algorithms(True, warn_only=options["only_warns"])
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = options["cudnn"]
 
     def contents(self, value: Any) -> Contents | None:
         if not _is_dense(value):

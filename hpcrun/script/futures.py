@@ -125,7 +125,7 @@ class Executor(standard.Executor):
             raise RuntimeError("cannot schedule new futures after shutdown")
         if session.surroundings and self._globals is None:
             self._globals = _FrozenGlobals(session.surroundings.warn)
-            self._pool.open()
+            self._pool.open(fn)
             _open.append(self)
         callee, (candidate, spread) = Callee(fn), pack(args, kwargs)
         if self._globals:

@@ -36,9 +36,10 @@ class Pool:
         self._limit = limit
         self._number: int | None = None
 
-    def open(self) -> int:
+    def open(self, first: Function | None = None) -> int:
+        """A pool with no function of its own is told the `first` that it will be given."""
         if self._number is None:
-            self._number = self._link.open_pool(self._function, self._limit)
+            self._number = self._link.open_pool(self._function, self._limit, first)
         return self._number
 
     def close(self) -> None:

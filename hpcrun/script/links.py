@@ -12,8 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import psutil
-
+from hpcrun import integrations
 from hpcrun.model import messages as m
 from hpcrun.model.channel import Channel
 from hpcrun.model.codec import Item
@@ -21,11 +20,13 @@ from hpcrun.model.errors import Suspended
 from hpcrun.model.records import Errored, Stored, Submitted
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles, shipping
+from hpcrun.script.forking import ForkGuard
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, processes, spawned
 from hpcrun.worker.context import Context
 from hpcrun.worker.nursery import Nursery
+from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.prepared import PreparedFunction
 from hpcrun.worker.serve import serve
 
@@ -36,7 +37,7 @@ _BUFFERED_BYTES = 1 << 14
 class Link(Protocol):
     workers: int
 
-    def open_pool(self, function: Function | None, limit: int | None) -> int:
+    def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:
         """Workers that see the script as it is now. `function` serves submissions that bring none."""
 
     def close_pool(self, pool: int) -> None: ...
@@ -69,31 +70,30 @@ class SupervisorLink:
         self._nurseries: list[int] = []
         self._spawned: list[subprocess.Popen[bytes]] = []
         self._shipments: dict[int, Stored] = {}
-        self._warned = self._holds_work = False
+        self._settings = Settings(**briefing.settings)
+        self._files = OpenFiles(run.bookkeeping, [channel.socket.fileno()])
+        self._holding_files: dict[int, int] = {}  # the nurseries that have copies of the script's files, by pool
+        self._fork_guard = ForkGuard(lambda text: self.send(m.Notice(text)))
+        self._holds_work = False
 
-    def open_pool(self, function: Function | None, limit: int | None) -> int:
-        pool, backend = next(self._numbers), self._briefing.settings["backend"]
-        message = m.OpenPool(pool, limit, None if backend == "local" else self._ship(pool, function))
+    def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:
+        pool, backend = next(self._numbers), self._settings.backend
+        self._files.look()  # on any backend, what the script has written so far must be there to read
+        if backend == "local":
+            packed = self._fork_guard.shipment(function, first if function is None else function)
+        else:
+            packed = shipping.pack(function)
+        message = m.OpenPool(pool, limit, None if packed is None else self._ship(pool, packed))
         if backend not in ("local", "spawn"):
             self.send(message)
             return pool
-        self._nurseries = [pid for pid in self._nurseries if _is_running(pid)]
         supervisors, nurserys = socket.socketpair()
-
-        def nurse(prepared: PreparedFunction) -> None:
-            supervisors.close()
-            self._channel.close()
-            prepared.watch_own_state()
-            Nursery(Channel(nurserys), functools.partial(serve, self._briefing, lambda: prepared)).run()
-
         with nurserys:
-            if backend == "spawn":
+            if packed is None:
+                self._fork_nursery(pool, function, nurserys, supervisors)
+            else:
                 self._spawned = [process for process in self._spawned if process.poll() is None]
                 self._spawned.append(spawned.launch(nurserys))
-            else:
-                prepared = PreparedFunction(function, Settings(**self._briefing.settings))
-                self._nurseries.append(processes.fork(functools.partial(nurse, prepared)))
-                self._check_threads()
         self._channel.send_socket(message, supervisors)
         return pool
 
@@ -102,10 +102,32 @@ class SupervisorLink:
         self.flush()
         if stored := self._shipments.pop(pool, None):
             values.path_of(self._run, stored).unlink(missing_ok=True)
+        # A lock lasts until the last copy of its file is closed. The nursery ends after its workers.
+        if nursery := self._holding_files.pop(pool, None):
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(nursery, 0)
 
-    def _ship(self, pool: int, function: Function | None) -> spawned.Shipment:
-        stored = self._shipments[pool] = self._writer.put_checkpoint(f"pool{pool}", shipping.pack(function))
-        return spawned.Shipment(self._briefing, stored, os.getcwd(), list(map(str, sys.path)), sys.argv)
+    def _fork_nursery(self, pool: int, function: Function | None, its_end: socket.socket, other: socket.socket) -> None:
+        self._nurseries = [pid for pid in self._nurseries if _is_running(pid)]
+        prepared, threaded = PreparedFunction(function, self._settings), threading.active_count() > 1
+
+        def nurse() -> None:
+            other.close()
+            self._channel.close()
+            if threaded:
+                self._files.drop_copied_buffers()
+            prepared.watch_own_state()
+            Nursery(Channel(its_end), functools.partial(serve, self._briefing, lambda: prepared, self._files)).run()
+
+        self._nurseries.append(processes.fork(nurse))
+        if self._files.any_open:
+            self._holding_files[pool] = self._nurseries[-1]
+        self._fork_guard.after_fork()
+
+    def _ship(self, pool: int, packed: bytes) -> spawned.Shipment:
+        stored = self._shipments[pool] = self._writer.put_checkpoint(f"pool{pool}", packed)
+        path = list(map(str, sys.path))
+        return spawned.Shipment(self._briefing, stored, os.getcwd(), path, sys.argv, integrations.options())
 
     def send(self, item: Item) -> None:
         self._channel.send(item)
@@ -140,17 +162,6 @@ class SupervisorLink:
     def get(self, stored: Stored) -> bytes:
         return values.load(self._run, stored)
 
-    def _check_threads(self) -> None:
-        # Counted after the fork, by when a library that is ready for one (OpenBLAS) has ended its own.
-        if not self._warned and psutil.Process().num_threads() > threading.active_count():
-            self._warned = True
-            self.send(
-                m.Notice(
-                    "The script has native threads (OpenMP or CUDA, say), and forked workers can hang on them. "
-                    "If they do, use --backend spawn."
-                )
-            )
-
 
 class InlineLink:
     """Evaluates at once, through the same pickling as a real run, and keeps nothing."""
@@ -162,7 +173,7 @@ class InlineLink:
         self._numbers = itertools.count(1)
         self._replies: deque[Item] = deque()
 
-    def open_pool(self, function: Function | None, limit: int | None) -> int:
+    def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:
         pool = next(self._numbers)
         self._functions[pool] = function
         return pool

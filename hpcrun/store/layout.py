@@ -120,6 +120,11 @@ class RunDirectory:
         return self.root / "evaluations" / folder
 
     @property
+    def bookkeeping(self) -> tuple[str, ...]:
+        """How the paths begin of the files that hpcrun keeps open."""
+        return tuple(f"{self.root}/{name}/" for name in ("journal", "values", "logs"))
+
+    @property
     def sources(self) -> Path:
         return self.root / "script"
 

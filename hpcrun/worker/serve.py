@@ -29,25 +29,36 @@ from hpcrun.pickling.randomness import Scope
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, processes
+from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.prepared import PreparedFunction, Watch
 from hpcrun.worker.supervised import Line, SupervisedContext
 from hpcrun.worker.usage import Meter
 
 
-def serve(briefing: Briefing, load: Callable[[], PreparedFunction], channel: Channel, order: Spawn) -> None:
+def serve(
+    briefing: Briefing, load: Callable[[], PreparedFunction], open_files: OpenFiles, channel: Channel, order: Spawn
+) -> None:
     """`load` gives the pool's own function. It is called as part of an evaluation, so that its errors are seen."""
     try:
-        Worker(briefing, load, channel, order.slot).run()
+        Worker(briefing, load, open_files, channel, order.slot).run()
     except StorageError as error:
         channel.send(StorageFailed(str(error)))
         channel.flush()
 
 
 class Worker:
-    def __init__(self, briefing: Briefing, load: Callable[[], PreparedFunction], channel: Channel, slot: int) -> None:
+    def __init__(
+        self,
+        briefing: Briefing,
+        load: Callable[[], PreparedFunction],
+        open_files: OpenFiles,
+        channel: Channel,
+        slot: int,
+    ) -> None:
+        open_files.take_own_positions()
         self._run = RunDirectory.at(briefing.root)
         writer = values.ValueWriter(self._run, briefing.attempt, str(slot))
-        self._line = Line(channel, self._run, writer, Settings(**briefing.settings))
+        self._line = Line(channel, self._run, writer, Settings(**briefing.settings), open_files)
         self._meter = Meter()
         self._pools_own = functools.cache(load)
         self._known: tuple[Stored | None, PreparedFunction] | None = None
@@ -131,6 +142,7 @@ class Worker:
             for warning in self._watch.after():
                 self._line.tell(Warn(warning))
             prepared.put_back()
+            self._line.open_files.flush()
 
     def _function(self, stored: Stored | None) -> PreparedFunction:
         if self._known is None or self._known[0] != stored:

@@ -8,6 +8,7 @@ import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from hpcrun import integrations
 from hpcrun.model.channel import Channel
 from hpcrun.model.launching import python_running
 from hpcrun.model.messages import Briefing, Spawn
@@ -19,6 +20,7 @@ from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import processes
 from hpcrun.worker.nursery import Nursery
+from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.prepared import PreparedFunction
 from hpcrun.worker.serve import serve
 
@@ -31,6 +33,7 @@ class Shipment(NamedTuple):
     cwd: str
     path: list[str]
     argv: list[str]
+    options: dict[str, Any]  # of the libraries
 
 
 def launch(control: socket.socket, environment: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
@@ -55,10 +58,11 @@ def _serve(channel: Channel, order: Spawn) -> None:
 
     def load() -> PreparedFunction:
         os.chdir(shipment.cwd)
+        integrations.set_options(shipment.options)
         return PreparedFunction(shipping.unpack(values.load(run, shipment.function)), Settings(**briefing.settings))
 
     names.run_root = run.root
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     script.__file__ = briefing.script
     sys.argv, sys.path[:] = shipment.argv, [*dict.fromkeys([*shipment.path, *sys.path]), str(run.sources)]
-    serve(briefing, load, channel, order)
+    serve(briefing, load, OpenFiles(run.bookkeeping), channel, order)

@@ -19,6 +19,7 @@ from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import processes
 from hpcrun.worker.context import Context, new_generator
+from hpcrun.worker.open_files import OpenFiles
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -30,11 +31,14 @@ _ALL_REPORTS = 10_000  # of steps, and of the others; beyond these, one a second
 class Line:
     """A worker's way to its supervisor and its run."""
 
-    def __init__(self, channel: Channel, run: RunDirectory, writer: values.ValueWriter, settings: Settings) -> None:
+    def __init__(
+        self, channel: Channel, run: RunDirectory, writer: values.ValueWriter, settings: Settings, open_files: OpenFiles
+    ) -> None:
         self.channel = channel
         self.run = run
         self.writer = writer
         self.settings = settings
+        self.open_files = open_files
         self.stop_asked = False
         self._lock = threading.Lock()  # frameworks call back from threads of their own
 
@@ -155,6 +159,7 @@ class SupervisedContext(Context):
         super().checkpoint(state)
         began, reports = time.monotonic(), (self._restored_reports or 0) + self._reports
         ours = {"randomness": self._scope.snapshot(), "metrics": self.metrics, "reports": reports}
+        self._line.open_files.flush()
         data = pickles.dumps_checkpoint(state, ours)
         self._saves += 1
         label = f"e{self._task.folder}-{self.tries}-{self.stage}-{self._saves}"

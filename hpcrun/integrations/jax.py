@@ -1,0 +1,28 @@
+"""JAX."""
+
+from typing import Any
+
+import jax
+from jax._src import xla_bridge
+
+from hpcrun.integrations.base import ForkHazard, Library
+
+_PLAIN = (bool, int, float, str, type(None))
+
+
+class Jax(Library):
+    def fork_hazard(self) -> ForkHazard | None:
+        return ForkHazard("JAX", ("jax", "jaxlib")) if xla_bridge.backends_are_initialized() else None
+
+    def get_options(self) -> dict[str, Any]:
+        """Above all `jax_enable_x64`, without which a worker would compute in single precision."""
+        return {name: value for name, value in jax.config.values.items() if isinstance(value, _PLAIN)}
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        now = jax.config.values
+        for name, value in options.items():
+            if now.get(name, value) != value:
+                jax.config.update(name, value)
+
+
+LIBRARY = Jax()

@@ -1,0 +1,10 @@
+"""PyArrow, which pandas imports where it is installed."""
+
+from hpcrun.integrations.base import Library
+
+
+class Pyarrow(Library):
+    has_harmless_threads = True  # it makes its thread pools anew after a fork
+
+
+LIBRARY = Pyarrow()

@@ -1,0 +1,66 @@
+"""Whether workers can be forked from the script, or must be fresh processes."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from hpcrun import integrations
+from hpcrun.integrations import native
+from hpcrun.integrations.base import ForkHazard
+from hpcrun.model.errors import HpcrunError
+from hpcrun.pickling import pickles, shipping
+from hpcrun.pickling.reach import Reach
+
+
+class ForkGuard:
+    """Goes over to the `spawn` backend when the script has started something that a fork does not survive."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._said = self._had_openmp = False
+
+    def shipment(self, function: Any, first: Any) -> bytes | None:
+        """The pool's own function, packed for fresh workers; None if workers are to be forked.
+
+        An executor's pool has none of its own, and is judged by the `first` that it is given.
+        """
+        self._had_openmp |= native.end_openmp_threads()
+        hazards = (*(library.fork_hazard() for library in integrations.loaded()), native.cuda_hazard())
+        hazard = next(filter(None, hazards), None)
+        if not (hazard or self._had_openmp):
+            return None
+        try:
+            pickles.dumps_by_value(first, explain=True)
+            packed = shipping.pack(function)
+        except pickles.Unpicklable as error:
+            # With OpenMP's threads ended a fork is safe, and so it is for a function that keeps clear of the hazard.
+            if hazard and _uses(first, hazard):
+                raise HpcrunError(
+                    f"The script has started {hazard.name}, so workers cannot be forked from it, and {error.what}. "
+                    f"Make that inside the function, or start {hazard.name} only there."
+                ) from None
+            if hazard:
+                self._say_once(f"The script has started {hazard.name}. If workers hang, it is because {error}")
+            return None
+        name = hazard.name if hazard else "OpenMP's threads"
+        self._say_once(f"The script has started {name}, which a fork does not survive, so it uses --backend spawn.")
+        return packed
+
+    def after_fork(self) -> None:
+        """By now a library that is ready for a fork, as OpenBLAS is, has ended its threads."""
+        if native.native_threads() and not any(library.has_harmless_threads for library in integrations.loaded()):
+            self._say_once(
+                "The script has native threads that hpcrun does not know, and forked workers can hang on them. "
+                "If they do, use --backend spawn."
+            )
+
+    def _say_once(self, text: str) -> None:
+        if not self._said:
+            self._said = True
+            self._say(text)
+
+
+def _uses(function: Any, hazard: ForkHazard) -> bool:
+    met = [value for _, value in Reach({"function": function}).objects.values()]
+    homes = {value.__name__ if type(value) is ModuleType else type(value).__module__ for value in met}
+    return any(str(home).partition(".")[0] in hazard.packages for home in homes)

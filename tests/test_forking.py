@@ -1,0 +1,164 @@
+"""What forked workers share with the script: its open files, and the runtimes that it has started."""
+
+import subprocess
+
+import pytest
+
+LARGE = "large libraries are installed by .ci/run, or by make large-libraries"
+
+
+@pytest.mark.parametrize("opening", ["open('table', 'rb')", "open('table', 'a+b')", "tempfile.TemporaryFile()"])
+def test_each_worker_reads_from_its_own_position(lab, opening):
+    lab.script(f"""
+        import tempfile
+        rows = b"".join(bytes([n]) * 10_000 for n in range(4))
+        open("table", "wb").write(rows)
+        table = {opening}
+        if not table.seek(0, os.SEEK_END):
+            table.write(rows)
+        def read(n):
+            table.seek(n * 10_000)
+            note("sought")
+            while open(os.environ["WITNESS"]).read().count("sought") < 4:
+                time.sleep(0.01)
+            return set(table.read(10_000))
+        print("RESULT", hpcrun.map(read, range(4)), table.tell())
+    """)
+    assert lab.start("--workers", 4).ends(0).result == "[{0}, {1}, {2}, {3}] 40000"
+    assert lab.status()["warnings"] == []
+
+
+@pytest.mark.parametrize("mode", ["w", "a", "w+"])
+def test_buffered_writes_arrive_once_and_before_the_result(lab, mode):
+    lab.script(f"""
+        import threading
+        threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+        out, kept = open("table", "{mode}"), None
+        out.write("header\\n")
+        def evaluate(n):
+            global kept
+            kept = kept or open("kept", "a")
+            print(n, file=out)
+            print(n, file=kept)
+        with hpcrun.Executor() as executor:
+            for n in range(3):
+                executor.submit(evaluate, n).result()
+                assert str(n) in open("table").read().split()
+        hpcrun.map(evaluate, range(3, 200))
+        out.write("footer\\n")
+        out.close()
+    """)
+    lab.start("--workers", 3).ends(0)
+    header, *rows, footer = (lab.path / "table").read_text().split()
+    assert (header, sorted(map(int, rows)), footer) == ("header", list(range(200)), "footer")
+    assert sorted(map(int, (lab.path / "kept").read_text().split())) == list(range(200))
+
+
+def test_no_worker_holds_a_lock_once_map_has_returned(lab):
+    lab.script("""
+        import fcntl
+        for _ in range(10):
+            with open("lock", "w") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                hpcrun.map(abs, range(4))
+    """)
+    lab.start().ends(0)
+
+
+def test_an_hdf5_file_can_be_read_back(lab):
+    pytest.importorskip("h5py", reason=LARGE)
+    lab.script("""
+        import h5py
+        with h5py.File("out.h5", "w") as out:
+            out["squares"] = hpcrun.map(lambda x: x * x, range(3))
+        with h5py.File("out.h5") as saved:
+            print("RESULT", hpcrun.map(lambda n: int(saved["squares"][n]), range(3)))
+    """)
+    assert lab.start().ends(0).result == "[0, 1, 4]"
+
+
+OPENMP = """
+    import numpy as np
+    from sklearn.cluster import KMeans
+    X = np.repeat([[0.0], [9.0]], 2000, axis=0)
+    def fit(k):
+        return round(KMeans(k, n_init=1).fit(X).inertia_)
+    fit(2)
+    print("RESULT", hpcrun.map(fit, [1]), hpcrun.Executor().submit(fit, 2).result())
+"""
+
+
+@pytest.mark.slow
+def test_a_script_with_openmp_threads_goes_over_to_spawn_and_says_so_once(lab):
+    lab.script(OPENMP)
+    command = lab.start("--cpus-per-eval", 2).ends(0)
+    assert command.result == "[81000] 0"
+    assert command.err.count("OpenMP") == command.err.count("spawn") == 1
+
+
+@pytest.mark.slow
+def test_a_function_that_cannot_travel_is_forked_once_openmp_has_no_threads(lab):
+    lab.script(OPENMP.replace("def fit(k):", "log = open('log', 'w')\n    def fit(k):\n        log.write('.')"))
+    command = lab.start("--cpus-per-eval", 2).ends(0)
+    assert (command.result, (lab.path / "log").read_text()) == ("[81000] 0", "...")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("library", "start"),
+    [
+        (
+            "torch",
+            "torch.set_default_dtype(torch.float64); X = torch.ones(2000, 500) * 2; third = lambda: torch.ones(1)",
+        ),
+        (
+            "jax",
+            "jax.config.update('jax_enable_x64', True); X = jax.numpy.ones(9) * 2; third = lambda: jax.numpy.ones(1)",
+        ),
+    ],
+)
+def test_fresh_workers_get_the_librarys_precision(lab, library, start):
+    pytest.importorskip(library, reason=LARGE)
+    lab.script(
+        f"import {library}\n{start}\nprint('RESULT', hpcrun.map(lambda n: (third() / n * X.mean()).item(), [3]))"
+    )
+    command = lab.start("--cpus-per-eval", 2, env={"JAX_PLATFORMS": "cpu"}).ends(0)
+    assert (command.result, command.err.count("spawn")) == (str([2 / 3]), 1)
+
+
+def test_a_started_cuda_driver_is_not_forked(lab):
+    """With a stand-in that answers as the driver does: "not initialised" until `cuInit`."""
+    (lab.path / "cuda.c").write_text(
+        "int code = 3; void cuInit() { code = 0; } int cuDeviceGetCount() { return code; }"
+    )
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", "cuda.so", "cuda.c"], cwd=lab.path, check=True
+    )
+    lab.script("""
+        import ctypes, threading, types
+        def is_forked(_):
+            return "cuda.so" in open("/proc/self/maps").read()
+        driver, lock, cupy = ctypes.CDLL("./cuda.so"), threading.Lock(), types.ModuleType("cupy")
+        before = hpcrun.map(is_forked, [0])
+        driver.cuInit()
+        print("RESULT", before, hpcrun.map(is_forked, [0]), hpcrun.map(lambda _: lock and is_forked(0), [0]))
+        hpcrun.map(lambda _: lock and cupy, [0])
+    """)
+    command = lab.start().ends(1)
+    assert command.result == "[True] [False] [True]"
+    assert "started CUDA, so workers cannot be forked from it, and lock, which the function reads," in command.err
+
+
+@pytest.mark.slow
+def test_blas_pandas_and_tqdm_leave_the_fork_alone(lab):
+    lab.script("""
+        import numpy as np, pandas as pd, sklearn.cluster, tqdm
+        X = np.ones((900, 900))
+        frame, bar = pd.DataFrame(X @ X), tqdm.tqdm(total=4)
+        def evaluate(n):
+            bar.update()
+            return (X @ frame.to_numpy())[n, n].item()
+        print("RESULT", hpcrun.map(evaluate, range(4)))
+    """)
+    command = lab.start("--cpus-per-eval", 2).ends(0)
+    assert (command.result, "spawn" in command.err, lab.status()["warnings"]) == (str([810000.0] * 4), False, [])
