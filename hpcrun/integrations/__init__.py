@@ -20,6 +20,9 @@ _MODULES = {
     "pandas": "pandas",
     "tqdm": "tqdm",
     "jax": "jax",
+    "omegaconf": "omegaconf",
+    "sklearn": "sklearn",
+    "deap.gp": "deap",
     "pyarrow": "pyarrow",
 }
 

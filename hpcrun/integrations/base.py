@@ -2,7 +2,7 @@
 
 import _random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 
@@ -11,6 +11,13 @@ class Contents(NamedTuple):
 
     tag: bytes
     values: tuple[Any, ...]
+
+
+class Parts(NamedTuple):
+    """A value taken apart: each part with the step that leads to it, such as `.name` or `[3]`."""
+
+    shape: str  # its type, and whatever else counts that is not among the parts
+    steps: Iterable[tuple[str, Any]]
 
 
 class ForkHazard(NamedTuple):
@@ -69,6 +76,7 @@ class Library:
 
     global_generator: GlobalGenerator | None = None
     generators: GeneratorKind | None = None
+    harmless_names: frozenset[str] = frozenset()  # as if given to `--ignore`; they are part of the disk format
     has_harmless_threads = False  # native ones, which do not stand in the way of a fork
 
     def make_repeatable(self, entropy: Callable[[], int]) -> None:
@@ -84,8 +92,19 @@ class Library:
     def set_options(self, options: dict[str, Any]) -> None:
         pass
 
-    def contents(self, value: Any) -> Contents | None:
-        """For an array, whose pickle depends on more than what it holds."""
+    def is_array(self, value: Any) -> bool:
+        """Whether `contents` and `elements` apply. An array's pickle depends on more than what it holds."""
+        return False
+
+    def contents(self, array: Any) -> Contents:
+        raise NotImplementedError
+
+    def elements(self, array: Any) -> Parts | None:
+        """To point at a difference with. None if it is a single value."""
+        return None
+
+    def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
+        """All that counts of any other value whose pickle holds more, in fingerprints from rules 2 on."""
         return None
 
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:

@@ -1,11 +1,13 @@
 """numba, whose compiled functions draw from generators of their own."""
 
 import ctypes
+from collections.abc import Collection
 from typing import Any
 
 from numba import _helperlib
+from numba.core.dispatcher import Dispatcher
 
-from hpcrun.integrations.base import GlobalGenerator, Library, twister_words
+from hpcrun.integrations.base import GlobalGenerator, Library, Parts, twister_words
 
 
 class _Twister(ctypes.Structure):
@@ -41,6 +43,10 @@ class _Global(GlobalGenerator):
 
 class Numba(Library):
     global_generator = _Global()
+
+    def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
+        """A compiled function's pickle holds a random id, and what it has been compiled for so far."""
+        return Parts("numba function", [(".py_func", value.py_func)]) if issubclass(type(value), Dispatcher) else None
 
 
 def _addresses() -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from hpcrun.integrations.base import Contents, Library
+from hpcrun.integrations.base import Contents, Library, Parts
 
 _WHOLE_BYTES = 1 << 18
 _SAMPLED = 4096  # elements of a larger array
@@ -21,21 +21,33 @@ class NumpyArrays(Library):
     def set_options(self, options: dict[str, Any]) -> None:
         numpy.seterr(**options)
 
-    def contents(self, value: Any) -> Contents | None:
-        if _is_masked(value):  # its pickle holds a fill value that merely printing it sets
-            return Contents(b"M", (value.data, numpy.ma.getmaskarray(value)))
-        if not (_is_array(value) or isinstance(value, numpy.generic)):
+    def is_array(self, value: Any) -> bool:
+        """Other subclasses hold more than their elements, such as a unit."""
+        return type(value) in (numpy.ndarray, numpy.memmap) or isinstance(value, numpy.generic) or _is_masked(value)
+
+    def elements(self, array: Any) -> Parts | None:
+        if _is_masked(array):
+            return Parts("masked array", [(".data", array.data), (".mask", numpy.ma.getmaskarray(array))])
+        if not array.shape:
             return None
-        dtype = value.dtype
+        shape = f"{array.dtype} array of shape {array.shape}"
+        if array.dtype.names:
+            return Parts(shape, ((f"[{name!r}]", array[name]) for name in array.dtype.names))
+        return Parts(shape, ((str(list(index)), array.item(index)) for index in numpy.ndindex(array.shape)))
+
+    def contents(self, array: Any) -> Contents:
+        if _is_masked(array):  # its pickle holds a fill value that merely printing it sets
+            return Contents(b"M", (array.data, numpy.ma.getmaskarray(array)))
+        dtype = array.dtype
         if dtype.names:
-            held: Any = [(name, value[name]) for name in dtype.names]  # without the padding
+            held: Any = [(name, array[name]) for name in dtype.names]  # without the padding
         elif dtype.char in "gG":
-            held = [str(number) for number in numpy.ravel(value)]  # long doubles are padded too
+            held = [str(number) for number in numpy.ravel(array)]  # long doubles are padded too
         elif dtype.hasobject or not dtype.itemsize:
-            held = numpy.ravel(value).tolist()
+            held = numpy.ravel(array).tolist()
         else:
-            held = b"#" + blake2b(numpy.ravel(value).view("u1"), digest_size=16).digest()
-        return Contents(b"A" if isinstance(value, numpy.ndarray) else b"a", (dtype.str, value.shape, held))
+            held = b"#" + blake2b(numpy.ravel(array).view("u1"), digest_size=16).digest()
+        return Contents(b"A" if isinstance(array, numpy.ndarray) else b"a", (dtype.str, array.shape, held))
 
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
         if issubclass(type(value), numpy.generic):
@@ -47,11 +59,6 @@ class NumpyArrays(Library):
         plain = numpy.asarray(value)
         sample = plain if plain.nbytes <= _WHOLE_BYTES else plain.flat[:: plain.size // _SAMPLED + 1]
         return [(" ", f"{plain.shape} {zlib.crc32(sample.tobytes())}")]
-
-
-def _is_array(value: Any) -> bool:
-    """Other subclasses hold more than their elements, such as a unit."""
-    return type(value) in (numpy.ndarray, numpy.memmap)
 
 
 def _is_masked(value: Any) -> bool:

@@ -1,13 +1,14 @@
 """PyTorch."""
 
 import ctypes
+import itertools
 import struct
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from hpcrun.integrations.base import Contents, ForkHazard, GeneratorKind, GlobalGenerator, Library, twister_words
+from hpcrun.integrations.base import Contents, ForkHazard, GeneratorKind, GlobalGenerator, Library, Parts, twister_words
 
 _DEFAULT_SEED = torch.Generator().initial_seed()
 _LOW_64_BITS = (1 << 64) - 1
@@ -94,11 +95,17 @@ class Torch(Library):
             torch.use_deterministic_algorithms(True, warn_only=options["only_warns"])
         torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = options["cudnn"]
 
-    def contents(self, value: Any) -> Contents | None:
-        if not _is_dense(value):
-            return None
-        raw = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()  # its pickle holds its address
-        return Contents(b"P", (str(value.dtype), tuple(value.shape), raw))
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.layout == torch.strided
+
+    def elements(self, array: Any) -> Parts | None:
+        indices = itertools.product(*map(range, array.shape))
+        steps = ((str(list(index)), array[index].item()) for index in indices)
+        return Parts(f"{array.dtype} tensor of shape {tuple(array.shape)}", steps) if array.shape else None
+
+    def contents(self, array: Any) -> Contents:
+        raw = array.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()  # its pickle holds its address
+        return Contents(b"P", (str(array.dtype), tuple(array.shape), raw))
 
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
         if issubclass(type(value), torch.nn.Module):
@@ -111,10 +118,6 @@ class Torch(Library):
             return [("", value.detach().numpy())]
         except (TypeError, RuntimeError, ValueError):  # on a GPU, say; then count the operations in place
             return [] if value.is_inference() else [(" ", value._version)]
-
-
-def _is_dense(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout == torch.strided
 
 
 LIBRARY = Torch()

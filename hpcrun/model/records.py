@@ -70,10 +70,14 @@ class Sighted(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """The data bound to a function: part -> [fingerprint, short repr]. Read only to explain a divergence."""
+    """The data bound to a function: part -> [fingerprint, short repr]. Read only when a fingerprint differs.
+
+    `outlines` are by a part's fingerprint, and each is in the first such record of an attempt that needs it.
+    """
 
     fingerprint: str
     parts: dict[str, list[str]]
+    outlines: dict[str, Stored] | None = None
 
 
 class Submitted(NamedTuple):

@@ -84,8 +84,7 @@ def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
         "running": f"Stop it with: hpcrun stop {run}",
         "queued": f"Cancel it with: hpcrun stop {run}",
         "failed": f"Mend that, then: hpcrun resume {run}",
-        "diverged": "No result was changed. Undo the cause and resume, or add --on-divergence recompute to the "
-        "same command to evaluate anew from there.",
+        "diverged": f"No result was changed. Once that is dealt with: hpcrun resume {run}",
     }.get(name, f"Go on with: hpcrun resume {run}")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import reprlib
 from array import array
 from collections.abc import Mapping
@@ -39,6 +40,10 @@ def short_repr(value: Any) -> str:
     except Exception:
         text = f"<{type(value).__name__}>"
     return text if len(text) <= _TEXT else text[: _TEXT - 3] + "..."
+
+
+def without_addresses(text: str) -> str:
+    return re.sub(r" at 0x[0-9a-f]+", "", text)
 
 
 class _Converter:

@@ -109,7 +109,7 @@ def _attributes(value: Any) -> Mapping[str, Any]:
         return {**vars(value), **captured(value, defaults=True)}
     if kind in (MethodType, BuiltinMethodType):
         return {"__self__": value.__self__, "__func__": getattr(value, "__func__", None)}
-    if issubclass(kind, ModuleType):
+    if issubclass(kind, ModuleType) or str(kind.__module__).startswith("hpcrun."):  # an executor leads to all of ours
         return {}
     if issubclass(kind, type):
         return {**vars(value), "__bases__": value.__bases__} if _defined_by_user(value) else {}

@@ -1,37 +1,38 @@
 """What to tell a user whose script no longer follows its history."""
 
-from typing import Any
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING
 
 from hpcrun.model.records import Submitted
 from hpcrun.model.units import plural
-from hpcrun.pickling.preview import preview, short_repr
-from hpcrun.script.history import History
+from hpcrun.pickling import rules
+from hpcrun.pickling.preview import preview, short_repr, without_addresses
 from hpcrun.script.jobs import Job
 
-_USUAL_CAUSES = [
-    "something that shapes candidates is missing from the checkpointed state, such as a random generator",
-    "the script, or a library, draws on the clock or the system's entropy: give it a seed",
-    "an input file has changed",
-    "the candidate holds something that differs from run to run: leave that out with key=",
-]
+if TYPE_CHECKING:  # few attempts need these
+    from hpcrun.script.causes import Cause
+    from hpcrun.script.matching import Mismatch
+
+RECOMPUTE = "If the change is meant, add --on-divergence recompute to evaluate anew from there."
 
 
-def other_evaluation(recorded: Submitted, job: Job, history: History) -> str:
+def other_evaluation(recorded: Submitted, job: Job, mismatch: Mismatch) -> str:
     now, text = preview(job.candidate)
-    lines = [
-        f"Evaluation {recorded.id} is not the one that was recorded.",
-        f"  recorded: {recorded.function}({recorded.text or short_repr(recorded.preview)})",
-        f"  now:      {job.callee.name}({text or short_repr(now)})",
-    ]
-    if recorded.text is None and text is None and recorded.fingerprint != job.fingerprint():
-        lines.append(f"  {_first_difference(recorded.preview, now, 'candidate')}")
-    if recorded.function == job.callee.name and recorded.bound != job.callee.bound:
-        before, after = history.bound_parts(recorded.bound), job.callee.describe().parts
-        for part in before | after:
-            old, new = (parts.get(part, ["", "nothing"]) for parts in (before, after))
-            if old[0] != new[0]:
-                lines.append(f"  The data bound to the function differs: {part} was {old[1]}, and is {new[1]}")
+    old = without_addresses(f"{recorded.function}({recorded.text or short_repr(recorded.preview)})")
+    new = without_addresses(f"{job.callee.name}({text or short_repr(now)})")
+    lines = [f"Evaluation {recorded.id} is not the one that was recorded."]
+    lines += [f"  recorded: {old}", f"  now:      {new}"] if old != new else []
+    if mismatch.where == "bound":
+        lines.append(f"  The data bound to {job.callee.name} differs: {mismatch.difference}")
+    elif mismatch.where == "candidate":
+        lines.append(f"  {mismatch.difference}")
     return "\n".join(lines)
+
+
+def other_seed(id: int) -> str:
+    return f"Evaluation {id} is not the one that was recorded: it had another seed."
 
 
 def other_course(id: int) -> str:
@@ -45,21 +46,23 @@ def ended_early(id: int) -> str:
     )
 
 
-def report(difference: str, suspects: list[str]) -> str:
-    return "\n".join([difference, "Likely causes:", *(f"  - {cause}" for cause in suspects + _USUAL_CAUSES)])
+def report(difference: str, causes: list[Cause], mismatch: Mismatch | None) -> str:
+    lines = [difference, *(cause.text for cause in causes)]
+    if mismatch and all(cause.may_be_harmless for cause in causes) and (way := _way_past(mismatch)):
+        lines.append(f"If that difference does not affect the result, {way}. No result is lost by that.")
+    if any(cause.may_be_meant for cause in causes):
+        lines.append(RECOMPUTE)
+    return "\n".join(lines)
 
 
 def recomputing(first: int, end: int) -> str:
     return f"Evaluation {first} differs from the record. Superseding {plural(end - first, 'evaluation')} from there."
 
 
-def _first_difference(old: Any, new: Any, path: str) -> str:
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
-        for key in old:
-            if old[key] != new[key]:
-                return _first_difference(old[key], new[key], f"{path}[{key!r}]")
-    if old == new:
-        return "They print alike, so a type, an attribute or an order differs."
-    return f"{path} was {short_repr(old)}, and is {short_repr(new)}"
+def _way_past(mismatch: Mismatch) -> str | None:
+    if mismatch.ignorable:  # with the others of this attempt, since one that diverges keeps no options
+        names = *rules.current.ignored, mismatch.ignorable
+        return "resume with " + " ".join(f"--ignore {shlex.quote(name)}" for name in names)
+    if mismatch.where == "candidate":
+        return "give map, drive or Executor a key= function that returns the part of a candidate that matters"
+    return None

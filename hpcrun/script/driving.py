@@ -8,9 +8,11 @@ from typing import Any, Protocol, TypeVar
 from hpcrun.model.errors import EvaluationError, HpcrunError
 from hpcrun.model.messages import Notice, SavesIn
 from hpcrun.model.records import Errored
+from hpcrun.pickling import rules
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.pickles import Unpicklable
 from hpcrun.pickling.reach import Reach
+from hpcrun.pickling.rules import Rules
 from hpcrun.script import futures, scope
 from hpcrun.script.jobs import Callee, Job, Pool
 from hpcrun.script.stages import Stage, Stages
@@ -53,10 +55,13 @@ def drive(
     if missing := [name for name in ("ask", "tell") if not hasattr(search, name)]:
         raise HpcrunError(f"{type(search).__name__} has no {missing[0]}() method, which drive() needs.")
     template = Job(Pool(stages.session.link, fn), Callee(fn), None, "", key, cost)
-    identity = template.callee.name, template.callee.bound, ordered
-    stage = stages.open((search, identity))
+
+    def beginning(fresh: Any) -> Callable[[Rules], Any]:
+        return lambda under: (fresh, (template.callee.name, template.callee.bound_under(under), ordered))
+
+    stage = stages.open(beginning(search))
     if stages.session.recompute and before:
-        _excuse_entropy(stages, stage, before, lambda: (make_search(), identity))
+        _excuse_entropy(stages, stage, before, lambda: beginning(make_search()))
     template.pool.open()
     driver = _Driver(stages, stage, template, search, in_flight, ordered)
     try:
@@ -81,7 +86,7 @@ def _excuse_entropy(stages: Stages, stage: Stage, before: dict[str, Any], begin:
     kept = stages.kept(stage)
     if stages.randomness and kept and kept[-1].origin != stage.origin:
         stages.randomness.rewind(before)
-        if stages.origin(begin()) != stage.origin:
+        if stages.origin(begin(), rules.current) != stage.origin:
             stage.origin = kept[-1].origin
 
 

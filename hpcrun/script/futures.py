@@ -104,10 +104,10 @@ class Executor(standard.Executor):
     """A `concurrent.futures.Executor` whose work, and what the script saw of it, survives a restart.
 
     At most `max_workers` evaluations run at once. Use it from the main thread. Its workers see the script's
-    globals as they were at the first `submit`.
+    globals as they were at the first `submit`. `key` is as for `map`.
     """
 
-    def __init__(self, max_workers: int | None = None) -> None:
+    def __init__(self, max_workers: int | None = None, *, key: Callable[[Any], Any] | None = None) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         self._session = scope.session()
@@ -116,6 +116,7 @@ class Executor(standard.Executor):
         self._futures: dict[int, Future[Any]] = {}
         self._globals: _FrozenGlobals | None = None
         self._shipped: tuple[bytes, Stored] = (b"", "")
+        self._key = key
         self._shut = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -130,7 +131,7 @@ class Executor(standard.Executor):
         callee, (candidate, spread) = Callee(fn), pack(args, kwargs)
         if self._globals:
             self._globals.check(callee)
-        id = session.submit(Job(self._pool, callee, candidate, spread, shipped=lambda: self._ship(fn)))
+        id = session.submit(Job(self._pool, callee, candidate, spread, self._key, shipped=lambda: self._ship(fn)))
         session.link.flush()
         future: Future[T] = Future(session, id, candidate)
         if session.surroundings:

@@ -1,9 +1,10 @@
 """What earlier attempts recorded, as the script reads it during replay."""
 
+import functools
 from typing import Any
 
 from hpcrun.model.errors import Damaged
-from hpcrun.model.records import Bound, Checkpointed, Observed, Outcome, Submitted
+from hpcrun.model.records import Bound, Checkpointed, Observed, Outcome, Stored, Submitted
 from hpcrun.model.state import RunState, Status
 from hpcrun.store import summary
 from hpcrun.store.journal import JournalReader
@@ -19,6 +20,8 @@ class History:
         self.submitted = len(self._state.submissions)
         self.observed = len(self._state.observations)
         self.facts = self._state.facts
+        self.attempts = self._state.attempts
+        self.earlier_settings = self._state.earlier_settings
         self.checkpoints: dict[int, list[Checkpointed]] = self._state.checkpoints
         self._observation: Observed | None = None
 
@@ -46,9 +49,18 @@ class History:
         return self._observation
 
     def bound_parts(self, fingerprint: str) -> dict[str, list[str]]:
-        """Reads the whole journal, which is fine for explaining a divergence."""
-        records = self._journal.scan() if self._journal and fingerprint else ()
-        return next((r.parts for _, r in records if isinstance(r, Bound) and r.fingerprint == fingerprint), {})
+        return self._bound_data[0].get(fingerprint, {})
+
+    def outline(self, fingerprint: str) -> Stored | None:
+        """Of one part of some bound data."""
+        return self._bound_data[1].get(fingerprint)
+
+    @functools.cached_property
+    def _bound_data(self) -> tuple[dict[str, dict[str, list[str]]], dict[str, Stored]]:
+        """Reads the whole journal, but only once, and only if a fingerprint differs."""
+        records = [r for _, r in (self._journal.scan() if self._journal else ()) if isinstance(r, Bound)]
+        outlines = {part: stored for record in reversed(records) for part, stored in (record.outlines or {}).items()}
+        return {record.fingerprint: record.parts for record in records}, outlines
 
     def _read(self, position: int) -> Any:
         return self._journal.read(position) if self._journal and position else None

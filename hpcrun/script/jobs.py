@@ -1,14 +1,19 @@
 """What the script hands over for evaluation, and the workers that it goes to."""
 
+import functools
 import math
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.records import Bound, Stored
-from hpcrun.pickling.binding import bound_data
-from hpcrun.pickling.fingerprint import fingerprint
+from hpcrun.model.records import Stored
+from hpcrun.pickling import rules
+from hpcrun.pickling.binding import bound_data, labels, underlying
+from hpcrun.pickling.fingerprint import Call, fingerprint
 from hpcrun.pickling.preview import short_repr
+from hpcrun.pickling.reach import names_in
+from hpcrun.pickling.rules import Rules
 from hpcrun.script.links import Function, Link
 
 
@@ -19,12 +24,30 @@ class Callee:
         if not callable(function):
             raise HpcrunError(f"{short_repr(function)} is not a function. Pass the function first.")
         self.function = function
-        self.name, self._parts = bound_data(function)
-        self._prints = {part: fingerprint(value) for part, value in self._parts.items()}
-        self.bound = fingerprint(sorted(self._prints.items())) if self._prints else ""
+        self.name, self.parts = bound_data(function)
+        self.fingerprints = self._fingerprints(rules.current) if self.parts else {}  # of the parts that count
+        self.bound = _combined(self.fingerprints)
 
-    def describe(self) -> Bound:
-        return Bound(self.bound, {p: [self._prints[p], short_repr(value)] for p, value in self._parts.items()})
+    @functools.cached_property
+    def code_key(self) -> object:
+        """Tells apart functions of one name that may read different globals, as two lambdas do."""
+        functions = (underlying(one) for one in (self.function, *self.parts.values()))
+        return self.name, *(names_in(one.__code__) for one in functions if type(one) is FunctionType)
+
+    def bound_under(self, other: Rules) -> str:
+        return self.bound if other == rules.current else _combined(self._fingerprints(other))
+
+    def _fingerprints(self, under: Rules) -> dict[str, str]:
+        called = labels(self.function) if under.ignored else {}
+        return {
+            part: fingerprint(value, under)
+            for part, value in self.parts.items()
+            if called.get(part) not in under.ignored
+        }
+
+
+def _combined(fingerprints: dict[str, str]) -> str:
+    return fingerprint(sorted(fingerprints.items())) if fingerprints else ""
 
 
 class Pool:
@@ -62,10 +85,14 @@ class Job(NamedTuple):
     def of(self, candidate: Any) -> "Job":
         return Job(self.pool, self.callee, candidate, self.spread, self.key, self.cost, self.shipped)
 
-    def fingerprint(self) -> str:
-        return self.spread + fingerprint(
-            self.key(self.candidate) if self.key else self.candidate, lambdas_are_data=True
-        )
+    def compared(self) -> Any:
+        """What stands for the candidate in a comparison."""
+        if self.key:
+            return self.key(self.candidate)
+        return Call(self.candidate) if self.spread == "**" else self.candidate
+
+    def fingerprint(self, under: Rules | None = None) -> str:
+        return self.spread + fingerprint(self.compared(), under, lambdas_are_data=True)
 
     def hint(self) -> float | None:
         if self.cost is None:

@@ -9,7 +9,7 @@ from hpcrun.model.channel import Channel
 from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.messages import Briefing, Exiting
 from hpcrun.model.settings import Settings
-from hpcrun.pickling import names, randomness
+from hpcrun.pickling import names, randomness, rules
 from hpcrun.script import futures, scope
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
@@ -27,13 +27,13 @@ def run(channel: Channel) -> None:
     directory, script, pid = RunDirectory.at(briefing.root), Path(briefing.script), os.getpid()
     settings = Settings(**briefing.settings)
     source = script.read_bytes() if briefing.script else b""
-    names.run_root = directory.root
+    names.run_root, rules.current = directory.root, rules.Rules(settings.rules, tuple(settings.ignore))
     processes.spare_users_forks()
     futures.wrap_standard_functions()
     randomness.install()
     random_scope = randomness.Scope(f"{settings.seed}/script", settings.rules, briefing.nonce)
     link, history = SupervisorLink(channel, briefing, directory), History.of(directory)
-    surroundings = Surroundings(link, history.facts, briefing, source)
+    surroundings = Surroundings(link, history, briefing, source)
     session = Session(link, history, surroundings, briefing.recompute)
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()

@@ -6,10 +6,11 @@ given back as it was recorded. Where history ends, the session goes on live and 
 """
 
 import contextlib
+import functools
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hpcrun.model import messages as m
 from hpcrun.model.errors import Damaged, Diverged, EvaluationError, HpcrunError, Suspended
@@ -18,11 +19,15 @@ from hpcrun.pickling import pickles
 from hpcrun.pickling.preview import preview
 from hpcrun.script import divergence
 from hpcrun.script.copies import Copies
+from hpcrun.script.describing import Describer
 from hpcrun.script.failures import Failures
 from hpcrun.script.history import History
 from hpcrun.script.jobs import Job
 from hpcrun.script.links import Link
 from hpcrun.script.surroundings import Surroundings
+
+if TYPE_CHECKING:
+    from hpcrun.script.matching import Matcher, Mismatch
 
 _LISTEN_EVERY_S = 0.1
 _BRIEF_WAIT_S = 0.01  # which is not worth telling the supervisor about
@@ -48,7 +53,7 @@ class Session:
         self._loaded: dict[int, bytes] = {}
         # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
         self._deferred: dict[int, Callable[[], None]] = {}
-        self._described: set[str] = set()
+        self._describer = Describer(link)
         self._copies = Copies()
         self._extended = False
         self._replay_shown = not self.replaying
@@ -69,13 +74,7 @@ class Session:
         self._account_for_idling()
         id, fingerprint = self.submitted, job.fingerprint()
         recorded = self._recall(id)
-        if recorded and recorded[1:4] != (job.callee.name, job.callee.bound, fingerprint):
-            self._depart(divergence.other_evaluation(recorded, job, self.history))
-            recorded = None
-        elif recorded and self.surroundings and self.surroundings.reseeded:
-            self._depart(f"Evaluation {id} is not the one that was recorded: it had another seed.")
-            recorded = None
-        if recorded is None:
+        if recorded is None or not self._follows(recorded, job, fingerprint):
             self._submit_new(id, job, fingerprint)
         elif id not in self.ready:
             self._defer(job, recorded._replace(candidate=self._put_candidate_again(job, recorded.candidate)))
@@ -227,6 +226,24 @@ class Session:
             self.ready[id] = outcome
         return recorded
 
+    def _follows(self, recorded: Submitted, job: Job, fingerprint: str) -> bool:
+        """Whether this is the recorded submission. If not, the script departs from its history here."""
+        callee = job.callee
+        if self.surroundings and self.surroundings.reseeded:
+            self._depart(divergence.other_seed(recorded.id))
+            return False
+        if (recorded.function, recorded.bound, recorded.fingerprint) == (callee.name, callee.bound, fingerprint):
+            return True
+        if mismatch := self._matcher.mismatch(recorded, job, fingerprint):
+            self._depart(divergence.other_evaluation(recorded, job, mismatch), mismatch)
+        return mismatch is None
+
+    @functools.cached_property
+    def _matcher(self) -> "Matcher":
+        from hpcrun.script.matching import Matcher  # few attempts need it
+
+        return Matcher(self.link, self.history)
+
     def _put_candidate_again(self, job: Job, earlier: Stored) -> Stored:
         data = pickles.dumps(job.candidate, "candidate")
         with contextlib.suppress(Damaged):
@@ -248,9 +265,8 @@ class Session:
             self.release()
         if self.surroundings:
             self.surroundings.commit()
-        if callee.bound and callee.bound not in self._described:
-            self._described.add(callee.bound)
-            self.link.send(callee.describe())
+        if callee.bound and self.surroundings:
+            self._describer.describe(callee)
         self.link.send(m.Submit(job.pool.open(), True, function, job.spread, holds_copy, record))
 
     def _defer(self, job: Job, record: Submitted) -> None:
@@ -270,16 +286,22 @@ class Session:
         elif (event := self.upcoming()) and event.kind == "idle" and event.submitted <= self.submitted:
             self.observed += 1
 
-    def _depart(self, difference: str) -> None:
+    def _depart(self, difference: str, mismatch: "Mismatch | None" = None) -> None:
         """The script has left its history. That is harmless if no recorded submission is left."""
         if self.submitted < self.history.submitted:
             if not self.recompute:
-                causes = self.surroundings.suspects() if self.surroundings else []
-                known = self.explain and self.explain(self.submitted)
-                report = f"{difference}\n{known}" if known else divergence.report(difference, causes)
-                self._halt(Diverged, m.Exiting("diverged", None, report))
+                self._halt(Diverged, m.Exiting("diverged", None, self._explained(difference, mismatch)))
             self.link.send(m.Notice(divergence.recomputing(self.submitted, self.history.submitted)))
         self._cut_history()
+
+    def _explained(self, difference: str, mismatch: "Mismatch | None") -> str:
+        from hpcrun.script import causes
+
+        assert self.surroundings
+        if self.explain:
+            return "\n".join((difference, self.explain(self.submitted), divergence.RECOMPUTE))
+        found = causes.find(mismatch, self.history, self.surroundings, self.restored)
+        return divergence.report(difference, found, mismatch)
 
     def _cut_history(self) -> None:
         history, here = self.history, (self.submitted, self.observed)

@@ -1,14 +1,16 @@
 """The script's checkpoints. Each `restore` or `drive` opens a stage, which has checkpoints of its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.messages import Notice
 from hpcrun.model.records import Checkpointed
-from hpcrun.pickling import pickles
+from hpcrun.pickling import pickles, rules
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.randomness import Scope
+from hpcrun.pickling.rules import Rules
 from hpcrun.script.session import Session
 from hpcrun.worker.context import NO_STAGE
 
@@ -44,7 +46,7 @@ class Stages:
         self._current: Stage | None = None
 
     def restore(self, default: Any) -> Any:
-        self._current = self.open(default)
+        self._current = self.open(lambda _: default)
         if self.randomness:
             self.randomness.open_stage()
         restored = self.load(self._current, "The default given to restore()")
@@ -61,15 +63,21 @@ class Stages:
         if stage.repeats and not session.replaying and session.stop_was_asked():
             session.suspend()  # such a script may never come to a call that waits
 
-    def open(self, beginning: Any) -> Stage:
+    def open(self, beginning: Callable[[Rules], Any]) -> Stage:
+        """`beginning` gives what the stage starts from, as it is compared under some rules."""
         self.session.check()
         self._opened += 1
         if not self.randomness:
             return Stage(self._opened)
-        return Stage(self._opened, self.origin(beginning))
+        stage = Stage(self._opened, self.origin(beginning, rules.current))
+        if (recorded := {checkpoint.origin for checkpoint in self.kept(stage)}) and stage.origin not in recorded:
+            # A name that has been ignored since must not cost the stage its checkpoints.
+            earlier = (self.origin(beginning, then) for then in rules.current.earlier())
+            stage.origin = next(filter(recorded.__contains__, earlier), stage.origin)
+        return stage
 
-    def origin(self, beginning: Any) -> str:
-        return fingerprint((self.randomness and self.randomness.name, self.session.submitted, beginning))
+    def origin(self, beginning: Callable[[Rules], Any], under: Rules) -> str:
+        return fingerprint((self.randomness and self.randomness.name, self.session.submitted, beginning(under)), under)
 
     def kept(self, stage: Stage) -> list[Checkpointed]:
         return [] if self._from_top else self.session.history.checkpoints.get(stage.number, [])

@@ -2,16 +2,20 @@
 
 import contextlib
 import platform
+import shlex
 import sys
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from hpcrun.model.messages import Briefing, Notice
 from hpcrun.model.records import Noted, Sighted
+from hpcrun.pickling import rules
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.preview import short_repr
-from hpcrun.pickling.reach import Reach, captured, users_code, users_modules
+from hpcrun.pickling.reach import Reach, captured, users_code
+from hpcrun.script import source_files
+from hpcrun.script.history import History
 from hpcrun.script.jobs import Job
 from hpcrun.script.links import Link
 from hpcrun.store import sources
@@ -40,7 +44,8 @@ def fingerprints(data: dict[str, Any]) -> dict[str, str]:
 class Surroundings:
     """Warns at once, but records only on `commit`, so an attempt that diverges leaves no trace."""
 
-    def __init__(self, link: Link, facts: dict[str, Any], briefing: Briefing, source: bytes) -> None:
+    def __init__(self, link: Link, history: History, briefing: Briefing, source: bytes) -> None:
+        facts, earlier = history.facts, history.earlier_settings
         script = Path(briefing.script)
         seed, self._is_sweep = briefing.settings["seed"], briefing.settings["sweep"]
         self.reseeded = facts.get("seed", seed) != seed
@@ -49,27 +54,34 @@ class Surroundings:
         self._run = RunDirectory.at(briefing.root)
         self._home = script.resolve().parent
         self._sources = {script.name: source} if briefing.script else {}
-        self._functions: set[str] = set()
+        self._unsearched = b"" if self._is_sweep else source  # for what its functions import
+        self._functions: set[object] = set()
+        self._reported: set[str] = set()  # of the changed globals
         self._sighted: set[str] = set()
         self._changed: dict[str, str] = {}
         self._warnings: list[str] = []
         self._new_facts: dict[str, Any] = {"seed": seed}
+        self._edits: list[str] = []
+        if earlier and earlier.args != briefing.settings["args"]:
+            self._edits.append(f"The script's arguments were `{shlex.join(earlier.args)}` in the attempt before.")
         self._committed = True
         self._compare_sources(self._sources)
 
     def look_around(self, position: int) -> None:
         """Before a checkpoint is restored: it is the last moment that looks the same in every attempt."""
-        self._sight(data_read(users_code()), position)
+        self._sight(data_read(users_code() | _lambdas_of_script()), position)
 
     def look_at(self, job: Job, position: int) -> None:
-        if job.callee.name in self._functions:
+        if job.callee.code_key in self._functions:
             return
-        self._functions.add(job.callee.name)
-        self._compare_sources(self._new_sources())
+        self._functions.add(job.callee.code_key)
+        self._compare_sources(source_files.beside(self._home, self._sources, self._unsearched))
+        self._unsearched = b""
         read = data_read({"function": job.callee.function, "candidate": job.candidate})
         self._sight(read, position)
-        for name in [name for name in self._changed if name in read]:
-            self.warn(f"{name}, which {job.callee.name} reads, {self._changed.pop(name)}.")
+        for name in [name for name in self._changed if name in read and name not in self._reported]:
+            self._reported.add(name)
+            self.warn(f"{name}, which {job.callee.name} reads, {self._changed[name]}.")
 
     def warn(self, text: str) -> None:
         self._warnings.append(text)
@@ -88,44 +100,54 @@ class Surroundings:
             self._link.send(Sighted(news))
         self._new_facts = {}
 
-    def suspects(self) -> list[str]:
+    def edits(self) -> list[str]:
+        """What the user has changed since the attempt before."""
+        return self._edits
+
+    def changed_globals(self) -> list[str]:
+        return [f"{name} {change}" for name, change in self._changed.items()]
+
+    def changed_machine(self) -> list[str]:
         before, now = self._facts.get("machine", {}), _machine()
-        machine = [
-            f"{name} was {before[name]}, and is {now[name]}; floating point can differ with it"
+        return [
+            f"{name} was {before[name]}, and is {now[name]}. Floating point can differ with it."
             for name in now
             if before.get(name, now[name]) != now[name]
         ]
-        globals_ = [f"{name} {change}" for name, change in self._changed.items()]
-        return [text.rstrip(".") for text in self._warnings] + globals_ + machine
-
-    def _new_sources(self) -> dict[str, bytes]:
-        found = {}
-        for name, module in users_modules().items():
-            path = Path(module.__file__ or "").resolve() if name != "__main__" else Path()
-            if path.suffix == ".py" and path.is_relative_to(self._home):
-                relative = str(path.relative_to(self._home))
-                if relative not in self._sources:
-                    with contextlib.suppress(OSError):
-                        found[relative] = path.read_bytes()
-        return found
 
     def _compare_sources(self, new: dict[str, bytes]) -> None:
         self._committed = False
         for edit in () if self._is_sweep else sources.edits(self._run, new):
+            self._edits.append(f"The code was edited between attempts: {edit}.")
             self.warn(f"The code was edited between attempts: {edit}. Earlier results came from the old code.")
         self._sources.update(new)
 
     def _sight(self, data: dict[str, Any], position: int) -> None:
         """A global is compared with what it was at the same place in an earlier attempt."""
-        fresh = {name: value for name, value in data.items() if name not in self._sighted}
+        fresh = {name: value for name, value in data.items() if name not in self._sighted and not _is_ignored(name)}
         self._sighted.update(fresh)
         for name, print_ in fingerprints(fresh).items():
             key, now = f"global/{position}/{name}", [print_, short_repr(fresh[name])]
             before = self._facts.get(key, now)
-            if before[0] != print_:
-                self._changed[name] = f"has changed between attempts, from {before[1]} to {now[1]}"
+            if before[0] != print_ and all(fingerprint(fresh[name], r) != before[0] for r in rules.current.earlier()):
+                values = f", from {before[1]} to {now[1]}" if before[1] != now[1] else ""
+                self._changed[name] = f"has changed between attempts{values}"
             if before is now or before[0] != print_:
                 self._new_facts[key], self._committed = now, False
+
+
+def _is_ignored(name: str) -> bool:
+    return name.rpartition(".")[2] in rules.current.ignored
+
+
+def _lambdas_of_script() -> dict[str, Any]:
+    """Stand-ins for the lambdas at the top of the script, most of which have not been made yet."""
+    script = vars(sys.modules["__main__"])
+    frame: FrameType | None = sys._getframe()
+    while frame and not (frame.f_globals is script and frame.f_code.co_name == "<module>"):
+        frame = frame.f_back
+    inner = [code for code in frame.f_code.co_consts if type(code) is CodeType] if frame else []
+    return {f"<lambda {n}>": FunctionType(code, script) for n, code in enumerate(inner) if code.co_name == "<lambda>"}
 
 
 def _machine() -> dict[str, str]:

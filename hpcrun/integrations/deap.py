@@ -1,0 +1,28 @@
+"""DEAP's genetic programming."""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hpcrun.integrations.base import Library
+
+_MADE_AT_RUN_TIME = 1 << 9  # among a class's flags
+
+
+class _SetOfTypes(set[Any]):
+    """Typed crossover draws from the intersection of two sets of classes, whose order follows their addresses."""
+
+    def intersection(self, *others: Iterable[Any]) -> Any:
+        common = super().intersection(*others)
+        # The built-in types lie at the same place in their page in every process, so their order is repeatable.
+        if any(isinstance(one, type) and one.__flags__ & _MADE_AT_RUN_TIME for one in common):
+            return dict.fromkeys(sorted(common, key=repr)).keys()
+        return common
+
+
+class Deap(Library):
+    def make_repeatable(self, entropy: Callable[[], int]) -> None:
+        vars(sys.modules["deap.gp"])["set"] = _SetOfTypes
+
+
+LIBRARY = Deap()

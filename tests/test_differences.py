@@ -1,0 +1,152 @@
+"""Where two values differ, and which differences do not count."""
+
+import collections
+import copy
+import datetime
+import io
+import itertools
+import random
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_fingerprint import Plain, build, recipes
+
+from hpcrun.pickling.difference import first_difference
+from hpcrun.pickling.fingerprint import Call, fingerprint
+from hpcrun.pickling.outline import LiveNode, StoredNode, store
+from hpcrun.pickling.rules import Rules
+
+Point = collections.namedtuple("Point", "x stamp")
+
+
+def difference(old, new, ignored=(), nodes=None):
+    """With `nodes`, the old value is known only by an outline of that size, made before any name was ignored."""
+    rules = Rules(ignored=tuple(ignored))
+    before = LiveNode.of(old, rules) if nodes is None else StoredNode.load(store(old, Rules(), nodes))
+    return first_difference(before, LiveNode.of(new, rules), "v")
+
+
+@pytest.mark.parametrize("nodes", [None, 0, 3, 1000])
+def test_outlines_differ_exactly_when_fingerprints_do_and_never_print_two_equal_values(nodes):
+    rng, every = random.Random(nodes), recipes()
+    for recipe in rng.sample(every, 300):
+        assert difference(build(recipe), build(recipe), nodes=nodes) is None
+        other = (rng.choice([leaf for leaf, *_ in every if leaf != recipe[0]]), *recipe[1:])
+        found = difference(build(recipe), build(other), nodes=nodes)
+        assert found.certain
+        assert found.old != found.new or "differs" in found.how
+
+
+@pytest.mark.parametrize("nodes", [None, 1000])
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (Plain({"a": [1, 2]}), Plain({"a": [1, 3]}), "v.value['a'][1] was 2, and is 3"),
+        (Point(1, 2), Point(1, 3), "v.stamp was 2, and is 3"),
+        ([1], [1, 2], "v[1] was missing, and is 2"),
+        (
+            {"a": 1, "b": 2},
+            {"b": 2, "a": 1},
+            "v has its keys in another order: it was led by ['a'], and is led by ['b']",
+        ),
+        (np.eye(2), np.diag([1.0, 5.0]), "v[1, 1] was 1.0, and is 5.0"),
+        (
+            b"a" * 99 + b"b",
+            b"a" * 99 + b"c",
+            "v differs at offset 99: it was b'aaaaaaaaaaaab', and is b'aaaaaaaaaaaac'",
+        ),
+        (datetime.date(2020, 1, 2), datetime.date(2020, 1, 3), "v was datetime.date(2020, 1, 2), and is datetime.date"),
+        (pd.DataFrame({"x": [1, 2]}), pd.DataFrame({"x": [1, 4]}), "v['x'][1] was 2, and is 4"),
+    ],
+)
+def test_the_path_leads_to_both_values(old, new, expected, nodes):
+    assert str(difference(old, new, nodes=nodes)).startswith(expected)
+
+
+HOLDERS = [
+    lambda x, stamp: {"x": x, "stamp": stamp},
+    lambda x, stamp: [Plain(types.SimpleNamespace(x=x, stamp=stamp))],
+    lambda x, stamp: collections.OrderedDict(x=x, stamp=stamp),
+    lambda x, stamp: lambda: (x, stamp),
+    lambda x, stamp: pd.DataFrame({"x": [x], "stamp": [stamp]}),
+    Point,
+]
+
+
+@pytest.mark.parametrize("make", HOLDERS)
+def test_an_ignored_name_does_not_count_and_the_rest_still_does(make):
+    rules = Rules(ignored=("stamp",))
+    assert fingerprint(make(1, 5), rules) == fingerprint(make(1, 6), rules) != fingerprint(make(2, 5), rules)
+    for nodes in (None, 1000):
+        assert difference(make(1, 5), make(1, 6), nodes=nodes).last_name() == "stamp"
+        assert difference(make(1, 5), make(1, 6), ["stamp"], nodes) is None
+        assert difference(make(1, 5), make(2, 6), ["stamp"], nodes).last_name() == "x"
+
+
+def test_what_was_not_kept_is_in_doubt_only_if_it_holds_the_name_and_reads_alike():
+    assert not difference({"stamp": 5, "x": 1}, {"stamp": 66, "x": 1}, ["stamp"], nodes=0).certain
+    assert difference({"stamp": 5, "x": 1}, {"stamp": 66, "x": 2}, ["stamp"], nodes=0).certain
+    assert difference([0] * 50 + [1], [0] * 50 + [2], ["stamp"], nodes=0).certain
+
+
+def test_the_keys_of_a_call_cannot_be_ignored():
+    one, other = Call(args=(1,), kwargs={}), Call(args=(2,), kwargs={})
+    assert fingerprint(one) == fingerprint(dict(one))
+    assert fingerprint(one, Rules(ignored=("args",))) != fingerprint(other, Rules(ignored=("args",)))
+
+
+def test_equal_frames_match_however_they_were_made():
+    frame = pd.DataFrame({"x": [1.0, -np.nan], "n": [1, 2], "s": ["a", None]})
+    frame["y"] = frame["x"] * 2
+    read = pd.read_csv(io.StringIO(frame.to_csv()), index_col=0)
+    assert fingerprint([frame, frame["y"]]) == fingerprint([read, read["y"]])
+    others = [
+        frame.astype({"n": float}),
+        frame.astype({"s": "category"}),
+        frame[::-1],
+        frame.rename(columns={"y": "z"}),
+    ]
+    assert len({fingerprint(one) for one in [frame, *others]}) == 5
+
+
+class Vertex:
+    """Hashes as it is told to, in place of by its address."""
+
+    def __init__(self, label, place):
+        self.label, self.near = label, set()
+        PLACES[id(self)] = place
+
+    def __hash__(self):
+        return PLACES.get(id(self), 0)
+
+
+PLACES = {}
+
+
+def graph(edges, labelled, rng):
+    vertices = [Vertex(n * labelled, rng.getrandbits(30)) for n in range(12)]
+    for one, other in edges:
+        vertices[one].near.add(vertices[other])
+        vertices[other].near.add(vertices[one])
+    return vertices[0]
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_cyclic_graph_matches_whatever_the_order_of_its_sets(labelled):
+    rng = random.Random(1)
+    for _ in range(10):
+        edges = [(n, n + 1) for n in range(11)] + rng.sample(list(itertools.combinations(range(0, 12, 2), 2)), 6)
+        prints = {fingerprint(graph(edges, labelled, rng)) for _ in range(5)}
+        assert len(prints) == 1
+        assert fingerprint(graph(edges[:-1], labelled, rng)) not in prints
+
+
+def test_a_name_is_ignored_on_a_cycle():
+    parent = Plain([])
+    parent.value.append(types.SimpleNamespace(parent=parent, stamp=1))
+    other = copy.deepcopy(parent)
+    other.value[0].stamp = 2
+    assert str(difference(parent, other, nodes=100)) == "v.value[0].stamp was 1, and is 2"
+    assert difference(parent, other, ["stamp"], nodes=100) is None

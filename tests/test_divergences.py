@@ -1,0 +1,172 @@
+"""A divergence names its path and its cause, and a harmless one can be got past."""
+
+import pytest
+
+STAMPED = """
+    import functools, types
+    def evaluate(cfg, row, started):
+        note(row["n"])
+        return cfg.rate * row["n"]
+    cfg = types.SimpleNamespace(rate=2, meta={"host": os.urandom(4).hex()})
+    function = functools.partial(evaluate, cfg, started=time.time())
+    print("RESULT", hpcrun.map(function, [{"n": n, "made": time.time()} for n in range(int(sys.argv[1]))]))
+"""
+
+
+def test_ignore_gets_past_each_harmless_difference_and_no_other(lab):
+    lab.script(STAMPED)
+    lab.start("--", 3).ends(0)
+    assert "cfg.meta['host'] was '" in lab.resume().ends(4).err
+    error = lab.resume("--ignore", "host").ends(4).err
+    assert all(part in error for part in ("started= was 1", "time stamp", "resume with --ignore host --ignore started"))
+    flags = ["--ignore", "started", "--ignore", "host"]
+    assert "candidate['made'] was 1" in lab.resume(*flags).ends(4).err
+    assert lab.resume(*flags, "--ignore", "made", "--", 4).ends(0).result == "[0, 2, 4, 6]"
+    assert lab.resume("--ignore", "another").ends(0).result == "[0, 2, 4, 6]"
+    assert (sorted(lab.lines()), len(lab.status()["warnings"])) == (["0", "1", "2", "3"], 1)  # the arguments
+    lab.edit("rate=2", "rate=3")
+    assert "cfg.rate was 2, and is 3" in lab.resume().ends(4).err
+
+
+def test_a_name_ignored_later_costs_no_checkpoint(lab):
+    lab.script("""
+        state = hpcrun.restore({"name": "a", "step": 0})
+        while state["step"] < 3:
+            note(state["step"])
+            hpcrun.checkpoint(state := state | {"step": state["step"] + 1})
+    """)
+    lab.start().ends(0)
+    lab.resume("--ignore", "name").ends(0)
+    assert lab.lines() == ["0", "1", "2"]
+
+
+def test_bytes_show_their_offset_and_an_executor_can_be_given_a_key(lab):
+    lab.script("""
+        with hpcrun.Executor() as executor:
+            print("RESULT", executor.submit(lambda data: note("ran") or len(data), bytes(300) + os.urandom(8)).result())
+    """)
+    lab.start().ends(0)
+    error = lab.resume().ends(4).err
+    assert "candidate differs at offset 30" in error
+    assert ("key=" in error, "recorded:" in error) == (True, False)
+    lab.edit("Executor()", "Executor(key=lambda data: data[:300])")
+    assert (lab.resume().ends(0).result, lab.lines()) == ("308", ["ran"])
+
+
+def test_a_key_that_changes_for_the_same_candidate_diverges(lab):
+    lab.script("hpcrun.map(abs, [1], key=lambda x: (x, flag('version 2')))")
+    lab.start().ends(0)
+    lab.raise_flag("version 2")
+    assert "the key itself has changed" in lab.resume().ends(4).err
+
+
+CAUSES = {
+    "An earlier attempt wrote count.json": """
+        import json
+        done = json.load(open("count.json")) if flag("count.json") else 0
+        with open("count.json", "w") as file:
+            json.dump(done + 1, file)
+        hpcrun.map(abs, [done])
+    """,
+    "main().agents is a set of objects that hash by address": """
+        class Agent:
+            def __init__(self, n):
+                self.n = n
+        def main():
+            spacers = [Agent(0) for _ in range(os.getpid() % 97)]
+            agents = {Agent(n) for n in range(300)}
+            hpcrun.map(abs, [agent.n for agent in agents])
+        main()
+    """,
+    "Pickling tracker (a Tracker) changes it": """
+        class Tracker:
+            issued = 0
+            def __getstate__(self):
+                self.issued += 1
+                return {"next": self.issued}
+        tracker = Tracker()
+        hpcrun.map(id, [tracker] * 9)
+    """,
+    "such as the clock": "hpcrun.map(abs, [random.Random(time.time()).random()])",
+}
+
+
+@pytest.mark.parametrize("cause", CAUSES)
+def test_the_cause_that_applies_is_named_and_no_other(lab, cause):
+    lab.script(CAUSES[cause])
+    lab.start().ends(0)
+    error = lab.resume().ends(4).err
+    assert cause in error
+    marks = ["earlier attempt wrote", "by address", "Pickling", "the clock", "checkpoint"]
+    assert [mark for mark in marks if mark in error] == [mark for mark in marks if mark in cause]
+    assert ("recompute" in error) == ("clock" in cause)
+
+
+def test_a_changed_input_is_named(lab):
+    (lab.path / "rate.txt").write_text("1")
+    lab.script("SOURCE = 'rate.txt'\nhpcrun.map(abs, [int(open(SOURCE).read())])")
+    lab.start().ends(0)
+    lab.status()
+    (lab.path / "rate.txt").write_text("2")
+    assert "rate.txt has changed since an earlier attempt" in lab.resume().ends(4).err
+
+
+LIBRARIES = {
+    "hydra": """
+        import hydra
+        hydra.core.config_store.ConfigStore.instance().store(name="c", node={"rate": 2, "out": "${now:%f}"})
+        @hydra.main(version_base=None, config_name="c")
+        def main(cfg):
+            assert cfg.out
+            print("RESULT", hpcrun.map(lambda n: note("ran") or cfg.rate * n, [1]))
+        main()
+    """,
+    "sklearn": """
+        from sklearn.feature_extraction.text import CountVectorizer
+        words = CountVectorizer(stop_words=["aa"]).fit(["aa bb", "cc"])
+        print("RESULT", hpcrun.map(lambda one: note("ran") or len(words.vocabulary_), [words]))
+    """,
+    "deap": """
+        from deap import gp
+        kinds = [type(name, (), {"pad": [type("", (), {}) for _ in range(os.urandom(1)[0])]}) for name in "ABCDEF"]
+        primitives = gp.PrimitiveSetTyped("main", kinds, kinds[0])
+        for kind in kinds:
+            primitives.addPrimitive(max, kinds, kind, name=kind.__name__)
+        trees = [gp.PrimitiveTree(gp.genFull(primitives, 2, 2)) for _ in range(2)]
+        children = [str(gp.cxOnePoint(*trees)[0]) for _ in range(9)]
+        print("RESULT", hpcrun.map(lambda _: note("ran") or 2, [children]))
+    """,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_what_a_library_varies_harmlessly_needs_no_flag(lab, library):
+    pytest.importorskip(library, reason="make large-libraries installs it")
+    lab.script(LIBRARIES[library])
+    assert lab.start().ends(0).result == "[2]" == lab.resume().ends(0).result
+    assert (lab.lines(), lab.status()["warnings"]) == (["ran"], [])
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_a_changed_global_is_noticed_for_any_lambda(lab, checkpoints):
+    lab.script(f"""
+        RATE = 1 + flag("other")
+        for step in range(hpcrun.restore(0) if {checkpoints} else 0, 6):
+            hpcrun.map(lambda x: x, [0])
+            hpcrun.map(lambda x: x * RATE, [1])
+            {checkpoints} and hpcrun.checkpoint(step + 1)
+    """)
+    lab.start().ends(0)
+    lab.raise_flag("other")
+    assert lab.resume().ends(0).err.count("RATE, which <lambda> reads, has changed between attempts, from 1 to 2") == 1
+
+
+def test_an_edit_is_noticed_in_a_module_that_only_workers_import(lab):
+    (lab.path / "model").mkdir()
+    (lab.path / "model" / "__init__.py").write_text("from .physics import RATE")
+    (lab.path / "model" / "physics.py").write_text("RATE = 1")
+    lab.script("def f(x):\n    import model\n    return model.RATE\nhpcrun.map(f, [0])")
+    lab.start().ends(0)
+    lab.edit("1", "22", "model/physics.py")
+    assert "edited between attempts: model/physics.py" in lab.resume().ends(0).err
