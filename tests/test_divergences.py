@@ -97,7 +97,7 @@ def test_the_cause_that_applies_is_named_and_no_other(lab, cause):
     lab.start().ends(0)
     error = lab.resume().ends(4).err
     assert cause in error
-    marks = ["earlier attempt wrote", "by address", "Pickling", "the clock", "checkpoint"]
+    marks = ["earlier attempt wrote", "by address", "Pickling", "the clock", "checkpointed"]
     assert [mark for mark in marks if mark in error] == [mark for mark in marks if mark in cause]
     assert ("recompute" in error) == ("clock" in cause)
 

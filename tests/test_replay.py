@@ -314,23 +314,6 @@ def test_stages_side_effects_and_seeding_another_run(lab):
     assert lab.unbroken(script="second.py") == result
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "code", "saying"),
-    [
-        ("", "", 0, "It resumes exactly"),
-        ("(generation, total, rng))", "(generation, total, np.random.default_rng(1)))", 4, "is not the one"),
-        ("x + shift", "time.time()", 0, "run twice on the same candidate"),
-        ("return x + shift", "time.sleep(3600)", 0, "no evaluation finished in time"),
-        ("return x + shift", "return 1 / 0", 3, "ZeroDivisionError"),
-    ],
-)
-@pytest.mark.slow
-def test_check(lab, old, new, code, saying):
-    lab.script(GENERATIONS.replace(old, new))
-    budget = "15s" if "sleep" in new else "100s"
-    assert saying in lab.hpcrun("check", "script.py", "--time", budget, "--", 100).ends(code).out
-
-
 @pytest.mark.parametrize("make", ["eval(f'lambda: {n}')", "[lambda: 1, lambda: 2][n]"])
 def test_functions_as_candidates_are_told_apart(lab, make):
     lab.script(f"n = int(flag('other'))\nhpcrun.map(lambda function: function(), [{make}])")

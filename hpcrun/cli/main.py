@@ -105,11 +105,12 @@ def resume(directory: str, script: str | None, args: list[str] | None, **flags: 
 @main.command(cls=_TakesArguments)
 @click.argument("script", type=click.Path(readable=False))
 @click.option("--time", "budget_s", type=DURATION, default="60s", help="How long the check may take. Default: 60s.")
-def check(script: str, args: list[str] | None, budget_s: float) -> None:
-    """Rehearse SCRIPT: run it briefly, kill it, resume it, and say whether it resumes exactly."""
+@run_options
+def check(script: str, args: list[str] | None, budget_s: float, **flags: Any) -> None:
+    """Rehearse SCRIPT: kill it, resume it, run evaluations again, and exit 4 if anything differs."""
     from hpcrun.operations import checking
 
-    sys.exit(checking.check(script, args or [], budget_s, _print))
+    sys.exit(checking.check(script, args or [], *split(flags), budget_s, _print))
 
 
 @main.command(cls=_TakesArguments)

@@ -16,6 +16,7 @@ class Briefing(NamedTuple):
     workers: int
     recompute: bool
     from_top: bool
+    rehearsal: Any  # the fields of a `Rehearsal`, or None
 
 
 class Result(NamedTuple):

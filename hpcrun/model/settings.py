@@ -50,6 +50,14 @@ class Settings(NamedTuple):
         return bool(self.early_stop or self.stop_rules)
 
 
+class Rehearsal(NamedTuple):
+    """How `hpcrun check` wants an attempt to go."""
+
+    notes: str  # the folder in which workers describe each result
+    interrupts: bool = False  # evaluations pause at some of their checkpoints, and go on at once
+    scatters: bool = False  # the script's objects get other addresses than they usually have
+
+
 class Options(NamedTuple):
     workers: int | None = None
     walltime_s: float | None = None
@@ -63,3 +71,4 @@ class Options(NamedTuple):
     requeue: bool = False
     trust: bool = False
     address: str | None = None
+    rehearsal: Rehearsal | None = None

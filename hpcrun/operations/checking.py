@@ -1,124 +1,219 @@
-"""`check`: a rehearsal before the queue, made of real attempts in a scratch directory."""
+"""`check`: a rehearsal before the queue, which vouches only for what it has tried."""
 
-import signal
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from hpcrun.model.errors import EXIT_CODES
-from hpcrun.model.records import Finished
-from hpcrun.model.state import RunState
+from hpcrun.model.settings import Options
+from hpcrun.model.state import RunState, Status
 from hpcrun.model.units import format_duration, plural
-from hpcrun.operations.results import Row, rows
+from hpcrun.operations.rehearsing import Ended, ScratchRun
 from hpcrun.operations.running import script_path
-from hpcrun.operations.status import standing
-from hpcrun.store import summary, values
-from hpcrun.store.layout import RunDirectory
+from hpcrun.pickling.difference import first_difference
+from hpcrun.pickling.outline import StoredNode
+from hpcrun.store import values
 
-_ENOUGH = 200  # evaluations; more would rarely show anything new
+_ENOUGH = 200  # evaluations to replay; more would rarely show anything new
+_RUN_AGAIN = 16
 _TESTED_CHECKPOINTS = 3  # with fewer, a resume replays from the top
+_SCATTERED_REPLAYS = 6
+# These act outside a run, or would hide what is being looked for.
+_LEFT_OUT = {"remote": "--remote", "on_end": "--on-end", "requeue": "--requeue", "walltime_s": "--walltime"}
+
+_NEW_WORKER = "whether an evaluation gives the same result on a new worker"
+_AFTER_OTHERS = "whether an evaluation gives the same result after others"
+_INTERRUPTED = "whether an evaluation that is interrupted at a checkpoint gives the same result"
 
 
-def check(script: str, args: list[str], budget_s: float, say: Callable[[str], None]) -> int:
-    """Returns 0 if nothing was found wrong, else the exit code that a real run would give."""
-    argv = ["start", script_path(script), "--resume", "AUTO", "--seed", "1", "--grace", "2s", "--dir"]
+class _Fault(Exception):
+    """Ends the check, with its text and its exit code."""
+
+
+def check(
+    script: str, args: list[str], given: dict[str, Any], options: Options, budget_s: float, say: Callable[[str], None]
+) -> int:
+    """Returns 0 if nothing was found wrong, 4 for a difference, else the exit code that a real run would give."""
+    unused = [flag for name, flag in _LEFT_OUT.items() if given.get(name) or getattr(options, name, None)]
+    given = {"seed": 1} | {name: value for name, value in given.items() if name not in _LEFT_OUT}
+    options = Options(workers=options.workers, address=options.address, from_top=options.from_top)
+    path = script_path(script)
     with tempfile.TemporaryDirectory(prefix="hpcrun-check-", ignore_cleanup_errors=True) as scratch:
-        broken, twin = (_Rehearsal(RunDirectory.at(Path(scratch, name)), argv, args) for name in ("run", "twin"))
-        say(f"Running {script} for up to {format_duration(0.4 * budget_s)}, then killing it.")
-        before = broken.attempt(0.4 * budget_s, signal.SIGKILL, _has_enough)
-        if broken.code not in (None, 0):
-            return broken.report(say, "The script ended before it could be checked.")
-        recorded = len(before.statuses)
-        if not recorded:
-            why = "ended without" if broken.code == 0 else "had not got as far as"
-            say(f"Nothing was checked: the script {why} submitting an evaluation. --time allows more time.")
-            return 1
-        say(f"Resuming it after {plural(before.counts()['finished'], 'finished evaluation')}.")
-        after = broken.attempt(0.4 * budget_s, signal.SIGTERM, lambda state: len(state.statuses) > recorded)
-        if broken.code not in (None, 0):
-            return broken.report(say, "It does not resume exactly.")
-        # The twin catches a function that is not repeatable, which replay alone never runs twice.
-        wanted = min(8, before.counts()["finished"])
-        twin.attempt(0.2 * budget_s, signal.SIGKILL, lambda state: state.counts()["finished"] >= wanted)
-        replayed = broken.code == 0 or len(after.statuses) > recorded
-        if replayed:
-            say(f"It resumes exactly: {plural(recorded, 'recorded evaluation')} replayed.")
-        else:
-            say("No difference was found, but time ran out before the resumed run submitted anything new.")
-        if unrepeatable := _other_result(broken.run, twin.run):
-            say(f"Warning: {unrepeatable}")
-        for gap in _unchecked(before, broken.code == 0):
-            say(f"Not checked: {gap}.")
+
+        def new_run(isolate: bool = False, workers: int | None = None) -> ScratchRun:
+            its_options = options._replace(workers=workers or options.workers)
+            return ScratchRun(Path(scratch), path, args, given | ({"isolate": True} if isolate else {}), its_options)
+
+        rehearsals = _Check(new_run, budget_s, say)
+        try:
+            rehearsals.carry_out(script)
+        except _Fault as fault:
+            say(fault.args[0])
+            return int(fault.args[1])
+    for gap in [*rehearsals.gaps, *unused, "other machines, whose floating point may differ"]:
+        say(f"Not checked: {gap}.")
     return 0
 
 
-@dataclass
-class _Rehearsal:
-    run: RunDirectory
-    argv: list[str]
-    args: list[str]
-    code: int | None = None  # None if it was we who ended the last attempt
+class _Check:
+    """The steps of one check. Each gets a share of the time that is left, and raises `_Fault` if it finds one."""
 
-    def attempt(self, limit_s: float, stop: signal.Signals, enough: Callable[[RunState], bool]) -> RunState:
-        command = [sys.executable, "-m", "hpcrun", *self.argv, str(self.run.root), "--", *self.args]
-        with self.run.root.with_suffix(".log").open("wb") as log:
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log)
-        end = time.monotonic() + limit_s
-        try:
-            while process.poll() is None and time.monotonic() < end and not enough(summary.load(self.run).state):
-                time.sleep(0.1)
-        finally:
-            process.send_signal(stop)
-            process.wait()
-        self.code = None if process.returncode < 0 or process.returncode == 75 else process.returncode
-        return summary.load(self.run).state
+    def __init__(self, new_run: Callable[..., ScratchRun], budget_s: float, say: Callable[[str], None]) -> None:
+        self.gaps: list[str] = []  # what has not been checked
+        self._new_run = new_run
+        self._say = say
+        self._end = time.monotonic() + budget_s
+        self._out_of_time = False
+        self._warnings: list[str] = []  # of the runs, as far as they have been shown
+        self._unbroken: list[dict[int, Ended]] = []  # the evaluations of each run in which none was interrupted
 
-    def report(self, say: Callable[[str], None], headline: str) -> int:
-        say(headline)
-        lines = self.run.root.with_suffix(".log").read_text(errors="replace").splitlines()
-        last = standing(self.run) if self.run.exists() else None
-        own = [line for line in lines if " hpcrun: " not in line] if self.code != EXIT_CODES["diverged"] else []
-        say("\n".join([*own[-30:], last.detail if last else ""]).strip())
-        return self.code or 1
+    def carry_out(self, script: str) -> None:
+        run = self._new_run()
+        self._say(f"Running {script} for up to {format_duration(self._share_s(0.3))}, then killing it.")
+        first = self._attempt(run, 0.3, _has_enough, "The script ended before it could be checked.")
+        completed, ended = run.code == 0, run.ended()
+        if not first.statuses:
+            why = "ended without" if completed else "had not got as far as"
+            raise _Fault(f"Nothing was checked: the script {why} submitting an evaluation. --time allows more time.", 1)
+        self._resume(run, first)
+        self._unbroken.append(ended)
+        saves = any(begun.saves for begun in first.begun.values())
+        can_pause = saves or any(one.note and one.note.can_pause for one in ended.values())
+        if ended:
+            self._run_again(can_pause)
+        else:
+            self._no_time("what the script does with results, since no evaluation finished in time")
+            for step in (_NEW_WORKER, _AFTER_OTHERS, *[_INTERRUPTED] * can_pause):
+                self._no_time(step)
+        if ended and not completed:
+            self.gaps.append("what the script does later on")
+        if checkpoints := _most_checkpoints(first):
+            what = (
+                "all of its state, since too few were written"
+                if checkpoints < _TESTED_CHECKPOINTS
+                else "what it collects"
+            )
+            self.gaps.append(f"whether the script's checkpoints hold {what}")
+        if self._out_of_time:
+            self._say("No difference was found, but there was no time to try everything. --time allows more.")
+        elif self._warnings:
+            self._say("No difference was found, but see the warning above.")
+        else:
+            self._say("It resumes exactly, as far as it was run.")
+
+    def _resume(self, run: ScratchRun, first: RunState) -> None:
+        def goes_on(state: RunState) -> bool:
+            """Nothing runs until replay has checked all that it can."""
+            last = state.attempts[-1]
+            return bool(last.finished or last.errored or state.having(Status.RUNNING))
+
+        self._say(f"Resuming it after {plural(first.counts()['finished'], 'finished evaluation')}.")
+        began, fault = time.monotonic(), "It does not resume exactly."
+        state = self._attempt(run, 0.4, goes_on, fault)
+        if run.code is None and not goes_on(state):
+            self._no_time("whether a resume submits the same evaluations")
+            return
+        self._say(f"{plural(len(first.statuses), 'recorded evaluation')} replayed.")
+        took_s, end = time.monotonic() - began, time.monotonic() + self._share_s(0.25)
+        for _ in range(_SCATTERED_REPLAYS):
+            if time.monotonic() + took_s < end:
+                self._attempt(run, (end - time.monotonic()) / self._share_s(1), goes_on, fault, scatters=True)
+
+    def _run_again(self, can_pause: bool) -> None:
+        self._again(_NEW_WORKER, self._new_run(isolate=True), 1 / (2 + can_pause), lambda *notes: True)
+        if can_pause:
+            run = self._new_run(isolate=True)
+            self._again(_INTERRUPTED, run, 1 / 2, lambda new, _: new.was_interrupted, interrupts=True)
+        self._again(
+            _AFTER_OTHERS, self._new_run(workers=1), 1, lambda new, old: new.first_on_worker != old.first_on_worker
+        )
+
+    def _again(self, step: str, run: ScratchRun, share: float, counts: Callable[..., bool], **how: bool) -> None:
+        """Run the script anew, and compare. `counts` says whether a pair of notes is a test of `step`."""
+        wanted = sorted(self._unbroken[0])[:_RUN_AGAIN]
+
+        def enough(state: RunState) -> bool:
+            return all(id < len(state.statuses) and state.statuses[id] >= Status.FINISHED for id in wanted)
+
+        state = run.attempt(self._share_s(share), enough, **how)
+        self._show_warnings(state)
+        ended, tested = run.ended(), set()
+        for id, new in sorted(ended.items()):
+            for old in (other[id] for other in self._unbroken if id in other and other[id].call == new.call):
+                if difference := _difference(old, new):
+                    raise _Fault(_other_result(id, old, new, difference, bool(how)), EXIT_CODES["diverged"])
+                tested |= {id} if new.note and old.note and counts(new.note, old.note) else set()
+        if run.failed:
+            raise _Fault(f"The script failed when it was run a second time.\n{run.failure()}", run.code)
+        if tested:
+            self._say(f"Checked on {plural(len(tested), 'evaluation')}: {step}.")
+        elif run.code is None and not enough(state):
+            self._no_time(step)
+        else:
+            self.gaps.append(f"{step}, since that did not come up")
+        self._unbroken += [] if how else [ended]
+
+    def _attempt(
+        self, run: ScratchRun, share: float, enough: Callable[[RunState], bool], fault: str, **how: bool
+    ) -> RunState:
+        state = run.attempt(self._share_s(share), enough, **how)
+        self._show_warnings(state)
+        if run.failed:
+            raise _Fault(f"{fault}\n{run.failure()}", run.code)
+        return state
+
+    def _show_warnings(self, state: RunState) -> None:
+        for text in state.warnings:
+            if text not in self._warnings:
+                self._warnings.append(text)
+                self._say(f"Warning: {text}")
+
+    def _no_time(self, step: str) -> None:
+        self._out_of_time = True
+        self.gaps.append(f"{step} (no time)")
+
+    def _share_s(self, share: float) -> float:
+        return share * max(1e-3, self._end - time.monotonic())
+
+
+def _most_checkpoints(state: RunState) -> int:
+    return max(map(len, state.checkpoints.values()), default=0)
 
 
 def _has_enough(state: RunState) -> bool:
-    checkpoints = max(map(len, state.checkpoints.values()), default=None)
-    return state.counts()["finished"] >= _ENOUGH and (checkpoints is None or checkpoints >= _TESTED_CHECKPOINTS)
+    return state.counts()["finished"] >= _ENOUGH and not 0 < _most_checkpoints(state) < _TESTED_CHECKPOINTS
 
 
-def _other_result(run: RunDirectory, twin: RunDirectory) -> str | None:
-    if not twin.exists():
-        return None
-    for ours, theirs in zip(rows(standing(run)), rows(standing(twin)), strict=False):
-        if _call(ours) == _call(theirs) and isinstance(ours.outcome, Finished) and isinstance(theirs.outcome, Finished):
-            first, second = (row.preview if row.text is None else row.text for row in (ours.outcome, theirs.outcome))
-            if ours.outcome.text is not None:  # only the pickles can tell
-                differs = values.load(run, ours.outcome.result) != values.load(twin, theirs.outcome.result)
-            else:
-                differs = first != second
-            if differs:
-                return (
-                    f"run twice on the same candidate, evaluation {ours.id} gave {str(first)[:80]} and then "
-                    f"{str(second)[:80]}. If that difference shapes the answer, two runs will not agree. "
-                    "Seed what the function draws from with hpcrun.current().rng."
-                )
+def _difference(old: Ended, new: Ended) -> str | None:
+    if old.note and new.note:
+        before, after = (StoredNode.load(values.from_inline(note.outline)) for note in (old.note, new.note))
+        if (found := first_difference(before, after, "result")) is None:
+            return None
+        name = found.last_name()
+        harmless = f" If that does not matter, as for a duration, add --ignore {name}." if name else ""
+        return f"{found.spelled('was', 'then')}.{harmless}"
+    if old.note or new.note:
+        return (
+            "It "
+            + ", and then ".join(f"errored ({one.error})" if one.error else "finished" for one in (old, new))
+            + "."
+        )
     return None
 
 
-def _call(row: Row) -> object:
-    return row.submitted and row.submitted[1:4]
-
-
-def _unchecked(before: RunState, completed: bool) -> Iterator[str]:
-    if not before.counts()["finished"]:
-        yield "what the script does with results, since no evaluation finished in time; --time allows more"
-    elif not completed:
-        yield "what the script does later on"
-    if 0 < max(map(len, before.checkpoints.values()), default=0) < _TESTED_CHECKPOINTS:
-        yield "whether its checkpoints hold all of its state, since too few were written"
-    yield "other machines, whose floating point may differ"
+def _other_result(id: int, old: Ended, new: Ended, difference: str, interrupted: bool) -> str:
+    if interrupted:
+        when = "after it was interrupted at a checkpoint"
+        cure = "Something that the function carries from one pass of its loop to the next is missing from its state."
+    elif all(one.note and one.note.first_on_worker for one in (old, new)):
+        when = "when it was run twice on the same candidate, each time on a new worker"
+        cure = (
+            "It uses the clock, a file or a generator that hpcrun does not seed. Seed that from hpcrun.current().rng."
+        )
+    else:
+        when = "depending on what its worker had run before"
+        cure = "The function keeps something from one evaluation to the next. Return that instead, or add --isolate."
+    which = f"evaluation {id} of {new.call[0]}"
+    return f"It does not resume exactly: {which} gave another result {when}.\n  {difference}\n{cure}"

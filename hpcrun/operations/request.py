@@ -155,7 +155,7 @@ class Request:
             run.stop_marker.unlink(missing_ok=True)
         in_job.settle_in(run, arrival, say)
         what = str(script or ""), settings._asdict(), run.identity()
-        briefing = Briefing(str(run.root), number, *what, workers, recompute, options.from_top)
+        briefing = Briefing(str(run.root), number, *what, workers, recompute, options.from_top, options.rehearsal)
         return Launch(briefing, settings, options, plan.skipped, job, ready.environments)
 
     def _ended(self, state: str, reason: str | None, text: str) -> None:

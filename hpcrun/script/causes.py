@@ -13,17 +13,20 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from hpcrun.model.records import Checkpointed
+from hpcrun.model.state import Attempt
 from hpcrun.pickling import names
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.reach import PLAIN, Reach, callers_variables, children, is_users_code, names_in
 from hpcrun.script.history import History
 from hpcrun.script.matching import Mismatch
 from hpcrun.script.surroundings import Surroundings
+from hpcrun.store.layout import RunDirectory
 
 _SHOWN = 2  # of each kind
 _FILES_TRIED = 20
 _NAMES_TRIED = 2000
 _CLOCK_SLACK_S = 0.02  # files get their times from a coarser clock
+_UNRECORDED_S = 1.0  # that a killed attempt may have lived beyond its last record
 _HEAP_TYPE = 1 << 9  # among a class's flags
 
 
@@ -140,8 +143,7 @@ def _numbers(mismatch: Mismatch | None) -> list[float]:
 def _files(held: Reach, history: History, harmless: bool) -> Iterator[tuple[Cause, bool]]:
     """Those that have been written since the run began, each with whether there is a sign that the script reads it."""
     *earlier, this = history.attempts
-    # A killed attempt has lived a little longer than its last record shows.
-    spans = [(one.epoch, one.epoch + one.seconds + (0 if one.state else 1)) for one in earlier]
+    spans = [(one.epoch, _end_of(one)) for one in earlier]
     for path, status, named in _files_in_sight(held):
         # Linux notes the first read after a write, though some mounts turn that off.
         read_earlier = status.st_atime > status.st_mtime and any(a <= status.st_atime <= b for a, b in spans)
@@ -156,6 +158,14 @@ def _files(held: Reach, history: History, harmless: bool) -> Iterator[tuple[Caus
                 "have it begin that file anew at each start, or move the file away."
             )
             yield Cause(text, harmless, may_be_meant=False), read
+
+
+def _end_of(attempt: Attempt) -> float:
+    """Its seconds count from before its epoch, so its journal knows better, unless that has been copied since."""
+    end = attempt.epoch + attempt.seconds
+    with contextlib.suppress(OSError):
+        end = min(end, RunDirectory(names.run_root or Path()).segment(attempt.number).stat().st_mtime)
+    return end if attempt.state else end + _UNRECORDED_S
 
 
 def _made_at(path: str) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from hpcrun.model.channel import Channel
 from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.messages import Briefing, Exiting
-from hpcrun.model.settings import Settings
+from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
 from hpcrun.script import futures, scope
 from hpcrun.script.history import History
@@ -37,6 +37,10 @@ def run(channel: Channel) -> None:
     session = Session(link, history, surroundings, briefing.recompute)
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
+    if briefing.rehearsal and Rehearsal(*briefing.rehearsal).scatters:
+        from hpcrun.worker.rehearsal import scatter_addresses
+
+        scatter_addresses()
 
     error: BaseException | None = None
     try:

@@ -107,11 +107,15 @@ class Matcher:
         nodes = [LiveNode.of(job.compared(), rules.current, lambdas_are_data=True) for job in (old, new)]
         if difference := first_difference(nodes[0], nodes[1], path):
             return difference
-        # A key may read more than its candidate, such as a version that the user raises to have results made anew.
         every = rules.current, *rules.current.earlier()
         forms = (job.fingerprint(under) for job in (old, old._replace(key=None)) for under in every)
-        if new.key and recorded.fingerprint not in forms:
+        if recorded.fingerprint in forms:
+            return None
+        # The copy does not give the recorded fingerprint, so that has held something which was not compared here.
+        if new.key:  # such as a version, which the user raises to have results made anew
             return Difference(path, "", "", "differs for the very same candidate, so the key itself has changed")
+        if rules.current == rules.Rules():  # else it may be what the present rules leave out
+            return Difference(path, "", "", "differs in something that is lost when it is pickled and loaded")
         return None
 
 

@@ -23,7 +23,7 @@ from hpcrun.model.messages import (
     Warn,
 )
 from hpcrun.model.records import Stored
-from hpcrun.model.settings import Settings
+from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import pickles
 from hpcrun.pickling.randomness import Scope
 from hpcrun.store import files, values
@@ -59,6 +59,8 @@ class Worker:
         self._run = RunDirectory.at(briefing.root)
         writer = values.ValueWriter(self._run, briefing.attempt, str(slot))
         self._line = Line(channel, self._run, writer, Settings(**briefing.settings), open_files)
+        self._rehearsal = Rehearsal(*briefing.rehearsal) if briefing.rehearsal else None
+        self._has_evaluated = False
         self._meter = Meter()
         self._pools_own = functools.cache(load)
         self._known: tuple[Stored | None, PreparedFunction] | None = None
@@ -93,7 +95,7 @@ class Worker:
         self._line.stop_asked = False
         if timeout_s:  # shows where it hung, just before the supervisor kills it
             faulthandler.dump_traceback_later(timeout_s, file=self._log)
-        outcome = self._evaluate(task)
+        outcome, self._has_evaluated = self._evaluate(task), True
         if timeout_s:
             faulthandler.cancel_dump_traceback_later()
         processes.flush_output()
@@ -106,7 +108,7 @@ class Worker:
 
     def _evaluate(self, task: Evaluate) -> Message:
         scope = Scope(f"{self._line.settings.seed}/{task.id}", self._line.settings.rules)
-        context = SupervisedContext(task, self._line, scope)
+        context = SupervisedContext(task, self._line, scope, bool(self._rehearsal and self._rehearsal.interrupts))
         put = self._line.writer.put
         try:
             try:
@@ -124,6 +126,8 @@ class Worker:
             raise
         except BaseException as error:
             return context.paused() if context.stopped else evaluation.raised(error, put)
+        if self._rehearsal:
+            self._take_note(self._rehearsal, context, result)
         if context.verdict:
             return returned._replace(stopped=context.verdict, left_processes=processes.has_children())
         # A program that is signalled may save and exit with 0, which looks like its end.
@@ -143,6 +147,19 @@ class Worker:
                 self._line.tell(Warn(warning))
             prepared.put_back()
             self._line.open_files.flush()
+
+    def _take_note(self, how: Rehearsal, context: SupervisedContext, result: Any) -> None:
+        from hpcrun.worker.rehearsal import write_note
+
+        write_note(
+            how,
+            context.settings,
+            context.id,
+            result,
+            first_on_worker=not self._has_evaluated,
+            can_pause=context.could_pause,
+            was_interrupted=how.interrupts and context.tries > 1,
+        )
 
     def _function(self, stored: Stored | None) -> PreparedFunction:
         if self._known is None or self._known[0] != stored:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 _ASK_EVERY_S = 0.1
+_REHEARSED_SAVES = frozenset(4**n for n in range(16))  # early and late ones, without a new worker for each
 _ALL_REPORTS = 10_000  # of steps, and of the others; beyond these, one a second is recorded
 
 
@@ -66,6 +67,7 @@ class SupervisedContext(Context):
     # Defaults stand here because this is built for every evaluation, and most use none of it.
     verdict: str | None = None  # why it was stopped early
     ran_program = False
+    could_pause = False  # it has checkpointed, or asked whether to stop
     _saves = 0  # on the way to the present state, in all tries
     _reports = _steps = _steps_sent = 0  # in this try
     _unsent: Mapping[str, float] = MappingProxyType({})
@@ -74,12 +76,13 @@ class SupervisedContext(Context):
     _told_to_stop: float | None = None
     _listing: files.Listing | None = None
 
-    def __init__(self, task: m.Evaluate, line: Line, scope: Scope) -> None:
+    def __init__(self, task: m.Evaluate, line: Line, scope: Scope, interrupts_itself: bool) -> None:
         super().__init__(task.id, task.tries)
         self.settings = line.settings
         self._task = task
         self._line = line
         self._scope = scope
+        self._interrupts_itself = interrupts_itself  # for `hpcrun check`
 
     @property
     def directory_to_be(self) -> Path:
@@ -102,6 +105,9 @@ class SupervisedContext(Context):
         return generator
 
     def should_stop(self) -> bool:
+        # At its second question, by when it has some work to save.
+        self.stopped |= self._interrupts_itself and self.could_pause and self.tries == 1
+        self.could_pause = True
         if not self.stopped and time.monotonic() - self._asked > _ASK_EVERY_S:
             self.stopped = self._line.ask(m.ShouldStop())
             self._asked = time.monotonic()
@@ -167,6 +173,8 @@ class SupervisedContext(Context):
             stored = self._line.writer.put_checkpoint(label, data)
         except StorageError as error:
             raise self._storage_failed(error) from None
+        self.could_pause = True
+        self.stopped |= self._interrupts_itself and self._saves in _REHEARSED_SAVES
         if self._line.ask(m.Save(self.stage, self._saves, stored, time.monotonic() - began)) or self.stopped:
             self.stopped = True
             raise Suspended
