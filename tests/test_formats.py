@@ -1,6 +1,6 @@
 """Runs written by released formats must open whole, and resume, for ever.
 
-Each folder in formats/ was made from formats/everything.py, and is never made again:
+Each folder in formats/ was made from formats/everything.py as it then was, and is never made again:
 
     sh -c 'FIRST_ATTEMPT=$$ exec hpcrun start everything.py --dir run --remote mirror --workers 1 --stop-rule "loss>8"'
 
@@ -11,6 +11,8 @@ import json
 import shutil
 
 import pytest
+
+from hpcrun.store.layout import FORMAT
 
 from lab import ROOT
 
@@ -25,5 +27,15 @@ def test_an_old_run_opens_and_resumes(lab, fixture, copy, flags):
     lab.hpcrun("verify", copy).ends(0)
 
     remote = "mirror" if copy == "mirror" else ""
+    flags = [*flags, "--ignore", "process"] if fixture.parent.name != "1" else flags  # which needs stored outlines
     assert lab.resume("--remote", remote, "--resume", "ERRORED", *flags).ends(0).result == fixture.read_text().strip()
+    assert json.loads((lab.path / "run" / "run.json").read_text())["hpcrun_format"] == FORMAT
+    assert not [text for text in lab.status()["warnings"] if "on trust" in text]
     assert lab.status()["attempts"][-1]["finished"] == 3
+
+
+def test_a_new_run_gives_the_answer_that_format_1_gave_for_its_seed(lab):
+    old = ROOT / "tests" / "formats" / "1"
+    shutil.copytree(old / "run", lab.path / "old")
+    seed, script = lab.status("old")["seed"], old / "run" / "script" / "everything.py"
+    assert lab.unbroken("--seed", seed, "--stop-rule", "loss>8", script=script) == (old / "answer").read_text().strip()

@@ -1,9 +1,14 @@
 """PyTorch and numba draw from the run's seed, and their generators are in checkpoints."""
 
 import random
+import shutil
 import signal
 
 import pytest
+
+from hpcrun.pickling.randomness import derive
+
+from lab import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -112,3 +117,15 @@ def test_numba_is_seeded_and_saved(lab):
     assert result.startswith("0 ")
     assert result == lab.unbroken("--workers", 1)
     assert lab.status()["warnings"] == []
+
+
+def test_how_torch_is_seeded_is_part_of_the_format_and_a_run_of_format_1_is_left_unseeded(lab, torch):
+    lab.script("""
+        import torch
+        torch.manual_seed(0)
+        print("RESULT", hpcrun.map(lambda _: torch.randint(1 << 16, ()).item(), [0]))
+    """)
+    assert lab.unbroken() == str([random.Random(derive("7/0", "torch")).getrandbits(32) % (1 << 16)])
+    shutil.copytree(ROOT / "tests" / "formats" / "1" / "run", lab.path / "run")
+    resumed = lab.resume("--script", "script.py", "--remote", "", "--on-divergence", "recompute").ends(0)
+    assert resumed.result == str([torch.randint(1 << 16, (), generator=torch.Generator().manual_seed(0)).item()])
