@@ -42,6 +42,12 @@ def is_users(module: object) -> bool:
 
 
 def users_modules() -> dict[str, ModuleType]:
+    return _users_modules(len(sys.modules), next(reversed(sys.modules)), sys.modules.get("__main__"))
+
+
+@functools.lru_cache(maxsize=1)
+def _users_modules(*state_of_imports: object) -> dict[str, ModuleType]:
+    """Going over all modules takes a millisecond after a fork, which every `map` would pay."""
     found = {name: module for name, module in list(sys.modules.items()) if is_users(module)}
     found.pop("__mp_main__", None)  # multiprocessing's alias of the script
     return dict(sorted(found.items()))

@@ -82,8 +82,8 @@ class OpenFiles:
                 self._writers.remove(weakref.ref(writer))
 
     def take_own_positions(self) -> None:
-        """In a new worker. A file that is only written keeps the shared one, which puts writes one after another."""
-        self._count = 0  # it has other descriptors than the script had
+        """In a new worker, once it has opened its log. A file that is only written keeps the shared position, which
+        puts writes one after another."""
         for one in self._regular:
             if one.access == os.O_WRONLY:
                 continue
@@ -96,6 +96,7 @@ class OpenFiles:
                             _append_through_shared_position(writer.raw, one.position)
                 os.dup2(own, one.fd, inheritable=os.get_inheritable(one.fd))
                 os.close(own)
+        self._count = _count_descriptors()
 
     def _open_writers(self) -> list[Any]:
         return [writer for reference in self._writers if _descriptor_of(writer := reference()) is not None]

@@ -15,7 +15,7 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from hpcrun import integrations
@@ -50,8 +50,10 @@ class OwnState:
         self._code = [value.__code__ for value in met if type(value) is FunctionType]
         self._named = {name for code in self._code for name in _all_names(code)}
         self._bound = bound
-        self._global_homes = reach.global_homes
-        self._holders = {value.__qualname__: value for value in met}  # of class attributes and closures
+        self._global_homes = {p: home for p, home in reach.global_homes.items() if not _is_code(reach.globals[p])}
+        named = set(map(id, reach.globals.values()))
+        # Classes and functions hold state too: in attributes, closures and default arguments.
+        self._holders = {one.__qualname__: one for one in met if id(one) in named or _holds_data(one)}
         self._reseeded = {id(generator): generator for generator in reseeded}
         self._ignored = {form for name in ignored for form in (f".{name}", f"[{name!r}]")}
         self._last = self._glance()
@@ -109,6 +111,14 @@ class OwnState:
                 # A library keeps its caches in private attributes.
                 if not step.startswith("._") or step[1:] in self._named or step == ".__self__":
                     yield step, part
+
+
+def _is_code(value: Any) -> bool:
+    return issubclass(type(value), (type, ModuleType, FunctionType))
+
+
+def _holds_data(code: Any) -> bool:
+    return any(not (step.startswith(".__") or _is_code(part)) for step, part in children(code))
 
 
 def _token(value: Any) -> object:

@@ -55,7 +55,6 @@ class Worker:
         channel: Channel,
         slot: int,
     ) -> None:
-        open_files.take_own_positions()
         self._run = RunDirectory.at(briefing.root)
         writer = values.ValueWriter(self._run, briefing.attempt, str(slot))
         self._line = Line(channel, self._run, writer, Settings(**briefing.settings), open_files)
@@ -68,6 +67,7 @@ class Worker:
         self._pid = os.getpid()
         self._log = self._capture_output(briefing.attempt, slot)
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
+        open_files.take_own_positions()
 
     def run(self) -> None:
         while (order := self._line.channel.receive()) is not None:
