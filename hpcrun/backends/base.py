@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from hpcrun.model.channel import Channel
-from hpcrun.model.codec import Item
-from hpcrun.model.messages import OpenPool
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.messages import OpenPool
+from hpcrun.ipc.wire import Item
 
 Hear = Callable[[int, Item], None]  # a message from the worker in a slot; `Exited` is its last
 

@@ -16,11 +16,12 @@ from collections.abc import Hashable
 
 from hpcrun.backends.base import Call, Engine, EngineRequest
 from hpcrun.cluster import allocation
+from hpcrun.ipc import messages as m
+from hpcrun.ipc import processes, wire
+from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
-from hpcrun.model import messages as m
-from hpcrun.model.channel import Channel
 from hpcrun.model.errors import HpcrunError
-from hpcrun.worker import host, processes
+from hpcrun.worker import host
 
 _LOOK_S = 1.0
 _GATHER_S = 20.0  # how long the first workers wait for the others that we expect
@@ -157,6 +158,6 @@ class Bridge:
 
 
 def _with(variables: dict[str, str], line: str) -> str:
-    if variables and isinstance(item := codec.decode(line.encode()), m.Spawn):
+    if variables and isinstance(item := wire.decode(line.encode()), m.Spawn):
         return codec.encode(item._replace(environment=variables)).decode()
     return line

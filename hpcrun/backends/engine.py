@@ -9,10 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hpcrun.backends.base import EngineRequest, Hear, Wiring
+from hpcrun.ipc import messages as m
+from hpcrun.ipc import wire
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.launching import python_running
 from hpcrun.model import codec
-from hpcrun.model import messages as m
-from hpcrun.model.channel import Channel
-from hpcrun.model.launching import python_running
 
 _CLOSING_S = 8.0
 
@@ -37,7 +38,7 @@ class EngineBackend:
         bridge = python_running("hpcrun.backends.bridge", theirs.fileno(), json.dumps(asdict(request)))
         with theirs, log.open("ab") as output:
             self._guard = subprocess.Popen(
-                python_running("hpcrun.worker.guard", _CLOSING_S, *bridge),
+                python_running("hpcrun.ipc.guard", _CLOSING_S, *bridge),
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -60,7 +61,7 @@ class EngineBackend:
         self._workers[slot] = pool
         self.send(slot, m.Spawn(slot, {}, self._request.memory_limit, self._pools[pool].shipment))
 
-    def send(self, slot: int, item: codec.Item) -> None:
+    def send(self, slot: int, item: wire.Item) -> None:
         if slot in self._workers:
             self._wiring.send(self._channel, m.Relayed(slot, self._workers[slot], codec.encode(item).decode()))
 
@@ -79,10 +80,10 @@ class EngineBackend:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._guard.wait(max(0.0, min(timeout_s, _CLOSING_S + 2)))
 
-    def _hear_bridge(self, message: codec.Item) -> None:
+    def _hear_bridge(self, message: wire.Item) -> None:
         match message:
             case m.Relayed(slot, pool, line) if self._workers.get(slot) == pool:
-                if isinstance(item := codec.decode(line.encode()), m.Exited):
+                if isinstance(item := wire.decode(line.encode()), m.Exited):
                     del self._workers[slot]
                 self._hear(slot, item)
             case m.Seats(slots):

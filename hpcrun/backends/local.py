@@ -5,9 +5,9 @@ import socket
 from collections.abc import Callable
 
 from hpcrun.backends.base import Hear, Wiring
-from hpcrun.model.channel import Channel
-from hpcrun.model.codec import Item
-from hpcrun.model.messages import Exited, Holds, Kill, OpenPool, Spawn
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.messages import Exited, Holds, Kill, OpenPool, Spawn
+from hpcrun.ipc.wire import Item
 
 
 class LocalBackend:

@@ -15,9 +15,9 @@ import psutil
 
 from hpcrun.backends.base import EngineRequest
 from hpcrun.cluster import allocation
+from hpcrun.ipc import guard
+from hpcrun.ipc.launching import python_running
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.launching import python_running
-from hpcrun.worker import guard
 
 _STARTS = 5
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
+from hpcrun.ipc.signals import parse_signal
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.settings import Options
-from hpcrun.model.signals import parse_signal
 from hpcrun.model.units import parse_duration, parse_size, parse_walltime
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,1 +1,1 @@
-"""Records, run state, messages between processes, and errors."""
+"""Records, the state that they fold to, settings, errors and units."""

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hpcrun.ipc.launching import python_running
 from hpcrun.model.errors import EXIT_CODES, HpcrunError
-from hpcrun.model.launching import python_running
 from hpcrun.model.records import Errored, Finished
 from hpcrun.model.settings import Options, Rehearsal
 from hpcrun.model.state import RunState

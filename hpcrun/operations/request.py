@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcrun.cluster import slurm
+from hpcrun.ipc.loop import Loop
+from hpcrun.ipc.messages import Briefing
 from hpcrun.model import records as r
 from hpcrun.model.errors import EXIT_CODES, HpcrunError, StorageError
-from hpcrun.model.messages import Briefing
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.state import RunState
 from hpcrun.model.view import View
@@ -23,7 +24,6 @@ from hpcrun.store.locations import normalise
 from hpcrun.supervisor.attempt import Attempt
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.ledger import Ledger
-from hpcrun.supervisor.loop import Loop
 from hpcrun.supervisor.script_process import ScriptProcess
 
 

@@ -7,14 +7,14 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
+from hpcrun.ipc.loop import Loop
+from hpcrun.ipc.signals import WARNINGS
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.settings import Options, Settings
-from hpcrun.model.signals import WARNINGS
 from hpcrun.model.view import View
 from hpcrun.operations import merging, wording
 from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
-from hpcrun.supervisor.loop import Loop
 from hpcrun.supervisor.script_process import ScriptProcess
 
 Check = Callable[[Settings | None, Options], None]

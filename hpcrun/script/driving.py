@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from hpcrun.ipc.messages import Notice, SavesIn
 from hpcrun.model.errors import EvaluationError, HpcrunError
-from hpcrun.model.messages import Notice, SavesIn
 from hpcrun.model.records import Errored
 from hpcrun.pickling import rules
 from hpcrun.pickling.fingerprint import fingerprint

@@ -13,8 +13,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, FIRST_EXCEPTION, _base
 from typing import Any, ParamSpec, TypeVar
 
+from hpcrun.ipc.messages import Cancel, IsRunning
 from hpcrun.model.errors import EvaluationError, HpcrunError
-from hpcrun.model.messages import Cancel, IsRunning
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles
 from hpcrun.pickling.reach import users_code

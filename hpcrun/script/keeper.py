@@ -7,10 +7,10 @@ import os
 import socket
 import sys
 
-from hpcrun.model.channel import Channel
-from hpcrun.model.messages import Exited
+from hpcrun.ipc import processes
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.messages import Exited
 from hpcrun.script import launch
-from hpcrun.worker import processes
 
 
 def main() -> None:

@@ -5,9 +5,10 @@ import sys
 import types
 from pathlib import Path
 
-from hpcrun.model.channel import Channel
+from hpcrun.ipc import processes
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.messages import Briefing, Exiting
 from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
-from hpcrun.model.messages import Briefing, Exiting
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
 from hpcrun.script import futures, scope
@@ -16,7 +17,6 @@ from hpcrun.script.links import SupervisorLink
 from hpcrun.script.session import Session
 from hpcrun.script.surroundings import Surroundings
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import processes
 from hpcrun.worker.tracebacks import one_line, users_traceback
 
 

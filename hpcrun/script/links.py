@@ -13,9 +13,10 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from hpcrun import integrations
-from hpcrun.model import messages as m
-from hpcrun.model.channel import Channel
-from hpcrun.model.codec import Item
+from hpcrun.ipc import messages as m
+from hpcrun.ipc import processes
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.wire import Item
 from hpcrun.model.errors import Suspended
 from hpcrun.model.records import Errored, Stored, Submitted
 from hpcrun.model.settings import Settings
@@ -23,7 +24,7 @@ from hpcrun.pickling import pickles, shipping
 from hpcrun.script.forking import ForkGuard
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import evaluation, processes, spawned
+from hpcrun.worker import evaluation, spawned
 from hpcrun.worker.context import Context
 from hpcrun.worker.nursery import Nursery
 from hpcrun.worker.open_files import OpenFiles

@@ -7,8 +7,8 @@ to show, and it lets `--ignore` and `key=` apply to what was recorded without th
 import contextlib
 from typing import Any, NamedTuple
 
+from hpcrun.ipc.messages import Warn
 from hpcrun.model.errors import Damaged
-from hpcrun.model.messages import Warn
 from hpcrun.model.records import Submitted
 from hpcrun.pickling import pickles, rules
 from hpcrun.pickling.binding import labels

@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from hpcrun.model import messages as m
+from hpcrun.ipc import messages as m
 from hpcrun.model.errors import Damaged, Diverged, EvaluationError, HpcrunError, Suspended
 from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outcome, Rewound, Stored, Submitted
 from hpcrun.pickling import pickles

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from hpcrun.ipc.messages import Notice
 from hpcrun.model.errors import Damaged, HpcrunError
-from hpcrun.model.messages import Notice
 from hpcrun.model.records import Checkpointed
 from hpcrun.pickling import pickles, rules
 from hpcrun.pickling.fingerprint import fingerprint

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from hpcrun.model.messages import Briefing, Notice
+from hpcrun.ipc.messages import Briefing, Notice
 from hpcrun.model.records import Noted, Sighted
 from hpcrun.pickling import rules
 from hpcrun.pickling.fingerprint import fingerprint

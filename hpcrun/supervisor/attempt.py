@@ -7,11 +7,12 @@ import signal
 import time
 from collections.abc import Callable
 
-from hpcrun.model import messages as m
+from hpcrun.ipc import messages as m
+from hpcrun.ipc.loop import Loop
+from hpcrun.ipc.signals import WARNINGS, describe_exit
+from hpcrun.ipc.wire import Item
 from hpcrun.model import records as r
-from hpcrun.model.codec import Item
 from hpcrun.model.errors import StorageError
-from hpcrun.model.signals import WARNINGS, describe_exit
 from hpcrun.model.units import format_duration, plural
 from hpcrun.model.view import Progress, View
 from hpcrun.policy.deadline import WARNING_GRACE_S, Deadline
@@ -21,7 +22,6 @@ from hpcrun.supervisor.dispatcher import Dispatcher
 from hpcrun.supervisor.job_watch import JobWatch
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.ledger import Ledger
-from hpcrun.supervisor.loop import Loop
 from hpcrun.supervisor.outcomes import DOUBT_S
 from hpcrun.supervisor.script_process import ScriptProcess
 from hpcrun.supervisor.staffing import Staffing

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Callable
 
 from hpcrun.backends.base import Backend, Hear
-from hpcrun.model import messages as m
+from hpcrun.ipc import messages as m
+from hpcrun.ipc.signals import describe_exit
+from hpcrun.ipc.wire import Item
 from hpcrun.model import records as r
-from hpcrun.model.codec import Item
 from hpcrun.model.errors import StorageError
 from hpcrun.model.settings import Settings
-from hpcrun.model.signals import describe_exit
 from hpcrun.model.units import format_duration, format_size
 from hpcrun.policy.drain import Pace, Planner
 from hpcrun.supervisor.ledger import Ledger

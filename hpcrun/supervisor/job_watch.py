@@ -4,8 +4,8 @@ import math
 import time
 
 from hpcrun.cluster import slurm
+from hpcrun.ipc.loop import Loop
 from hpcrun.policy.deadline import Deadline
-from hpcrun.supervisor.loop import Loop
 
 _FIRST_ANSWER_S = 3.0
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hpcrun.cluster.slurm import Job
-from hpcrun.model.messages import Briefing
+from hpcrun.ipc.messages import Briefing
 from hpcrun.model.settings import Options, Settings
 
 

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from hpcrun.ipc.loop import Loop
 from hpcrun.model import records as r
 from hpcrun.model.errors import HpcrunError, StorageError
 from hpcrun.model.state import Status
@@ -13,7 +14,6 @@ from hpcrun.store.lineage import Stretch
 from hpcrun.store.remote import Remote
 from hpcrun.store.upload import Conflict, MirrorNote, Snapshot, Uploader
 from hpcrun.supervisor.ledger import Ledger
-from hpcrun.supervisor.loop import Loop
 
 _STALLED_S = 120.0  # with no part going up, the last flush is given up after this long
 _LAST_TRIES = 2

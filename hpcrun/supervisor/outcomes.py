@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from hpcrun.model import messages as m
+from hpcrun.ipc import messages as m
 from hpcrun.model import records as r
 from hpcrun.model.settings import Settings
 from hpcrun.supervisor.ledger import Ledger

@@ -10,13 +10,13 @@ import termios
 import tty
 from collections.abc import Callable
 
-from hpcrun.model.channel import Channel
-from hpcrun.model.codec import Item
-from hpcrun.model.launching import python_running
-from hpcrun.model.messages import Exited, Stop
-from hpcrun.model.signals import signals_held
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.launching import python_running
+from hpcrun.ipc.loop import Loop
+from hpcrun.ipc.messages import Exited, Stop
+from hpcrun.ipc.signals import signals_held
+from hpcrun.ipc.wire import Item
 from hpcrun.model.view import View
-from hpcrun.supervisor.loop import Loop
 
 
 class ScriptProcess:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from hpcrun.backends.base import Backend, EngineRequest, Hear
 from hpcrun.backends.engine import EngineBackend
 from hpcrun.backends.local import LocalBackend
-from hpcrun.model.codec import Item
-from hpcrun.model.messages import Seats
+from hpcrun.ipc.loop import Loop
+from hpcrun.ipc.messages import Seats
+from hpcrun.ipc.wire import Item
 from hpcrun.model.records import Resized
 from hpcrun.policy.drain import Planner
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.ledger import Ledger
-from hpcrun.supervisor.loop import Loop
 
 _WORKERLESS_S = 30.0
 

@@ -12,11 +12,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hpcrun.ipc import processes
+from hpcrun.ipc.signals import describe_exit
 from hpcrun.model import template
 from hpcrun.model.errors import EarlyStop, HpcrunError, ProgramFailed, Suspended
 from hpcrun.model.metrics import MetricReader, Metrics, from_json
-from hpcrun.model.signals import describe_exit
-from hpcrun.worker import context, processes
+from hpcrun.worker import context
 
 _CHUNK = 1 << 16
 _LOOK_S = 0.05

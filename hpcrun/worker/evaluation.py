@@ -4,8 +4,8 @@ import resource
 from collections.abc import Callable
 from typing import Any
 
+from hpcrun.ipc.messages import Raised, Returned
 from hpcrun.model.errors import ProgramFailed
-from hpcrun.model.messages import Raised, Returned
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles
 from hpcrun.pickling.preview import preview

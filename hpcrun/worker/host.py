@@ -12,9 +12,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from hpcrun.ipc import messages as m
+from hpcrun.ipc import wire
+from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
-from hpcrun.model import messages as m
-from hpcrun.model.channel import Channel
 from hpcrun.worker import spawned
 
 _LEASE_S = 60.0  # an engine that we joined outlives us, so a host that hears nothing for this long ends
@@ -64,7 +65,7 @@ class Host:
     def exchange(self, mail: Mail) -> tuple[Mail, bool]:
         self._heard_at = time.monotonic()
         for pool, line in mail:
-            self._deliver(pool, codec.decode(line.encode()))
+            self._deliver(pool, wire.decode(line.encode()))
         said, end = self._collect(), time.monotonic() + _WAIT_S
         while self._working and (left_s := end - time.monotonic()) > 0:
             select.select([c.socket for c in (self._nursery, self._worker) if c and not c.ended], [], [], left_s)
@@ -105,7 +106,7 @@ class Host:
             self._worker.send(item)
             self._worker.flush()
 
-    def _collect(self) -> list[codec.Item]:
+    def _collect(self) -> list[wire.Item]:
         overdue = time.monotonic() > self._batch_until
         from_nursery, said = self._nursery.arrived(), []
         while self._worker and (items := self._worker.arrived()):
@@ -120,7 +121,7 @@ class Host:
             said.append(item)
         return said
 
-    def _follow(self, item: codec.Item) -> bool:
+    def _follow(self, item: wire.Item) -> bool:
         """Keeps track of what the worker owes. False for what the supervisor has been told already."""
         if isinstance(item, m.Declined):
             if self._declined:

@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 import psutil
 
-from hpcrun.model.channel import Channel
-from hpcrun.model.messages import Exited, Holds, Kill, Spawn
-from hpcrun.worker import processes, usage
+from hpcrun.ipc import processes
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.messages import Exited, Holds, Kill, Spawn
+from hpcrun.worker import usage
 
 Serve = Callable[[Channel, Spawn], None]
 

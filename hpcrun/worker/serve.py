@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hpcrun.model.channel import Channel
-from hpcrun.model.errors import EarlyStop, StorageError, Suspended
-from hpcrun.model.messages import (
+from hpcrun.ipc import processes
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.messages import (
     Batch,
     Briefing,
     Declined,
@@ -22,13 +22,14 @@ from hpcrun.model.messages import (
     StorageFailed,
     Warn,
 )
+from hpcrun.model.errors import EarlyStop, StorageError, Suspended
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import pickles
 from hpcrun.pickling.randomness import Scope
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import evaluation, processes
+from hpcrun.worker import evaluation
 from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.prepared import PreparedFunction, Watch
 from hpcrun.worker.supervised import Line, SupervisedContext

@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hpcrun import integrations
-from hpcrun.model.channel import Channel
-from hpcrun.model.launching import python_running
-from hpcrun.model.messages import Briefing, Spawn
+from hpcrun.ipc import processes
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.launching import python_running
+from hpcrun.ipc.messages import Briefing, Spawn
+from hpcrun.ipc.signals import signals_held
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Settings
-from hpcrun.model.signals import signals_held
 from hpcrun.pickling import names, randomness, shipping
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import processes
 from hpcrun.worker.nursery import Nursery
 from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.prepared import PreparedFunction

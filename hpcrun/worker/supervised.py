@@ -8,8 +8,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from hpcrun.model import messages as m
-from hpcrun.model.channel import Channel
+from hpcrun.ipc import messages as m
+from hpcrun.ipc import processes
+from hpcrun.ipc.channel import Channel
 from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
 from hpcrun.model.metrics import Metrics
 from hpcrun.model.settings import Settings
@@ -17,7 +18,6 @@ from hpcrun.pickling import pickles
 from hpcrun.pickling.randomness import Scope, derive
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import processes
 from hpcrun.worker.context import Context, new_generator
 from hpcrun.worker.open_files import OpenFiles
 

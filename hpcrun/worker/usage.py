@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 import psutil
 
-from hpcrun.model.messages import Used
+from hpcrun.ipc.messages import Used
 
 _BRIEF_S = 0.002
 

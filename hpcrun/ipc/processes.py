@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import psutil
 
-from hpcrun.model.signals import STOP_SIGNALS
+from hpcrun.ipc.signals import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36

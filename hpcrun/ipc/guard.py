@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from hpcrun.worker import processes
+from hpcrun.ipc import processes
 
 
 def main() -> None:

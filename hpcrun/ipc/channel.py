@@ -5,7 +5,8 @@ import socket
 import struct
 from collections import deque
 
-from hpcrun.model.codec import Item, decode_lines, encode
+from hpcrun.ipc.wire import Item, decode_lines
+from hpcrun.model.codec import encode
 
 _CHUNK = 1 << 16
 _WAIT, _DONT_WAIT = int(socket.MSG_NOSIGNAL), int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)

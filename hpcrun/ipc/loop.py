@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
-from hpcrun.model.channel import Channel
-from hpcrun.model.codec import Item
-from hpcrun.model.signals import STOP_SIGNALS
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.signals import STOP_SIGNALS
+from hpcrun.ipc.wire import Item
 
 T = TypeVar("T")
 

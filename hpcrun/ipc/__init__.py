@@ -1,0 +1,1 @@
+"""Between processes: channels, messages, signals, and starting and ending them."""
