@@ -11,14 +11,14 @@ import urllib.request
 
 import pytest
 
+from hpcrun.mirror.lineage import Relation, relate
+from hpcrun.mirror.manifest import File, Manifest
+from hpcrun.mirror.remote import Remote
+from hpcrun.mirror.upload import Snapshot, Uploader
 from hpcrun.model.records import Began
 from hpcrun.store import summary
-from hpcrun.store.journal import JournalWriter
+from hpcrun.store.journal import JournalWriter, Stretch
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.lineage import Relation, Stretch, relate
-from hpcrun.store.manifest import File, Manifest
-from hpcrun.store.remote import Remote
-from hpcrun.store.upload import Snapshot, Uploader
 
 from lab import HPCRUN, until
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from hpcrun.model.state import Status
 from hpcrun.model.text import inert
-from hpcrun.model.units import format_duration
+from hpcrun.model.units import format_counts, format_duration
 from hpcrun.model.view import Progress, View
 from hpcrun.operations import wording
 
@@ -39,7 +39,7 @@ def _describe(progress: Progress) -> str:
     if progress.replayed:
         text = "replaying {:,} of {:,}".format(*progress.replayed)
     else:
-        text = wording.counts(progress.state.counts())
+        text = format_counts(progress.state.counts())
     if progress.left_s < math.inf:
         text = f"{format_duration(max(1.0, round(progress.left_s)))} left; {text}"
     return "draining; " * progress.draining + text

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from hpcrun.model.text import inert
-from hpcrun.model.units import format_duration, plural
+from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.operations import wording
 from hpcrun.operations.results import LAST_COLUMNS, Row
 from hpcrun.operations.status import Standing
@@ -47,7 +47,7 @@ def print_status(standings: list[Standing]) -> None:
         table = _table("run", "state", "attempts", "evaluations")
         for one in standings:
             state = f"{one.state} ({one.reason})" if one.reason else one.state
-            cells = str(one.run), state, str(len(one.folded.attempts)), wording.counts(one.folded.counts())
+            cells = str(one.run), state, str(len(one.folded.attempts)), format_counts(one.folded.counts())
             table.add_row(*map(inert, cells), style=None if one.state in _COLOURS else "red")
         _print(out, table)
         return
@@ -62,7 +62,7 @@ def _details(one: Standing) -> Iterator[str]:
     attempts = one.folded.attempts
     if one.detail:
         yield one.detail
-    yield f"Evaluations: {wording.counts(one.folded.counts())}"
+    yield f"Evaluations: {format_counts(one.folded.counts())}"
     if best := wording.best(one.folded):
         yield best[0].upper() + best[1:]
     if one.work_left_s and attempts:

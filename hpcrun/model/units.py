@@ -60,3 +60,10 @@ def format_size(size: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_counts(numbers: dict[str, int]) -> str:
+    """Of evaluations by state: those that finished, and each other state that has any."""
+    order = ("finished", *numbers)
+    parts = {name: f"{numbers[name]:,} {name.replace('_', ' ')}" for name in order if numbers[name] or name == order[0]}
+    return ", ".join(parts.values())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.text import inert
-from hpcrun.model.units import format_duration, plural
+from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.operations import wording
 from hpcrun.operations.chronicle import Chronicle
 from hpcrun.operations.status import Standing, standing_of
@@ -43,7 +43,7 @@ def _page(standing: Standing) -> Iterator[str]:
     state, chronicle = standing.folded, Chronicle(standing)
     title = f"{standing.run} {wording.verdict(standing.state, standing.reason)}"
     yield from (_HEAD, _tag("title", title), _tag("h1", title))
-    facts = [state.settings and wording.command(state.settings), wording.counts(state.counts()), wording.best(state)]
+    facts = [state.settings and wording.command(state.settings), format_counts(state.counts()), wording.best(state)]
     yield _tag("p", " · ".join(map(str, filter(None, facts))))
     yield from (_tag("p", f"Warning: {text}") for text in state.warnings)
     for heading, png in charts.draw(chronicle, state.settings.mode if state.settings else "min"):

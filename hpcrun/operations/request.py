@@ -21,9 +21,9 @@ from hpcrun.policy import resume as policy
 from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import normalise
+from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.attempt import Attempt
 from hpcrun.supervisor.launch import Launch
-from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.script_process import ScriptProcess
 
 
@@ -98,7 +98,7 @@ class Request:
         url = self.given.get("remote", old and old.remote)
         source = how.source if self.options.resume or not self.may_begin else None
         if url:
-            from hpcrun.operations.reconciling import reconcile
+            from hpcrun.mirror.reconciling import reconcile
 
             reconcile(run, url, source, self.may_begin, self.view.say)
         elif source in ("REMOTE", "PROMPT"):
@@ -115,10 +115,10 @@ class Request:
             self.script.close()
             self.script = ScriptProcess(self.loop, self.view, *needed)
         self.run.upgrade()
-        ledger = Ledger(held, loaded)
-        Attempt(self.loop, ledger, self.view, self._begin(ledger, ready, arrival, how), self.script).run()
-        ledger.close()
-        return ledger.state
+        writer = RunWriter(held, loaded)
+        Attempt(self.loop, writer, self.view, self._begin(writer, ready, arrival, how), self.script).run()
+        writer.close()
+        return writer.state
 
     def _prepare(self, old: Settings | None) -> setup.Setup:
         """Anew only if the run has changed, since it reads all of a sweep's table."""
@@ -126,20 +126,20 @@ class Request:
             self._prepared = old, setup.prepare(self.run, old, self.given, self.options)
         return self._prepared[1]
 
-    def _begin(self, ledger: Ledger, ready: setup.Setup, arrival: in_job.Arrival, how: policy.Resume) -> Launch:
-        run, options, say, state, job = self.run, self.options, self.view.say, ledger.state, arrival.job
-        number, settings, script, workers = ledger.claim.attempt, ready.settings, ready.script, len(ready.environments)
+    def _begin(self, writer: RunWriter, ready: setup.Setup, arrival: in_job.Arrival, how: policy.Resume) -> Launch:
+        run, options, say, state, job = self.run, self.options, self.view.say, writer.state, arrival.job
+        number, settings, script, workers = writer.claim.attempt, ready.settings, ready.script, len(ready.environments)
         if script and str(script) != settings.script:
             say(f"{settings.script} is gone, so the run's own copy of it is used.")
         recompute = options.on_divergence == "recompute"
-        for damage in ledger.damage:
+        for damage in writer.damage:
             say(f"Warning: {damage.describe(run)}. What it held is evaluated again where needed.")
         changes = list(merging.changes(state.settings, settings))
         where = time.time(), socket.gethostname(), workers, job.id if job else None
         ticket = arrival.ticket.number if arrival.ticket else None
         began = r.Began(number, *where, settings._asdict(), ticket, arrival.automatic)
         for again in (began, r.Sighted({}), began):  # apart, or one damaged line end could take both
-            ledger.record(again)
+            writer.record(again)
         plan = policy.plan(state, how, recompute)
         say(wording.opening(run, state, plan))
         for change in changes:
@@ -147,8 +147,8 @@ class Request:
         if options.requeue and not job:
             say("Warning: this is not a Slurm job, so --requeue does nothing.")
         for record in [*plan.records, *map(r.Noted, changes)]:
-            ledger.record(record)
-        ledger.tidy()
+            writer.record(record)
+        writer.tidy()
         if script and not (run.sources / script.name).exists():
             sources.keep(run, {script.name: script.read_bytes()})
         if not arrival.known:

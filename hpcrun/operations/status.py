@@ -9,22 +9,22 @@ from datetime import datetime, timezone
 from typing import Any
 
 from hpcrun.cluster import slurm
+from hpcrun.mirror.download import Download
+from hpcrun.mirror.reconciling import scratch_copy
+from hpcrun.mirror.remote import Remote, promptly
+from hpcrun.mirror.upload import MirrorNote
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import stamp
 from hpcrun.model.state import Attempt, RunState
 from hpcrun.model.units import format_duration
 from hpcrun.operations import wording
 from hpcrun.operations.jobs import Jobs
-from hpcrun.operations.reconciling import scratch_copy
 from hpcrun.policy.requeue import Fate
 from hpcrun.store import claim, summary
 from hpcrun.store.batch import BatchFolder
-from hpcrun.store.download import Download
 from hpcrun.store.journal import JournalReader, locate
 from hpcrun.store.layout import IDENTITY, RunDirectory
 from hpcrun.store.locations import is_mirror
-from hpcrun.store.remote import Remote, promptly
-from hpcrun.store.upload import MirrorNote
 
 
 @dataclass

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpcrun.cluster import slurm
+from hpcrun.mirror.remote import Remote
 from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.records import Finished, Repaired, Stored
 from hpcrun.model.state import DONE
@@ -14,8 +15,7 @@ from hpcrun.model.units import plural
 from hpcrun.store import claim, files, summary, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import is_mirror
-from hpcrun.store.remote import Remote
-from hpcrun.supervisor.ledger import Ledger
+from hpcrun.store.run_writer import RunWriter
 
 
 @dataclass
@@ -100,8 +100,8 @@ def _repair(run: RunDirectory, say: Callable[[str], None]) -> None:
                 with files.writing(kept), contextlib.suppress(FileNotFoundError):
                     shutil.copyfile(path, kept / f"{held.attempt:06}-{path.parent.name}-{path.name}")
             places = [[damage.attempt, damage.offset] for damage in found.loaded.damage]
-            ledger = Ledger(held, found.loaded)
-            ledger.record(Repaired(places, found.lost, found.dropped))
-            ledger.close()
+            writer = RunWriter(held, found.loaded)
+            writer.record(Repaired(places, found.lost, found.dropped))
+            writer.close()
     finally:
         held.release()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import Attempt, RunState, Status
-from hpcrun.model.units import format_duration, plural
+from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.policy.resume import Plan
 from hpcrun.store.layout import RunDirectory
 
@@ -26,12 +26,6 @@ REASONS = {
 
 def command(settings: Settings) -> str:
     return shlex.join(settings.args if settings.sweep else [Path(settings.script).name, *settings.args])
-
-
-def counts(numbers: dict[str, int]) -> str:
-    order = ("finished", *numbers)
-    parts = {name: f"{numbers[name]:,} {name.replace('_', ' ')}" for name in order if numbers[name] or name == order[0]}
-    return ", ".join(parts.values())
 
 
 def best(state: RunState) -> str | None:
@@ -95,7 +89,7 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     if len(state.attempts) == 1:
         what = "a sweep" if settings.sweep else Path(settings.script).name
         return f"Starting {what} in {run} on {workers}, with seed {settings.seed}."
-    text = f"Resuming {run} on {workers} (attempt {attempt.number}): {counts(state.counts())}."
+    text = f"Resuming {run} on {workers} (attempt {attempt.number}): {format_counts(state.counts())}."
     if plan.reopened:
         text += f" {plural(plan.reopened, 'errored evaluation')} will run again."
     if plan.left_as_history:

@@ -16,7 +16,6 @@ from hpcrun.model.errors import Damaged, HpcrunError, StorageError
 from hpcrun.model.records import Record, Segment
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.lineage import Stretch
 
 _OFFSET_BITS = 40
 
@@ -56,6 +55,14 @@ class Damage(NamedTuple):
 
     def describe(self, run: RunDirectory) -> str:
         return f"{run.segment(self.attempt)} is {self.what} at offset {self.offset}"
+
+
+class Stretch(NamedTuple):
+    """How much of one attempt's journal a copy of the run has."""
+
+    attempt: int
+    token: str
+    size: int
 
 
 class Extent(NamedTuple):

@@ -17,11 +17,11 @@ from hpcrun.model.units import format_duration, plural
 from hpcrun.model.view import Progress, View
 from hpcrun.policy.deadline import WARNING_GRACE_S, Deadline
 from hpcrun.policy.drain import Planner
+from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor import estimates, metric_names
 from hpcrun.supervisor.dispatcher import Dispatcher
 from hpcrun.supervisor.job_watch import JobWatch
 from hpcrun.supervisor.launch import Launch
-from hpcrun.supervisor.ledger import Ledger
 from hpcrun.supervisor.outcomes import DOUBT_S
 from hpcrun.supervisor.script_process import ScriptProcess
 from hpcrun.supervisor.staffing import Staffing
@@ -33,26 +33,26 @@ _ERRORS_SHOWN = 5
 
 
 class Attempt:
-    def __init__(self, loop: Loop, ledger: Ledger, view: View, launch: Launch, script: ScriptProcess) -> None:
+    def __init__(self, loop: Loop, writer: RunWriter, view: View, launch: Launch, script: ScriptProcess) -> None:
         self.signalled_at: float | None = None
         self.hurry = False  # evaluations pause at their next checkpoint, not at the last that fits
         self.now, self.say = loop.now, view.say
-        self._loop, self._ledger, self._view, self._launch = loop, ledger, view, launch
+        self._loop, self._writer, self._view, self._launch = loop, writer, view, launch
         options, settings = launch.options, launch.settings
         self._deadline = Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s)
         self._job = launch.job and JobWatch(loop, launch.job, self._deadline, options.walltime_s is None)
         self._planner = Planner(settings.drain, launch.briefing.workers)
-        self._staffing = Staffing(loop, ledger, launch, view.say)
+        self._staffing = Staffing(loop, writer, launch, view.say)
         open_backend = functools.partial(self._staffing.open, broken=self._break)
-        self._dispatcher = Dispatcher(self, ledger, self._planner, settings, launch.skipped, open_backend)
+        self._dispatcher = Dispatcher(self, writer, self._planner, settings, launch.skipped, open_backend)
         self._script = script
         script.listen(self._hear)
         self._mirror = None
         if settings.remote:
-            from hpcrun.supervisor.mirroring import Mirroring
+            from hpcrun.mirror.following import Mirroring
 
-            self._mirror = Mirroring(loop, ledger, settings.remote, settings.mirror_lag_s, view.say)
-        metric_names.watch(ledger, settings, self.warn)
+            self._mirror = Mirroring(loop, writer, settings.remote, settings.mirror_lag_s, view.say)
+        metric_names.watch(writer, settings, self.warn)
         self._reason: str | None = None
         self._exiting: m.Exiting | None = None
         self._broken: str | None = None
@@ -65,11 +65,11 @@ class Attempt:
     def run(self) -> None:
         """Returns with the attempt's end in the journal, and the mirror as fresh as time allowed."""
         try:
-            self._ledger.record(self._supervise())
-            self._ledger.sync()
+            self._writer.record(self._supervise())
+            self._writer.sync()
         except StorageError:
             with contextlib.suppress(StorageError):
-                self._ledger.writer.salvage()
+                self._writer.journal.salvage()
             self._wind_up()
             raise
         self._wind_up()
@@ -81,17 +81,17 @@ class Attempt:
 
         if self._mirror:
             self._loop.drop_all()
-            with self._ledger.claim.beating():
+            with self._writer.claim.beating():
                 self._mirror.flush(time_left_s)
         self._staffing.backend.wait_closed(time_left_s())
 
     def _supervise(self) -> r.Ended:
         try:
-            estimates.recall(self._ledger, self._planner)
+            estimates.recall(self._writer, self._planner)
             woke = 0.0
             while self._script.code is None:
                 self._step()
-                self._ledger.flush()
+                self._writer.flush()
                 self._loop.flush()
                 if self._dispatcher.is_stocked_for(_NAP_S) and (rest_s := woke + _NAP_S - self.now()) > 0:
                     time.sleep(rest_s)  # being woken for each outcome costs more than the outcome does
@@ -111,8 +111,8 @@ class Attempt:
         return self._deadline.margin_s
 
     def warn(self, text: str) -> None:
-        if text not in self._ledger.state.warnings:
-            self._ledger.record(r.Noted(text))
+        if text not in self._writer.state.warnings:
+            self._writer.record(r.Noted(text))
             self.say(f"Warning: {text}")
 
     def deliver(self, outcome: r.Outcome) -> None:
@@ -165,7 +165,7 @@ class Attempt:
             self._deadline.upload_s = self._mirror.took_s
         if now >= self._next_marker:
             self._next_marker = now + _MARKER_S
-            if self._reason != "user" and self._ledger.run.stop_marker.exists():
+            if self._reason != "user" and self._writer.run.stop_marker.exists():
                 self._reason, self.hurry = "user", True
                 self._deadline.allow(now, self._deadline.grace_s, WARNING_GRACE_S)
                 self._drain("hpcrun stop")
@@ -175,7 +175,7 @@ class Attempt:
         if now >= self._deadline.kill_at - self._deadline.margin_s / 2:
             self._script.kill()
         left_s = self._deadline.kill_at - now
-        self._view.show(Progress(self._ledger.state, now, left_s, self._planner.closed, self._replayed))
+        self._view.show(Progress(self._writer.state, now, left_s, self._planner.closed, self._replayed))
 
     def _heed_signals(self, ended: bool = False) -> None:
         while self._loop.signals:
@@ -189,7 +189,7 @@ class Attempt:
             self._interrupted |= number == signal.SIGINT
             if ended:
                 continue
-            self._ledger.record(r.Signalled(r.stamp(now), number.name))
+            self._writer.record(r.Signalled(r.stamp(now), number.name))
             if self._job:
                 self._job.ask()
             warned_of_limit = self._job and number in WARNINGS and self._deadline.limit < math.inf
@@ -219,7 +219,7 @@ class Attempt:
                 self._script_waits = False
                 self._dispatcher.submit(message)
             case r.Observed() | r.Bound() | r.Handled() | r.Recalled() | r.Rewound() | r.Noted() | r.Sighted():
-                self._ledger.record(message)
+                self._writer.record(message)
             case m.Waiting(received):
                 self._script_waits = received == self._delivered
             case m.OpenPool():
@@ -243,8 +243,8 @@ class Attempt:
             case m.Exiting():
                 self._hear_exit(message)
             case r.Checkpointed():
-                self._ledger.record(message)
-                self._ledger.sync()
+                self._writer.record(message)
+                self._writer.sync()
 
     def _follow_replay(self, done: int, total: int) -> None:
         if done >= total and self._replayed and self.now() > self._deadline.limit / 10:
@@ -266,7 +266,7 @@ class Attempt:
 
     def _take_stock(self) -> None:
         """Call while the script's pools are open, and so the planner still has their tasks."""
-        planner, attempt = self._planner, self._ledger.state.attempts[-1]
+        planner, attempt = self._planner, self._writer.state.attempts[-1]
         if planner.has_waiting:
             planner.learn(self.now())
         self._held = max(0, planner.waiting - attempt.paused - attempt.cut), planner.work_left_s()
@@ -278,7 +278,7 @@ class Attempt:
             self.say(text)
 
     def _ending(self, code: int) -> r.Ended:
-        estimates.remember(self._ledger, self._planner)
+        estimates.remember(self._writer, self._planner)
         state, reason, detail = self._exiting or ("complete", None, "")
         if self._broken and not self._exiting:
             state, reason = ("crashed", None) if self._staffing.briefed else ("failed", "backend")
@@ -307,7 +307,7 @@ class Attempt:
 
     def _linger(self, seconds: float, until: Callable[[], bool]) -> None:
         end = self.now() + seconds
-        self._ledger.flush()
+        self._writer.flush()
         self._heed_signals()
         while not until() and self.now() < end:
             self._loop.wait(end - self.now())

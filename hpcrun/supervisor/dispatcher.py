@@ -15,7 +15,7 @@ from hpcrun.model.errors import StorageError
 from hpcrun.model.settings import Settings
 from hpcrun.model.units import format_duration, format_size
 from hpcrun.policy.drain import Pace, Planner
-from hpcrun.supervisor.ledger import Ledger
+from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.outcomes import Client, Outcomes
 from hpcrun.supervisor.roster import Roster, Work, Worker
 
@@ -31,7 +31,7 @@ class Dispatcher:
     def __init__(
         self,
         client: Client,
-        ledger: Ledger,
+        writer: RunWriter,
         planner: Planner,
         settings: Settings,
         skipped: frozenset[int],
@@ -39,10 +39,10 @@ class Dispatcher:
     ) -> None:
         self.backend = make_backend(self._hear)
         self.skipped: set[int] = set()  # submitted, and left for a later attempt
-        self._client, self._ledger, self._state = client, ledger, ledger.state
+        self._client, self._writer, self._state = client, writer, writer.state
         self._planner, self._settings, self._to_skip = planner, settings, skipped
         self._roster = Roster(self.backend)
-        self._outcomes = Outcomes(client, ledger, settings, self._enqueue)
+        self._outcomes = Outcomes(client, writer, settings, self._enqueue)
         self._log_sizes: Counter[int] = Counter()
 
     @property
@@ -69,7 +69,7 @@ class Dispatcher:
     def submit(self, message: m.Submit) -> None:
         record = r.Submitted(*message.submitted)
         if message.new:
-            self._ledger.record(record)
+            self._writer.record(record)
         elif record.id in self._to_skip:
             self.skipped.add(record.id)
             return
@@ -87,7 +87,7 @@ class Dispatcher:
                 self.skipped.discard(id)
                 if work:
                     self._abort(work)
-                self._ledger.record(r.Cancelled(id, self._outcomes.time()))
+                self._writer.record(r.Cancelled(id, self._outcomes.time()))
                 cancelled.append(id)
         return cancelled
 
@@ -144,7 +144,7 @@ class Dispatcher:
     def _start(self, worker: Worker, work: Work, now: float) -> None:
         worker.take(work)
         self._planner.start(work, now)
-        self._ledger.record(r.Started(work.id, r.stamp(now), worker.slot, self._log_sizes[worker.slot]))
+        self._writer.record(r.Started(work.id, r.stamp(now), worker.slot, self._log_sizes[worker.slot]))
 
     def _order(self, work: Work, tries: int) -> m.Evaluate:
         saves, metrics = [], None
@@ -286,6 +286,6 @@ class Dispatcher:
                 how = "was lost" if exited.lost and not exited.code else describe_exit(exited.code)
                 why = f"its process {how}" + f", {work.losses} times over" * exited.lost
                 self._outcomes.end(worker, work, m.Raised(why, "", None, doubtful=True))
-        log = self._ledger.run.log(self._ledger.claim.attempt, worker.slot)
+        log = self._writer.run.log(self._writer.claim.attempt, worker.slot)
         self._log_sizes[worker.slot] = log.stat().st_size if log.exists() else 0
         self._roster.bury(worker)

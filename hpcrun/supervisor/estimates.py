@@ -7,24 +7,24 @@ from hpcrun.model.records import Sighted
 from hpcrun.model.units import format_duration, plural
 from hpcrun.policy.drain import Pace, Planner
 from hpcrun.policy.sizes import Task
-from hpcrun.supervisor.ledger import Ledger
+from hpcrun.store.run_writer import RunWriter
 
 _NAMED = 5
 
 
-def recall(ledger: Ledger, planner: Planner) -> None:
-    for submission, seconds in ledger.state.timings:
+def recall(writer: RunWriter, planner: Planner) -> None:
+    for submission, seconds in writer.state.timings:
         with contextlib.suppress(Damaged):
-            known = ledger.reader.read(submission)
+            known = writer.reader.read(submission)
             task = Task(known.id, known.function, known.cost, known.preview)
             planner.durations[task.kind].add(task, seconds)
-    planner.paces.update({kind: Pace(*pace) for kind, pace in ledger.state.facts.get("paces", {}).items()})
+    planner.paces.update({kind: Pace(*pace) for kind, pace in writer.state.facts.get("paces", {}).items()})
 
 
-def remember(ledger: Ledger, planner: Planner) -> None:
+def remember(writer: RunWriter, planner: Planner) -> None:
     """Durations are in the journal already."""
     if planner.paces:
-        ledger.record(Sighted({"paces": {kind: list(pace) for kind, pace in planner.paces.items()}}))
+        writer.record(Sighted({"paces": {kind: list(pace) for kind, pace in planner.paces.items()}}))
 
 
 def misfits(planner: Planner, now: float, limit_s: float) -> str | None:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from hpcrun.model import records as r
 from hpcrun.model.rules import parse_rule
 from hpcrun.model.settings import Settings
-from hpcrun.supervisor.ledger import Ledger
+from hpcrun.store.run_writer import RunWriter
 
 _ENOUGH = 3  # the first to end are often those that gave up at once
 
 
-def watch(ledger: Ledger, settings: Settings, warn: Callable[[str], None]) -> None:
+def watch(writer: RunWriter, settings: Settings, warn: Callable[[str], None]) -> None:
     wanted = {parse_rule(text).metric for text in settings.stop_rules} | set(filter(None, [settings.metric]))
     seen: set[str] = set()
     ended = 0
@@ -31,4 +31,4 @@ def watch(ledger: Ledger, settings: Settings, warn: Callable[[str], None]) -> No
                 )
 
     if wanted:
-        ledger.listeners.append(hear)
+        writer.listeners.append(hear)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from hpcrun.ipc import messages as m
 from hpcrun.model import records as r
 from hpcrun.model.settings import Settings
-from hpcrun.supervisor.ledger import Ledger
+from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.roster import Work, Worker
 
 if TYPE_CHECKING:
@@ -46,10 +46,10 @@ class End:
 
 
 class Outcomes:
-    def __init__(self, client: Client, ledger: Ledger, settings: Settings, again: Callable[[Work], None]) -> None:
+    def __init__(self, client: Client, writer: RunWriter, settings: Settings, again: Callable[[Work], None]) -> None:
         self.open: dict[int, Work] = {}  # submitted in this attempt, with no outcome yet
         self.held: deque[End] = deque()
-        self._client, self._ledger, self._state, self._settings = client, ledger, ledger.state, settings
+        self._client, self._writer, self._state, self._settings = client, writer, writer.state, settings
         self._again = again
         self._judge: Judge | None = None
 
@@ -57,7 +57,7 @@ class Outcomes:
         return r.stamp(self._client.now())
 
     def save(self, work: Work, message: m.Save) -> None:
-        self._ledger.record(r.Saved(work.id, self._state.submissions[work.id], self.time(), *message[:3]))
+        self._writer.record(r.Saved(work.id, self._state.submissions[work.id], self.time(), *message[:3]))
 
     def report(self, worker: Worker, id: int, report: m.Report) -> str | None:
         """Returns why the evaluation should stop early, if it should."""
@@ -69,12 +69,12 @@ class Outcomes:
             worker.reports_before = kept + 1 - report.number
         number = worker.reports_before + report.number
         step = judge.steps_before(id, number) + report.steps
-        self._ledger.record(r.Reported(id, self._state.submissions[id], self.time(), number, step, report.metrics))
+        self._writer.record(r.Reported(id, self._state.submissions[id], self.time(), number, step, report.metrics))
         return judge.verdict(id)
 
     def interrupt(self, work: Work, paused: m.Paused | None = None, time: float | None = None) -> None:
         changed = paused is not None and paused.folder_changed
-        self._ledger.record(r.Interrupted(work.id, time or self.time(), paused is not None, changed))
+        self._writer.record(r.Interrupted(work.id, time or self.time(), paused is not None, changed))
         if work.id in self.open:
             self._again(work)
 
@@ -107,7 +107,7 @@ class Outcomes:
         else:
             retry = begun.failures < self._settings.retries
             outcome = r.Errored(id, submission, time, *how[:3], retry, end.cpu_s, end.peak_bytes)
-        self._ledger.record(outcome)
+        self._writer.record(outcome)
         if retry:
             self._again(end.work)
         else:
@@ -120,8 +120,8 @@ class Outcomes:
 
         judge = self._judge = Judge(self._settings)
         reported = (self._state.submissions[id] for id, begun in self._state.begun.items() if begun.metrics)
-        start = 0 if self._settings.early_stop else min(reported, default=self._ledger.writer.end)
-        for record in self._ledger.records_from(start):
+        start = 0 if self._settings.early_stop else min(reported, default=self._writer.journal.end)
+        for record in self._writer.records_from(start):
             judge.apply(record)
-        self._ledger.listeners.append(judge.apply)
+        self._writer.listeners.append(judge.apply)
         return judge

@@ -10,8 +10,8 @@ from hpcrun.ipc.messages import Seats
 from hpcrun.ipc.wire import Item
 from hpcrun.model.records import Resized
 from hpcrun.policy.drain import Planner
+from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.launch import Launch
-from hpcrun.supervisor.ledger import Ledger
 
 _WORKERLESS_S = 30.0
 
@@ -19,13 +19,13 @@ _WORKERLESS_S = 30.0
 class Staffing:
     backend: Backend
 
-    def __init__(self, loop: Loop, ledger: Ledger, launch: Launch, say: Callable[[str], None]) -> None:
+    def __init__(self, loop: Loop, writer: RunWriter, launch: Launch, say: Callable[[str], None]) -> None:
         self.briefed = False
-        self._loop, self._ledger, self._launch, self._say = loop, ledger, launch, say
+        self._loop, self._writer, self._launch, self._say = loop, writer, launch, say
         self._complain_at = _WORKERLESS_S
 
     def open(self, hear: Hear, broken: Callable[[str], None]) -> Backend:
-        launch, run, number = self._launch, self._ledger.run, self._ledger.claim.attempt
+        launch, run, number = self._launch, self._writer.run, self._writer.claim.attempt
         settings, options = launch.settings, launch.options
         if launch.environments:
             self.backend = LocalBackend(self._loop, hear, broken, launch.environments, settings.memory_limit)
@@ -48,5 +48,5 @@ class Staffing:
             tell_script(self._launch.briefing._replace(workers=len(slots)))
         if len(slots) != planner.workers:
             planner.workers = len(slots)
-            self._ledger.record(Resized(len(slots)))
+            self._writer.record(Resized(len(slots)))
             tell_script(Seats(list(slots)))

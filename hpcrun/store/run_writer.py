@@ -15,7 +15,7 @@ _SYNC_S = 0.5
 _SUMMARY_BYTES = 1 << 20
 
 
-class Ledger:
+class RunWriter:
     def __init__(self, claim: Claim, loaded: summary.Loaded) -> None:
         self.claim = claim
         self.run = claim.run
@@ -23,18 +23,18 @@ class Ledger:
         self.damage = loaded.damage
         self.listeners: list[Callable[[Record], None]] = []
         self.pinned: set[Stored] = set()  # checkpoints that an upload still needs
-        self.writer = JournalWriter(self.run, claim.attempt, self.reader.end)
-        self.state.apply(self.writer.header, position(claim.attempt, 0))
+        self.journal = JournalWriter(self.run, claim.attempt, self.reader.end)
+        self.state.apply(self.journal.header, position(claim.attempt, 0))
         self._synced_at = self._beaten_at = self._summary_due = time.monotonic()
-        self._summarised = self.writer.end
+        self._summarised = self.journal.end
 
     def record(self, record: Record) -> None:
-        self.state.apply(record, self.writer.append(record))
+        self.state.apply(record, self.journal.append(record))
         for listener in self.listeners:
             listener(record)
 
     def records_from(self, start: int) -> Iterator[Record]:
-        self.writer.flush()
+        self.journal.flush()
         return (record for _, record in JournalReader(self.run).scan(start))
 
     def flush(self) -> None:
@@ -44,14 +44,14 @@ class Ledger:
             self.claim.check()
             self.claim.beat()
             self._beaten_at = now
-        self.writer.flush()
+        self.journal.flush()
         if now - self._synced_at > _SYNC_S:
             self.sync()
-            if now > self._summary_due and self.writer.end - self._summarised > _SUMMARY_BYTES:
+            if now > self._summary_due and self.journal.end - self._summarised > _SUMMARY_BYTES:
                 self.summarise()
 
     def sync(self) -> None:
-        self.writer.sync()
+        self.journal.sync()
         self._synced_at = time.monotonic()
         if self.state.garbage:  # only now: a crash must not leave a journal that names deleted files
             self.claim.check()
@@ -65,8 +65,8 @@ class Ledger:
         self.sync()
         self.claim.check()
         with contextlib.suppress(StorageError):  # it only saves time
-            summary.write(self.run, self.state, self.writer.header.token, self.writer.end)
-        self._summarised = self.writer.end
+            summary.write(self.run, self.state, self.journal.header.token, self.journal.end)
+        self._summarised = self.journal.end
         self._summary_due = began + 50 * (time.monotonic() - began)
 
     def tidy(self) -> None:

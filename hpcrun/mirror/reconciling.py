@@ -9,15 +9,16 @@ from datetime import datetime
 from pathlib import Path
 
 from hpcrun.cluster import slurm
+from hpcrun.mirror.download import Download
+from hpcrun.mirror.lineage import Relation, relate
+from hpcrun.mirror.manifest import Manifest
+from hpcrun.mirror.remote import Remote, Unreachable, promptly
 from hpcrun.model.errors import HpcrunError
-from hpcrun.operations import wording
+from hpcrun.model.units import format_counts
 from hpcrun.store import claim, files, summary
-from hpcrun.store.download import Download
+from hpcrun.store.journal import Stretch
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.lineage import Relation, Stretch, relate
 from hpcrun.store.locations import is_url
-from hpcrun.store.manifest import Manifest
-from hpcrun.store.remote import Remote, Unreachable, promptly
 
 Say = Callable[[str], None]
 
@@ -107,7 +108,7 @@ def _ask(run: RunDirectory, download: Download, relation: Relation) -> str:
         for name, which in (("local", run), ("remote", copy)):
             state = summary.load(which).state
             last = f"{datetime.fromtimestamp(state.attempts[-1].epoch):%Y-%m-%d %H:%M}" if state.attempts else "never"
-            print(f"{name}: {which}, last started {last}: {wording.counts(state.counts())}", file=sys.stderr)
+            print(f"{name}: {which}, last started {last}: {format_counts(state.counts())}", file=sys.stderr)
     print(f"The local copy is {relation.value} the remote one. Go on with local or remote? ", end="", file=sys.stderr)
     answer = sys.stdin.readline().strip().lower()
     if not (chosen := [word for word in ("local", "remote") if answer and word.startswith(answer)]):

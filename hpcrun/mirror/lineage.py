@@ -2,15 +2,8 @@
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import NamedTuple
 
-
-class Stretch(NamedTuple):
-    """How much of one attempt's journal a copy of the run has."""
-
-    attempt: int
-    token: str
-    size: int
+from hpcrun.store.journal import Stretch
 
 
 class Relation(Enum):

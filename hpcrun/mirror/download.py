@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from hpcrun.mirror.manifest import File, Manifest
+from hpcrun.mirror.remote import Remote
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.manifest import File, Manifest
-from hpcrun.store.remote import Remote
 
 # Their contents carry checksums of their own, so what is intact in a damaged part can still be used.
 _SELF_CHECKING = ("journal/", "values/", "checkpoints/")

@@ -5,43 +5,42 @@ import time
 from collections.abc import Callable
 
 from hpcrun.ipc.loop import Loop
+from hpcrun.mirror.remote import Remote
+from hpcrun.mirror.upload import Conflict, MirrorNote, Snapshot, Uploader
 from hpcrun.model import records as r
 from hpcrun.model.errors import HpcrunError, StorageError
 from hpcrun.model.state import Status
 from hpcrun.store import values
-from hpcrun.store.journal import locate
-from hpcrun.store.lineage import Stretch
-from hpcrun.store.remote import Remote
-from hpcrun.store.upload import Conflict, MirrorNote, Snapshot, Uploader
-from hpcrun.supervisor.ledger import Ledger
+from hpcrun.store.journal import Stretch, locate
+from hpcrun.store.run_writer import RunWriter
 
 _STALLED_S = 120.0  # with no part going up, the last flush is given up after this long
 _LAST_TRIES = 2
 
 
 class Mirroring:
-    def __init__(self, loop: Loop, ledger: Ledger, url: str, lag_s: float, say: Callable[[str], None]) -> None:
+    def __init__(self, loop: Loop, writer: RunWriter, url: str, lag_s: float, say: Callable[[str], None]) -> None:
         self.took_s = 0.0
-        self._loop, self._ledger, self._lag_s, self._say = loop, ledger, lag_s, say
-        self._uploader = Uploader(ledger.run, Remote(url), ledger.writer.header.token)
-        self._earlier = ledger.reader.history()
-        self._note = MirrorNote.of(ledger.run, url)._replace(error=None)
+        self._loop, self._writer, self._lag_s, self._say = loop, writer, lag_s, say
+        self._uploader = Uploader(writer.run, Remote(url), writer.journal.header.token)
+        self._earlier = writer.reader.history()
+        self._note = MirrorNote.of(writer.run, url)._replace(error=None)
         self._settled: set[int] = set()
         self._uploaded = 0  # the position in the journal
         self._failures = 0
         self._uploading = self._conflict = False
         self._due = 0.0
-        ledger.listeners.append(self._hear)
+        writer.listeners.append(self._hear)
 
     def tick(self) -> None:
         if self._loop.now() >= self._due and self._behind:
-            self._ledger.sync()
+            self._writer.sync()
             self._upload()
 
     def flush(self, time_left_s: Callable[[], float]) -> None:
         """Uploads what the journal has synced, so it works on a full disk too."""
         self._failures, self._uploader.active_at = 0, time.monotonic()
-        while not self._conflict and (self._uploading or self._uploaded != self._ledger.writer.synced):
+        while not self._conflict and (self._uploading or self._uploaded != self._writer.journal.synced):
             stalled = time.monotonic() - self._uploader.active_at > _STALLED_S
             if stalled or self._failures >= _LAST_TRIES or time_left_s() <= 0:
                 self._say(f"Warning: the mirror {self._note.url} is behind this directory. A resume will catch it up.")
@@ -52,21 +51,21 @@ class Mirroring:
 
     @property
     def _behind(self) -> bool:
-        return not (self._uploading or self._conflict) and self._uploaded != self._ledger.writer.end
+        return not (self._uploading or self._conflict) and self._uploaded != self._writer.journal.end
 
     def _hear(self, record: r.Record) -> None:
         if isinstance(record, (r.Finished, r.Errored, r.Saved, r.Interrupted)):
             self._settled.add(record.id)
 
     def _upload(self) -> None:
-        ledger, state, began = self._ledger, self._ledger.state, self._loop.now()
-        position = ledger.writer.synced
+        writer, state, began = self._writer, self._writer.state, self._loop.now()
+        position = writer.journal.synced
         owners = {save.state: state.folder(id) for id, begun in state.begun.items() for save in begun.saves}
-        ledger.pinned = {*state.stored_checkpoints(), *state.garbage}
+        writer.pinned = {*state.stored_checkpoints(), *state.garbage}
         snapshot = Snapshot(
             time.time(),
-            [*self._earlier, Stretch(ledger.claim.attempt, ledger.writer.header.token, locate(position)[1])],
-            {values.relative_path(stored): owners.get(stored) for stored in ledger.pinned},
+            [*self._earlier, Stretch(writer.claim.attempt, writer.journal.header.token, locate(position)[1])],
+            {values.relative_path(stored): owners.get(stored) for stored in writer.pinned},
             {state.folder(id) for id in self._settled},
             {state.folder(id) for id in state.having(Status.RUNNING) if not state.begun[id].saves},
         )
@@ -80,7 +79,7 @@ class Mirroring:
             return None
 
         def done(error: Exception | None) -> None:
-            self._uploading, ledger.pinned = False, set()
+            self._uploading, writer.pinned = False, set()
             self._due = began + self._lag_s / 2  # the other half is for the upload itself
             if error:
                 self._failed(error)
@@ -90,7 +89,7 @@ class Mirroring:
                 self.took_s, self._uploaded = self._loop.now() - began, position
                 self._note = MirrorNote(self._note.url, snapshot.epoch, *locate(position))
             with contextlib.suppress(StorageError):
-                self._note.write(ledger.run)
+                self._note.write(writer.run)
 
         self._loop.in_background(work, done)
 

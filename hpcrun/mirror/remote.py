@@ -14,11 +14,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hpcrun.mirror.manifest import Manifest, Part
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.secrets import scrub
 from hpcrun.store import files
 from hpcrun.store.locations import is_url, normalise
-from hpcrun.store.manifest import Manifest, Part
 
 T = TypeVar("T")
 

@@ -11,12 +11,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+from hpcrun.mirror.lineage import Relation, relate
+from hpcrun.mirror.manifest import File, Manifest, Part
+from hpcrun.mirror.remote import Remote
 from hpcrun.model.errors import HpcrunError
 from hpcrun.store import files
+from hpcrun.store.journal import Stretch
 from hpcrun.store.layout import RunDirectory
-from hpcrun.store.lineage import Relation, Stretch, relate
-from hpcrun.store.manifest import File, Manifest, Part
-from hpcrun.store.remote import Remote
 
 _PART_BYTES = 1 << 25
 _MERGED_PARTS = 64  # a file that grows by a part a minute would otherwise swell every manifest

@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from hpcrun.model.errors import HpcrunError
+from hpcrun.store.journal import Stretch
 from hpcrun.store.layout import FORMAT
-from hpcrun.store.lineage import Stretch
 
 _PATH = re.compile(r"(journal|values|checkpoints|script|evaluations)(/(?!\.\.?(/|\Z))[^/\0]+)+")
 _OBJECT = re.compile(r"[0-9a-z-]+")
