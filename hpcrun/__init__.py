@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hpcrun.model.errors import EarlyStop, EvaluationError, HpcrunError, ProgramFailed, Suspended
     from hpcrun.operations.opening import open_run
+    from hpcrun.programs.command import Command
     from hpcrun.script.calls import checkpoint, current, map, replaying, report, restore
     from hpcrun.script.driving import drive
     from hpcrun.script.futures import Executor
-    from hpcrun.worker.command import Command
 
 __all__ = [
     "Command",
@@ -38,7 +38,7 @@ _HOMES = {
     "script.calls": ("checkpoint", "current", "map", "replaying", "report", "restore"),
     "script.driving": ("drive",),
     "script.futures": ("Executor",),
-    "worker.command": ("Command",),
+    "programs.command": ("Command",),
 }
 
 if not TYPE_CHECKING:

@@ -6,4 +6,4 @@ def test_a_plain_run_does_not_import_what_only_some_runs_need(lab):
     log = lab.start(env={"PYTHONPROFILEIMPORTTIME": "1"}).ends(0).err
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert {"hpcrun.supervisor.attempt", "hpcrun.script.session"} <= imported
-    assert not imported & {"fsspec", "rich", "numpy", "statistics", "hpcrun.mirror.remote", "hpcrun.script.sweep"}
+    assert not imported & {"fsspec", "rich", "numpy", "statistics", "hpcrun.mirror.remote", "hpcrun.programs.sweep"}

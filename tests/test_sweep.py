@@ -11,9 +11,9 @@ import sys
 import pandas as pd
 import pytest
 
-from hpcrun.model import table
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.metrics import MetricReader
+from hpcrun.programs import table
+from hpcrun.programs.output import MetricReader
 
 from lab import ROOT
 

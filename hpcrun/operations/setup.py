@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcrun.cluster import allocation
-from hpcrun.model import metrics, template
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.rules import parse_rule
 from hpcrun.model.settings import Options, Settings
-from hpcrun.operations import merging, sweeping
+from hpcrun.operations import merging
+from hpcrun.programs import sweep_check, template
+from hpcrun.programs.output import compile_pattern
 from hpcrun.store.layout import RunDirectory
 
 _ENGINES = {"dask": "distributed", "ray": "ray"}
@@ -28,7 +29,7 @@ def prepare(run: RunDirectory, old: Settings | None, given: dict[str, Any], opti
     script = _find_script(run, settings)
     cwd = merging.working_directory(settings)
     if settings.sweep:
-        sweeping.check(settings._replace(cwd=cwd), script)
+        sweep_check.check(settings._replace(cwd=cwd), script)
     if package := _ENGINES.get(settings.backend):
         if not importlib.util.find_spec(package):
             raise HpcrunError(
@@ -47,7 +48,7 @@ def _check_metrics(settings: Settings) -> None:
     for rule in settings.stop_rules:
         parse_rule(rule)
     if settings.metric_regex:
-        metrics.compile_pattern(settings.metric_regex, settings.metric)
+        compile_pattern(settings.metric_regex, settings.metric)
     if (path := settings.metrics_file) and not template.names([path]):
         raise HpcrunError(f"All evaluations would share --metrics-file {path}. Write: {{eval.dir}}/{Path(path).name}")
 

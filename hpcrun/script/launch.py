@@ -11,7 +11,7 @@ from hpcrun.ipc.messages import Briefing, Exiting
 from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
-from hpcrun.script import futures, scope
+from hpcrun.script import calls, futures, scope
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
 from hpcrun.script.session import Session
@@ -45,9 +45,11 @@ def run(channel: Channel) -> None:
     error: BaseException | None = None
     try:
         if settings.sweep:
-            from hpcrun.script import sweep
+            from hpcrun.programs.sweep import Sweep
 
-            sweep.run(session, settings, source)
+            sweep = Sweep(settings, source)
+            session.explain = sweep.explain_divergence
+            sweep.run(calls.map)
         else:
             _execute(script, source, settings.args)
     except BaseException as caught:

@@ -14,9 +14,10 @@ from typing import Any
 
 from hpcrun.ipc import processes
 from hpcrun.ipc.signals import describe_exit
-from hpcrun.model import template
 from hpcrun.model.errors import EarlyStop, HpcrunError, ProgramFailed, Suspended
-from hpcrun.model.metrics import MetricReader, Metrics, from_json
+from hpcrun.model.metrics import Metrics
+from hpcrun.programs import template
+from hpcrun.programs.output import MetricReader, from_json
 from hpcrun.worker import context
 
 _CHUNK = 1 << 16

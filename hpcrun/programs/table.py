@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from hpcrun.model import template
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.settings import Settings
+from hpcrun.programs import template
 
 MOST_ROWS = 10_000_000
 _JSON = re.compile(r'(?:\s*(?:#|//).*\n)*\s*(\[\s*)?\{\s*"')
@@ -22,18 +22,18 @@ _LINES_BEFORE_HEADER = 30
 Respell = Callable[[list[str], int], list[str]]
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int  # 0 in a grid
     values: dict[str, str]
 
 
-def of_sweep(settings: Settings, data: bytes) -> Iterable[Row]:
+def of_sweep(settings: Settings, data: bytes) -> Iterable[TableRow]:
     """`data` is what the sweep's file holds, if it has one."""
     wanted = template.names([*settings.args, settings.metrics_file or ""]) - set(template.OWN)
     return from_grid(settings.grid) if settings.grid else from_file(data, settings.script, wanted)
 
 
-def from_grid(axes: list[str]) -> Iterator[Row]:
+def from_grid(axes: list[str]) -> Iterator[TableRow]:
     """The last axis varies fastest."""
     grid: dict[str, list[str]] = {}
     for axis in axes:
@@ -43,10 +43,10 @@ def from_grid(axes: list[str]) -> Iterator[Row]:
         grid[name] = [value.strip() for value in listed.split(",")]
     if (size := math.prod(map(len, grid.values()))) > MOST_ROWS:
         raise HpcrunError(f"The grid has {size:,} rows, and a sweep holds {MOST_ROWS:,}. Split it into several.")
-    return (Row(0, dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values()))
+    return (TableRow(0, dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values()))
 
 
-def from_file(data: bytes, name: str, wanted: Collection[str]) -> list[Row]:
+def from_file(data: bytes, name: str, wanted: Collection[str]) -> list[TableRow]:
     """`wanted` are the placeholders. They tell the header from a title above it, and settle its letter case."""
     try:
         text = data.decode("utf-8-sig")
@@ -80,7 +80,7 @@ class _Fault(Exception):
     """A line number, and what is wrong there."""
 
 
-def _json_lines(text: str, wanted: Collection[str], respell: Respell) -> Iterator[Row]:
+def _json_lines(text: str, wanted: Collection[str], respell: Respell) -> Iterator[TableRow]:
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not line.strip() or line.startswith(("#", "//")):
             continue
@@ -92,10 +92,10 @@ def _json_lines(text: str, wanted: Collection[str], respell: Respell) -> Iterato
         row = dict(zip(respell(list(typed), number), values, strict=True))
         if missing := sorted(set(wanted) - row.keys()):
             raise _Fault(number, f"there is no {missing[0]!r} for {{{missing[0]}}}, only {', '.join(row)}")
-        yield Row(number, row)
+        yield TableRow(number, row)
 
 
-def _delimited(text: str, wanted: Collection[str], respell: Respell) -> Iterator[Row]:
+def _delimited(text: str, wanted: Collection[str], respell: Respell) -> Iterator[TableRow]:
     lines = io.StringIO(text, newline="").readlines()
     top, separator = _find_header(lines, wanted)
     reader = csv.reader(lines[top:], delimiter=separator, skipinitialspace=True, strict=True)
@@ -111,7 +111,7 @@ def _delimited(text: str, wanted: Collection[str], respell: Respell) -> Iterator
                 raise _Fault(number, f"this looks like the header, and so does line {top + 1}. Remove one of them")
             if any(cells[len(header) :]) or any(header[len(cells) :]):
                 raise _Fault(number, f"it has {len(cells)} values for {len(header)} names. Mend or remove it")
-            yield Row(number, {name: cell for name, cell in zip(header, cells, strict=False) if name})
+            yield TableRow(number, {name: cell for name, cell in zip(header, cells, strict=False) if name})
     except csv.Error as error:
         raise _Fault(top + reader.line_num, f"{error}. Check its quotes") from None
 

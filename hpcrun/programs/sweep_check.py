@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-from hpcrun.model import table, template
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.settings import Settings
+from hpcrun.programs import table, template
 
 
 def check(settings: Settings, params: Path | None) -> None:

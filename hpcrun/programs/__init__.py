@@ -1,0 +1,1 @@
+"""Any program as an evaluation: commands, tables, templates, and reading metrics from output."""
