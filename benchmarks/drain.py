@@ -11,9 +11,9 @@ import sys
 import time
 from typing import NamedTuple
 
-from hpcrun.policy.deadline import Deadline
-from hpcrun.policy.drain import Planner
-from hpcrun.policy.sizes import Task
+from hpcrun.planning.deadline import Deadline
+from hpcrun.planning.drain import Planner
+from hpcrun.planning.sizes import Task
 
 MINUTE = 60.0
 EVALUATIONS, WORKERS, ALLOCATION = 1500, 32, 240 * MINUTE

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hpcrun.model.errors import EarlyStop, EvaluationError, HpcrunError, ProgramFailed, Suspended
-    from hpcrun.operations.opening import open_run
     from hpcrun.programs.command import Command
     from hpcrun.script.calls import checkpoint, current, map, replaying, report, restore
     from hpcrun.script.driving import drive
     from hpcrun.script.futures import Executor
+    from hpcrun.views.opening import open_run
 
 __all__ = [
     "Command",
@@ -34,7 +34,7 @@ __all__ = [
 
 _HOMES = {
     "model.errors": ("EarlyStop", "EvaluationError", "HpcrunError", "ProgramFailed", "Suspended"),
-    "operations.opening": ("open_run",),
+    "views.opening": ("open_run",),
     "script.calls": ("checkpoint", "current", "map", "replaying", "report", "restore"),
     "script.driving": ("drive",),
     "script.futures": ("Executor",),

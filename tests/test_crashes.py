@@ -13,11 +13,11 @@ from collections import Counter
 import pytest
 
 from hpcrun.model.records import Finished
-from hpcrun.operations.results import rows
-from hpcrun.operations.status import standing
 from hpcrun.operations.verifying import verify
 from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
+from hpcrun.views.results import rows
+from hpcrun.views.status import standing
 
 from lab import ROOT, until
 

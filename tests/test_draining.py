@@ -6,9 +6,9 @@ import random
 import drain as simulator
 import pytest
 
-from hpcrun.policy.drain import Planner
-from hpcrun.policy.durations import Durations
-from hpcrun.policy.sizes import Task
+from hpcrun.planning.drain import Planner
+from hpcrun.planning.durations import Durations
+from hpcrun.planning.sizes import Task
 
 
 def learned(results, bounds=()):

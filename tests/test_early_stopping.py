@@ -3,9 +3,9 @@ import math
 import pytest
 
 from hpcrun.model.records import Finished, Reported
-from hpcrun.model.rules import Rule, parse_rule
 from hpcrun.model.settings import Settings
-from hpcrun.policy.early_stopping import Judge
+from hpcrun.stop_rules.judge import Judge
+from hpcrun.stop_rules.threshold import Rule, parse_rule
 
 NAN = math.nan
 # Losses, and the step at which the median rule must stop each, worked out by hand.

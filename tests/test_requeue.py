@@ -2,11 +2,11 @@
 
 import pytest
 
-from hpcrun.cluster import sbatch
-from hpcrun.cluster.slurm import Job
-from hpcrun.model.batch import Ticket
 from hpcrun.model.state import Attempt
-from hpcrun.policy.requeue import Fate, Limits, Tries, count_tries, decide
+from hpcrun.requeue.policy import Fate, Limits, Tries, count_tries, decide
+from hpcrun.requeue.tickets import Ticket
+from hpcrun.schedulers.slurm import sbatch
+from hpcrun.schedulers.slurm.commands import Job
 
 from lab import ROOT
 

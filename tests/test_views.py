@@ -12,8 +12,8 @@ import termios
 import pyte
 import pytest
 
-from hpcrun.operations.chronicle import Chronicle
-from hpcrun.operations.status import standing_of
+from hpcrun.views.status import standing_of
+from hpcrun.views.timeline import Chronicle
 
 from lab import HPCRUN
 

@@ -15,12 +15,12 @@ import time
 from collections.abc import Hashable
 
 from hpcrun.backends.base import Call, Engine, EngineRequest
-from hpcrun.cluster import allocation
 from hpcrun.ipc import messages as m
 from hpcrun.ipc import processes, wire
 from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
 from hpcrun.model.errors import HpcrunError
+from hpcrun.schedulers import allocation
 from hpcrun.worker import host
 
 _LOOK_S = 1.0

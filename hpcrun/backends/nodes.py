@@ -14,10 +14,10 @@ from dataclasses import asdict
 import psutil
 
 from hpcrun.backends.base import EngineRequest
-from hpcrun.cluster import allocation
 from hpcrun.ipc import guard
 from hpcrun.ipc.launching import python_running
 from hpcrun.model.errors import HpcrunError
+from hpcrun.schedulers import allocation
 
 _STARTS = 5
 

@@ -117,9 +117,9 @@ def check(script: str, args: list[str] | None, budget_s: float, **flags: Any) ->
 @click.argument("directory", type=DIRECTORY, metavar="DIR")
 def submit(directory: str, args: list[str] | None) -> None:
     """Submit a job for the run in DIR, and record it for requeueing. ARGS are those of sbatch."""
-    from hpcrun.operations import requeueing
+    from hpcrun.requeue import from_outside
 
-    click.echo(f"Submitted batch job {requeueing.submit(directory, args or [])}")
+    click.echo(f"Submitted batch job {from_outside.submit(directory, args or [])}")
 
 
 @main.command()
@@ -132,7 +132,7 @@ def submit(directory: str, args: list[str] | None) -> None:
 @unattended_options
 def requeue(paths: tuple[str, ...], **flags: Any) -> None:
     """Submit again the suspended and crashed runs at or below each PATH. Made for cron."""
-    from hpcrun.operations.requeueing import Requeuer
+    from hpcrun.requeue.from_outside import Requeuer
 
     sys.exit(Requeuer(_print, _say, **flags).run(list(paths)))
 
@@ -154,7 +154,7 @@ def stop(directory: str, no_wait: bool) -> None:
 def status(paths: tuple[str, ...], as_json: bool, watch: bool) -> None:
     """Show how the runs at or below each PATH stand."""
     from hpcrun.cli import tables
-    from hpcrun.operations.status import standings
+    from hpcrun.views.status import standings
 
     show = tables.print_status_json if as_json else tables.print_status
     if watch:
@@ -174,8 +174,8 @@ def status(paths: tuple[str, ...], as_json: bool, watch: bool) -> None:
 def results(directory: str, form: str, **choice: Any) -> None:
     """List a run's evaluations."""
     from hpcrun.cli import tables
-    from hpcrun.operations.results import Selection
-    from hpcrun.operations.status import standing_of
+    from hpcrun.views.results import Selection
+    from hpcrun.views.status import standing_of
 
     rows = Selection(standing_of(directory), **choice)
     if form == "jsonl":
@@ -191,7 +191,7 @@ def results(directory: str, form: str, **choice: Any) -> None:
 def logs(directory: str, id: int | None, follow: bool) -> None:
     """Show what evaluation ID printed and how it ended; with no ID, all that printed or errored."""
     from hpcrun.cli import tables
-    from hpcrun.operations.logs import read
+    from hpcrun.views.logs import read
 
     pieces = filter(None, read(directory, id, follow))
     if first := next(pieces, None):
@@ -205,7 +205,7 @@ def logs(directory: str, id: int | None, follow: bool) -> None:
 @click.option("--output", "-o", type=click.Path(dir_okay=False), help="Default: report.html in DIR.")
 def report(directory: str, output: str | None) -> None:
     """Draw a run as one self-contained HTML page."""
-    from hpcrun.operations import reporting
+    from hpcrun.views import reporting
 
     _print(str(reporting.write(directory, output)))
 

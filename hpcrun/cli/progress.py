@@ -11,7 +11,7 @@ from hpcrun.model.state import Status
 from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration
 from hpcrun.model.view import Progress, View
-from hpcrun.operations import wording
+from hpcrun.views import sentences
 
 _REDRAW_S = 0.2
 _QUIET_S = 0.02
@@ -65,7 +65,7 @@ class LogView:
         if time.monotonic() > self._due:
             self._pause_s = min(3600.0, 2 * self._pause_s)
             self._due = time.monotonic() + self._pause_s
-            self.say("; ".join(filter(None, (_describe(progress), wording.best(progress.state)))))
+            self.say("; ".join(filter(None, (_describe(progress), sentences.best(progress.state)))))
 
 
 class TerminalView:
@@ -142,5 +142,5 @@ def _panel(progress: Progress, overflow: Overflow) -> object:
     ages = ", ".join(
         f"{id} ({format_duration(max(0, round(progress.now - state.begun[id].started)))})" for id in running
     )
-    lines = filter(None, (ages and f"running: {ages}", wording.best(state)))
+    lines = filter(None, (ages and f"running: {ages}", sentences.best(state)))
     return Group(bar, *(Text(inert(line), "dim") for line in lines))

@@ -14,9 +14,9 @@ from rich.table import Table
 
 from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
-from hpcrun.operations import wording
-from hpcrun.operations.results import LAST_COLUMNS, Row
-from hpcrun.operations.status import Standing
+from hpcrun.views import sentences
+from hpcrun.views.results import LAST_COLUMNS, Row
+from hpcrun.views.status import Standing
 
 _ATTEMPTS_SHOWN = 5
 _CELL = 48
@@ -52,7 +52,7 @@ def print_status(standings: list[Standing]) -> None:
         _print(out, table)
         return
     (one,) = standings
-    headline = inert(f"{one.run} {wording.verdict(one.state, one.reason)}")
+    headline = inert(f"{one.run} {sentences.verdict(one.state, one.reason)}")
     out.print(headline, style=f"bold {_COLOURS.get(one.state, 'red')}", soft_wrap=True)
     for line in _details(one):
         print(inert(line))
@@ -63,7 +63,7 @@ def _details(one: Standing) -> Iterator[str]:
     if one.detail:
         yield one.detail
     yield f"Evaluations: {format_counts(one.folded.counts())}"
-    if best := wording.best(one.folded):
+    if best := sentences.best(one.folded):
         yield best[0].upper() + best[1:]
     if one.work_left_s and attempts:
         workers = attempts[-1].workers or 1
@@ -71,7 +71,7 @@ def _details(one: Standing) -> Iterator[str]:
     for attempt in attempts[-_ATTEMPTS_SHOWN:]:
         where = attempt.host + (f", job {attempt.job}" if attempt.job else "")
         yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"
-        yield textwrap.indent(wording.tally(attempt, one.is_alive(attempt)), "  ")
+        yield textwrap.indent(sentences.tally(attempt, one.is_alive(attempt)), "  ")
     yield from (f"Warning: {text}" for text in one.folded.warnings)
     if mirror := one.mirror:
         lag = f"{format_duration(mirror['behind_seconds'])} behind" if mirror["behind_seconds"] else "up to date"

@@ -1,1 +1,1 @@
-"""One module for each thing that users do to a run."""
+"""Changing a run: start, resume, stop, check and verify."""

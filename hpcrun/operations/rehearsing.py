@@ -16,10 +16,10 @@ from hpcrun.model.settings import Options, Rehearsal
 from hpcrun.model.state import RunState
 from hpcrun.model.view import Progress
 from hpcrun.operations import running
-from hpcrun.operations.results import rows
-from hpcrun.operations.status import standing
 from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
+from hpcrun.views.results import rows
+from hpcrun.views.status import standing
 from hpcrun.worker.rehearsal import Note, read_note
 
 _LOOK_S = 0.05

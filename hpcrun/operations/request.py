@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from hpcrun.cluster import slurm
 from hpcrun.ipc.loop import Loop
 from hpcrun.ipc.messages import Briefing
 from hpcrun.model import records as r
@@ -15,9 +14,11 @@ from hpcrun.model.errors import EXIT_CODES, HpcrunError, StorageError
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.state import RunState
 from hpcrun.model.view import View
-from hpcrun.operations import in_job, merging, setup, wording
-from hpcrun.operations.jobs import run_hook
-from hpcrun.policy import resume as policy
+from hpcrun.operations import attempt_settings, setup
+from hpcrun.planning import resume as policy
+from hpcrun.requeue import in_job
+from hpcrun.requeue.jobs import run_hook
+from hpcrun.schedulers.slurm import commands
 from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import normalise
@@ -25,6 +26,7 @@ from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.attempt import Attempt
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.script_process import ScriptProcess
+from hpcrun.views import sentences
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Request:
         self._find_run(old, how)
         run.create()
         failed = False
-        held = claim.acquire(run, arrival.job, slurm.Queue().alive, say)
+        held = claim.acquire(run, arrival.job, commands.Queue().alive, say)
         self.loop.catch_signals()
         try:
             state = self._attempt(held, arrival, how)
@@ -64,7 +66,7 @@ class Request:
             held.release(storage_failed=failed)
         last = state.attempts[-1]
         assert last.state
-        self._ended(last.state, last.reason, wording.closing(run, state))
+        self._ended(last.state, last.reason, sentences.closing(run, state))
         if arrival.job:
             in_job.depart(run, arrival.job, state, self.options.requeue, say)
         gc.freeze()  # the process is about to end, and collecting first would only take time
@@ -134,14 +136,14 @@ class Request:
         recompute = options.on_divergence == "recompute"
         for damage in writer.damage:
             say(f"Warning: {damage.describe(run)}. What it held is evaluated again where needed.")
-        changes = list(merging.changes(state.settings, settings))
+        changes = list(attempt_settings.changes(state.settings, settings))
         where = time.time(), socket.gethostname(), workers, job.id if job else None
         ticket = arrival.ticket.number if arrival.ticket else None
         began = r.Began(number, *where, settings._asdict(), ticket, arrival.automatic)
         for again in (began, r.Sighted({}), began):  # apart, or one damaged line end could take both
             writer.record(again)
         plan = policy.plan(state, how, recompute)
-        say(wording.opening(run, state, plan))
+        say(sentences.opening(run, state, plan))
         for change in changes:
             say(f"Warning: {change}")
         if options.requeue and not job:

@@ -12,10 +12,11 @@ from hpcrun.ipc.signals import WARNINGS
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.view import View
-from hpcrun.operations import merging, wording
+from hpcrun.operations import attempt_settings
 from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.supervisor.script_process import ScriptProcess
+from hpcrun.views import sentences
 
 Check = Callable[[Settings | None, Options], None]
 
@@ -48,10 +49,10 @@ def _start(directory: str, given: dict[str, Any], options: Options, view: View) 
             raise HpcrunError(
                 f"{run} already holds a run. Go on with it by adding --resume AUTO, or choose another --dir."
             )
-        if old and (old.sweep, wording.command(old)) != (new.sweep, wording.command(new)):
+        if old and (old.sweep, sentences.command(old)) != (new.sweep, sentences.command(new)):
             change = shlex.join([*(() if new.sweep else ("--script", os.path.relpath(new.script))), "--", *new.args])
             meant = f", or if the change is meant: hpcrun resume {run} {change}" if old.sweep == new.sweep else "."
-            was, now = wording.command(old), wording.command(new)
+            was, now = sentences.command(old), sentences.command(new)
             place = "--dir and --remote" if new.remote and old.remote else "--dir"
             raise HpcrunError(f"{run} is a run of `{was}`, not of `{now}`. Choose another {place}{meant}")
 
@@ -92,9 +93,11 @@ def _carry_out(
     if trusted and run.exists():
         run.identity()  # refuses a newer format
         old = summary.load(run).state.settings
-    likely, loop = merging.merge(old, given), Loop()
+    likely, loop = attempt_settings.merge(old, given), Loop()
     # The script's interpreter takes as long to start as this one, so the two do their imports side by side.
-    with contextlib.closing(ScriptProcess(loop, view, likely.environment, merging.working_directory(likely))) as script:
+    with contextlib.closing(
+        ScriptProcess(loop, view, likely.environment, attempt_settings.working_directory(likely))
+    ) as script:
         from hpcrun.operations.request import Request
 
         return Request(run, given, options, view, check, may_begin, loop, script).carry_out(old)

@@ -4,13 +4,13 @@ import importlib.util
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hpcrun.cluster import allocation
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.rules import parse_rule
 from hpcrun.model.settings import Options, Settings
-from hpcrun.operations import merging
+from hpcrun.operations import attempt_settings
 from hpcrun.programs import sweep_check, template
 from hpcrun.programs.output import compile_pattern
+from hpcrun.schedulers import allocation
+from hpcrun.stop_rules.threshold import parse_rule
 from hpcrun.store.layout import RunDirectory
 
 _ENGINES = {"dask": "distributed", "ray": "ray"}
@@ -24,10 +24,10 @@ class Setup(NamedTuple):
 
 
 def prepare(run: RunDirectory, old: Settings | None, given: dict[str, Any], options: Options) -> Setup:
-    settings = merging.merge(old, given)
+    settings = attempt_settings.merge(old, given)
     _check_metrics(settings)
     script = _find_script(run, settings)
-    cwd = merging.working_directory(settings)
+    cwd = attempt_settings.working_directory(settings)
     if settings.sweep:
         sweep_check.check(settings._replace(cwd=cwd), script)
     if package := _ENGINES.get(settings.backend):

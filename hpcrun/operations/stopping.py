@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 
-from hpcrun.cluster import slurm
-from hpcrun.operations import wording
-from hpcrun.operations.jobs import Jobs
-from hpcrun.operations.status import Standing, standing
+from hpcrun.requeue.jobs import Jobs
+from hpcrun.schedulers.slurm import commands
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
+from hpcrun.views import sentences
+from hpcrun.views.status import Standing, standing
 
 
 def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
@@ -26,16 +26,16 @@ def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
     pause_s = 0.1
     while (now := standing(run)).state == "running":
         time.sleep(pause_s := min(5.0, pause_s * 1.2))
-    say(f"The run {wording.verdict(now.state, now.reason)}. {now.next_step}")
+    say(f"The run {sentences.verdict(now.state, now.reason)}. {now.next_step}")
 
 
 def _cancel_waiting_jobs(run: RunDirectory, now: Standing, say: Callable[[str], None]) -> None:
-    jobs, queue = Jobs(run), slurm.Queue()
+    jobs, queue = Jobs(run), commands.Queue()
     if not jobs.tickets and not any(attempt.job for attempt in now.folded.attempts):
         return
     try:
         if waiting := [job.id for job in jobs.active(now.folded, queue) if job.state == "PENDING"]:
             queue.cancel(waiting)
             say(f"Cancelled job {', '.join(waiting)}.")
-    except slurm.SlurmError as error:
+    except commands.SlurmError as error:
         say(f"Warning: Slurm cannot be asked ({error}). If a job starts for {run}, it will end at once.")

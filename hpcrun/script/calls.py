@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat, TypeVar
 from hpcrun.model.errors import EvaluationError, HpcrunError
 from hpcrun.pickling.preview import short_repr
 from hpcrun.script import futures, scope
-from hpcrun.script.jobs import Callee, Job, Pool
+from hpcrun.script.submissions import Callee, Job, Pool
 from hpcrun.worker import context
 from hpcrun.worker.evaluation import pack
 

@@ -17,9 +17,9 @@ from hpcrun.model.state import Attempt
 from hpcrun.pickling import names
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.reach import PLAIN, Reach, callers_variables, children, is_users_code, names_in
+from hpcrun.script.change_warnings import Surroundings
 from hpcrun.script.history import History
 from hpcrun.script.matching import Mismatch
-from hpcrun.script.surroundings import Surroundings
 from hpcrun.store.layout import RunDirectory
 
 _SHOWN = 2  # of each kind

@@ -5,8 +5,8 @@ from collections import Counter
 from hpcrun.model.records import Bound
 from hpcrun.pickling import rules
 from hpcrun.pickling.preview import short_repr
-from hpcrun.script.jobs import Callee
 from hpcrun.script.links import Link
+from hpcrun.script.submissions import Callee
 
 # Data that changes with every call gets ever smaller outlines, or they would outweigh the results.
 _FIRST_NODES = 5000

@@ -9,7 +9,7 @@ from hpcrun.model.records import Submitted
 from hpcrun.model.units import plural
 from hpcrun.pickling import rules
 from hpcrun.pickling.preview import preview, short_repr, without_addresses
-from hpcrun.script.jobs import Job
+from hpcrun.script.submissions import Job
 
 if TYPE_CHECKING:  # few attempts need these
     from hpcrun.script.causes import Cause

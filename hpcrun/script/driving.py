@@ -14,8 +14,8 @@ from hpcrun.pickling.pickles import Unpicklable
 from hpcrun.pickling.reach import Reach
 from hpcrun.pickling.rules import Rules
 from hpcrun.script import futures, scope
-from hpcrun.script.jobs import Callee, Job, Pool
 from hpcrun.script.stages import Stage, Stages
+from hpcrun.script.submissions import Callee, Job, Pool
 
 _CHECKPOINT_SHARE = 0.02
 

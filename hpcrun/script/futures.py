@@ -20,9 +20,9 @@ from hpcrun.pickling import pickles
 from hpcrun.pickling.reach import users_code
 from hpcrun.pickling.stand_in import StandIn
 from hpcrun.script import scope
-from hpcrun.script.jobs import Callee, Job, Pool
+from hpcrun.script.change_warnings import data_read, fingerprints
 from hpcrun.script.session import Session
-from hpcrun.script.surroundings import data_read, fingerprints
+from hpcrun.script.submissions import Callee, Job, Pool
 from hpcrun.worker import context
 from hpcrun.worker.evaluation import pack
 

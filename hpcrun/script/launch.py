@@ -12,10 +12,10 @@ from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
 from hpcrun.script import calls, futures, scope
+from hpcrun.script.change_warnings import Surroundings
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
 from hpcrun.script.session import Session
-from hpcrun.script.surroundings import Surroundings
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker.tracebacks import one_line, users_traceback
 

@@ -17,8 +17,8 @@ from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.outline import LiveNode, StoredNode
 from hpcrun.pickling.preview import preview, short_repr
 from hpcrun.script.history import History
-from hpcrun.script.jobs import Callee, Job
 from hpcrun.script.links import Link
+from hpcrun.script.submissions import Callee, Job
 
 
 class Mismatch(NamedTuple):

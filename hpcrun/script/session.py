@@ -18,13 +18,13 @@ from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outc
 from hpcrun.pickling import pickles
 from hpcrun.pickling.preview import preview
 from hpcrun.script import divergence
+from hpcrun.script.change_warnings import Surroundings
 from hpcrun.script.copies import Copies
 from hpcrun.script.describing import Describer
 from hpcrun.script.failures import Failures
 from hpcrun.script.history import History
-from hpcrun.script.jobs import Job
 from hpcrun.script.links import Link
-from hpcrun.script.surroundings import Surroundings
+from hpcrun.script.submissions import Job
 
 if TYPE_CHECKING:
     from hpcrun.script.matching import Matcher, Mismatch

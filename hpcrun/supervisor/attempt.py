@@ -15,16 +15,17 @@ from hpcrun.model import records as r
 from hpcrun.model.errors import StorageError
 from hpcrun.model.units import format_duration, plural
 from hpcrun.model.view import Progress, View
-from hpcrun.policy.deadline import WARNING_GRACE_S, Deadline
-from hpcrun.policy.drain import Planner
+from hpcrun.planning.deadline import WARNING_GRACE_S, Deadline
+from hpcrun.planning.drain import Planner
+from hpcrun.stop_rules import metric_names
 from hpcrun.store.run_writer import RunWriter
-from hpcrun.supervisor import estimates, metric_names
+from hpcrun.supervisor import estimates
+from hpcrun.supervisor.backend_setup import Staffing
 from hpcrun.supervisor.dispatcher import Dispatcher
 from hpcrun.supervisor.job_watch import JobWatch
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.outcomes import DOUBT_S
 from hpcrun.supervisor.script_process import ScriptProcess
-from hpcrun.supervisor.staffing import Staffing
 
 _TICK_S = 0.1
 _NAP_S = 0.001

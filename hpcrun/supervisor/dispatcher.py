@@ -14,7 +14,7 @@ from hpcrun.model import records as r
 from hpcrun.model.errors import StorageError
 from hpcrun.model.settings import Settings
 from hpcrun.model.units import format_duration, format_size
-from hpcrun.policy.drain import Pace, Planner
+from hpcrun.planning.drain import Pace, Planner
 from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.outcomes import Client, Outcomes
 from hpcrun.supervisor.roster import Roster, Work, Worker

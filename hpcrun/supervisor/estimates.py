@@ -5,8 +5,8 @@ import contextlib
 from hpcrun.model.errors import Damaged
 from hpcrun.model.records import Sighted
 from hpcrun.model.units import format_duration, plural
-from hpcrun.policy.drain import Pace, Planner
-from hpcrun.policy.sizes import Task
+from hpcrun.planning.drain import Pace, Planner
+from hpcrun.planning.sizes import Task
 from hpcrun.store.run_writer import RunWriter
 
 _NAMED = 5

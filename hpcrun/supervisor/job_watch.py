@@ -3,15 +3,15 @@
 import math
 import time
 
-from hpcrun.cluster import slurm
 from hpcrun.ipc.loop import Loop
-from hpcrun.policy.deadline import Deadline
+from hpcrun.planning.deadline import Deadline
+from hpcrun.schedulers.slurm import commands
 
 _FIRST_ANSWER_S = 3.0
 
 
 class JobWatch:
-    def __init__(self, loop: Loop, job: slurm.Job, deadline: Deadline, sets_limit: bool) -> None:
+    def __init__(self, loop: Loop, job: commands.Job, deadline: Deadline, sets_limit: bool) -> None:
         self.job = job
         self.reason: str | None = None
         self.asking = 0
@@ -20,7 +20,7 @@ class JobWatch:
         self._sets_limit = sets_limit
         self._answered = False
         self._due = 0.0
-        self._set_limit(slurm.end_from_environment())
+        self._set_limit(commands.end_from_environment())
         loop.in_background(_kill_wait_s, self._hear_kill_wait)
         self.ask()
 
@@ -37,17 +37,17 @@ class JobWatch:
         self.asking += 1
         self._loop.in_background(self._query, self._hear)
 
-    def _query(self) -> slurm.JobInfo | None:
+    def _query(self) -> commands.JobInfo | None:
         try:
-            return slurm.query([self.job.id]).get(self.job.id)
-        except slurm.SlurmError:
+            return commands.query([self.job.id]).get(self.job.id)
+        except commands.SlurmError:
             return None
 
-    def _hear(self, info: slurm.JobInfo | None) -> None:
+    def _hear(self, info: commands.JobInfo | None) -> None:
         self.asking -= 1
         self._answered = True
         if info:
-            self.reason = slurm.why_signalled(self.job, info) or self.reason
+            self.reason = commands.why_signalled(self.job, info) or self.reason
             if info.state == "RUNNING" and info.restarts == self.job.restarts:  # else it is another run's end
                 self._set_limit(info.end or math.inf)
         now = self._loop.now()
@@ -65,6 +65,6 @@ class JobWatch:
 
 def _kill_wait_s() -> float | None:
     try:
-        return slurm.kill_wait_s()
-    except slurm.SlurmError:
+        return commands.kill_wait_s()
+    except commands.SlurmError:
         return None

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from hpcrun.cluster.slurm import Job
 from hpcrun.ipc.messages import Briefing
 from hpcrun.model.settings import Options, Settings
+from hpcrun.schedulers.slurm.commands import Job
 
 
 class Launch(NamedTuple):

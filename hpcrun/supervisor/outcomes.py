@@ -12,7 +12,7 @@ from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.roster import Work, Worker
 
 if TYPE_CHECKING:
-    from hpcrun.policy.early_stopping import Judge
+    from hpcrun.stop_rules.judge import Judge
 
 # Slurm may signal an evaluation's processes before it signals us. An end that a signal could explain is
 # therefore held this long, and is an interruption if one comes.
@@ -116,7 +116,7 @@ class Outcomes:
 
     def _summon_judge(self) -> "Judge":
         """At the first report, so that runs which make none never read their old journal."""
-        from hpcrun.policy.early_stopping import Judge
+        from hpcrun.stop_rules.judge import Judge
 
         judge = self._judge = Judge(self._settings)
         reported = (self._state.submissions[id] for id, begun in self._state.begun.items() if begun.metrics)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from hpcrun.backends.base import Backend
 from hpcrun.model.records import Stored
-from hpcrun.policy.sizes import Task
+from hpcrun.planning.sizes import Task
 
 
 @dataclass(slots=True, eq=False)

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from hpcrun.model.state import KEPT_TIMINGS
-from hpcrun.policy.sizes import Sizes, Task
+from hpcrun.planning.sizes import Sizes, Task
 
 _POINTS = 32
 _HALF_LIFE = 96  # evaluations; what lets the estimate follow drift

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
-from hpcrun.cluster import slurm
 from hpcrun.mirror.download import Download
 from hpcrun.mirror.reconciling import scratch_copy
 from hpcrun.mirror.remote import Remote, promptly
@@ -17,14 +16,15 @@ from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import stamp
 from hpcrun.model.state import Attempt, RunState
 from hpcrun.model.units import format_duration
-from hpcrun.operations import wording
-from hpcrun.operations.jobs import Jobs
-from hpcrun.policy.requeue import Fate
+from hpcrun.requeue.folder import BatchFolder
+from hpcrun.requeue.jobs import Jobs
+from hpcrun.requeue.policy import Fate
+from hpcrun.schedulers.slurm import commands
 from hpcrun.store import claim, summary
-from hpcrun.store.batch import BatchFolder
 from hpcrun.store.journal import JournalReader, locate
 from hpcrun.store.layout import IDENTITY, RunDirectory
 from hpcrun.store.locations import is_mirror
+from hpcrun.views import sentences
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Standing:
         if self.download:
             return f"Go on with it, once no attempt is alive, by: hpcrun resume DIR --remote {self.run}"
         if self.folded.attempts or self.state in ("queued", "running"):
-            return wording.next_step(self.run, self.folded, self.state)
+            return sentences.next_step(self.run, self.folded, self.state)
         if BatchFolder(self.run).submission():
             return f"Submit it again with: hpcrun requeue {self.run} --force"
         return "No attempt had begun, and nothing is lost. Repeat the command that made the directory."
@@ -96,9 +96,9 @@ class Standing:
         }
 
 
-def standing(run: RunDirectory, queue: slurm.Queue | None = None, jobs: Jobs | None = None) -> Standing:
+def standing(run: RunDirectory, queue: commands.Queue | None = None, jobs: Jobs | None = None) -> Standing:
     run.identity()
-    queue, jobs = queue or slurm.Queue(), jobs or Jobs(run)
+    queue, jobs = queue or commands.Queue(), jobs or Jobs(run)
     # In this order: an owner that ends between the two must not look like one that crashed.
     owner = claim.owner(run)
     alive = owner is not None and claim.looks_alive(run, owner, queue.alive)
@@ -116,7 +116,7 @@ def standing(run: RunDirectory, queue: slurm.Queue | None = None, jobs: Jobs | N
 
 
 def _at_rest(
-    run: RunDirectory, folded: RunState, last: Attempt, jobs: Jobs, queue: slurm.Queue
+    run: RunDirectory, folded: RunState, last: Attempt, jobs: Jobs, queue: commands.Queue
 ) -> tuple[str, str | None, str]:
     resumable = last.state in (None, "suspended", "crashed")
     if run.stop_marker.exists() and resumable:
@@ -177,7 +177,7 @@ def standings(paths: list[str]) -> list[Standing]:
     runs = list(find_runs(path for path in paths if not is_mirror(path)))
     if not runs and not mirrors:
         RunDirectory.at(paths[0]).identity()  # says why not
-    queue = slurm.Queue()
+    queue = commands.Queue()
     return [standing(jobs.run, queue, jobs) for jobs in list(map(Jobs, runs))] + mirrors
 
 
@@ -198,5 +198,5 @@ def _attempt_json(attempt: Attempt, alive: bool) -> dict[str, Any]:
     return {name: getattr(attempt, name) for name in named} | {
         "started": datetime.fromtimestamp(attempt.epoch, timezone.utc).isoformat(timespec="seconds"),
         "state": attempt.state or ("running" if alive else "crashed"),
-        "useful_share": wording.useful_share(attempt),
+        "useful_share": sentences.useful_share(attempt),
     }

@@ -9,7 +9,7 @@ from hpcrun.ipc.loop import Loop
 from hpcrun.ipc.messages import Seats
 from hpcrun.ipc.wire import Item
 from hpcrun.model.records import Resized
-from hpcrun.policy.drain import Planner
+from hpcrun.planning.drain import Planner
 from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.launch import Launch
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from hpcrun.model.batch import Ticket
 from hpcrun.model.state import Attempt
+from hpcrun.requeue.tickets import Ticket
 
 
 class Fate(Enum):

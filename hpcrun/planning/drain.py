@@ -12,10 +12,10 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hpcrun.policy.backlog import WINDOW, Backlog
-from hpcrun.policy.durations import Durations
-from hpcrun.policy.sizes import Task
-from hpcrun.policy.waiting import Prospect, worth_waiting
+from hpcrun.planning.backlog import WINDOW, Backlog
+from hpcrun.planning.durations import Durations
+from hpcrun.planning.sizes import Task
+from hpcrun.planning.waiting import Prospect, worth_waiting
 
 _LIKELY = 0.9
 _HOPELESS = 0.03

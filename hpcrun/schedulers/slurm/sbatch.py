@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from hpcrun.cluster.slurm import Job, SlurmError, call
-from hpcrun.model.batch import Submission
 from hpcrun.model.errors import HpcrunError
+from hpcrun.requeue.tickets import Submission
+from hpcrun.schedulers.slurm.commands import Job, SlurmError, call
 
 # A new job would inherit these, and pose as an array task or ask for the old job's memory and devices.
 _OF_THE_JOB = re.compile(r"SLURM(?!_CONF$|_CLUSTERS$)|SRUN_|PMIX?_|HPCRUN_JOB_FOR$")

@@ -9,8 +9,8 @@ from typing import Any
 
 from hpcrun.model import records as r
 from hpcrun.model.metrics import COUNTERS, Metrics
-from hpcrun.model.rules import Rule, parse_rule
 from hpcrun.model.settings import Settings
+from hpcrun.stop_rules.threshold import Rule, parse_rule
 
 _REDUCTION = 3
 

@@ -11,7 +11,7 @@ from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.metrics import as_number, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
 from hpcrun.model.state import Begun, Status
-from hpcrun.operations.status import Standing
+from hpcrun.views.status import Standing
 
 LAST_COLUMNS = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_seconds", "peak_memory")
 

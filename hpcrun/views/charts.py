@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hpcrun.operations.chronicle import Chronicle
+from hpcrun.views.timeline import Chronicle
 
 _COLOURS = {
     "finished": "#0072b2",

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from hpcrun.model import records as r
-from hpcrun.model.rules import parse_rule
 from hpcrun.model.settings import Settings
+from hpcrun.stop_rules.threshold import parse_rule
 from hpcrun.store.run_writer import RunWriter
 
 _ENOUGH = 3  # the first to end are often those that gave up at once

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from hpcrun.policy.sizes import Sizes, Task
+from hpcrun.planning.sizes import Sizes, Task
 
 WINDOW = 2048
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import Attempt, RunState, Status
 from hpcrun.model.units import format_counts, format_duration, plural
-from hpcrun.policy.resume import Plan
+from hpcrun.planning.resume import Plan
 from hpcrun.store.layout import RunDirectory
 
 REASONS = {

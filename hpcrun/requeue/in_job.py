@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from hpcrun.cluster import sbatch, slurm
-from hpcrun.model.batch import Ticket
 from hpcrun.model.errors import HpcrunError, StorageError
 from hpcrun.model.state import RunState
-from hpcrun.operations.jobs import Jobs, limits
-from hpcrun.policy import requeue
+from hpcrun.requeue import policy
+from hpcrun.requeue.jobs import Jobs, limits
+from hpcrun.requeue.tickets import Ticket
+from hpcrun.schedulers.slurm import commands, sbatch
 from hpcrun.store.layout import RunDirectory
 
 Say = Callable[[str], None]
@@ -20,7 +20,7 @@ Say = Callable[[str], None]
 class Arrival:
     """How this attempt came about."""
 
-    job: slurm.Job | None
+    job: commands.Job | None
     ticket: Ticket | None = None  # that asked for this job, unless an earlier attempt has used it
     known: bool = False  # the job is the run's own, rather than one that a person has just made
     fields: dict[str, str] = field(default_factory=dict)
@@ -31,12 +31,12 @@ class Arrival:
 
 
 def arrive(run: RunDirectory) -> Arrival:
-    if (job := slurm.current_job()) is None:
+    if (job := commands.current_job()) is None:
         return Arrival(None)
     jobs = Jobs(run)
     ticket, fields = jobs.unused, {}
     if not (ticket and ticket.covers(job.id)):
-        with contextlib.suppress(slurm.SlurmError):
+        with contextlib.suppress(commands.SlurmError):
             fields = sbatch.describe(job)
         if not (ticket and fields.get("Comment") == ticket.tag):  # sbatch may not have given us its id
             ticket = None
@@ -72,7 +72,7 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
     if arrival.fields.get("BatchFlag", "0") != "0" and not (arrival.known and submission):
         try:
             folder.save(submission := sbatch.from_description(arrival.fields, job), sbatch.batch_script(job))
-        except (slurm.SlurmError, StorageError) as error:  # such as a home that nodes cannot write
+        except (commands.SlurmError, StorageError) as error:  # such as a home that nodes cannot write
             say(f"Warning: the job script could not be recorded ({error}), so hpcrun requeue cannot submit it.")
             return
     elif not arrival.known or submission is None:
@@ -83,7 +83,7 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
         say("Warning: without B:, the job's --signal goes only to tasks of srun. Write --signal=B:USR1@300.")
 
 
-def depart(run: RunDirectory, job: slurm.Job, state: RunState, requeue_asked: bool, say: Say) -> None:
+def depart(run: RunDirectory, job: commands.Job, state: RunState, requeue_asked: bool, say: Say) -> None:
     """Call last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
     jobs, last = Jobs(run), state.attempts[-1]
     assert last.state and state.settings
@@ -91,27 +91,27 @@ def depart(run: RunDirectory, job: slurm.Job, state: RunState, requeue_asked: bo
         return
     if last.reason == "requeued":
         jobs.issue(job=job.id)
-    elif requeue_asked and requeue.wants_own_requeue(last.state, last.reason):
-        tries = requeue.count_tries(state.attempts, jobs.tickets)
-        if why := requeue.reason_to_give_up(tries, limits(state.settings)):
+    elif requeue_asked and policy.wants_own_requeue(last.state, last.reason):
+        tries = policy.count_tries(state.attempts, jobs.tickets)
+        if why := policy.reason_to_give_up(tries, limits(state.settings)):
             jobs.give_up(why, state.settings.on_end, say)
         elif ticket := jobs.issue(job=job.id):
             try:
                 _requeue(jobs, ticket, job, say)
-            except slurm.SlurmError as error:
+            except commands.SlurmError as error:
                 say(f"The job could not be requeued: {error}. Try again with: hpcrun requeue {run}")
 
 
-def _requeue(jobs: Jobs, ticket: Ticket, job: slurm.Job, say: Say) -> None:
+def _requeue(jobs: Jobs, ticket: Ticket, job: commands.Job, say: Say) -> None:
     say(f"Requeueing job {job.id}.")
     try:
-        slurm.requeue(job)
-    except slurm.SlurmError as error:
+        commands.requeue(job)
+    except commands.SlurmError as error:
         submission = jobs.folder.submission()
         if "disabled" not in str(error) or submission is None:
             jobs.folder.amend(replace(ticket, undelivered=error.certain))
             raise
-        info = slurm.query([job.id]).get(job.id)
-        if info is None or slurm.why_signalled(job, info) != "cancelled":
+        info = commands.query([job.id]).get(job.id)
+        if info is None or commands.why_signalled(job, info) != "cancelled":
             jobs.folder.amend(ticket := replace(ticket, job=None))
             say(f"This job may not be requeued, so job {jobs.submit(ticket, submission)} follows it.")

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from hpcrun.cluster import sbatch, slurm
-from hpcrun.model.batch import Submission, Ticket, Verdict
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import RunState
-from hpcrun.policy.requeue import Fate, Limits
-from hpcrun.store.batch import BatchFolder
+from hpcrun.requeue.folder import BatchFolder
+from hpcrun.requeue.policy import Fate, Limits
+from hpcrun.requeue.tickets import Submission, Ticket, Verdict
+from hpcrun.schedulers.slurm import commands, sbatch
 from hpcrun.store.layout import RunDirectory
 
 # A request that timed out may still be waiting at the controller, and its sender may still be at work.
@@ -37,12 +37,12 @@ class Jobs:
         later = [t for t in self.tickets if t.after_attempt >= self.attempt and not t.undelivered]
         return later[-1] if later else None
 
-    def active(self, state: RunState, queue: slurm.Queue) -> list[slurm.JobInfo]:
+    def active(self, state: RunState, queue: commands.Queue) -> list[commands.JobInfo]:
         ids = {attempt.job for attempt in state.attempts[-1:]} | {ticket.job for ticket in self.tickets}
         tags = {ticket.tag for ticket in self.tickets}
         return [job for job in self._ours(state, queue, ids, tags) if not job.ended]
 
-    def fate(self, state: RunState, queue: slurm.Queue) -> Fate:
+    def fate(self, state: RunState, queue: commands.Queue) -> Fate:
         ticket = self.unused
         id = ticket.job if ticket else state.attempts[-1].job if state.attempts else None
         if not self.tickets and not id:
@@ -51,7 +51,7 @@ class Jobs:
             if self.active(state, queue):
                 return Fate.ACTIVE
             endings = [job.state for job in self._ours(state, queue, {id}, {ticket.tag} if ticket else set())]
-        except slurm.SlurmError:
+        except commands.SlurmError:
             return Fate.UNKNOWN
         if ending := (endings[0] if endings else id and queue.accounted(id)):
             return Fate.CANCELLED if ending == "CANCELLED" else Fate.ENDED
@@ -72,7 +72,7 @@ class Jobs:
         submission = replace(submission, environment=submission.environment | {"HPCRUN_JOB_FOR": str(self.run.root)})
         try:
             job = sbatch.submit(submission, self.folder.script(submission), ticket.tag)
-        except slurm.SlurmError as error:
+        except commands.SlurmError as error:
             if error.certain:
                 self.folder.amend(replace(ticket, refused=str(error), undelivered=error.unreachable, job=None))
             raise
@@ -89,7 +89,7 @@ class Jobs:
         run_hook(hook, self.run, "suspended", "no_progress", detail, say, environment)
 
     @staticmethod
-    def _ours(state: RunState, queue: slurm.Queue, ids: set[str | None], tags: set[str]) -> list[slurm.JobInfo]:
+    def _ours(state: RunState, queue: commands.Queue, ids: set[str | None], tags: set[str]) -> list[commands.JobInfo]:
         # Once an attempt has told us which task of an array is this run's, its siblings are other runs.
         tasks = {attempt.job for attempt in state.attempts}
         arrays = {job.partition("_")[0] for job in tasks if job and "_" in job}

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hpcrun.cluster import allocation
 from hpcrun.model.settings import RULES, Settings
+from hpcrun.schedulers import allocation
 
 # The seed is drawn once, so that every `merge` in this process agrees.
 _NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"), rules=RULES)

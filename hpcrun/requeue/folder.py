@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from hpcrun.model.batch import Submission, Ticket, Verdict
 from hpcrun.model.errors import Damaged
 from hpcrun.model.secrets import is_secret
+from hpcrun.requeue.tickets import Submission, Ticket, Verdict
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from hpcrun.model import records as r
 from hpcrun.model.metrics import COUNTERS, score
-from hpcrun.operations.status import Standing
-from hpcrun.policy.durations import Durations
-from hpcrun.policy.sizes import Task
+from hpcrun.planning.durations import Durations
+from hpcrun.planning.sizes import Task
+from hpcrun.views.status import Standing
 
 _ESTIMATES = 300  # how often the duration model is refitted on the way
 

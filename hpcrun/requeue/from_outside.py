@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from hpcrun.cluster import sbatch, slurm
-from hpcrun.model.batch import Submission
 from hpcrun.model.errors import HpcrunError, RunHeld
-from hpcrun.operations.jobs import Jobs, limits
-from hpcrun.operations.status import Standing, find_runs, standing
-from hpcrun.policy import requeue as policy
-from hpcrun.policy import resume
-from hpcrun.policy.requeue import Decision, Fate
+from hpcrun.planning import resume
+from hpcrun.requeue import policy
+from hpcrun.requeue.jobs import Jobs, limits
+from hpcrun.requeue.policy import Decision, Fate
+from hpcrun.requeue.tickets import Submission
+from hpcrun.schedulers.slurm import commands, sbatch
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
+from hpcrun.views.status import Standing, find_runs, standing
 
 Say = Callable[[str], None]
 
@@ -22,7 +22,7 @@ def submit(directory: str, words: list[str]) -> str:
     """Returns the job's id."""
     run, (submission, script) = RunDirectory.at(directory), sbatch.from_arguments(words)
     run.create()
-    jobs, queue = Jobs(run), slurm.Queue()
+    jobs, queue = Jobs(run), commands.Queue()
     now = standing(run, queue, jobs)
     fate = jobs.fate(now.folded, queue)
     if fate is Fate.UNKNOWN:
@@ -35,7 +35,7 @@ def submit(directory: str, words: list[str]) -> str:
     run.stop_marker.unlink(missing_ok=True)
     try:
         return jobs.submit(ticket, submission)
-    except slurm.SlurmError as error:
+    except commands.SlurmError as error:
         if error.certain:  # then all is as it was
             jobs.folder.amend(replace(ticket, undelivered=True))
             if earlier:
@@ -58,7 +58,7 @@ class Requeuer:
     max_stalls: int | None = None
     max_attempts: int | None = None
     on_end: str | None = None
-    _queues: dict[object, slurm.Queue] = field(default_factory=dict)
+    _queues: dict[object, commands.Queue] = field(default_factory=dict)
     _successors: dict[str, str] = field(default_factory=dict)
     _failed: bool = False
 
@@ -91,7 +91,9 @@ class Requeuer:
             if self.dry_run:
                 self.say(f"{run}: leave, because no job script of yours is recorded for that path")
             return
-        queue = self._queues.setdefault(slurm.cluster_of(submission.environment), slurm.Queue(submission.environment))
+        queue = self._queues.setdefault(
+            commands.cluster_of(submission.environment), commands.Queue(submission.environment)
+        )
         now = standing(run, queue, jobs)
         if now.state == "complete" and not (self.force or self.dry_run):
             return  # without troubling Slurm
@@ -127,7 +129,7 @@ class Requeuer:
             return
         try:
             job = jobs.submit(ticket, submission)
-        except slurm.SlurmError as error:
+        except commands.SlurmError as error:
             then = "" if error.certain else " The job may exist all the same; the next call will look."
             raise HpcrunError(f"{jobs.run} could not be submitted: {error}.{then}") from None
         if earlier:
@@ -135,7 +137,7 @@ class Requeuer:
         self.say(f"Submitted job {job} for {jobs.run}, because {decision.why}.")
 
 
-def _resubmitted_by_hand(now: Standing, submission: Submission, queue: slurm.Queue) -> bool:
+def _resubmitted_by_hand(now: Standing, submission: Submission, queue: commands.Queue) -> bool:
     """A plain `sbatch` of the same script tells the run nothing until its job starts."""
     return bool(now.folded.attempts) and any(
         (job.state, job.restarts, job.cwd, job.command) == ("PENDING", 0, submission.cwd, submission.script)

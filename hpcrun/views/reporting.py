@@ -10,9 +10,9 @@ from pathlib import Path
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
-from hpcrun.operations import wording
-from hpcrun.operations.chronicle import Chronicle
-from hpcrun.operations.status import Standing, standing_of
+from hpcrun.views import sentences
+from hpcrun.views.status import Standing, standing_of
+from hpcrun.views.timeline import Chronicle
 
 _MOST_ROWS = 50
 _HEAD = """<!doctype html>
@@ -38,12 +38,12 @@ def write(directory: str, output: str | None) -> Path:
 
 
 def _page(standing: Standing) -> Iterator[str]:
-    from hpcrun.operations import charts
+    from hpcrun.views import charts
 
     state, chronicle = standing.folded, Chronicle(standing)
-    title = f"{standing.run} {wording.verdict(standing.state, standing.reason)}"
+    title = f"{standing.run} {sentences.verdict(standing.state, standing.reason)}"
     yield from (_HEAD, _tag("title", title), _tag("h1", title))
-    facts = [state.settings and wording.command(state.settings), format_counts(state.counts()), wording.best(state)]
+    facts = [state.settings and sentences.command(state.settings), format_counts(state.counts()), sentences.best(state)]
     yield _tag("p", " · ".join(map(str, filter(None, facts))))
     yield from (_tag("p", f"Warning: {text}") for text in state.warnings)
     for heading, png in charts.draw(chronicle, state.settings.mode if state.settings else "min"):
@@ -60,8 +60,8 @@ def _page(standing: Standing) -> Iterator[str]:
     yield "<table>" + _row("th", ["Attempt", "Started", "Took", "Workers", "Ended", "Done", "Errored", "Cut", "Useful"])
     for one in state.attempts[-_MOST_ROWS:]:
         when = f"{datetime.fromtimestamp(one.epoch):%Y-%m-%d %H:%M}", format_duration(one.seconds)
-        ended = wording.headline(one.state or "no end on record", one.reason)
-        work = f"{one.finished:,}", f"{one.errored:,}", one.cut, f"{wording.useful_share(one) or 0:.0%}"
+        ended = sentences.headline(one.state or "no end on record", one.reason)
+        work = f"{one.finished:,}", f"{one.errored:,}", one.cut, f"{sentences.useful_share(one) or 0:.0%}"
         yield _row("td", [one.number, *when, one.workers, ended, *work])
     yield "</table></html>"
 

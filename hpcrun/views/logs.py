@@ -13,9 +13,9 @@ from pathlib import Path
 from hpcrun.model import records as r
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.state import DONE, Status
-from hpcrun.operations.status import Standing, standing_of
 from hpcrun.store.journal import locate
 from hpcrun.store.layout import RunDirectory
+from hpcrun.views.status import Standing, standing_of
 
 _LOOK_S = 1.0
 

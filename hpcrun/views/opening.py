@@ -7,10 +7,10 @@ from typing import Any
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import Finished, Stored
-from hpcrun.operations.results import Row, rows
-from hpcrun.operations.status import Standing, standing_of
 from hpcrun.pickling import names, pickles
 from hpcrun.store import values
+from hpcrun.views.results import Row, rows
+from hpcrun.views.status import Standing, standing_of
 
 
 class RecordedEvaluation:

@@ -16,8 +16,8 @@ from hpcrun.pickling.preview import short_repr
 from hpcrun.pickling.reach import Reach, captured, users_code
 from hpcrun.script import source_files
 from hpcrun.script.history import History
-from hpcrun.script.jobs import Job
 from hpcrun.script.links import Link
+from hpcrun.script.submissions import Job
 from hpcrun.store import sources
 from hpcrun.store.layout import RunDirectory
 

@@ -1,1 +1,0 @@
-"""Everything that knows Slurm, and the allocation's size."""

@@ -1,1 +1,0 @@
-"""Decisions, as functions of the run's state and a time: no process, disk or clock."""

@@ -1,0 +1,1 @@
+"""Giving a run its next job, exactly once."""

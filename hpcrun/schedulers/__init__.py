@@ -1,0 +1,1 @@
+"""The batch scheduler, and the allocation's size."""

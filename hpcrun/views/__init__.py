@@ -1,0 +1,1 @@
+"""Reading a run: its status, results, logs and report."""
