@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from hpcrun.planning.deadline import Deadline
 from hpcrun.planning.drain import Planner
-from hpcrun.planning.sizes import Task
+from hpcrun.planning.sizes import Evaluation
 
 MINUTE = 60.0
 EVALUATIONS, WORKERS, ALLOCATION = 1500, 32, 240 * MINUTE
@@ -48,24 +48,24 @@ class MeanPlusTwoSd(Planner):
         pass
 
     def choose(self, now, full_pools=()):
-        if (task := super().choose(now)) and len(self.finished) > 1:
+        if (evaluation := super().choose(now)) and len(self.finished) > 1:
             mean = statistics.fmean(self.finished)
             deviation = math.sqrt(statistics.fmean((seconds - mean) ** 2 for seconds in self.finished))
-            return task if now + mean + 2 * deviation <= self.cut_at or (not self.flights and not now) else None
-        return task
+            return evaluation if now + mean + 2 * deviation <= self.cut_at or (not self.tries and not now) else None
+        return evaluation
 
 
 def simulate(workload, seed, rule="auto", hint=None, checkpoint_s=None, allocation=ALLOCATION):
     """`hint` is "cost" or "field", good to 10%. Every rule keeps the same margin."""
     rng = random.Random(seed)
     needs = [WORKLOADS[workload](rng, i) * MINUTE for i in range(EVALUATIONS)]
-    tasks = []
+    evaluations = []
     for id, seconds in enumerate(needs):
         guess = seconds * rng.lognormvariate(0, 0.1)
         preview = {"rate": rng.random(), "kind": rng.choice("abc")} | ({"mesh": guess} if hint == "field" else {})
-        tasks.append(Task(id, cost=guess if hint == "cost" else None, preview=preview))
+        evaluations.append(Evaluation(id, cost=guess if hint == "cost" else None, preview=preview))
     batch = 100 if workload.startswith("generations") else EVALUATIONS
-    run = Run(needs, [tasks[at : at + batch] for at in range(0, EVALUATIONS, batch)], checkpoint_s)
+    run = Run(needs, [evaluations[at : at + batch] for at in range(0, EVALUATIONS, batch)], checkpoint_s)
     charged = allocations = 0
     while run.batches or run.open:
         cut_at = Deadline(allocation).cut_at
@@ -83,47 +83,47 @@ class Run:
     def attempt(self, planner):
         """Does what the supervisor does, and returns how long the allocation was held."""
         planner.paces = self.paces
-        for task in self.finished:
-            planner.durations[task.kind].add(task, self.needs[task.id])
-        for task in self.open.values():
-            planner.add(task)
+        for evaluation in self.finished:
+            planner.durations[evaluation.kind].add(evaluation, self.needs[evaluation.id])
+        for evaluation in self.open.values():
+            planner.add(evaluation)
         now, learn_at, events, saved = 0.0, 0.0, [], {}
 
-        def schedule(task):
-            left = self.needs[task.id] - saved[task.id]
-            heapq.heappush(events, (now + min(left, self.checkpoint_s or left), task.id))
+        def schedule(evaluation):
+            left = self.needs[evaluation.id] - saved[evaluation.id]
+            heapq.heappush(events, (now + min(left, self.checkpoint_s or left), evaluation.id))
 
         while now < planner.cut_at:
             if not self.open and self.batches:
-                self.open = {task.id: task for task in self.batches.pop(0)}
-                for task in self.open.values():
-                    planner.add(task)
+                self.open = {evaluation.id: evaluation for evaluation in self.batches.pop(0)}
+                for evaluation in self.open.values():
+                    planner.add(evaluation)
             if planner.mode != "off" and (now >= learn_at or len(self.finished) < 32):
                 learn_at = now + MINUTE  # as for TICK
                 planner.learn(now)
-            while len(planner.flights) < WORKERS and (task := planner.choose(now)):
-                planner.start(task, now)
-                saved[task.id] = task.banked_s
-                schedule(task)
+            while len(planner.tries) < WORKERS and (evaluation := planner.choose(now)):
+                planner.start(evaluation, now)
+                saved[evaluation.id] = evaluation.banked_s
+                schedule(evaluation)
             if not events or planner.should_give_up(now):
                 break
             now = min(events[0][0], now + TICK, planner.cut_at)
             while events and events[0][0] <= now:
-                task = self.open[heapq.heappop(events)[1]]
-                saved[task.id] = planner.flights[task.id].worked_s(now)
-                if saved[task.id] >= self.needs[task.id] - 1e-6:
-                    planner.land(task.id, now, finished=True)
-                    self.finished.append(self.open.pop(task.id))
-                    self.seconds.append(self.needs[task.id])
-                elif planner.should_pause(task.id, now, 0.0, hurry=False):
-                    planner.land(task.id, now, finished=False)
-                    task.banked_s = task.at_least_s = saved[task.id]
-                    planner.add(task)
+                evaluation = self.open[heapq.heappop(events)[1]]
+                saved[evaluation.id] = planner.tries[evaluation.id].worked_s(now)
+                if saved[evaluation.id] >= self.needs[evaluation.id] - 1e-6:
+                    planner.end(evaluation.id, now, finished=True)
+                    self.finished.append(self.open.pop(evaluation.id))
+                    self.seconds.append(self.needs[evaluation.id])
+                elif planner.should_pause(evaluation.id, now, 0.0, pause_at_once=False):
+                    planner.end(evaluation.id, now, finished=False)
+                    evaluation.banked_s = evaluation.at_least_s = saved[evaluation.id]
+                    planner.add(evaluation)
                 else:
-                    schedule(task)
-        for id, flight in planner.flights.items():
-            flight.task.at_least_s = max(flight.task.at_least_s, flight.worked_s(now))
-            flight.task.banked_s = saved[id]
+                    schedule(evaluation)
+        for id, running in planner.tries.items():
+            running.evaluation.at_least_s = max(running.evaluation.at_least_s, running.worked_s(now))
+            running.evaluation.banked_s = saved[id]
         return now
 
 
@@ -144,18 +144,18 @@ def scores(workload, seeds, columns=COLUMNS):
 
 
 def decision_times():
-    """Seconds to choose a task, to judge whether to give up, and to update the estimates, near the end."""
+    """Seconds to choose an evaluation, to judge whether to give up, and to update the estimates, near the end."""
     rng, planner = random.Random(0), Planner("auto", 1000, 1000.0)
     for id in range(101_600):
-        planner.add(Task(id, cost=rng.lognormvariate(0, 0.5)))
+        planner.add(Evaluation(id, cost=rng.lognormvariate(0, 0.5)))
     for count in range(1600):
-        planner.start(task := planner.choose(0.0), 0.0 if count < 600 else rng.uniform(700, 900))
+        planner.start(evaluation := planner.choose(0.0), 0.0 if count < 600 else rng.uniform(700, 900))
         if count < 600:
-            planner.land(task.id, 100 * task.cost * rng.lognormvariate(0, 0.2), finished=True)
+            planner.end(evaluation.id, 100 * evaluation.cost * rng.lognormvariate(0, 0.2), finished=True)
     calls = {"update": planner.learn, "choose": planner.choose, "give up": planner.should_give_up}
     times = {name: [] for name in calls}
     for step in range(200):
-        planner.durations[""].add(task, 100 * task.cost)
+        planner.durations[""].add(evaluation, 100 * evaluation.cost)
         for name, call in calls.items():
             began = time.perf_counter()
             call(900.0 + 2 * (step % 45) if name != "update" else 900.0 + 2 * step)

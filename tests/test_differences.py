@@ -14,7 +14,7 @@ import pytest
 from test_fingerprint import Plain, build, recipes
 
 from hpcrun.pickling.difference import first_difference
-from hpcrun.pickling.fingerprint import Call, fingerprint
+from hpcrun.pickling.fingerprint import CallArguments, fingerprint
 from hpcrun.pickling.outline import LiveNode, StoredNode, store
 from hpcrun.pickling.rules import Rules
 
@@ -92,7 +92,7 @@ def test_what_was_not_kept_is_in_doubt_only_if_it_holds_the_name_and_reads_alike
 
 
 def test_the_keys_of_a_call_cannot_be_ignored():
-    one, other = Call(args=(1,), kwargs={}), Call(args=(2,), kwargs={})
+    one, other = CallArguments(args=(1,), kwargs={}), CallArguments(args=(2,), kwargs={})
     assert fingerprint(one) == fingerprint(dict(one))
     assert fingerprint(one, Rules(ignored=("args",))) != fingerprint(other, Rules(ignored=("args",)))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpcrun.model.state import Attempt
+from hpcrun.model.state import AttemptSummary
 from hpcrun.requeue.policy import Fate, Limits, Tries, count_tries, decide
 from hpcrun.requeue.tickets import Ticket
 from hpcrun.schedulers.slurm import sbatch
@@ -31,7 +31,7 @@ def test_decisions(state, reason, fate, plain, with_errored, forced):
 
 
 def test_tries_count_from_the_last_person_and_stalls_from_the_last_progress():
-    attempts = [Attempt(1), Attempt(2), Attempt(3, ticket=1, automatic=True, progressed=True)]
+    attempts = [AttemptSummary(1), AttemptSummary(2), AttemptSummary(3, ticket=1, automatic=True, progressed=True)]
     tickets = [Ticket(1, "", 0, 2), Ticket(2, "", 0, 3), Ticket(3, "", 0, 3, undelivered=True), Ticket(4, "", 0, 3)]
     assert count_tries(attempts, tickets) == Tries(total=4, stalled=2)
     assert count_tries(attempts, [*tickets, Ticket(5, "", 0, 3, by_person=True)]) == Tries(1, 1)

@@ -13,7 +13,7 @@ import pyte
 import pytest
 
 from hpcrun.views.status import standing_of
-from hpcrun.views.timeline import Chronicle
+from hpcrun.views.timeline import Timeline
 
 from lab import HPCRUN
 
@@ -130,7 +130,7 @@ def test_a_killed_attempt_is_charged_up_to_its_last_heartbeat(lab):
     lab.drop_flag()
     lab.resume().ends(0)
     assert lab.status()["attempts"][0]["seconds"] > recorded + 2
-    chronicle = Chronicle(standing_of(str(lab.path / "run")))
+    chronicle = Timeline(standing_of(str(lab.path / "run")))
     (cut,) = chronicle.spans["cut"]
     assert cut.end - cut.start > 1.9
     assert cut.end == chronicle.attempts[1]

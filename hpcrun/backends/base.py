@@ -64,7 +64,7 @@ class EngineRequest:
     proof: str  # a file of this attempt's, which every node must see
 
 
-Call = Callable[..., Any]  # runs a function, with arguments, in the process that holds a seat
+CallArguments = Callable[..., Any]  # runs a function, with arguments, in the process that holds a seat
 
 
 class Engine(Protocol):
@@ -77,4 +77,4 @@ class Engine(Protocol):
     def is_complete(self) -> bool:
         """Whether all the nodes that were started had joined at the last look."""
 
-    def take(self, seat: Hashable) -> AbstractContextManager[Call]: ...
+    def take(self, seat: Hashable) -> AbstractContextManager[CallArguments]: ...

@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Hashable
 
-from hpcrun.backends.base import Call, Engine, EngineRequest
+from hpcrun.backends.base import CallArguments, Engine, EngineRequest
 from hpcrun.ipc import messages as m
 from hpcrun.ipc import processes, wire
 from hpcrun.ipc.channel import Channel
@@ -108,7 +108,7 @@ class Bridge:
                 self._tell(m.Notice(f"Lost a worker ({' '.join(str(error).split())[:200] or type(error).__name__})."))
             self._closing.wait(_REST_S)
 
-    def _open_host(self, call: Call, key: str, cleanup: contextlib.ExitStack) -> dict[str, str]:
+    def _open_host(self, call: CallArguments, key: str, cleanup: contextlib.ExitStack) -> dict[str, str]:
         """Returns the variables that give the slot its GPUs."""
         theirs, ours = call(platform.python_version), platform.python_version()
         if theirs.split(".")[:2] != ours.split(".")[:2]:
@@ -133,7 +133,12 @@ class Bridge:
         return allocation.gpu_environment([device for _, device in taken])
 
     def _carry(
-        self, call: Call, key: str, slot: int, inbox: "queue.SimpleQueue[tuple[int, str]]", variables: dict[str, str]
+        self,
+        call: CallArguments,
+        key: str,
+        slot: int,
+        inbox: "queue.SimpleQueue[tuple[int, str]]",
+        variables: dict[str, str],
     ) -> None:
         working = False
         while not self._closing.is_set():

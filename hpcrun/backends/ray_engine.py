@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import Call, EngineRequest
+from hpcrun.backends.base import CallArguments, EngineRequest
 
 _SMALL_STORE = 100 << 20  # only messages pass through Ray
 
@@ -86,7 +86,7 @@ class RayEngine:
         return not self._started or self._nodes >= nodes.count()
 
     @contextlib.contextmanager
-    def take(self, seat: Hashable) -> Iterator[Call]:
+    def take(self, seat: Hashable) -> Iterator[CallArguments]:
         actor = self._seat.options(scheduling_strategy="SPREAD").remote()
         try:
             yield lambda function, *args: self._ray.get(actor.call.remote(function, *args))

@@ -151,7 +151,7 @@ class Evaluate(NamedTuple):
 class Batch(NamedTuple):
     """The fields of several `Evaluate`s. None but the first may start after `until`, on the monotonic clock."""
 
-    tasks: list[Any]
+    orders: list[Any]
     until: float
 
 
@@ -209,18 +209,18 @@ class Returned(NamedTuple):
     result: Stored
     preview: Any
     text: str | None
-    doubtful: bool = False
+    may_be_signal: bool = False
     stopped: str | None = None
     left_processes: bool = False
 
 
 class Raised(NamedTuple):
-    """`doubtful`: a signal aimed at the whole job could be the true cause."""
+    """`may_be_signal`: a signal aimed at the whole job could be the true cause."""
 
     message: str
     traceback: str
     exception: Stored | None
-    doubtful: bool
+    may_be_signal: bool
 
 
 class Paused(NamedTuple):

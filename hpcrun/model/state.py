@@ -34,7 +34,7 @@ DONE = (Status.FINISHED, Status.EARLY_STOPPED)
 
 
 @dataclass(slots=True)
-class Begun:
+class Unfinished:
     """An evaluation that has started and has no result."""
 
     tries: int = 0
@@ -54,7 +54,7 @@ class Begun:
 
 
 @dataclass
-class Attempt:
+class AttemptSummary:
     number: int = 0
     epoch: float = 0.0
     host: str = ""
@@ -78,14 +78,14 @@ class Attempt:
 
 @dataclass
 class RunState:
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[AttemptSummary] = field(default_factory=list)
     settings: Settings | None = None
     earlier_settings: Settings | None = None
     warnings: list[str] = field(default_factory=list)
     earlier_warnings: int = 0
     facts: dict[str, Any] = field(default_factory=dict)
     checkpoints: dict[int, list[r.Checkpointed]] = field(default_factory=dict)
-    begun: dict[int, Begun] = field(default_factory=dict)
+    begun: dict[int, Unfinished] = field(default_factory=dict)
     # Of finished evaluations: the submission, and the seconds from start to end without the work lost on the way.
     timings: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
     rewinds: list[list[int]] = field(default_factory=list)  # each range of ids that was superseded
@@ -142,7 +142,7 @@ class RunState:
                     self.observations.append(0)
                 self.observations[record.number] = position
             case r.Reported() if self._is_open(record.id, record.submission):
-                begun = self.begun.setdefault(record.id, Begun())
+                begun = self.begun.setdefault(record.id, Unfinished())
                 begun.metrics = (begun.metrics or {}) | record.metrics if record.number > 1 else record.metrics
                 begun.steps = record.step
             case r.Saved() if self._is_open(record.id, record.submission):
@@ -175,7 +175,7 @@ class RunState:
             case r.Repaired():
                 self._write_off(record)
             case r.Began() if record.attempt != self._attempt.number:
-                self.attempts.append(Attempt(*record[:5], record.ticket, record.automatic))
+                self.attempts.append(AttemptSummary(*record[:5], record.ticket, record.automatic))
                 if self.extremes and record.settings.get("metric") != self._metric:
                     self.extremes = None
                 self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
@@ -199,8 +199,8 @@ class RunState:
                 self.facts.update(record.facts)
 
     @property
-    def _attempt(self) -> Attempt:
-        return self.attempts[-1] if self.attempts else Attempt()
+    def _attempt(self) -> AttemptSummary:
+        return self.attempts[-1] if self.attempts else AttemptSummary()
 
     @property
     def _metric(self) -> str | None:
@@ -222,14 +222,14 @@ class RunState:
         self.submissions[id] = position
 
     def _start(self, record: r.Started) -> None:
-        begun = self.begun.setdefault(record.id, Begun())
+        begun = self.begun.setdefault(record.id, Unfinished())
         begun.tries += 1
         begun.started = begun.banked_until = self._attempt.seconds = record.time
         begun.stale_folder = False
         self.statuses[record.id], self.outcomes[record.id] = Status.RUNNING, 0
 
-    def _end_try(self, id: int, time: float) -> Begun:
-        begun = self.begun.setdefault(id, Begun())
+    def _end_try(self, id: int, time: float) -> Unfinished:
+        begun = self.begun.setdefault(id, Unfinished())
         self._attempt.seconds = max(self._attempt.seconds, time)
         if self.statuses[id] == Status.RUNNING:
             begun.spent_s += time - begun.started
@@ -248,7 +248,7 @@ class RunState:
 
     def _save(self, record: r.Saved) -> None:
         self._bank(record.id, record.time)
-        begun = self.begun.setdefault(record.id, Begun())
+        begun = self.begun.setdefault(record.id, Unfinished())
         begun.saves.append(record)
         for old in [save for save in begun.saves if save.stage == record.stage][:-KEPT_SAVES]:
             begun.saves.remove(old)
@@ -301,7 +301,7 @@ class RunState:
 
     def _reopen(self, record: r.Reopened) -> None:
         for id in filter(self._is_open, record.ids):
-            begun = self.begun.setdefault(id, Begun())
+            begun = self.begun.setdefault(id, Unfinished())
             begun.failures, begun.handled = 0, False
             if record.restart:
                 self.garbage += [save.state for save in begun.saves]

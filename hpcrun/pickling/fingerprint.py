@@ -38,7 +38,7 @@ _LEAVES: dict[type, Callable[[Any], bytes]] = {
 }
 
 
-class Call(dict[str, Any]):
+class CallArguments(dict[str, Any]):
     """A call's `args` and `kwargs`. It counts as a plain dict, but `--ignore args` cannot take its keys away."""
 
 
@@ -137,8 +137,8 @@ class Walk:
         kind = type(value)
         if kind is list or kind is tuple:
             return self._join(b"l" if kind is list else b"t", value)
-        if kind is dict or kind is MappingProxyType or kind is Call:  # in order, which a function can see
-            items = counted(value.items(), () if kind is Call else self.left_out)
+        if kind is dict or kind is MappingProxyType or kind is CallArguments:  # in order, which a function can see
+            items = counted(value.items(), () if kind is CallArguments else self.left_out)
             return self._join(b"d", (part for item in items for part in item))
         if isinstance(value, (set, frozenset)):
             members = b"".join(sorted(map(self._visit, self._in_order(value))))

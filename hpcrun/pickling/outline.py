@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from hpcrun import integrations
 from hpcrun.integrations.base import Parts
 from hpcrun.pickling import names
-from hpcrun.pickling.fingerprint import Call, OrderedWalk, function_parts, name_of
+from hpcrun.pickling.fingerprint import CallArguments, OrderedWalk, function_parts, name_of
 from hpcrun.pickling.preview import short_repr, without_addresses
 from hpcrun.pickling.reach import PLAIN
 from hpcrun.pickling.reduction import Reduction, Refusal, are_attributes, counted, reduce
@@ -150,8 +150,8 @@ def _take_apart(value: Any, walk: OrderedWalk) -> Parts | None:
         return None
     if kind is list or kind is tuple:
         return Parts(kind.__name__, _numbered(value))
-    if kind is dict or kind is MappingProxyType or kind is Call:
-        return Parts("dict", _keyed(counted(value.items(), () if kind is Call else left_out)))
+    if kind is dict or kind is MappingProxyType or kind is CallArguments:
+        return Parts("dict", _keyed(counted(value.items(), () if kind is CallArguments else left_out)))
     if kind is FunctionType:
         data, code = function_parts(value, walk.lambdas_are_data)
         steps = [(f".{name}", part) for name, part in counted(data.items(), left_out)]

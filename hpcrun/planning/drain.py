@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from hpcrun.planning.backlog import WINDOW, Backlog
 from hpcrun.planning.durations import Durations
-from hpcrun.planning.sizes import Task
+from hpcrun.planning.sizes import Evaluation
 from hpcrun.planning.waiting import Prospect, worth_waiting
 
 _LIKELY = 0.9
 _HOPELESS = 0.03
-_SAMPLED = 32  # flights that stand for all, so that a decision costs the same on any number of workers
+_SAMPLED = 32  # tries that stand for all, so that a decision costs the same on any number of workers
 _SAFETY = 1.2
 _FRESH = 0.02
 
@@ -36,14 +36,14 @@ class Pace(NamedTuple):
 
 
 @dataclass(slots=True)
-class Flight:
-    task: Task
+class Try:
+    evaluation: Evaluation
     started: float
     offered: float  # when it last could have paused
     pace: Pace | None = None
 
     def worked_s(self, now: float) -> float:
-        return self.task.banked_s + now - self.started
+        return self.evaluation.banked_s + now - self.started
 
 
 class Planner:
@@ -54,7 +54,7 @@ class Planner:
         self.workers = workers
         self.cut_at = cut_at
         self.closed = False  # nothing starts any more
-        self.flights: dict[int, Flight] = {}
+        self.tries: dict[int, Try] = {}
         self.durations: defaultdict[str, Durations] = defaultdict(Durations)
         self.paces: dict[str, Pace] = {}
         self._backlogs: dict[tuple[int, str], Backlog] = {}
@@ -72,15 +72,15 @@ class Planner:
     def has_waiting(self) -> bool:
         return bool(self._backlogs)
 
-    def add(self, task: Task) -> None:
-        if (backlog := self._backlogs.get((task.pool, task.kind))) is None:
-            backlog = self._backlogs[task.pool, task.kind] = Backlog(self.durations[task.kind].sizes)
-        backlog.add(task)
+    def add(self, evaluation: Evaluation) -> None:
+        if (backlog := self._backlogs.get((evaluation.pool, evaluation.kind))) is None:
+            backlog = self._backlogs[evaluation.pool, evaluation.kind] = Backlog(self.durations[evaluation.kind].sizes)
+        backlog.add(evaluation)
 
-    def withdraw(self, task: Task) -> bool:
+    def withdraw(self, evaluation: Evaluation) -> bool:
         """Whether it was waiting."""
-        key = task.pool, task.kind
-        if (backlog := self._backlogs.get(key)) is None or backlog.remove(task.id) is None:
+        key = evaluation.pool, evaluation.kind
+        if (backlog := self._backlogs.get(key)) is None or backlog.remove(evaluation.id) is None:
             return False
         if not backlog:
             del self._backlogs[key]
@@ -91,45 +91,46 @@ class Planner:
         for kind, durations in self.durations.items():
             if durations.is_stale(now):
                 backlogs = [backlog for (_, its), backlog in self._backlogs.items() if its == kind]
-                running = (f for f in self.flights.values() if f.task.kind == kind)
-                bounds = [(f.task, max(f.worked_s(now), f.task.at_least_s)) for f in running]
-                bounds += [(task, task.at_least_s) for b in backlogs for task in b.begun.values()]
+                running = (one for one in self.tries.values() if one.evaluation.kind == kind)
+                bounds = [(one.evaluation, max(one.worked_s(now), one.evaluation.at_least_s)) for one in running]
+                bounds += [(cut, cut.at_least_s) for backlog in backlogs for cut in backlog.begun.values()]
                 durations.update(now, bounds)
                 for backlog in backlogs:
                     backlog.resize(durations.sizes)
 
-    def choose(self, now: float, full_pools: Container[int] = ()) -> Task | None:
-        """The task for a free worker, if any should start."""
+    def choose(self, now: float, full_pools: Container[int] = ()) -> Evaluation | None:
+        """The evaluation for a free worker, if any should start."""
         if self.closed or now >= self.cut_at:
             return None
         best = None
         for (pool, kind), backlog in self._backlogs.items():
-            if pool not in full_pools and (task := self._choose(backlog, kind, now)):
-                best = best if best and best.id < task.id else task
+            if pool not in full_pools and (evaluation := self._choose(backlog, kind, now)):
+                best = best if best and best.id < evaluation.id else evaluation
         # With nothing running, as between generations, the attempt can end at no loss at all.
-        free_to_end = self.mode == "auto" and not self.flights and self._useful_s and self.cut_at < math.inf
+        free_to_end = self.mode == "auto" and not self.tries and self._useful_s and self.cut_at < math.inf
         return None if best and free_to_end and not self._worth_waiting([], best, now) else best
 
-    def start(self, task: Task, now: float) -> None:
-        self.withdraw(task)
-        self.flights[task.id] = Flight(task, now, now)
+    def start(self, evaluation: Evaluation, now: float) -> None:
+        self.withdraw(evaluation)
+        self.tries[evaluation.id] = Try(evaluation, now, now)
         self._starts += 1
         self._count_unneeded(now)
 
-    def land(self, id: int, now: float, finished: bool, stopped_early: bool = False) -> None:
-        flight = self.flights.pop(id)
+    def end(self, id: int, now: float, finished: bool, stopped_early: bool = False) -> None:
+        running = self.tries.pop(id)
         self._count_unneeded(now)
         if finished:
-            self._useful_s += now - flight.started
+            self._useful_s += now - running.started
             if not stopped_early:
-                self.durations[flight.task.kind].add(flight.task, flight.worked_s(now))
+                self.durations[running.evaluation.kind].add(running.evaluation, running.worked_s(now))
 
-    def batch_after(self, task: Task, round_trip_s: float) -> list[Task]:
-        """Takes tasks to send along with `task`, if its kind is so brief that a round trip would dominate."""
-        backlog = self._backlogs.get((task.pool, task.kind))
+    def batch_after(self, evaluation: Evaluation, round_trip_s: float) -> list[Evaluation]:
+        """Takes others to send along with `evaluation`, if its kind is so brief that a round trip would dominate."""
+        backlog = self._backlogs.get((evaluation.pool, evaluation.kind))
         if (
             not backlog
-            or (size := min(len(backlog) // (2 * self.workers), self.durations[task.kind].batch(round_trip_s))) < 1
+            or (size := min(len(backlog) // (2 * self.workers), self.durations[evaluation.kind].batch(round_trip_s)))
+            < 1
         ):
             return []
         batch = list(itertools.takewhile(lambda other: not other.begun, itertools.islice(backlog, size)))
@@ -137,67 +138,67 @@ class Planner:
             backlog.remove(other.id)
         return batch
 
-    def should_stop_program(self, id: int, now: float, margin_s: float, hurry: bool) -> bool:
+    def should_stop_program(self, id: int, now: float, margin_s: float, pause_at_once: bool) -> bool:
         """A program gets a margin of its own to save in, or longer if it was seen to need that."""
-        flight = self.flights[id]
-        pace = self.paces.get(flight.task.kind)
+        running = self.tries[id]
+        pace = self.paces.get(running.evaluation.kind)
         if now + max(margin_s, pace.save_s * _SAFETY if pace else 0.0) >= self.cut_at:
             return True
-        return hurry and (self._chance(flight, now) or 0.0) < _LIKELY
+        return pause_at_once and (self._chance(running, now) or 0.0) < _LIKELY
 
-    def should_pause(self, id: int, now: float, save_s: float, hurry: bool) -> bool:
-        """The evaluation could pause here. Unless in a `hurry`, it goes on while another such point fits."""
-        flight = self.flights[id]
-        gap_s = now - flight.offered
-        earlier_s = flight.pace.interval_s if flight.pace else 0.0
-        flight.pace = self.paces[flight.task.kind] = Pace(max(gap_s, (gap_s + earlier_s) / 2), save_s)
-        flight.offered = now
-        if not hurry and now + flight.pace.reach_s < self.cut_at:
+    def should_pause(self, id: int, now: float, save_s: float, pause_at_once: bool) -> bool:
+        """The evaluation could pause here. Unless in a `pause_at_once`, it goes on while another such point fits."""
+        running = self.tries[id]
+        gap_s = now - running.offered
+        earlier_s = running.pace.interval_s if running.pace else 0.0
+        running.pace = self.paces[running.evaluation.kind] = Pace(max(gap_s, (gap_s + earlier_s) / 2), save_s)
+        running.offered = now
+        if not pause_at_once and now + running.pace.reach_s < self.cut_at:
             return False
-        return (self._chance(flight, now) or 0.0) < _LIKELY
+        return (self._chance(running, now) or 0.0) < _LIKELY
 
     def should_give_up(self, now: float) -> bool:
         """Whether to cut what runs and end the attempt, although there is time left."""
         if self.cut_at == math.inf or (not self.closed and (self.mode == "off" or not self._useful_s)):
             return False
-        flights = list(self.flights.values())
-        sample = flights[:: 1 + len(flights) // (_SAMPLED + 1)]
-        if not flights or any(self._may_pause(flight, now) for flight in sample):
+        tries = list(self.tries.values())
+        sample = tries[:: 1 + len(tries) // (_SAMPLED + 1)]
+        if not tries or any(self._may_pause(running, now) for running in sample):
             return False
         # With nothing held back, a straggler would only hold up the next allocation in the same way.
         if self.closed or self.mode == "strict" or not self._backlogs:
-            return all(self._is_doomed(flight, now) for flight in flights) and self.choose(now) is None
+            return all(self._is_doomed(running, now) for running in tries) and self.choose(now) is None
         return not self._worth_waiting(sample, self.choose(now), now)
 
-    def too_long(self, now: float) -> list[Task]:
-        """Waiting tasks that an allocation like this one cannot hold."""
-        tasks = itertools.chain.from_iterable(itertools.islice(b, WINDOW) for b in self._backlogs.values())
+    def too_long(self, now: float) -> list[Evaluation]:
+        """Waiting evaluations that an allocation like this one cannot hold."""
+        evaluations = itertools.chain.from_iterable(itertools.islice(b, WINDOW) for b in self._backlogs.values())
         span_s = self.cut_at if self._starts else self.cut_at - now  # getting to the first start takes time too
-        return [task for task in tasks if not self._may_start(task, span_s)]
+        return [evaluation for evaluation in evaluations if not self._may_start(evaluation, span_s)]
 
     def work_left_s(self) -> float | None:
-        """Core-seconds that the waiting tasks need; None if some cannot be estimated."""
+        """Core-seconds that the waiting evaluations need; None if some cannot be estimated."""
         total = 0.0
         for (_, kind), backlog in self._backlogs.items():
-            durations, tasks = self.durations[kind], list(itertools.islice(backlog, WINDOW))
+            durations, evaluations = self.durations[kind], list(itertools.islice(backlog, WINDOW))
             if not durations.rates:
                 return None
-            needs = (max(durations.mean * durations.sizes.of(t), t.at_least_s) - t.banked_s for t in tasks)
-            total += sum(max(0.0, need) for need in needs) * len(backlog) / len(tasks)
+            needs = (max(durations.mean * durations.sizes.of(t), t.at_least_s) - t.banked_s for t in evaluations)
+            total += sum(max(0.0, need) for need in needs) * len(backlog) / len(evaluations)
         return total
 
     def _count_unneeded(self, now: float) -> None:
         since, workers = self._unneeded
         self._unneeded_s += (now - since) * workers
-        self._unneeded = now, 0 if self._backlogs else self.workers - len(self.flights)
+        self._unneeded = now, 0 if self._backlogs else self.workers - len(self.tries)
 
-    def _choose(self, backlog: Backlog, kind: str, now: float) -> Task | None:
+    def _choose(self, backlog: Backlog, kind: str, now: float) -> Evaluation | None:
         left_s, oldest = self.cut_at - now, next(iter(backlog))
         if self.mode == "off" or (left_s == math.inf and len(backlog) == 1):
             return oldest
-        for task in itertools.islice(backlog.begun.values(), _SAMPLED):
-            if self._may_start(task, left_s):
-                return task
+        for evaluation in itertools.islice(backlog.begun.values(), _SAMPLED):
+            if self._may_start(evaluation, left_s):
+                return evaluation
         # The oldest gets a turn at the start of each attempt and now and then, so it never starves.
         turn = backlog.oldest() if self._starts % (WINDOW // 4) == 0 else None
         if turn and self._may_start(turn, left_s):
@@ -218,27 +219,29 @@ class Planner:
         chance = 2 * _HOPELESS if now < _FRESH * self.cut_at else _LIKELY
         return left_s / durations.rates[int(len(durations.rates) * chance)]
 
-    def _may_start(self, task: Task, left_s: float) -> bool:
-        if (pace := self.paces.get(task.kind)) and pace.reach_s < left_s:
+    def _may_start(self, evaluation: Evaluation, left_s: float) -> bool:
+        if (pace := self.paces.get(evaluation.kind)) and pace.reach_s < left_s:
             return True
-        durations = self.durations[task.kind]
+        durations = self.durations[evaluation.kind]
         if self.mode == "strict":
-            need_s = (durations.mean + 2 * durations.deviation) * durations.sizes.of(task)
-            return max(need_s, task.at_least_s) - task.banked_s < left_s
-        chance = durations.chance(task, task.banked_s, left_s)
+            need_s = (durations.mean + 2 * durations.deviation) * durations.sizes.of(evaluation)
+            return max(need_s, evaluation.at_least_s) - evaluation.banked_s < left_s
+        chance = durations.chance(evaluation, evaluation.banked_s, left_s)
         return pace is None if chance is None else chance > _HOPELESS
 
-    def _chance(self, flight: Flight, now: float) -> float | None:
-        return self.durations[flight.task.kind].chance(flight.task, flight.worked_s(now), self.cut_at - now)
+    def _chance(self, running: Try, now: float) -> float | None:
+        return self.durations[running.evaluation.kind].chance(
+            running.evaluation, running.worked_s(now), self.cut_at - now
+        )
 
-    def _may_pause(self, flight: Flight, now: float) -> bool:
-        pace = flight.pace or self.paces.get(flight.task.kind)
-        return pace is not None and flight.offered + pace.interval_s / _SAFETY < self.cut_at
+    def _may_pause(self, running: Try, now: float) -> bool:
+        pace = running.pace or self.paces.get(running.evaluation.kind)
+        return pace is not None and running.offered + pace.interval_s / _SAFETY < self.cut_at
 
-    def _is_doomed(self, flight: Flight, now: float) -> bool:
-        return self._chance(flight, now) == 0 and not self._may_pause(flight, now)
+    def _is_doomed(self, running: Try, now: float) -> bool:
+        return self._chance(running, now) == 0 and not self._may_pause(running, now)
 
-    def _worth_waiting(self, sample: list[Flight], following: Task | None, now: float) -> bool:
+    def _worth_waiting(self, sample: list[Try], following: Evaluation | None, now: float) -> bool:
         left_s = self.cut_at - now
         refill: list[float] = []
         if following:
@@ -250,10 +253,12 @@ class Planner:
                 return True  # ending now would be no better than later, and would cost a turn in the queue
             refill = durations.outlook(following, 0.0)
         prospects = []
-        for flight in sample:
-            if not (totals := self.durations[flight.task.kind].outlook(flight.task, flight.worked_s(now))):
+        for running in sample:
+            if not (
+                totals := self.durations[running.evaluation.kind].outlook(running.evaluation, running.worked_s(now))
+            ):
                 return True
-            prospects.append(Prospect(flight.worked_s(now), totals, len(self.flights) / len(sample)))
-        idle = max(0, self.workers - len(self.flights))
+            prospects.append(Prospect(running.worked_s(now), totals, len(self.tries) / len(sample)))
+        idle = max(0, self.workers - len(self.tries))
         rate = self._useful_s / max(now - self._unneeded_s / self.workers, self._useful_s / self.workers)
         return worth_waiting(prospects, idle, refill, left_s, rate)

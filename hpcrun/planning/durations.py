@@ -1,6 +1,6 @@
 """How long evaluations of one kind take, as a distribution.
 
-A duration is the task's size times a rate, and the rates' distribution is kept as equally likely values.
+A duration is the evaluation's size times a rate, and the rates' distribution is kept as equally likely values.
 No shape is assumed, since real durations are skewed, or have two humps.
 """
 
@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from hpcrun.model.state import KEPT_TIMINGS
-from hpcrun.planning.sizes import Sizes, Task
+from hpcrun.planning.sizes import Evaluation, Sizes
 
 _POINTS = 32
 _HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
@@ -26,14 +26,14 @@ class Durations:
         self.sizes = Sizes()
         self.rates: list[float] = []
         self.mean = self.deviation = 0.0
-        self._finished: deque[tuple[Task, float]] = deque(maxlen=KEPT_TIMINGS)
+        self._finished: deque[tuple[Evaluation, float]] = deque(maxlen=KEPT_TIMINGS)
         self._seen = self._estimated = self._fitted = 0
         self.recent_s = 0.0
         self._estimated_at = self._fitted_at = -math.inf
 
-    def add(self, task: Task, seconds: float) -> None:
+    def add(self, evaluation: Evaluation, seconds: float) -> None:
         """Only for evaluations that ran to their end: errors and early stops say little."""
-        self._finished.append((task, max(seconds, _LEAST_S)))
+        self._finished.append((evaluation, max(seconds, _LEAST_S)))
         self._seen += 1
         self.recent_s += (seconds - self.recent_s) / min(self._seen, 16)
 
@@ -51,7 +51,7 @@ class Durations:
     def mean_s(self) -> float:
         return self.mean * self.sizes.of(self._finished[-1][0]) if self._finished else 0.0
 
-    def update(self, now: float, unfinished: Iterable[tuple[Task, float]]) -> None:
+    def update(self, now: float, unfinished: Iterable[tuple[Evaluation, float]]) -> None:
         """`unfinished` gives lower bounds. Without them the first results, the short ones, would mislead."""
         news = self._seen - self._fitted
         # A fit costs up to a tenth of a second, so it is made less often as less is left to learn.
@@ -61,32 +61,32 @@ class Durations:
         self._estimated, self._estimated_at = self._seen, now
         size, newest = self.sizes.of, len(self._finished) - 1
         samples = [
-            (seconds / size(task), False, 0.5 ** ((newest - index) / _HALF_LIFE))
-            for index, (task, seconds) in enumerate(self._finished)
+            (seconds / size(evaluation), False, 0.5 ** ((newest - index) / _HALF_LIFE))
+            for index, (evaluation, seconds) in enumerate(self._finished)
         ]
-        samples += [(seconds / size(task), True, 1.0) for task, seconds in unfinished]
+        samples += [(seconds / size(evaluation), True, 1.0) for evaluation, seconds in unfinished]
         rates = _kaplan_meier(sorted(samples))
         self.mean = sum(rates) / _POINTS
         self.deviation = math.sqrt(sum((rate - self.mean) ** 2 for rate in rates) / _POINTS)
         doubt = 0.25 / len(self._finished)  # a few results that agree may do so by luck
         self.rates = [rate * math.exp(z * doubt) for rate, z in zip(rates, _normal_points(), strict=True)]
 
-    def outlook(self, task: Task, worked_s: float) -> list[float]:
-        """Equally likely totals, in order, for a task that has had `worked_s`. Empty if nothing is known."""
+    def outlook(self, evaluation: Evaluation, worked_s: float) -> list[float]:
+        """Equally likely totals, in order, for an evaluation that has had `worked_s`. Empty if nothing is known."""
         if not (rates := self.rates):
             return []
-        size = self.sizes.of(task)
-        known = max(worked_s, task.at_least_s) / size
+        size = self.sizes.of(evaluation)
+        known = max(worked_s, evaluation.at_least_s) / size
         if len(beyond := rates[bisect_right(rates, known) :]) < len(_TAIL):
             # Too few points are left, so continue their trend. The further out, the longer it may yet take.
             scale = max((rates[-1] - rates[-5]) / math.log(9), (known - rates[-1]) / 2)
             beyond = [known + scale * excess for excess in _TAIL]
         return [rate * size for rate in beyond]
 
-    def chance(self, task: Task, worked_s: float, left_s: float) -> float | None:
+    def chance(self, evaluation: Evaluation, worked_s: float, left_s: float) -> float | None:
         """That it ends within `left_s` more; None if nothing is known."""
-        if not (totals := self.outlook(task, worked_s)):
-            return 0.0 if task.at_least_s > worked_s + left_s else None
+        if not (totals := self.outlook(evaluation, worked_s)):
+            return 0.0 if evaluation.at_least_s > worked_s + left_s else None
         return bisect_right(totals, worked_s + left_s) / len(totals)
 
 

@@ -1,4 +1,4 @@
-"""How large a task is, relative to others: by its cost hint, or learned from its candidate's fields."""
+"""How large an evaluation is, relative to others: by its cost hint, or learned from its candidate's fields."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _POWER_DOUBT = 0.3
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class Evaluation:
     """An evaluation as the policies see it. Durations are learned for each `kind`, its function's name."""
 
     id: int
@@ -45,19 +45,19 @@ class Sizes:
         self.terms = terms
         self.power = power  # of the cost; below 1 where much of a hint's variation is noise
 
-    def of(self, task: Task) -> float:
-        if task.cost is not None:
-            return math.pow(max(task.cost, _LEAST_COST), self.power)
-        return math.exp(sum(term(task.fields) for term in self.terms)) if self.terms else 1.0
+    def of(self, evaluation: Evaluation) -> float:
+        if evaluation.cost is not None:
+            return math.pow(max(evaluation.cost, _LEAST_COST), self.power)
+        return math.exp(sum(term(evaluation.fields) for term in self.terms)) if self.terms else 1.0
 
-    def refit(self, finished: Sequence[tuple[Task, float]]) -> "Sizes":
+    def refit(self, finished: Sequence[tuple[Evaluation, float]]) -> "Sizes":
         """Itself, unless a new fit is better. Starting the longest first narrows the recent sample, and
         what was learned from a wide one should outlast that."""
-        rows = [task.fields for task, _ in finished if task.cost is None]
+        rows = [evaluation.fields for evaluation, _ in finished if evaluation.cost is None]
         if len(rows) < _FEWEST:
-            power = _power([(task.cost, seconds) for task, seconds in finished if task.cost])
+            power = _power([(evaluation.cost, seconds) for evaluation, seconds in finished if evaluation.cost])
             return self if abs(power - self.power) < 0.02 else Sizes(self.terms, power)
-        logs = [math.log(seconds) for task, seconds in finished if task.cost is None]
+        logs = [math.log(seconds) for evaluation, seconds in finished if evaluation.cost is None]
         fresh = _fit(rows, logs)
         old, new = (_spread(_less(logs, rows, *terms)) for terms in (self.terms, fresh))
         return self if old <= new * 1.1 else Sizes(fresh, self.power)

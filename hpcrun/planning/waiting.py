@@ -19,7 +19,7 @@ class Prospect(NamedTuple):
 def worth_waiting(running: list[Prospect], idle: int, refill: list[float], left_s: float, rate: float) -> bool:
     """Whether there is a horizon up to which useful core-seconds come faster than `rate`, their pace so far.
 
-    A worker that is or becomes free takes tasks whose equally likely durations are `refill`.
+    A worker that is or becomes free takes evaluations whose equally likely durations are `refill`.
     """
     step_s = left_s / _STEPS
     freed, gained = [0.0] * (_STEPS + 1), [0.0] * (_STEPS + 1)

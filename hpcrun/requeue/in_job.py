@@ -62,7 +62,7 @@ def _predates_stop(run: RunDirectory, fields: dict[str, str]) -> bool:
 
 
 def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
-    """Call while holding the run."""
+    """CallArguments while holding the run."""
     if (job := arrival.job) is None:
         return
     for obstacle in sbatch.signal_obstacles():
@@ -84,7 +84,7 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
 
 
 def depart(run: RunDirectory, job: commands.Job, state: RunState, requeue_asked: bool, say: Say) -> None:
-    """Call last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
+    """CallArguments last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
     jobs, last = Jobs(run), state.attempts[-1]
     assert last.state and state.settings
     if run.stop_marker.exists():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from hpcrun.model.state import Attempt
+from hpcrun.model.state import AttemptSummary
 from hpcrun.requeue.tickets import Ticket
 
 
@@ -37,7 +37,7 @@ class Decision(NamedTuple):
     why: str
 
 
-def count_tries(attempts: Sequence[Attempt], tickets: Sequence[Ticket]) -> Tries:
+def count_tries(attempts: Sequence[AttemptSummary], tickets: Sequence[Ticket]) -> Tries:
     """A ticket that no attempt followed is a job that failed before hpcrun started."""
     tickets = [ticket for ticket in tickets if not ticket.undelivered]
     used = {attempt.ticket for attempt in attempts}

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat, TypeVar
 from hpcrun.model.errors import EvaluationError, HpcrunError
 from hpcrun.pickling.preview import short_repr
 from hpcrun.script import futures, scope
-from hpcrun.script.submissions import Callee, Job, Pool
+from hpcrun.script.submissions import Call, Callee, Pool
 from hpcrun.worker import context
 from hpcrun.worker.evaluation import pack
 
@@ -36,7 +36,7 @@ def map(
     errors: dict[int, EvaluationError] = {}
     try:
         for candidate, spread in calls:
-            ids.append(session.submit(Job(pool, callee, candidate, spread, key, cost)))
+            ids.append(session.submit(Call(pool, callee, candidate, spread, key, cost)))
         for id, (candidate, _) in zip(ids, calls, strict=True):
             session.wait((id,))
             result, error = session.take(id, candidate)
@@ -82,17 +82,19 @@ def replaying() -> bool:
     return not context.active and scope.session().replaying
 
 
-def current() -> context.Evaluation:
+def current() -> context.CurrentEvaluation:
     """The evaluation that is calling."""
     if context.active is None:
-        raise HpcrunError("hpcrun.current() works only inside an evaluation. Call it from the mapped function.")
-    return context.Evaluation(context.active)
+        raise HpcrunError(
+            "hpcrun.current() works only inside an evaluation. CallArguments it from the mapped function."
+        )
+    return context.CurrentEvaluation(context.active)
 
 
 def report(**metrics: SupportsFloat) -> None:
     """Record one step of the evaluation that is calling. Raises `EarlyStop` if a stopping rule ends it."""
     if context.active is None:
-        raise HpcrunError("hpcrun.report() works only inside an evaluation. Call it from the mapped function.")
+        raise HpcrunError("hpcrun.report() works only inside an evaluation. CallArguments it from the mapped function.")
     numbers: dict[str, float] = {}
     for name, value in metrics.items():
         try:

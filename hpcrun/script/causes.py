@@ -13,11 +13,11 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from hpcrun.model.records import Checkpointed
-from hpcrun.model.state import Attempt
+from hpcrun.model.state import AttemptSummary
 from hpcrun.pickling import names
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.reach import PLAIN, Reach, callers_variables, children, is_users_code, names_in
-from hpcrun.script.change_warnings import Surroundings
+from hpcrun.script.change_warnings import ChangeWarnings
 from hpcrun.script.history import History
 from hpcrun.script.matching import Mismatch
 from hpcrun.store.layout import RunDirectory
@@ -37,10 +37,10 @@ class Cause(NamedTuple):
 
 
 def find(
-    mismatch: Mismatch | None, history: History, surroundings: Surroundings, restored: list[Checkpointed]
+    mismatch: Mismatch | None, history: History, changes: ChangeWarnings, restored: list[Checkpointed]
 ) -> list[Cause]:
     """The surest first. A cause that explains everything stands alone."""
-    if surroundings.reseeded:
+    if changes.reseeded:
         return [Cause("The run has another seed on record. Leave --seed out to go on with that.", False)]
     held = Reach(callers_variables())
     if changing := _changed_by_pickling(held):
@@ -49,7 +49,7 @@ def find(
     if numbers and history.attempts[0].epoch - 1 <= min(numbers) <= max(numbers) <= time.time():
         return [Cause("That is a time stamp.", may_be_meant=False)]
     files = list(itertools.islice(_files(held, history, harmless=not numbers), _FILES_TRIED))
-    causes = [*map(Cause, surroundings.edits()), *[cause for cause, is_read in files if is_read][:_SHOWN]]
+    causes = [*map(Cause, changes.edits()), *[cause for cause, is_read in files if is_read][:_SHOWN]]
     if not causes and (where := set_ordered_by_address(held)):
         causes.append(_order_by_address(f"{where} is a set of objects that hash by address, so its"))
     if restored:
@@ -58,14 +58,14 @@ def find(
             "checkpointed state, such as a random generator: add it, and resume with --from-top."
         )
         causes.append(Cause(text, may_be_meant=False))
-    causes += map(Cause, surroundings.changed_machine()[:_SHOWN])
-    return causes or _weak_causes(held, surroundings, [cause for cause, _ in files[:1]])
+    causes += map(Cause, changes.changed_machine()[:_SHOWN])
+    return causes or _weak_causes(held, changes, [cause for cause, _ in files[:1]])
 
 
-def _weak_causes(held: Reach, surroundings: Surroundings, causes: list[Cause]) -> list[Cause]:
+def _weak_causes(held: Reach, changes: ChangeWarnings, causes: list[Cause]) -> list[Cause]:
     if may_make_such_sets(held):
         causes.append(_order_by_address("The script makes sets. If one holds objects that hash by address, its"))
-    causes += (Cause(f"{change}.") for change in surroundings.changed_globals()[:_SHOWN])
+    causes += (Cause(f"{change}.") for change in changes.changed_globals()[:_SHOWN])
     text = (
         "The code has not changed, so the script or a library uses something that differs from run to run, such as "
         "the clock or the system's entropy. If it draws random numbers from that, give it a seed."
@@ -160,7 +160,7 @@ def _files(held: Reach, history: History, harmless: bool) -> Iterator[tuple[Caus
             yield Cause(text, harmless, may_be_meant=False), read
 
 
-def _end_of(attempt: Attempt) -> float:
+def _end_of(attempt: AttemptSummary) -> float:
     """Its seconds count from before its epoch, so its journal knows better, unless that has been copied since."""
     end = attempt.epoch + attempt.seconds
     with contextlib.suppress(OSError):

@@ -17,7 +17,7 @@ from hpcrun.pickling.reach import Reach, captured, users_code
 from hpcrun.script import source_files
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
-from hpcrun.script.submissions import Job
+from hpcrun.script.submissions import Call
 from hpcrun.store import sources
 from hpcrun.store.layout import RunDirectory
 
@@ -41,7 +41,7 @@ def fingerprints(data: dict[str, Any]) -> dict[str, str]:
     return found
 
 
-class Surroundings:
+class ChangeWarnings:
     """Warns at once, but records only on `commit`, so an attempt that diverges leaves no trace."""
 
     def __init__(self, link: Link, history: History, briefing: Briefing, source: bytes) -> None:
@@ -71,17 +71,17 @@ class Surroundings:
         """Before a checkpoint is restored: it is the last moment that looks the same in every attempt."""
         self._sight(data_read(users_code() | _lambdas_of_script()), position)
 
-    def look_at(self, job: Job, position: int) -> None:
-        if job.callee.code_key in self._functions:
+    def look_at(self, call: Call, position: int) -> None:
+        if call.callee.code_key in self._functions:
             return
-        self._functions.add(job.callee.code_key)
+        self._functions.add(call.callee.code_key)
         self._compare_sources(source_files.beside(self._home, self._sources, self._unsearched))
         self._unsearched = b""
-        read = data_read({"function": job.callee.function, "candidate": job.candidate})
+        read = data_read({"function": call.callee.function, "candidate": call.candidate})
         self._sight(read, position)
         for name in [name for name in self._changed if name in read and name not in self._reported]:
             self._reported.add(name)
-            self.warn(f"{name}, which {job.callee.name} reads, {self._changed[name]}.")
+            self.warn(f"{name}, which {call.callee.name} reads, {self._changed[name]}.")
 
     def warn(self, text: str) -> None:
         self._warnings.append(text)

@@ -9,7 +9,7 @@ from hpcrun.model.records import Submitted
 from hpcrun.model.units import plural
 from hpcrun.pickling import rules
 from hpcrun.pickling.preview import preview, short_repr, without_addresses
-from hpcrun.script.submissions import Job
+from hpcrun.script.submissions import Call
 
 if TYPE_CHECKING:  # few attempts need these
     from hpcrun.script.causes import Cause
@@ -18,14 +18,14 @@ if TYPE_CHECKING:  # few attempts need these
 RECOMPUTE = "If the change is meant, add --on-divergence recompute to evaluate anew from there."
 
 
-def other_evaluation(recorded: Submitted, job: Job, mismatch: Mismatch) -> str:
-    now, text = preview(job.candidate)
+def other_evaluation(recorded: Submitted, call: Call, mismatch: Mismatch) -> str:
+    now, text = preview(call.candidate)
     old = without_addresses(f"{recorded.function}({recorded.text or short_repr(recorded.preview)})")
-    new = without_addresses(f"{job.callee.name}({text or short_repr(now)})")
+    new = without_addresses(f"{call.callee.name}({text or short_repr(now)})")
     lines = [f"Evaluation {recorded.id} is not the one that was recorded."]
     lines += [f"  recorded: {old}", f"  now:      {new}"] if old != new else []
     if mismatch.where == "bound":
-        lines.append(f"  The data bound to {job.callee.name} differs: {mismatch.difference}")
+        lines.append(f"  The data bound to {call.callee.name} differs: {mismatch.difference}")
     elif mismatch.where == "candidate":
         lines.append(f"  {mismatch.difference}")
     return "\n".join(lines)

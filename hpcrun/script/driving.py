@@ -15,7 +15,7 @@ from hpcrun.pickling.reach import Reach
 from hpcrun.pickling.rules import Rules
 from hpcrun.script import futures, scope
 from hpcrun.script.stages import Stage, Stages
-from hpcrun.script.submissions import Callee, Job, Pool
+from hpcrun.script.submissions import Call, Callee, Pool
 
 _CHECKPOINT_SHARE = 0.02
 
@@ -54,7 +54,7 @@ def drive(
     search = make_search()
     if missing := [name for name in ("ask", "tell") if not hasattr(search, name)]:
         raise HpcrunError(f"{type(search).__name__} has no {missing[0]}() method, which drive() needs.")
-    template = Job(Pool(stages.session.link, fn), Callee(fn), None, "", key, cost)
+    template = Call(Pool(stages.session.link, fn), Callee(fn), None, "", key, cost)
 
     def beginning(fresh: Any) -> Callable[[Rules], Any]:
         return lambda under: (fresh, (template.callee.name, template.callee.bound_under(under), ordered))
@@ -94,7 +94,7 @@ def _excuse_entropy(stages: Stages, stage: Stage, before: dict[str, Any], begin:
 class _Driver:
     stages: Stages
     stage: Stage
-    template: Job
+    template: Call
     search: Any
     in_flight: int | None  # None follows the workers
     ordered: bool

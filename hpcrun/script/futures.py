@@ -22,7 +22,7 @@ from hpcrun.pickling.stand_in import StandIn
 from hpcrun.script import scope
 from hpcrun.script.change_warnings import data_read, fingerprints
 from hpcrun.script.session import Session
-from hpcrun.script.submissions import Callee, Job, Pool
+from hpcrun.script.submissions import Call, Callee, Pool
 from hpcrun.worker import context
 from hpcrun.worker.evaluation import pack
 
@@ -74,7 +74,7 @@ class Future(standard.Future[T]):
 
     def add_done_callback(self, fn: Callable[[standard.Future[T]], object]) -> None:
         if not self._settled and getattr(fn, "__module__", "") == "asyncio.futures":
-            raise HpcrunError("asyncio cannot await hpcrun's futures. Call result() or wait() on them.")
+            raise HpcrunError("asyncio cannot await hpcrun's futures. CallArguments result() or wait() on them.")
         super().add_done_callback(fn)
 
     def _await(self, timeout_s: float | None) -> None:
@@ -124,17 +124,17 @@ class Executor(standard.Executor):
         scope.session()  # refuses other threads
         if self._shut:
             raise RuntimeError("cannot schedule new futures after shutdown")
-        if session.surroundings and self._globals is None:
-            self._globals = _FrozenGlobals(session.surroundings.warn)
+        if session.changes and self._globals is None:
+            self._globals = _FrozenGlobals(session.changes.warn)
             self._pool.open(fn)
             _open.append(self)
         callee, (candidate, spread) = Callee(fn), pack(args, kwargs)
         if self._globals:
             self._globals.check(callee)
-        id = session.submit(Job(self._pool, callee, candidate, spread, self._key, shipped=lambda: self._ship(fn)))
+        id = session.submit(Call(self._pool, callee, candidate, spread, self._key, shipped=lambda: self._ship(fn)))
         session.link.flush()
         future: Future[T] = Future(session, id, candidate)
-        if session.surroundings:
+        if session.changes:
             self._futures[id] = _outstanding[id] = future
             future.add_done_callback(lambda _: self._futures.pop(id))
         else:
@@ -236,7 +236,7 @@ def _sleep(seconds: Any, /) -> None:
 
 
 def wrap_standard_functions() -> None:
-    """Call before the script imports them. The originals would wait for a thread that does not exist."""
+    """CallArguments before the script imports them. The originals would wait for a thread that does not exist."""
     time.sleep = StandIn(_standard_sleep, _sleep)
     for module in (standard, _base):
         for wrapper in (wait, as_completed):

@@ -12,7 +12,7 @@ from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
 from hpcrun.script import calls, futures, scope
-from hpcrun.script.change_warnings import Surroundings
+from hpcrun.script.change_warnings import ChangeWarnings
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
 from hpcrun.script.session import Session
@@ -33,8 +33,8 @@ def run(channel: Channel) -> None:
     randomness.install()
     random_scope = randomness.Scope(f"{settings.seed}/script", settings.rules, briefing.nonce)
     link, history = SupervisorLink(channel, briefing, directory), History.of(directory)
-    surroundings = Surroundings(link, history, briefing, source)
-    session = Session(link, history, surroundings, briefing.recompute)
+    changes = ChangeWarnings(link, history, briefing, source)
+    session = Session(link, history, changes, briefing.recompute)
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
     if briefing.rehearsal and Rehearsal(*briefing.rehearsal).scatters:

@@ -18,7 +18,7 @@ from hpcrun.pickling.outline import LiveNode, StoredNode
 from hpcrun.pickling.preview import preview, short_repr
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
-from hpcrun.script.submissions import Callee, Job
+from hpcrun.script.submissions import Call, Callee
 
 
 class Mismatch(NamedTuple):
@@ -33,16 +33,16 @@ class Matcher:
         self._history = history
         self._accepted: set[tuple[str, str]] = set()  # pairs of a recorded and a present bound fingerprint
 
-    def mismatch(self, recorded: Submitted, job: Job, present: str) -> Mismatch | None:
+    def mismatch(self, recorded: Submitted, call: Call, present: str) -> Mismatch | None:
         """`present` is the candidate's fingerprint."""
-        callee = job.callee
+        callee = call.callee
         if recorded.function != callee.name:
             return Mismatch("function", Difference("the function", recorded.function, callee.name))
         if recorded.bound != callee.bound and (recorded.bound, callee.bound) not in self._accepted:
             if mismatch := self._of_bound_data(recorded.bound, callee):
                 return mismatch
             self._accepted.add((recorded.bound, callee.bound))
-        if recorded.fingerprint != present and (difference := self._of_candidate(recorded, job)):
+        if recorded.fingerprint != present and (difference := self._of_candidate(recorded, call)):
             return Mismatch("candidate", difference, difference.last_name())
         return None
 
@@ -85,30 +85,30 @@ class Matcher:
                 old = StoredNode.load(self._link.get(outline))
         return first_difference(old, LiveNode.of(value, rules.current), label)
 
-    def _of_candidate(self, recorded: Submitted, job: Job) -> Difference | None:
+    def _of_candidate(self, recorded: Submitted, call: Call) -> Difference | None:
         """The function only ever sees an unpickled copy, so it is two such copies that are compared."""
-        if any(job.fingerprint(earlier) == recorded.fingerprint for earlier in rules.current.earlier()):
+        if any(call.fingerprint(earlier) == recorded.fingerprint for earlier in rules.current.earlier()):
             return None
         try:
             old = pickles.loads(self._link.get(recorded.candidate))
-            new = pickles.loads(pickles.dumps(job.candidate, "candidate"))
-            difference = self._of_copies(recorded, job.of(old), job.of(new))
+            new = pickles.loads(pickles.dumps(call.candidate, "candidate"))
+            difference = self._of_copies(recorded, call.of(old), call.of(new))
         except Exception:  # its class is gone, say
-            old, new = (recorded.text or recorded.preview), (preview(job.candidate)[1] or preview(job.candidate)[0])
+            old, new = (recorded.text or recorded.preview), (preview(call.candidate)[1] or preview(call.candidate)[0])
             difference = first_difference(LiveNode.of(old, rules.current), LiveNode.of(new, rules.current), "candidate")
             return difference or Difference("candidate", "", "", "differs, and the recorded one cannot be loaded")
         return difference
 
     @staticmethod
-    def _of_copies(recorded: Submitted, old: Job, new: Job) -> Difference | None:
+    def _of_copies(recorded: Submitted, old: Call, new: Call) -> Difference | None:
         if recorded.fingerprint.count("*") != len(new.spread):
             return Difference("candidate", "", "", "is spread over the function's parameters in another way")
         path = "key(candidate)" if new.key else "candidate"
-        nodes = [LiveNode.of(job.compared(), rules.current, lambdas_are_data=True) for job in (old, new)]
+        nodes = [LiveNode.of(call.compared(), rules.current, lambdas_are_data=True) for call in (old, new)]
         if difference := first_difference(nodes[0], nodes[1], path):
             return difference
         every = rules.current, *rules.current.earlier()
-        forms = (job.fingerprint(under) for job in (old, old._replace(key=None)) for under in every)
+        forms = (call.fingerprint(under) for call in (old, old._replace(key=None)) for under in every)
         if recorded.fingerprint in forms:
             return None
         # The copy does not give the recorded fingerprint, so that has held something which was not compared here.

@@ -18,13 +18,13 @@ from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outc
 from hpcrun.pickling import pickles
 from hpcrun.pickling.preview import preview
 from hpcrun.script import divergence
-from hpcrun.script.change_warnings import Surroundings
+from hpcrun.script.change_warnings import ChangeWarnings
 from hpcrun.script.copies import Copies
 from hpcrun.script.describing import Describer
 from hpcrun.script.failures import Failures
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
-from hpcrun.script.submissions import Job
+from hpcrun.script.submissions import Call
 
 if TYPE_CHECKING:
     from hpcrun.script.matching import Matcher, Mismatch
@@ -36,10 +36,10 @@ _IDLE_SLACK = 100
 
 
 class Session:
-    def __init__(self, link: Link, history: History, surroundings: Surroundings | None, recompute: bool) -> None:
+    def __init__(self, link: Link, history: History, changes: ChangeWarnings | None, recompute: bool) -> None:
         self.link = link
         self.history = history
-        self.surroundings = surroundings
+        self.changes = changes
         self.recompute = recompute
         self.errors = Failures(link)
         self.submitted = 0
@@ -66,29 +66,29 @@ class Session:
     def replaying(self) -> bool:
         return self.submitted < self.history.submitted or self.observed < self.history.observed
 
-    def submit(self, job: Job) -> int:
+    def submit(self, call: Call) -> int:
         self.check()
         self.errors.commit()
-        if self.surroundings:
-            self.surroundings.look_at(job, self.submitted)
+        if self.changes:
+            self.changes.look_at(call, self.submitted)
         self._account_for_idling()
-        id, fingerprint = self.submitted, job.fingerprint()
+        id, fingerprint = self.submitted, call.fingerprint()
         recorded = self._recall(id)
-        if recorded is None or not self._follows(recorded, job, fingerprint):
-            self._submit_new(id, job, fingerprint)
+        if recorded is None or not self._follows(recorded, call, fingerprint):
+            self._submit_new(id, call, fingerprint)
         elif id not in self.ready:
-            self._defer(job, recorded._replace(candidate=self._put_candidate_again(job, recorded.candidate)))
+            self._defer(call, recorded._replace(candidate=self._put_candidate_again(call, recorded.candidate)))
         self.submitted += 1
         self.idle = 0
         self._keep_listening()
         return id
 
-    def rejoin(self, id: int, job: Job) -> None:
+    def rejoin(self, id: int, call: Call) -> None:
         """Take up an evaluation that was in flight at the checkpoint that has just been restored."""
         if (recorded := self._recall(id)) is None:
-            self._submit_new(id, job, job.fingerprint())
+            self._submit_new(id, call, call.fingerprint())
         elif id not in self.ready:
-            self._defer(job, recorded)  # as it was then: the search may have changed its copy since
+            self._defer(call, recorded)  # as it was then: the search may have changed its copy since
 
     def first_ready(self, among: Collection[int], patience_s: float = 0.0) -> int | None:
         """The first of `among` to have an outcome. This is no observation, so it must decide nothing."""
@@ -184,8 +184,8 @@ class Session:
             for id in list(self._deferred):
                 if not (self.replaying and self.history.was_cancelled(id)):
                     self._deferred.pop(id)()
-            if self.surroundings:
-                self.surroundings.commit()
+            if self.changes:
+                self.changes.commit()
 
     def check(self) -> None:
         if self.halt:
@@ -208,8 +208,8 @@ class Session:
 
     def exit(self, how: m.Exiting) -> None:
         if not self.halt:
-            if self.surroundings and how.state == "complete":
-                self.surroundings.commit()
+            if self.changes and how.state == "complete":
+                self.changes.commit()
             self.link.send(how)
         self.link.flush()
 
@@ -226,16 +226,16 @@ class Session:
             self.ready[id] = outcome
         return recorded
 
-    def _follows(self, recorded: Submitted, job: Job, fingerprint: str) -> bool:
+    def _follows(self, recorded: Submitted, call: Call, fingerprint: str) -> bool:
         """Whether this is the recorded submission. If not, the script departs from its history here."""
-        callee = job.callee
-        if self.surroundings and self.surroundings.reseeded:
+        callee = call.callee
+        if self.changes and self.changes.reseeded:
             self._depart(divergence.other_seed(recorded.id))
             return False
         if (recorded.function, recorded.bound, recorded.fingerprint) == (callee.name, callee.bound, fingerprint):
             return True
-        if mismatch := self._matcher.mismatch(recorded, job, fingerprint):
-            self._depart(divergence.other_evaluation(recorded, job, mismatch), mismatch)
+        if mismatch := self._matcher.mismatch(recorded, call, fingerprint):
+            self._depart(divergence.other_evaluation(recorded, call, mismatch), mismatch)
         return mismatch is None
 
     @functools.cached_property
@@ -244,35 +244,35 @@ class Session:
 
         return Matcher(self.link, self.history)
 
-    def _put_candidate_again(self, job: Job, earlier: Stored) -> Stored:
-        data = pickles.dumps(job.candidate, "candidate")
+    def _put_candidate_again(self, call: Call, earlier: Stored) -> Stored:
+        data = pickles.dumps(call.candidate, "candidate")
         with contextlib.suppress(Damaged):
             if self.link.get(earlier) == data:
                 return earlier
         return self.link.put(data)
 
-    def _submit_new(self, id: int, job: Job, fingerprint: str) -> None:
+    def _submit_new(self, id: int, call: Call, fingerprint: str) -> None:
         if id in self.ready:  # the outcome of what was recorded under this id
             self.forget([id])
         met: pickles.Generators = []
-        callee, stored = job.callee, self.link.put(pickles.dumps(job.candidate, "candidate", met))
+        callee, stored = call.callee, self.link.put(pickles.dumps(call.candidate, "candidate", met))
         holds_copy = bool(met) and self._copies.repeat([generator for generator, _ in met])
-        record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(job.candidate), job.hint())
-        function = job.shipped and job.shipped()
+        record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(call.candidate), call.hint())
+        function = call.shipped and call.shipped()
         if not self._extended and id >= self.history.submitted:
             self._cut_history()
         if not self.replaying:
             self.release()
-        if self.surroundings:
-            self.surroundings.commit()
-        if callee.bound and self.surroundings:
+        if self.changes:
+            self.changes.commit()
+        if callee.bound and self.changes:
             self._describer.describe(callee)
-        self.link.send(m.Submit(job.pool.open(), True, function, job.spread, holds_copy, record))
+        self.link.send(m.Submit(call.pool.open(), True, function, call.spread, holds_copy, record))
 
-    def _defer(self, job: Job, record: Submitted) -> None:
-        function = job.shipped and job.shipped()
+    def _defer(self, call: Call, record: Submitted) -> None:
+        function = call.shipped and call.shipped()
         self._deferred[record.id] = lambda: self.link.send(
-            m.Submit(job.pool.open(), False, function, job.spread, False, record)
+            m.Submit(call.pool.open(), False, function, call.spread, False, record)
         )
 
     def _record(self, kind: str, value: Any) -> None:
@@ -297,10 +297,10 @@ class Session:
     def _explained(self, difference: str, mismatch: "Mismatch | None") -> str:
         from hpcrun.script import causes
 
-        assert self.surroundings
+        assert self.changes
         if self.explain:
             return "\n".join((difference, self.explain(self.submitted), divergence.RECOMPUTE))
-        found = causes.find(mismatch, self.history, self.surroundings, self.restored)
+        found = causes.find(mismatch, self.history, self.changes, self.restored)
         return divergence.report(difference, found, mismatch)
 
     def _cut_history(self) -> None:

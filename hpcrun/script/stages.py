@@ -87,8 +87,8 @@ class Stages:
         session, kept = self.session, self.kept(stage)
         if not self.randomness:
             return None
-        if session.surroundings:
-            session.surroundings.look_around(session.submitted)
+        if session.changes:
+            session.changes.look_around(session.submitted)
         ours = [checkpoint for checkpoint in kept if checkpoint.origin == stage.origin]
         if kept and not ours:
             notice = f"{beginning} differs from an earlier attempt's, so stage {stage.number} replays from its top."

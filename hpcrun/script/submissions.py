@@ -10,7 +10,7 @@ from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import Stored
 from hpcrun.pickling import rules
 from hpcrun.pickling.binding import bound_data, labels, underlying
-from hpcrun.pickling.fingerprint import Call, fingerprint
+from hpcrun.pickling.fingerprint import CallArguments, fingerprint
 from hpcrun.pickling.preview import short_repr
 from hpcrun.pickling.reach import names_in
 from hpcrun.pickling.rules import Rules
@@ -71,7 +71,7 @@ class Pool:
             self._number = None
 
 
-class Job(NamedTuple):
+class Call(NamedTuple):
     """`shipped` gives the pickled function, where that is not the pool's own."""
 
     pool: Pool
@@ -82,14 +82,14 @@ class Job(NamedTuple):
     cost: Function | None = None
     shipped: Callable[[], Stored] | None = None
 
-    def of(self, candidate: Any) -> "Job":
-        return Job(self.pool, self.callee, candidate, self.spread, self.key, self.cost, self.shipped)
+    def of(self, candidate: Any) -> "Call":
+        return Call(self.pool, self.callee, candidate, self.spread, self.key, self.cost, self.shipped)
 
     def compared(self) -> Any:
         """What stands for the candidate in a comparison."""
         if self.key:
             return self.key(self.candidate)
-        return Call(self.candidate) if self.spread == "**" else self.candidate
+        return CallArguments(self.candidate) if self.spread == "**" else self.candidate
 
     def fingerprint(self, under: Rules | None = None) -> str:
         return self.spread + fingerprint(self.compared(), under, lambdas_are_data=True)

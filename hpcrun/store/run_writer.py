@@ -38,7 +38,7 @@ class RunWriter:
         return (record for _, record in JournalReader(self.run).scan(start))
 
     def flush(self) -> None:
-        """Call before anyone hears of what was recorded."""
+        """CallArguments before anyone hears of what was recorded."""
         now = time.monotonic()
         if now - self._beaten_at > BEAT_S:
             self.claim.check()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hpcrun.model.records import Checkpointed, Saved
 from hpcrun.model.settings import Settings
-from hpcrun.model.state import Attempt, Begun, RunState
+from hpcrun.model.state import AttemptSummary, RunState, Unfinished
 from hpcrun.store import files
 from hpcrun.store.journal import Damage, JournalReader, locate
 from hpcrun.store.layout import RunDirectory
@@ -94,14 +94,14 @@ def _describes(token: str, end: int, journal: JournalReader) -> bool:
 def _from_head(head: dict[str, Any]) -> RunState:
     settings, earlier = (Settings(**fields) if fields else None for fields in head["settings"])
     state = RunState(
-        attempts=[Attempt(**fields) for fields in head["attempts"]],
+        attempts=[AttemptSummary(**fields) for fields in head["attempts"]],
         settings=settings,
         earlier_settings=earlier,
         warnings=head["warnings"],
         earlier_warnings=head["earlier_warnings"],
         facts=head["facts"],
         checkpoints={stage: [Checkpointed(*c) for c in kept] for stage, kept in head["checkpoints"]},
-        begun={id: Begun(**b | {"saves": [Saved(*save) for save in b["saves"]]}) for id, b in head["begun"]},
+        begun={id: Unfinished(**b | {"saves": [Saved(*save) for save in b["saves"]]}) for id, b in head["begun"]},
         repaired=head["repaired"],
         extremes=head["extremes"],
         rewinds=head["rewinds"],

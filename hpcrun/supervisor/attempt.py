@@ -203,7 +203,7 @@ class Attempt:
         self._planner.closed = True
         left = format_duration(max(0.0, self._deadline.cut_at - self.now()))
         again = " Press Ctrl-C again to stop at once." if cause == "SIGINT" and left != "0s" else ""
-        self.say(f"{cause}: nothing new starts. {len(self._planner.flights)} running, up to {left} for them.{again}")
+        self.say(f"{cause}: nothing new starts. {len(self._planner.tries)} running, up to {left} for them.{again}")
 
     def _close(self, reason: str) -> None:
         self._planner.closed = True
@@ -232,7 +232,7 @@ class Attempt:
                 self._script.send(m.Answer(self._dispatcher.cancel(ids, running)))
             case m.IsRunning(id):
                 self._dispatcher.start_work()
-                self._script.send(m.Answer(id in self._planner.flights))
+                self._script.send(m.Answer(id in self._planner.tries))
             case m.Notice(text):
                 self.say(text)
             case m.Warn(text):
@@ -266,7 +266,7 @@ class Attempt:
         self._take_stock()
 
     def _take_stock(self) -> None:
-        """Call while the script's pools are open, and so the planner still has their tasks."""
+        """CallArguments while the script's pools are open, and so the planner still has their tasks."""
         planner, attempt = self._planner, self._writer.state.attempts[-1]
         if planner.has_waiting:
             planner.learn(self.now())

@@ -17,7 +17,7 @@ from hpcrun.model.units import format_duration, format_size
 from hpcrun.planning.drain import Pace, Planner
 from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.outcomes import Client, Outcomes
-from hpcrun.supervisor.roster import Roster, Work, Worker
+from hpcrun.supervisor.roster import Roster, Work, WorkerSlot
 
 _TRACEBACK_S = 0.2  # for a worker that has timed out to say where it hung
 _LOADING_S = 600.0  # for a fresh worker's imports, which are not its evaluation's time
@@ -126,7 +126,7 @@ class Dispatcher:
                 self._take_back_batch(worker)
             if not worker.work:
                 continue
-            started = self._planner.flights[worker.work.id].started
+            started = self._planner.tries[worker.work.id].started
             if now > max(started, worker.loaded_at or started + _LOADING_S) + timeout_s + _TRACEBACK_S:
                 self._fail(worker, f"it ran for longer than --timeout {format_duration(timeout_s)}")
             elif now > worker.stop_by:
@@ -141,7 +141,7 @@ class Dispatcher:
             work.banked_s, work.at_least_s, work.begun = begun.banked_s, begun.at_least_s, True
         self._planner.add(work)
 
-    def _start(self, worker: Worker, work: Work, now: float) -> None:
+    def _start(self, worker: WorkerSlot, work: Work, now: float) -> None:
         worker.take(work)
         self._planner.start(work, now)
         self._writer.record(r.Started(work.id, r.stamp(now), worker.slot, self._log_sizes[worker.slot]))
@@ -185,7 +185,7 @@ class Dispatcher:
             case _ if worker.work:  # else it was cut, and spoke before it died
                 self._hear_of_try(worker, worker.work, message)
 
-    def _hear_of_try(self, worker: Worker, work: Work, message: Item) -> None:
+    def _hear_of_try(self, worker: WorkerSlot, work: Work, message: Item) -> None:
         match message:
             case m.Raised():
                 self._outcomes.end(worker, self._land(worker), message)
@@ -211,17 +211,17 @@ class Dispatcher:
                 if size > (limit := self._settings.memory_limit or math.inf):
                     self._fail(worker, f"it used {format_size(size)}, over --memory-limit {format_size(limit)}")
 
-    def _offer_pause(self, worker: Worker, work: Work, save_s: float) -> None:
+    def _offer_pause(self, worker: WorkerSlot, work: Work, save_s: float) -> None:
         pause = self._planner.should_pause(work.id, self._client.now(), save_s, self._client.hurry)
         self.backend.send(worker.slot, m.Answer(pause))
 
-    def _stop_program(self, worker: Worker) -> None:
+    def _stop_program(self, worker: WorkerSlot) -> None:
         self._planner.closed = True  # the end is too near for anything new
         if worker.stop_by == math.inf:
             worker.stop_by = self._client.now() + max(_SAVING_S, 10 * self._client.margin_s())
             self.backend.send(worker.slot, m.Stop())
 
-    def _finish(self, worker: Worker, returned: m.Returned) -> None:
+    def _finish(self, worker: WorkerSlot, returned: m.Returned) -> None:
         self._outcomes.end(worker, self._land(worker, True, returned.stopped is not None), returned)
         if returned.left_processes:
             self._dismiss(worker)
@@ -234,7 +234,7 @@ class Dispatcher:
             self._planner.paces[work.kind] = Pace(save_s, save_s)  # worth starting for as long as a save takes
         self._outcomes.interrupt(work, paused)
 
-    def _move_on(self, worker: Worker) -> None:
+    def _move_on(self, worker: WorkerSlot) -> None:
         if self._settings.isolate:
             self._dismiss(worker)
         elif worker.queued:
@@ -244,27 +244,27 @@ class Dispatcher:
         elif not worker.batch_until:  # else its batch was taken back, and it is about to say that it knows
             self._roster.idle.append(worker)
 
-    def _land(self, worker: Worker, finished: bool = False, stopped_early: bool = False) -> Work:
+    def _land(self, worker: WorkerSlot, finished: bool = False, stopped_early: bool = False) -> Work:
         work, worker.work = worker.work, None
         assert work
-        self._planner.land(work.id, self._client.now(), finished, stopped_early)
+        self._planner.end(work.id, self._client.now(), finished, stopped_early)
         return work
 
-    def _take_back_batch(self, worker: Worker) -> None:
+    def _take_back_batch(self, worker: WorkerSlot) -> None:
         while worker.queued:
             if (work := worker.queued.popleft()).id in self._outcomes.open:
                 self._enqueue(work)
 
-    def _kill(self, worker: Worker) -> Work:
+    def _kill(self, worker: WorkerSlot) -> Work:
         self._dismiss(worker)
         return self._land(worker)
 
-    def _dismiss(self, worker: Worker) -> None:
+    def _dismiss(self, worker: WorkerSlot) -> None:
         self._take_back_batch(worker)
         self._roster.kill(worker)
 
-    def _fail(self, worker: Worker, why: str) -> None:
-        self._outcomes.end(worker, self._kill(worker), m.Raised(why, "", None, doubtful=False))
+    def _fail(self, worker: WorkerSlot, why: str) -> None:
+        self._outcomes.end(worker, self._kill(worker), m.Raised(why, "", None, may_be_signal=False))
 
     def _abort(self, work: Work) -> None:
         del self._outcomes.open[work.id]
@@ -273,7 +273,7 @@ class Dispatcher:
                 if worker.work and (worker.work is work or work in worker.queued):
                     self._outcomes.interrupt(self._kill(worker))
 
-    def _bury(self, worker: Worker, exited: m.Exited) -> None:
+    def _bury(self, worker: WorkerSlot, exited: m.Exited) -> None:
         self._take_back_batch(worker)
         if worker.work:
             work = self._land(worker)
@@ -285,7 +285,7 @@ class Dispatcher:
             else:
                 how = "was lost" if exited.lost and not exited.code else describe_exit(exited.code)
                 why = f"its process {how}" + f", {work.losses} times over" * exited.lost
-                self._outcomes.end(worker, work, m.Raised(why, "", None, doubtful=True))
+                self._outcomes.end(worker, work, m.Raised(why, "", None, may_be_signal=True))
         log = self._writer.run.log(self._writer.claim.attempt, worker.slot)
         self._log_sizes[worker.slot] = log.stat().st_size if log.exists() else 0
         self._roster.bury(worker)

@@ -6,7 +6,7 @@ from hpcrun.model.errors import Damaged
 from hpcrun.model.records import Sighted
 from hpcrun.model.units import format_duration, plural
 from hpcrun.planning.drain import Pace, Planner
-from hpcrun.planning.sizes import Task
+from hpcrun.planning.sizes import Evaluation
 from hpcrun.store.run_writer import RunWriter
 
 _NAMED = 5
@@ -16,7 +16,7 @@ def recall(writer: RunWriter, planner: Planner) -> None:
     for submission, seconds in writer.state.timings:
         with contextlib.suppress(Damaged):
             known = writer.reader.read(submission)
-            task = Task(known.id, known.function, known.cost, known.preview)
+            task = Evaluation(known.id, known.function, known.cost, known.preview)
             planner.durations[task.kind].add(task, seconds)
     planner.paces.update({kind: Pace(*pace) for kind, pace in writer.state.facts.get("paces", {}).items()})
 

@@ -9,7 +9,7 @@ from hpcrun.ipc import messages as m
 from hpcrun.model import records as r
 from hpcrun.model.settings import Settings
 from hpcrun.store.run_writer import RunWriter
-from hpcrun.supervisor.roster import Work, Worker
+from hpcrun.supervisor.roster import Work, WorkerSlot
 
 if TYPE_CHECKING:
     from hpcrun.stop_rules.judge import Judge
@@ -59,7 +59,7 @@ class Outcomes:
     def save(self, work: Work, message: m.Save) -> None:
         self._writer.record(r.Saved(work.id, self._state.submissions[work.id], self.time(), *message[:3]))
 
-    def report(self, worker: Worker, id: int, report: m.Report) -> str | None:
+    def report(self, worker: WorkerSlot, id: int, report: m.Report) -> str | None:
         """Returns why the evaluation should stop early, if it should."""
         judge = self._judge or self._summon_judge()
         if worker.reports_before is None:
@@ -78,9 +78,9 @@ class Outcomes:
         if work.id in self.open:
             self._again(work)
 
-    def end(self, worker: Worker, work: Work, how: m.Returned | m.Raised) -> None:
+    def end(self, worker: WorkerSlot, work: Work, how: m.Returned | m.Raised) -> None:
         end = End(work, how, self.time(), worker.cpu_s, worker.peak_bytes)
-        if how.doubtful:
+        if how.may_be_signal:
             self.held.append(end)
         else:
             self._settle(end)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from hpcrun.backends.base import Backend
 from hpcrun.model.records import Stored
-from hpcrun.planning.sizes import Task
+from hpcrun.planning.sizes import Evaluation
 
 
 @dataclass(slots=True, eq=False)
-class Work(Task):
+class Work(Evaluation):
     function: Stored | None = None
     spread: str = ""
     holds_copy: bool = False
@@ -20,7 +20,7 @@ class Work(Task):
 
 
 @dataclass(slots=True, eq=False)
-class Worker:
+class WorkerSlot:
     slot: int
     pool: int
     work: Work | None = None
@@ -44,8 +44,8 @@ class Worker:
 class Roster:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self.workers: dict[int, Worker] = {}
-        self.idle: list[Worker] = []
+        self.workers: dict[int, WorkerSlot] = {}
+        self.idle: list[WorkerSlot] = []
         self._limits: dict[int, float] = {}  # of the pools that are open
 
     @property
@@ -67,29 +67,29 @@ class Roster:
             and sum(worker.pool == pool and worker not in self.idle for worker in self.workers.values()) >= limit
         ]
 
-    def hire(self, pool: int) -> Worker | None:
+    def hire(self, pool: int) -> WorkerSlot | None:
         """A free worker of `pool`. None means to ask again once a slot has been freed."""
         for index, worker in enumerate(self.idle):
             if worker.pool == pool:
                 return self.idle.pop(index)
         if (slot := next((slot for slot in self.backend.slots if slot not in self.workers), None)) is not None:
-            self.workers[slot] = Worker(slot, pool)
+            self.workers[slot] = WorkerSlot(slot, pool)
             self.backend.spawn(pool, slot)
             return self.workers[slot]
         if self.idle and not any(worker.dying for worker in self.workers.values()):
             self.kill(self.idle.pop())  # another pool's
         return None
 
-    def kill(self, worker: Worker) -> None:
+    def kill(self, worker: WorkerSlot) -> None:
         worker.dying = True
         self.backend.kill(worker.slot)
 
-    def bury(self, worker: Worker) -> None:
+    def bury(self, worker: WorkerSlot) -> None:
         self._remove(worker)
         if worker.pool not in self._limits:
             self._retire(worker.pool)
 
-    def _remove(self, worker: Worker) -> None:
+    def _remove(self, worker: WorkerSlot) -> None:
         del self.workers[worker.slot]
         if worker in self.idle:
             self.idle.remove(worker)

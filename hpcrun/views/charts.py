@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hpcrun.views.timeline import Chronicle
+from hpcrun.views.timeline import Timeline
 
 _COLOURS = {
     "finished": "#0072b2",
@@ -24,59 +24,57 @@ _STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon"
 _CURVES = 400
 
 
-def draw(chronicle: Chronicle, mode: str) -> Iterator[tuple[str, bytes]]:
+def draw(timeline: Timeline, mode: str) -> Iterator[tuple[str, bytes]]:
     """The title and PNG of each chart that has something to show."""
     charts = [
-        ("Workers across attempts", chronicle.spans, _timeline),
-        ("Best result over time", chronicle.scores, lambda axes, chronicle: _best(axes, chronicle, mode)),
-        ("Learning curves", chronicle.curves, _curves),
-        ("Durations against their estimates", chronicle.timings, _durations),
+        ("Workers across attempts", timeline.spans, _timeline),
+        ("Best result over time", timeline.scores, lambda axes, timeline: _best(axes, timeline, mode)),
+        ("Learning curves", timeline.curves, _curves),
+        ("Durations against their estimates", timeline.timings, _durations),
     ]
     for title, data, chart in charts:
         if data:
             with matplotlib.rc_context(_STYLE):
                 figure = Figure(figsize=(10, 3.2), dpi=140, layout="constrained")
-                chart(figure.subplots(), chronicle)
+                chart(figure.subplots(), timeline)
                 figure.legend(loc="outside upper left", ncols=8)
                 figure.savefig(png := io.BytesIO(), format="png")
             yield title, png.getvalue()
 
 
-def _time_axis(axes: Any, chronicle: Chronicle) -> float:
+def _time_axis(axes: Any, timeline: Timeline) -> float:
     """Returns the seconds in its unit."""
-    name, unit = (
-        ("hours", 3600) if chronicle.end > 10_800 else ("minutes", 60) if chronicle.end > 180 else ("seconds", 1)
-    )
-    axes.set(xlabel=f"{name} of run time", xlim=(0, max(chronicle.end, 0.001) / unit))
-    starts = [start / unit for start in chronicle.attempts[1:]]
+    name, unit = ("hours", 3600) if timeline.end > 10_800 else ("minutes", 60) if timeline.end > 180 else ("seconds", 1)
+    axes.set(xlabel=f"{name} of run time", xlim=(0, max(timeline.end, 0.001) / unit))
+    starts = [start / unit for start in timeline.attempts[1:]]
     if starts:
         axes.vlines(starts, 0, 1, transform=axes.get_xaxis_transform(), colors="black", linewidths=0.8, label="resumed")
     return unit
 
 
-def _timeline(axes: Any, chronicle: Chronicle) -> None:
-    unit = _time_axis(axes, chronicle)
-    few = sum(map(len, chronicle.spans.values())) < 2000
+def _timeline(axes: Any, timeline: Timeline) -> None:
+    unit = _time_axis(axes, timeline)
+    few = sum(map(len, timeline.spans.values())) < 2000
     for how, colour in _COLOURS.items():
         boxes = [
             [(start / unit, slot - 0.4), (start / unit, slot + 0.4), (end / unit, slot + 0.4), (end / unit, slot - 0.4)]
-            for slot, start, end in chronicle.spans.get(how, ())
+            for slot, start, end in timeline.spans.get(how, ())
         ]
         if boxes:  # a white edge parts neighbours, but would hide a thin box, as errors often are
             edge, width = ("white", 0.4) if few and how != "errored" else (colour, 1.0 if few else 0.3)
             axes.add_collection(PolyCollection(boxes, facecolors=colour, edgecolors=edge, linewidths=width, label=how))
-    for index, (start, end) in enumerate(chronicle.drains):
+    for index, (start, end) in enumerate(timeline.drains):
         axes.axvspan(start / unit, end / unit, color="#dddddd", zorder=0, label=None if index else "draining")
-    top = max(span.slot for spans in chronicle.spans.values() for span in spans)
-    if times := [time / unit for time, _ in chronicle.signals]:
+    top = max(span.slot for spans in timeline.spans.values() for span in spans)
+    if times := [time / unit for time, _ in timeline.signals]:
         axes.plot(times, [top + 0.7] * len(times), "v", color="black", label="signal", clip_on=False)
     axes.set(ylabel="worker", ylim=(-0.6, top + 0.8))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def _best(axes: Any, chronicle: Chronicle, mode: str) -> None:
-    unit = _time_axis(axes, chronicle)
-    times, values = zip(*((time / unit, value) for time, value in sorted(chronicle.scores.values())), strict=True)
+def _best(axes: Any, timeline: Timeline, mode: str) -> None:
+    unit = _time_axis(axes, timeline)
+    times, values = zip(*((time / unit, value) for time, value in sorted(timeline.scores.values())), strict=True)
     axes.plot(times, values, ".", color="#aaaaaa", markersize=3, label="each evaluation")
     best = list(itertools.accumulate(values, max if mode == "max" else min))
     axes.step(
@@ -87,26 +85,26 @@ def _best(axes: Any, chronicle: Chronicle, mode: str) -> None:
         label="highest so far" if mode == "max" else "lowest so far",
     )
     axes.set(
-        ylabel=_label(chronicle.metric or "result"), yscale="log" if 0 < 100 * min(values) < max(values) else "linear"
+        ylabel=_label(timeline.metric or "result"), yscale="log" if 0 < 100 * min(values) < max(values) else "linear"
     )
 
 
-def _curves(axes: Any, chronicle: Chronicle) -> None:
-    shown = list(chronicle.curves)[:: 1 + len(chronicle.curves) // _CURVES]
+def _curves(axes: Any, timeline: Timeline) -> None:
+    shown = list(timeline.curves)[:: 1 + len(timeline.curves) // _CURVES]
     for stopped, label, colour in ((False, "ran on", _COLOURS["finished"]), (True, "stopped early", _COLOURS["cut"])):
-        lines = [sorted(chronicle.curves[id].items()) for id in shown if (id in chronicle.stopped) == stopped]
+        lines = [sorted(timeline.curves[id].items()) for id in shown if (id in timeline.stopped) == stopped]
         if lines:
             axes.add_collection(LineCollection(lines, colors=colour, linewidths=0.8, alpha=0.7, label=label))
             axes.plot(
                 *zip(*(line[-1] for line in lines), strict=True), "x" if stopped else ".", color=colour, markersize=4
             )
-    axes.set(xlabel="step", ylabel=_label(chronicle.curve_metric or ""))
+    axes.set(xlabel="step", ylabel=_label(timeline.curve_metric or ""))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.autoscale_view()
 
 
-def _durations(axes: Any, chronicle: Chronicle) -> None:
-    estimated, taken = zip(*((estimate, max(seconds, 1e-4)) for estimate, seconds in chronicle.timings), strict=True)
+def _durations(axes: Any, timeline: Timeline) -> None:
+    estimated, taken = zip(*((estimate, max(seconds, 1e-4)) for estimate, seconds in timeline.timings), strict=True)
     ends = min(*estimated, *taken) / 1.2, max(*estimated, *taken) * 1.2
     axes.plot(estimated, taken, ".", color=_COLOURS["finished"], markersize=3, alpha=0.6, label="each evaluation")
     axes.plot(ends, ends, color="black", linewidth=0.8, label="as estimated")

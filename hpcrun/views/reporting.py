@@ -12,7 +12,7 @@ from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.views import sentences
 from hpcrun.views.status import Standing, standing_of
-from hpcrun.views.timeline import Chronicle
+from hpcrun.views.timeline import Timeline
 
 _MOST_ROWS = 50
 _HEAD = """<!doctype html>
@@ -40,18 +40,18 @@ def write(directory: str, output: str | None) -> Path:
 def _page(standing: Standing) -> Iterator[str]:
     from hpcrun.views import charts
 
-    state, chronicle = standing.folded, Chronicle(standing)
+    state, timeline = standing.folded, Timeline(standing)
     title = f"{standing.run} {sentences.verdict(standing.state, standing.reason)}"
     yield from (_HEAD, _tag("title", title), _tag("h1", title))
     facts = [state.settings and sentences.command(state.settings), format_counts(state.counts()), sentences.best(state)]
     yield _tag("p", " · ".join(map(str, filter(None, facts))))
     yield from (_tag("p", f"Warning: {text}") for text in state.warnings)
-    for heading, png in charts.draw(chronicle, state.settings.mode if state.settings else "min"):
+    for heading, png in charts.draw(timeline, state.settings.mode if state.settings else "min"):
         yield _tag("h2", heading)
         yield f'<img alt="{heading}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-    if chronicle.causes:
+    if timeline.causes:
         yield _tag("h2", "Errors by cause")
-    for cause in sorted(chronicle.causes.values(), key=lambda cause: -len(cause.ids))[:_MOST_ROWS]:
+    for cause in sorted(timeline.causes.values(), key=lambda cause: -len(cause.ids))[:_MOST_ROWS]:
         ids = ", ".join(map(str, cause.ids[:20])) + ", ..." * (len(cause.ids) > 20)
         summary = _tag("summary", f"{plural(len(cause.ids), 'time')}: {cause.message}")
         body = _tag("p", f"Evaluations {ids}") + _tag("pre", cause.traceback or cause.message)

@@ -10,7 +10,7 @@ from typing import Any
 from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.metrics import as_number, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
-from hpcrun.model.state import Begun, Status
+from hpcrun.model.state import Status, Unfinished
 from hpcrun.views.status import Standing
 
 LAST_COLUMNS = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_seconds", "peak_memory")
@@ -23,7 +23,7 @@ class Row:
     folder: str
     submitted: Submitted | None
     outcome: Outcome | None
-    begun: Begun
+    begun: Unfinished
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -85,12 +85,14 @@ def rows(standing: Standing) -> Iterator[Row]:
         earlier[id].append((submission, outcome))
     for id in range(max(len(state.statuses), max(earlier, default=-1) + 1)):
         for era, (submission, outcome) in enumerate(earlier.get(id, ())):
-            yield Row(id, "superseded", state.folder(id, era), read(submission), read(outcome), Begun())
+            yield Row(id, "superseded", state.folder(id, era), read(submission), read(outcome), Unfinished())
         if id < len(state.statuses):
             submitted, ended = read(state.submissions[id]), read(state.outcomes[id])
             lost = state.outcomes[id] and not (submitted and ended)
             name = "pending" if lost else Status(state.statuses[id]).name.lower()
-            yield Row(id, name, state.folder(id), submitted, None if lost else ended, state.begun.get(id) or Begun())
+            yield Row(
+                id, name, state.folder(id), submitted, None if lost else ended, state.begun.get(id) or Unfinished()
+            )
 
 
 @dataclass

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from hpcrun.model.settings import Settings
-from hpcrun.model.state import Attempt, RunState, Status
+from hpcrun.model.state import AttemptSummary, RunState, Status
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.planning.resume import Plan
 from hpcrun.store.layout import RunDirectory
@@ -38,13 +38,13 @@ def best(state: RunState) -> str | None:
     return f"results from {lowest} to {highest}"
 
 
-def useful_share(attempt: Attempt) -> float | None:
+def useful_share(attempt: AttemptSummary) -> float | None:
     """Core-time of finished or checkpointed work, over core-time charged."""
     charged_s = attempt.workers * attempt.seconds
     return min(1.0, attempt.useful_s / charged_s) if charged_s else None
 
 
-def tally(attempt: Attempt, alive: bool = False) -> str:
+def tally(attempt: AttemptSummary, alive: bool = False) -> str:
     """Two lines: what became of its evaluations, and of its time."""
     errored = f"{attempt.errored:,} errored, " if attempt.errored else ""
     work = f"{attempt.finished:,} done, {errored}{attempt.paused:,} paused, {attempt.cut:,} cut"

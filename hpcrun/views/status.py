@@ -14,7 +14,7 @@ from hpcrun.mirror.remote import Remote, promptly
 from hpcrun.mirror.upload import MirrorNote
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import stamp
-from hpcrun.model.state import Attempt, RunState
+from hpcrun.model.state import AttemptSummary, RunState
 from hpcrun.model.units import format_duration
 from hpcrun.requeue.folder import BatchFolder
 from hpcrun.requeue.jobs import Jobs
@@ -77,7 +77,7 @@ class Standing:
         banked_s = sum(min(mean_s, begun.banked_s) for begun in folded.begun.values())
         return max(0.0, mean_s * (counts["pending"] + counts["running"] + counts["paused"]) - banked_s)
 
-    def is_alive(self, attempt: Attempt) -> bool:
+    def is_alive(self, attempt: AttemptSummary) -> bool:
         return self.state == "running" and attempt is self.folded.attempts[-1] and not attempt.state
 
     def as_json(self) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def standing(run: RunDirectory, queue: commands.Queue | None = None, jobs: Jobs 
     owner = claim.owner(run)
     alive = owner is not None and claim.looks_alive(run, owner, queue.alive)
     folded, journal = summary.load(run)
-    last = folded.attempts[-1] if folded.attempts else Attempt()
+    last = folded.attempts[-1] if folded.attempts else AttemptSummary()
     alive = alive or (last.state is None and claim.owner(run) not in (None, owner))
     if not alive:
         folded.abandon()
@@ -116,7 +116,7 @@ def standing(run: RunDirectory, queue: commands.Queue | None = None, jobs: Jobs 
 
 
 def _at_rest(
-    run: RunDirectory, folded: RunState, last: Attempt, jobs: Jobs, queue: commands.Queue
+    run: RunDirectory, folded: RunState, last: AttemptSummary, jobs: Jobs, queue: commands.Queue
 ) -> tuple[str, str | None, str]:
     resumable = last.state in (None, "suspended", "crashed")
     if run.stop_marker.exists() and resumable:
@@ -151,7 +151,7 @@ def standing_of(path: str) -> Standing:
     run, scratch = scratch_copy(download)
     folded, journal = summary.load(run)
     folded.abandon()
-    last = folded.attempts[-1] if folded.attempts else Attempt()
+    last = folded.attempts[-1] if folded.attempts else AttemptSummary()
     age = format_duration(max(0.0, time.time() - manifest.epoch))
     detail = last.detail if last.state else f"At its last upload, {age} ago, it had not ended. It may still be running."
     return Standing(run, folded, journal, last.state or "crashed", last.reason, detail, download, scratch)
@@ -181,7 +181,7 @@ def standings(paths: list[str]) -> list[Standing]:
     return [standing(jobs.run, queue, jobs) for jobs in list(map(Jobs, runs))] + mirrors
 
 
-def _attempt_json(attempt: Attempt, alive: bool) -> dict[str, Any]:
+def _attempt_json(attempt: AttemptSummary, alive: bool) -> dict[str, Any]:
     named = (
         "number",
         "host",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hpcrun.model import records as r
 from hpcrun.model.metrics import COUNTERS, score
 from hpcrun.planning.durations import Durations
-from hpcrun.planning.sizes import Task
+from hpcrun.planning.sizes import Evaluation
 from hpcrun.views.status import Standing
 
 _ESTIMATES = 300  # how often the duration model is refitted on the way
@@ -35,7 +35,7 @@ class _Try:
     estimate_s: float | None
 
 
-class Chronicle:
+class Timeline:
     def __init__(self, standing: Standing) -> None:
         settings = standing.folded.settings
         self.metric = settings.metric if settings else None
@@ -52,7 +52,7 @@ class Chronicle:
         self._zero = self.end = 0.0
         self._last_start = 0.0
         self._seconds = {attempt.number: attempt.seconds for attempt in standing.folded.attempts}
-        self._tasks: dict[int, Task] = {}
+        self._tasks: dict[int, Evaluation] = {}
         self._tries: dict[int, _Try] = {}
         self._durations: defaultdict[str, Durations] = defaultdict(Durations)
         self._refit_every = 1 + len(standing.folded.statuses) // _ESTIMATES
@@ -70,7 +70,7 @@ class Chronicle:
                 self.end += self._seconds.get(record.attempt, 0.0)
                 self.attempts.append(self._zero)
             case r.Submitted():
-                self._tasks[record.id] = Task(record.id, record.function, record.cost, record.preview)
+                self._tasks[record.id] = Evaluation(record.id, record.function, record.cost, record.preview)
             case r.Started() if task := self._tasks.get(record.id):
                 totals = self._durations[task.kind].outlook(task, 0.0)
                 self._tries[record.id] = _Try(record.slot, now, totals[len(totals) // 2] if totals else None)

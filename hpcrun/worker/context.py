@@ -20,7 +20,7 @@ _MOST_METRICS = 1000
 active: "Context | None" = None
 
 
-class Evaluation:
+class CurrentEvaluation:
     """The evaluation that is running, as `hpcrun.current()` returns it."""
 
     def __init__(self, context: "Context") -> None:

@@ -49,8 +49,8 @@ def raised(error: BaseException, put: Put) -> Raised:
         data = None
     # A job's signal reaches the evaluation's programs and the handlers of its libraries too.
     ran_programs = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
-    doubtful = ran_programs or isinstance(error, ConnectionError) or not isinstance(error, Exception)
+    may_be_signal = ran_programs or isinstance(error, ConnectionError) or not isinstance(error, Exception)
     trace = users_traceback(error)[-_TRACEBACK_CHARACTERS:]
     if isinstance(error, ProgramFailed):
-        return Raised(str(error), "", None if data is None else put(data), doubtful=True)
-    return Raised(one_line(error), trace, None if data is None else put(data), doubtful)
+        return Raised(str(error), "", None if data is None else put(data), may_be_signal=True)
+    return Raised(one_line(error), trace, None if data is None else put(data), may_be_signal)

@@ -98,7 +98,7 @@ class Host:
             self._nursery.flush()
         elif self._worker:
             if isinstance(item, m.Batch):  # the deadline is by another machine's clock
-                self._owed, self._batch_until, self._declined = len(item.tasks), time.monotonic() + _GATHER_S, False
+                self._owed, self._batch_until, self._declined = len(item.orders), time.monotonic() + _GATHER_S, False
                 item = item._replace(until=self._batch_until)
             elif isinstance(item, m.Evaluate):
                 self._owed = 1

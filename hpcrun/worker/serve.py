@@ -79,7 +79,7 @@ class Worker:
 
     def _perform_batch(self, batch: Batch) -> None:
         """Each outcome leaves before the next evaluation starts, so a crash is blamed on the right one."""
-        for fields in batch.tasks[:-1]:
+        for fields in batch.orders[:-1]:
             outcome = self._perform(Evaluate(*fields))
             if overdue := time.monotonic() > batch.until or getattr(outcome, "left_processes", False):
                 self._line.channel.send(Declined(late=False))
@@ -89,14 +89,14 @@ class Worker:
             if time.monotonic() > batch.until:  # the supervisor may have looked just before the outcome left
                 self._line.tell(Declined(late=True))
                 return
-        self._line.tell(self._perform(Evaluate(*batch.tasks[-1])))
+        self._line.tell(self._perform(Evaluate(*batch.orders[-1])))
 
-    def _perform(self, task: Evaluate) -> Message:
+    def _perform(self, order: Evaluate) -> Message:
         channel, timeout_s = self._line.channel, self._line.settings.timeout_s
         self._line.stop_asked = False
         if timeout_s:  # shows where it hung, just before the supervisor kills it
             faulthandler.dump_traceback_later(timeout_s, file=self._log)
-        outcome, self._has_evaluated = self._evaluate(task), True
+        outcome, self._has_evaluated = self._evaluate(order), True
         if timeout_s:
             faulthandler.cancel_dump_traceback_later()
         processes.flush_output()
@@ -107,13 +107,13 @@ class Worker:
             channel.send(used)
         return outcome
 
-    def _evaluate(self, task: Evaluate) -> Message:
-        scope = Scope(f"{self._line.settings.seed}/{task.id}", self._line.settings.rules)
-        context = SupervisedContext(task, self._line, scope, bool(self._rehearsal and self._rehearsal.interrupts))
+    def _evaluate(self, order: Evaluate) -> Message:
+        scope = Scope(f"{self._line.settings.seed}/{order.id}", self._line.settings.rules)
+        context = SupervisedContext(order, self._line, scope, bool(self._rehearsal and self._rehearsal.interrupts))
         put = self._line.writer.put
         try:
             try:
-                result = self._call(task, context, scope)
+                result = self._call(order, context, scope)
             except BaseException as error:
                 if not (context.verdict and _is_stop(error)):
                     raise
@@ -132,15 +132,15 @@ class Worker:
         if context.verdict:
             return returned._replace(stopped=context.verdict, left_processes=processes.has_children())
         # A program that is signalled may save and exit with 0, which looks like its end.
-        return returned._replace(doubtful=True) if context.ran_program else returned
+        return returned._replace(may_be_signal=True) if context.ran_program else returned
 
-    def _call(self, task: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
-        prepared = self._function(task.function)
-        candidate = pickles.loads(values.load(self._run, task.candidate))
+    def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
+        prepared = self._function(order.function)
+        candidate = pickles.loads(values.load(self._run, order.candidate))
         prepared.seed(scope)
-        self._watch.before(prepared, candidate, task.holds_copy)
+        self._watch.before(prepared, candidate, order.holds_copy)
         try:
-            return evaluation.call(context, prepared.function, candidate, task.spread)
+            return evaluation.call(context, prepared.function, candidate, order.spread)
         finally:
             if os.getpid() != self._pid:
                 os._exit(0)  # a child that the evaluation forked

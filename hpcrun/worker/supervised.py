@@ -76,17 +76,17 @@ class SupervisedContext(Context):
     _told_to_stop: float | None = None
     _listing: files.Listing | None = None
 
-    def __init__(self, task: m.Evaluate, line: Line, scope: Scope, interrupts_itself: bool) -> None:
-        super().__init__(task.id, task.tries)
+    def __init__(self, order: m.Evaluate, line: Line, scope: Scope, interrupts_itself: bool) -> None:
+        super().__init__(order.id, order.tries)
         self.settings = line.settings
-        self._task = task
+        self._order = order
         self._line = line
         self._scope = scope
         self._interrupts_itself = interrupts_itself  # for `hpcrun check`
 
     @property
     def directory_to_be(self) -> Path:
-        return self._line.run.evaluation(self._task.folder)
+        return self._line.run.evaluation(self._order.folder)
 
     @cached_property
     def directory(self) -> Path:
@@ -95,8 +95,8 @@ class SupervisedContext(Context):
         except StorageError as error:
             raise self._storage_failed(error) from None
         self._listing = files.listing(path)
-        if self._listing and not self._task.saves:  # it goes on by its own means, and may not report these again
-            self.metrics = (self._task.metrics or {}) | self.metrics
+        if self._listing and not self._order.saves:  # it goes on by its own means, and may not report these again
+            self.metrics = (self._order.metrics or {}) | self.metrics
         return path
 
     @cached_property
@@ -145,7 +145,7 @@ class SupervisedContext(Context):
     def restore(self, default: Any) -> Any:
         self.stage += 1
         self._scope.open_stage()
-        for stage, number, stored in reversed(self._task.saves):
+        for stage, number, stored in reversed(self._order.saves):
             if stage != self.stage:
                 continue
             try:
@@ -168,7 +168,7 @@ class SupervisedContext(Context):
         self._line.open_files.flush()
         data = pickles.dumps_checkpoint(state, ours)
         self._saves += 1
-        label = f"e{self._task.folder}-{self.tries}-{self.stage}-{self._saves}"
+        label = f"e{self._order.folder}-{self.tries}-{self.stage}-{self._saves}"
         try:
             stored = self._line.writer.put_checkpoint(label, data)
         except StorageError as error:
