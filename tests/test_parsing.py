@@ -6,12 +6,12 @@ import random
 
 import pytest
 
+from hpcrun import schedulers
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.units import format_duration, parse_duration, parse_walltime
 from hpcrun.planning import resume
 from hpcrun.planning.deadline import Deadline
 from hpcrun.schedulers import allocation
-from hpcrun.schedulers.slurm import commands
 
 TIMES = {
     "90s": 90,
@@ -92,4 +92,4 @@ def test_workers_follow_the_allocation(tmp_path, monkeypatch, environment, files
 
 def test_an_array_task_is_named_by_its_index():
     environment = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "2"}
-    assert commands.current_job(environment) == ("7_2", 0)
+    assert schedulers.find(environment).this_job() == ("7_2", 0)

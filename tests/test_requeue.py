@@ -5,8 +5,8 @@ import pytest
 from hpcrun.model.state import AttemptSummary
 from hpcrun.requeue.policy import Fate, Limits, Tries, count_tries, decide
 from hpcrun.requeue.tickets import Ticket
+from hpcrun.schedulers.base import Job
 from hpcrun.schedulers.slurm import sbatch
-from hpcrun.schedulers.slurm.commands import Job
 
 from lab import ROOT
 

@@ -13,6 +13,7 @@ from dataclasses import asdict
 
 import psutil
 
+from hpcrun import schedulers
 from hpcrun.backends.base import EngineRequest
 from hpcrun.ipc import guard
 from hpcrun.ipc.launching import python_running
@@ -23,7 +24,7 @@ _STARTS = 5
 
 
 def count() -> int:
-    return int(os.environ.get("SLURM_JOB_NUM_NODES") or 1) if "SLURM_STEP_ID" not in os.environ else 1
+    return schedulers.find().nodes()
 
 
 def address(nodes: int) -> str:
@@ -46,17 +47,14 @@ def slots(request: EngineRequest, nodes: int) -> int:
 
 def start(request: EngineRequest, command: list[str], cleanup: contextlib.ExitStack) -> "subprocess.Popen[bytes]":
     """Run `command` on every node, with its {node} number, {address}, {cpus} and {gpus}, until `cleanup`."""
-    nodes = count()
-    step = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole", "--overlap"]
-    step += ["--export=ALL", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
-    task = python_running(__name__, json.dumps(asdict(request)), nodes, *command)
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_CPUS_PER_TASK")}
-    process = subprocess.Popen(step * (nodes > 1) + task, stdin=subprocess.PIPE, env=environment | request.environment)
+    each = python_running(__name__, json.dumps(asdict(request)), count(), *command)
+    launcher, environment = schedulers.find().launch_on_each_node(each)
+    process = subprocess.Popen(launcher, stdin=subprocess.PIPE, env=environment | request.environment)
 
     @cleanup.callback
     def end() -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=4)  # srun passes the end of input on to every node's guard
+            process.communicate(timeout=4)  # the launcher passes the end of input on to every node's guard
 
     return process
 
@@ -70,7 +68,7 @@ def main() -> None:
     request, nodes = EngineRequest(**json.loads(sys.argv[1])), int(sys.argv[2])
     share = slots(request, nodes)
     here = {"address": address(nodes), "cpus": share * request.cpus_per_eval, "gpus": share * request.gpus_per_eval}
-    here["node"] = os.environ.get("SLURM_NODEID", "0")
+    here["node"] = schedulers.find().this_node()[1]
     for _ in range(_STARTS):  # Ray's nodes do not come back by themselves, and can race for ports as they start
         code = guard.run([word.format(**here) for word in sys.argv[3:]])
         if select.select([sys.stdin], [], [], random.uniform(0, 2))[0]:

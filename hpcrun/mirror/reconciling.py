@@ -8,13 +8,13 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
+from hpcrun import schedulers
 from hpcrun.mirror.download import Download
 from hpcrun.mirror.lineage import Relation, relate
 from hpcrun.mirror.manifest import Manifest
 from hpcrun.mirror.remote import Remote, Unreachable, promptly
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.units import format_counts
-from hpcrun.schedulers.slurm import commands
 from hpcrun.store import claim, files, summary
 from hpcrun.store.journal import Stretch
 from hpcrun.store.layout import RunDirectory
@@ -80,7 +80,7 @@ def _choose(run: RunDirectory, download: Download, source: str, history: list[St
                 "REMOTE, which sets the directory aside, or the directory with --resume LOCAL and a new --remote."
             )
         aside = run.root.with_name(f"{run.root.name}.forked-{time.strftime('%Y%m%d-%H%M%S')}")
-        claim.acquire(run, None, commands.Queue().alive, say).release()
+        claim.acquire(run, None, schedulers.find().queue().is_running, say).release()
         with files.writing(aside):
             files.replace(run.stop_marker, b"")  # or cron would resume it there
             os.rename(run.root, aside)
@@ -92,7 +92,7 @@ def _choose(run: RunDirectory, download: Download, source: str, history: list[St
         return
     say(f"Fetching the run from {url}.")
     run.create(manifest.id)
-    held = claim.acquire(run, None, commands.Queue().alive, say)
+    held = claim.acquire(run, None, schedulers.find().queue().is_running, say)
     try:
         with held.beating():
             if relate(summary.load(run).journal.history(), manifest.history) is Relation.BEHIND:  # still

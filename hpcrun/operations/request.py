@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from hpcrun import schedulers
 from hpcrun.ipc.loop import Loop
 from hpcrun.ipc.messages import Briefing
 from hpcrun.model import records as r
@@ -18,7 +19,6 @@ from hpcrun.operations import attempt_settings, setup
 from hpcrun.planning import resume as policy
 from hpcrun.requeue import in_job
 from hpcrun.requeue.jobs import run_hook
-from hpcrun.schedulers.slurm import commands
 from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import normalise
@@ -54,7 +54,7 @@ class Request:
         self._find_run(old, how)
         run.create()
         failed = False
-        held = claim.acquire(run, arrival.job, commands.Queue().alive, say)
+        held = claim.acquire(run, arrival.job, schedulers.find().queue().is_running, say)
         self.loop.catch_signals()
         try:
             state = self._attempt(held, arrival, how)

@@ -3,8 +3,12 @@
 import time
 from collections.abc import Callable
 
+from hpcrun import schedulers
 from hpcrun.requeue.jobs import Jobs
-from hpcrun.schedulers.slurm import commands
+from hpcrun.schedulers.base import (
+    JobState,
+    SchedulerError,
+)
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 from hpcrun.views import sentences
@@ -30,12 +34,12 @@ def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
 
 
 def _cancel_waiting_jobs(run: RunDirectory, now: Standing, say: Callable[[str], None]) -> None:
-    jobs, queue = Jobs(run), commands.Queue()
+    jobs, queue = Jobs(run), schedulers.find().queue()
     if not jobs.tickets and not any(attempt.job for attempt in now.folded.attempts):
         return
     try:
-        if waiting := [job.id for job in jobs.active(now.folded, queue) if job.state == "PENDING"]:
+        if waiting := [job.id for job in jobs.active(now.folded, queue) if job.state is JobState.WAITING]:
             queue.cancel(waiting)
             say(f"Cancelled job {', '.join(waiting)}.")
-    except commands.SlurmError as error:
+    except SchedulerError as error:
         say(f"Warning: Slurm cannot be asked ({error}). If a job starts for {run}, it will end at once.")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpcrun import schedulers
 from hpcrun.mirror.remote import Remote
 from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.records import Finished, Repaired, Stored
 from hpcrun.model.state import DONE
 from hpcrun.model.units import plural
-from hpcrun.schedulers.slurm import commands
 from hpcrun.store import claim, files, summary, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import is_mirror
@@ -91,7 +91,7 @@ def _examine(run: RunDirectory) -> _Findings:
 
 def _repair(run: RunDirectory, say: Callable[[str], None]) -> None:
     """Records the loss. No byte of the journal is rewritten, since records point at each other by position."""
-    held = claim.acquire(run, None, commands.Queue().alive, say)
+    held = claim.acquire(run, None, schedulers.find().queue().is_running, say)
     try:
         with held.beating():
             found = _examine(run)

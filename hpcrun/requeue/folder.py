@@ -7,7 +7,8 @@ from typing import Any
 
 from hpcrun.model.errors import Damaged
 from hpcrun.model.secrets import is_secret
-from hpcrun.requeue.tickets import Submission, Ticket, Verdict
+from hpcrun.requeue.tickets import Ticket, Verdict
+from hpcrun.schedulers.base import Submission
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 

@@ -4,26 +4,32 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from hpcrun import schedulers
 from hpcrun.model.errors import HpcrunError, RunHeld
 from hpcrun.planning import resume
 from hpcrun.requeue import policy
+from hpcrun.requeue.condition import Condition, condition
 from hpcrun.requeue.jobs import Jobs, limits
 from hpcrun.requeue.policy import Decision, Fate
-from hpcrun.requeue.tickets import Submission
-from hpcrun.schedulers.slurm import commands, sbatch
+from hpcrun.schedulers.base import (
+    JobState,
+    Queue,
+    SchedulerError,
+    Submission,
+    task_of,
+)
 from hpcrun.store import files
-from hpcrun.store.layout import RunDirectory
-from hpcrun.views.status import Standing, find_runs, standing
+from hpcrun.store.layout import RunDirectory, find_runs
 
 Say = Callable[[str], None]
 
 
 def submit(directory: str, words: list[str]) -> str:
     """Returns the job's id."""
-    run, (submission, script) = RunDirectory.at(directory), sbatch.from_arguments(words)
+    run, (submission, script) = RunDirectory.at(directory), schedulers.find().parse_submission(words)
     run.create()
-    jobs, queue = Jobs(run), commands.Queue()
-    now = standing(run, queue, jobs)
+    jobs, queue = Jobs(run), schedulers.find().queue()
+    now = condition(jobs, queue)
     fate = jobs.fate(now.folded, queue)
     if fate is Fate.UNKNOWN:
         raise HpcrunError(f"Slurm cannot say whether {run} has a job ({queue.error}). Try again later.")
@@ -35,7 +41,7 @@ def submit(directory: str, words: list[str]) -> str:
     run.stop_marker.unlink(missing_ok=True)
     try:
         return jobs.submit(ticket, submission)
-    except commands.SlurmError as error:
+    except SchedulerError as error:
         if error.certain:  # then all is as it was
             jobs.folder.amend(replace(ticket, undelivered=True))
             if earlier:
@@ -58,7 +64,7 @@ class Requeuer:
     max_stalls: int | None = None
     max_attempts: int | None = None
     on_end: str | None = None
-    _queues: dict[object, commands.Queue] = field(default_factory=dict)
+    _queues: dict[object, Queue] = field(default_factory=dict)
     _successors: dict[str, str] = field(default_factory=dict)
     _failed: bool = False
 
@@ -91,12 +97,12 @@ class Requeuer:
             if self.dry_run:
                 self.say(f"{run}: leave, because no job script of yours is recorded for that path")
             return
-        queue = self._queues.setdefault(
-            commands.cluster_of(submission.environment), commands.Queue(submission.environment)
-        )
-        now = standing(run, queue, jobs)
+        scheduler = schedulers.find(submission.environment)
+        queue = self._queues.setdefault(scheduler.cluster(), scheduler.queue())
+        run.identity()
+        now = condition(jobs, queue)
         if now.state == "complete" and not (self.force or self.dry_run):
-            return  # without troubling Slurm
+            return  # without troubling the scheduler
         fate = jobs.fate(now.folded, queue)
         if Jobs(run).attempt != jobs.attempt or (fate is Fate.ENDED and _resubmitted_by_hand(now, submission, queue)):
             fate = Fate.ACTIVE
@@ -118,7 +124,7 @@ class Requeuer:
             if fate is Fate.VANISHED and now.reason != "user":
                 self.say(f"Leaving {run} alone: {fate.value}. To go on: hpcrun requeue {run} --force")
 
-    def _submit(self, jobs: Jobs, now: Standing, submission: Submission, decision: Decision) -> None:
+    def _submit(self, jobs: Jobs, now: Condition, submission: Submission, decision: Decision) -> None:
         if (ticket := jobs.issue(by_person=self.force, resume=self.spec)) is None:
             return
         if self.force:
@@ -129,7 +135,7 @@ class Requeuer:
             return
         try:
             job = jobs.submit(ticket, submission)
-        except commands.SlurmError as error:
+        except SchedulerError as error:
             then = "" if error.certain else " The job may exist all the same; the next call will look."
             raise HpcrunError(f"{jobs.run} could not be submitted: {error}.{then}") from None
         if earlier:
@@ -137,12 +143,12 @@ class Requeuer:
         self.say(f"Submitted job {job} for {jobs.run}, because {decision.why}.")
 
 
-def _resubmitted_by_hand(now: Standing, submission: Submission, queue: commands.Queue) -> bool:
-    """A plain `sbatch` of the same script tells the run nothing until its job starts."""
+def _resubmitted_by_hand(now: Condition, submission: Submission, queue: Queue) -> bool:
+    """A plain submission of the same script tells the run nothing until its job starts."""
     return bool(now.folded.attempts) and any(
-        (job.state, job.restarts, job.cwd, job.command) == ("PENDING", 0, submission.cwd, submission.script)
-        and not job.comment.startswith("hpcrun:")
-        and job.id.partition("_")[2] == (submission.array_task or "")
+        (job.state, job.restarts, job.cwd, job.script) == (JobState.WAITING, 0, submission.cwd, submission.script)
+        and not job.tag.startswith("hpcrun:")
+        and task_of(job.id) == submission.array_task
         and job.submitted >= int(now.folded.attempts[-1].epoch)
         for job in queue.jobs()
     )

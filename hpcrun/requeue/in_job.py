@@ -1,16 +1,25 @@
 """What an attempt does about the batch job that it runs in: note how it was submitted, and requeue it."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from hpcrun import schedulers
+from hpcrun.model.endings import Reason
 from hpcrun.model.errors import HpcrunError, StorageError
 from hpcrun.model.state import RunState
 from hpcrun.requeue import policy
 from hpcrun.requeue.jobs import Jobs, limits
 from hpcrun.requeue.tickets import Ticket
-from hpcrun.schedulers.slurm import commands, sbatch
+from hpcrun.schedulers.base import (
+    Job,
+    Origin,
+    RequeueForbidden,
+    SchedulerError,
+    task_of,
+)
 from hpcrun.store.layout import RunDirectory
 
 Say = Callable[[str], None]
@@ -20,10 +29,10 @@ Say = Callable[[str], None]
 class Arrival:
     """How this attempt came about."""
 
-    job: commands.Job | None
+    job: Job | None
     ticket: Ticket | None = None  # that asked for this job, unless an earlier attempt has used it
     known: bool = False  # the job is the run's own, rather than one that a person has just made
-    fields: dict[str, str] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)  # unless the job's id was enough to know it by
 
     @property
     def automatic(self) -> bool:
@@ -31,17 +40,18 @@ class Arrival:
 
 
 def arrive(run: RunDirectory) -> Arrival:
-    if (job := commands.current_job()) is None:
+    scheduler = schedulers.find()
+    if (job := scheduler.this_job()) is None:
         return Arrival(None)
     jobs = Jobs(run)
-    ticket, fields = jobs.unused, {}
+    ticket, origin = jobs.unused, Origin()
     if not (ticket and ticket.covers(job.id)):
-        with contextlib.suppress(commands.SlurmError):
-            fields = sbatch.describe(job)
-        if not (ticket and fields.get("Comment") == ticket.tag):  # sbatch may not have given us its id
+        with contextlib.suppress(SchedulerError):
+            origin = scheduler.origin(job)
+        if not (ticket and origin.tag == ticket.tag):  # the submission may not have given us its id
             ticket = None
-    ours = any(earlier.covers(job.id) or earlier.tag == fields.get("Comment") for earlier in jobs.tickets)
-    return Arrival(job, ticket, ours or job.restarts > 0 or _is_anothers(jobs) or _predates_stop(run, fields), fields)
+    ours = any(earlier.covers(job.id) or earlier.tag == origin.tag for earlier in jobs.tickets)
+    return Arrival(job, ticket, ours or job.restarts > 0 or _is_anothers(jobs) or _predates_stop(run, origin), origin)
 
 
 def _is_anothers(jobs: Jobs) -> bool:
@@ -55,9 +65,9 @@ def _is_anothers(jobs: Jobs) -> bool:
     return meant != jobs.run
 
 
-def _predates_stop(run: RunDirectory, fields: dict[str, str]) -> bool:
-    with contextlib.suppress(OSError, KeyError, ValueError):
-        return fields["BatchFlag"] != "0" and int(fields["SubmitTime"]) < int(run.stop_marker.stat().st_mtime)
+def _predates_stop(run: RunDirectory, origin: Origin) -> bool:
+    with contextlib.suppress(OSError):
+        return origin.has_script and (origin.submitted or math.inf) < int(run.stop_marker.stat().st_mtime)
     return False
 
 
@@ -65,25 +75,27 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
     """CallArguments while holding the run."""
     if (job := arrival.job) is None:
         return
-    for obstacle in sbatch.signal_obstacles():
+    scheduler = schedulers.find()
+    for obstacle in scheduler.signal_obstacles(None):
         say(f"Warning: {obstacle}")
     folder = Jobs(run).folder
-    submission, task = folder.submission(), job.id.partition("_")[2] or None
-    if arrival.fields.get("BatchFlag", "0") != "0" and not (arrival.known and submission):
+    submission, task = folder.submission(), task_of(job.id)
+    if arrival.origin.has_script and not (arrival.known and submission):
         try:
-            folder.save(submission := sbatch.from_description(arrival.fields, job), sbatch.batch_script(job))
-        except (commands.SlurmError, StorageError) as error:  # such as a home that nodes cannot write
+            submission, script = scheduler.recover_submission(job, arrival.origin)
+            folder.save(submission, script)
+        except (SchedulerError, StorageError) as error:  # such as a home that nodes cannot write
             say(f"Warning: the job script could not be recorded ({error}), so hpcrun requeue cannot submit it.")
             return
     elif not arrival.known or submission is None:
         return
     elif submission.array_task != task:
         folder.save(replace(submission, array_task=task), None)
-    if submission.script and sbatch.misses_warning(folder.script(submission).read_bytes()):
-        say("Warning: without B:, the job's --signal goes only to tasks of srun. Write --signal=B:USR1@300.")
+    for obstacle in scheduler.signal_obstacles(folder.script(submission).read_bytes()) if submission.script else ():
+        say(f"Warning: {obstacle}")
 
 
-def depart(run: RunDirectory, job: commands.Job, state: RunState, requeue_asked: bool, say: Say) -> None:
+def depart(run: RunDirectory, job: Job, state: RunState, requeue_asked: bool, say: Say) -> None:
     """CallArguments last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
     jobs, last = Jobs(run), state.attempts[-1]
     assert last.state and state.settings
@@ -98,20 +110,20 @@ def depart(run: RunDirectory, job: commands.Job, state: RunState, requeue_asked:
         elif ticket := jobs.issue(job=job.id):
             try:
                 _requeue(jobs, ticket, job, say)
-            except commands.SlurmError as error:
+            except SchedulerError as error:
                 say(f"The job could not be requeued: {error}. Try again with: hpcrun requeue {run}")
 
 
-def _requeue(jobs: Jobs, ticket: Ticket, job: commands.Job, say: Say) -> None:
+def _requeue(jobs: Jobs, ticket: Ticket, job: Job, say: Say) -> None:
     say(f"Requeueing job {job.id}.")
+    scheduler = schedulers.find()
     try:
-        commands.requeue(job)
-    except commands.SlurmError as error:
+        scheduler.requeue(job)
+    except SchedulerError as error:
         submission = jobs.folder.submission()
-        if "disabled" not in str(error) or submission is None:
+        if not isinstance(error, RequeueForbidden) or submission is None:
             jobs.folder.amend(replace(ticket, undelivered=error.certain))
             raise
-        info = commands.query([job.id]).get(job.id)
-        if info is None or commands.why_signalled(job, info) != "cancelled":
+        if scheduler.news(job).stopping is not Reason.CANCELLED:
             jobs.folder.amend(ticket := replace(ticket, job=None))
             say(f"This job may not be requeued, so job {jobs.submit(ticket, submission)} follows it.")

@@ -7,12 +7,21 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from hpcrun import schedulers
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import RunState
 from hpcrun.requeue.folder import BatchFolder
 from hpcrun.requeue.policy import Fate, Limits
-from hpcrun.requeue.tickets import Submission, Ticket, Verdict
-from hpcrun.schedulers.slurm import commands, sbatch
+from hpcrun.requeue.tickets import Ticket, Verdict
+from hpcrun.schedulers.base import (
+    JobState,
+    ListedJob,
+    Queue,
+    SchedulerError,
+    Submission,
+    array_of,
+    task_of,
+)
 from hpcrun.store.layout import RunDirectory
 
 # A request that timed out may still be waiting at the controller, and its sender may still be at work.
@@ -21,7 +30,7 @@ _HOOK_S = 60.0
 
 
 class Jobs:
-    """Read this before asking Slurm: a job that is submitted in between must not look as if it had vanished."""
+    """Read this before asking the scheduler: a job that is submitted in between must not look as if it had vanished."""
 
     def __init__(self, run: RunDirectory) -> None:
         self.run = run
@@ -33,16 +42,16 @@ class Jobs:
 
     @property
     def unused(self) -> Ticket | None:
-        """The latest ticket that Slurm may have honoured, if no attempt has begun since."""
+        """The latest ticket that the scheduler may have honoured, if no attempt has begun since."""
         later = [t for t in self.tickets if t.after_attempt >= self.attempt and not t.undelivered]
         return later[-1] if later else None
 
-    def active(self, state: RunState, queue: commands.Queue) -> list[commands.JobInfo]:
+    def active(self, state: RunState, queue: Queue) -> list[ListedJob]:
         ids = {attempt.job for attempt in state.attempts[-1:]} | {ticket.job for ticket in self.tickets}
         tags = {ticket.tag for ticket in self.tickets}
-        return [job for job in self._ours(state, queue, ids, tags) if not job.ended]
+        return [job for job in self._ours(state, queue, ids, tags) if not job.is_over]
 
-    def fate(self, state: RunState, queue: commands.Queue) -> Fate:
+    def fate(self, state: RunState, queue: Queue) -> Fate:
         ticket = self.unused
         id = ticket.job if ticket else state.attempts[-1].job if state.attempts else None
         if not self.tickets and not id:
@@ -51,10 +60,10 @@ class Jobs:
             if self.active(state, queue):
                 return Fate.ACTIVE
             endings = [job.state for job in self._ours(state, queue, {id}, {ticket.tag} if ticket else set())]
-        except commands.SlurmError:
+        except SchedulerError:
             return Fate.UNKNOWN
-        if ending := (endings[0] if endings else id and queue.accounted(id)):
-            return Fate.CANCELLED if ending == "CANCELLED" else Fate.ENDED
+        if ending := (endings[0] if endings else id and queue.ending_of_forgotten(id)):
+            return Fate.CANCELLED if ending is JobState.CANCELLED else Fate.ENDED
         if ticket is None or ticket.refused:
             return Fate.ENDED
         if ticket.job:
@@ -71,8 +80,8 @@ class Jobs:
     def submit(self, ticket: Ticket, submission: Submission) -> str:
         submission = replace(submission, environment=submission.environment | {"HPCRUN_JOB_FOR": str(self.run.root)})
         try:
-            job = sbatch.submit(submission, self.folder.script(submission), ticket.tag)
-        except commands.SlurmError as error:
+            job = schedulers.find(submission.environment).submit(submission, self.folder.script(submission), ticket.tag)
+        except SchedulerError as error:
             if error.certain:
                 self.folder.amend(replace(ticket, refused=str(error), undelivered=error.unreachable, job=None))
             raise
@@ -89,15 +98,15 @@ class Jobs:
         run_hook(hook, self.run, "suspended", "no_progress", detail, say, environment)
 
     @staticmethod
-    def _ours(state: RunState, queue: commands.Queue, ids: set[str | None], tags: set[str]) -> list[commands.JobInfo]:
+    def _ours(state: RunState, queue: Queue, ids: set[str | None], tags: set[str]) -> list[ListedJob]:
         # Once an attempt has told us which task of an array is this run's, its siblings are other runs.
         tasks = {attempt.job for attempt in state.attempts}
-        arrays = {job.partition("_")[0] for job in tasks if job and "_" in job}
+        arrays = {array_of(job) for job in tasks if job and task_of(job)}
         return [
             job
             for job in queue.jobs()
-            if (job.id in ids or job.id.partition("_")[0] in ids or job.comment in tags)
-            and (job.id in tasks or job.id.partition("_")[0] not in arrays)
+            if (job.id in ids or array_of(job.id) in ids or job.tag in tags)
+            and (job.id in tasks or array_of(job.id) not in arrays)
         ]
 
 

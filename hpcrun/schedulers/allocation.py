@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from hpcrun import schedulers
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.units import plural
 
@@ -21,15 +22,9 @@ THREAD_VARIABLES = (
 
 
 def cpus(environment: Mapping[str, str] = os.environ, root: Path = Path("/")) -> int:
-    """The least of what Slurm gave us, our CPU affinity and the cgroup's quota."""
-    limits = [len(os.sched_getaffinity(0)), *_quotas(root)]
-    # A batch script owns all of the job's CPUs on its node; a task that srun started, only its own.
-    names = ["SLURM_CPUS_PER_TASK"] * ("SLURM_STEP_ID" in environment) + [
-        "SLURM_CPUS_ON_NODE",
-        "SLURM_CPUS_PER_TASK",
-    ]
-    limits += [int(environment[name]) for name in names if environment.get(name, "").isdecimal()][:1]
-    return max(1, min(limits))
+    """The least of what the scheduler gave us, our CPU affinity and the cgroup's quota."""
+    limits = [len(os.sched_getaffinity(0)), *_quotas(root), schedulers.find(environment).cpus()]
+    return max(1, min(limit for limit in limits if limit is not None))
 
 
 def _quotas(root: Path) -> Iterator[int]:

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import stat
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -143,3 +144,18 @@ class RunDirectory:
 
 def _identity(id: str) -> bytes:
     return json.dumps({"hpcrun_format": FORMAT, "id": id}).encode()
+
+
+def find_runs(paths: Iterable[str]) -> Iterator[RunDirectory]:
+    """Each path that is a run, and the runs below each one that is not."""
+    seen = set()
+    for path in paths:
+        top = RunDirectory.at(path)
+        if not top.root.is_dir():
+            raise HpcrunError(f"{top} is not a directory. Give a run's directory, or one with runs below it.")
+        for folder, below, names in os.walk(top.root):
+            is_run = IDENTITY in names and "journal" in below  # other tools write a run.json too
+            below[:] = [] if is_run else sorted(name for name in below if not name.startswith("."))
+            if is_run and folder not in seen:
+                seen.add(folder)
+                yield RunDirectory.at(folder)

@@ -1,17 +1,17 @@
 """Follows this attempt's Slurm job from other threads, so a slow controller never holds up the loop."""
 
-import math
 import time
 
+from hpcrun import schedulers
 from hpcrun.ipc.loop import Loop
 from hpcrun.planning.deadline import Deadline
-from hpcrun.schedulers.slurm import commands
+from hpcrun.schedulers.base import Job, JobNews, SchedulerError
 
 _FIRST_ANSWER_S = 3.0
 
 
 class JobWatch:
-    def __init__(self, loop: Loop, job: commands.Job, deadline: Deadline, sets_limit: bool) -> None:
+    def __init__(self, loop: Loop, job: Job, deadline: Deadline, sets_limit: bool) -> None:
         self.job = job
         self.reason: str | None = None
         self.asking = 0
@@ -20,7 +20,7 @@ class JobWatch:
         self._sets_limit = sets_limit
         self._answered = False
         self._due = 0.0
-        self._set_limit(commands.end_from_environment())
+        self._set_limit(schedulers.find().planned_end())
         loop.in_background(_kill_wait_s, self._hear_kill_wait)
         self.ask()
 
@@ -37,19 +37,17 @@ class JobWatch:
         self.asking += 1
         self._loop.in_background(self._query, self._hear)
 
-    def _query(self) -> commands.JobInfo | None:
+    def _query(self) -> JobNews:
         try:
-            return commands.query([self.job.id]).get(self.job.id)
-        except commands.SlurmError:
-            return None
+            return schedulers.find().news(self.job)
+        except SchedulerError:
+            return JobNews()
 
-    def _hear(self, info: commands.JobInfo | None) -> None:
+    def _hear(self, news: JobNews) -> None:
         self.asking -= 1
         self._answered = True
-        if info:
-            self.reason = commands.why_signalled(self.job, info) or self.reason
-            if info.state == "RUNNING" and info.restarts == self.job.restarts:  # else it is another run's end
-                self._set_limit(info.end or math.inf)
+        self.reason = news.stopping or self.reason
+        self._set_limit(news.end)
         now = self._loop.now()
         # Soon at first and near the end, and every five minutes in between.
         self._due = now + min(300.0, max(10.0, min(now, self._deadline.limit - now) / 2))
@@ -65,6 +63,6 @@ class JobWatch:
 
 def _kill_wait_s() -> float | None:
     try:
-        return commands.kill_wait_s()
-    except commands.SlurmError:
+        return schedulers.find().kill_wait_s()
+    except SchedulerError:
         return None

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hpcrun.ipc.messages import Briefing
 from hpcrun.model.settings import Options, Settings
-from hpcrun.schedulers.slurm.commands import Job
+from hpcrun.schedulers.base import Job
 
 
 class Launch(NamedTuple):

@@ -1,28 +1,26 @@
 """How a run stands. Takes no lock, and runs none of the user's code."""
 
-import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
+from hpcrun import schedulers
 from hpcrun.mirror.download import Download
 from hpcrun.mirror.reconciling import scratch_copy
 from hpcrun.mirror.remote import Remote, promptly
 from hpcrun.mirror.upload import MirrorNote
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.records import stamp
 from hpcrun.model.state import AttemptSummary, RunState
 from hpcrun.model.units import format_duration
+from hpcrun.requeue.condition import condition
 from hpcrun.requeue.folder import BatchFolder
 from hpcrun.requeue.jobs import Jobs
-from hpcrun.requeue.policy import Fate
-from hpcrun.schedulers.slurm import commands
-from hpcrun.store import claim, summary
+from hpcrun.schedulers.base import Queue
+from hpcrun.store import summary
 from hpcrun.store.journal import JournalReader, locate
-from hpcrun.store.layout import IDENTITY, RunDirectory
+from hpcrun.store.layout import RunDirectory, find_runs
 from hpcrun.store.locations import is_mirror
 from hpcrun.views import sentences
 
@@ -96,48 +94,9 @@ class Standing:
         }
 
 
-def standing(run: RunDirectory, queue: commands.Queue | None = None, jobs: Jobs | None = None) -> Standing:
+def standing(run: RunDirectory, queue: Queue | None = None, jobs: Jobs | None = None) -> Standing:
     run.identity()
-    queue, jobs = queue or commands.Queue(), jobs or Jobs(run)
-    # In this order: an owner that ends between the two must not look like one that crashed.
-    owner = claim.owner(run)
-    alive = owner is not None and claim.looks_alive(run, owner, queue.alive)
-    folded, journal = summary.load(run)
-    last = folded.attempts[-1] if folded.attempts else AttemptSummary()
-    alive = alive or (last.state is None and claim.owner(run) not in (None, owner))
-    if not alive:
-        folded.abandon()
-    for attempt in folded.attempts:
-        if attempt.state is None:  # long evaluations may have run for hours after its last record
-            attempt.seconds = max(attempt.seconds, stamp(claim.last_beat(run, attempt.number) - attempt.epoch))
-    if alive:
-        return Standing(run, folded, journal, "running")
-    return Standing(run, folded, journal, *_at_rest(run, folded, last, jobs, queue))
-
-
-def _at_rest(
-    run: RunDirectory, folded: RunState, last: AttemptSummary, jobs: Jobs, queue: commands.Queue
-) -> tuple[str, str | None, str]:
-    resumable = last.state in (None, "suspended", "crashed")
-    if run.stop_marker.exists() and resumable:
-        return "suspended", "user", ""
-    if jobs.verdict and (resumable or jobs.verdict.reason == "no_progress"):
-        return "suspended", jobs.verdict.reason, jobs.verdict.detail
-    if jobs.unused or (resumable and last.job):
-        fate = jobs.fate(folded, queue)
-        # A job that is still ending, after its attempt has, is not waiting for the run.
-        waiting = fate is Fate.ACTIVE and (jobs.unused or any(j.state == "PENDING" for j in jobs.active(folded, queue)))
-        if waiting or (jobs.unused and fate in (Fate.SUBMITTING, Fate.UNKNOWN)):
-            return "queued", None, "" if waiting else f"As far as is known: {fate.value}."
-        if resumable and fate in (Fate.CANCELLED, Fate.VANISHED):
-            return "suspended", "cancelled", f"It is left alone: {fate.value}."
-        if resumable and jobs.unused:
-            return "crashed", None, jobs.unused.refused or "Its job ended before hpcrun began. See the job's output."
-    if claim.storage_failed(run):
-        return "failed", "storage", ""
-    if last.state is None:
-        return "crashed", None, "The last attempt was killed." if folded.attempts else ""
-    return last.state, last.reason, last.detail
+    return Standing(run, *condition(jobs or Jobs(run), queue or schedulers.find().queue()))
 
 
 def standing_of(path: str) -> Standing:
@@ -157,27 +116,12 @@ def standing_of(path: str) -> Standing:
     return Standing(run, folded, journal, last.state or "crashed", last.reason, detail, download, scratch)
 
 
-def find_runs(paths: Iterable[str]) -> Iterator[RunDirectory]:
-    """Each path that is a run, and the runs below each one that is not."""
-    seen = set()
-    for path in paths:
-        top = RunDirectory.at(path)
-        if not top.root.is_dir():
-            raise HpcrunError(f"{top} is not a directory. Give a run's directory, or one with runs below it.")
-        for folder, below, names in os.walk(top.root):
-            is_run = IDENTITY in names and "journal" in below  # other tools write a run.json too
-            below[:] = [] if is_run else sorted(name for name in below if not name.startswith("."))
-            if is_run and folder not in seen:
-                seen.add(folder)
-                yield RunDirectory.at(folder)
-
-
 def standings(paths: list[str]) -> list[Standing]:
     mirrors = [standing_of(path) for path in paths if is_mirror(path)]
     runs = list(find_runs(path for path in paths if not is_mirror(path)))
     if not runs and not mirrors:
         RunDirectory.at(paths[0]).identity()  # says why not
-    queue = commands.Queue()
+    queue = schedulers.find().queue()
     return [standing(jobs.run, queue, jobs) for jobs in list(map(Jobs, runs))] + mirrors
 
 

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from hpcrun import schedulers
 from hpcrun.ipc import messages as m
 from hpcrun.ipc import wire
 from hpcrun.ipc.channel import Channel
@@ -36,7 +37,7 @@ def open_host(key: str, proof: str, environment: dict[str, str]) -> tuple[str, b
             break
         time.sleep(0.25)
     devices = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
-    return os.environ.get("SLURMD_NODENAME") or socket.gethostname(), seen, devices
+    return schedulers.find().this_node()[0] or socket.gethostname(), seen, devices
 
 
 def exchange(key: str, mail: Mail) -> tuple[Mail, bool]:

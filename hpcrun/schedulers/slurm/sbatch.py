@@ -4,14 +4,14 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.requeue.tickets import Submission
-from hpcrun.schedulers.slurm.commands import Job, SlurmError, call
+from hpcrun.schedulers.base import Job, SchedulerError, Submission
+from hpcrun.schedulers.slurm.commands import call
 
 # A new job would inherit these, and pose as an array task or ask for the old job's memory and devices.
 _OF_THE_JOB = re.compile(r"SLURM(?!_CONF$|_CLUSTERS$)|SRUN_|PMIX?_|HPCRUN_JOB_FOR$")
@@ -64,7 +64,7 @@ def from_arguments(words: list[str]) -> tuple[Submission, bytes | None]:
 
 
 def submit(submission: Submission, script: Path, tag: str) -> str:
-    """Returns the job's id. After a `SlurmError` that is not `certain`, the job may exist all the same."""
+    """Returns the job's id. After a `SchedulerError` that is not `certain`, the job may exist all the same."""
     options = [option for option in submission.options if option not in ("-Q", "--quiet", "-W", "--wait")]
     options += ["--parsable", f"--comment={tag}"]
     if submission.array_task is not None:
@@ -72,7 +72,7 @@ def submit(submission: Submission, script: Path, tag: str) -> str:
     command = [str(script), *submission.args] if submission.script else []
     output = call("sbatch", *options, *command, environment=submission.environment, cwd=submission.cwd)
     if not (match := re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE)):
-        raise SlurmError(f"sbatch printed no job id: {output.strip()}", certain=False)
+        raise SchedulerError(f"sbatch printed no job id: {output.strip()}", certain=False)
     return match[1]
 
 
@@ -92,7 +92,7 @@ def batch_script(job: Job) -> bytes:
     return os.fsencode(call("scontrol", "write", "batch_script", job.id, "-", timeout_s=10))
 
 
-def from_description(fields: dict[str, str], job: Job, argv: list[str] = sys.argv) -> Submission:
+def from_description(fields: Mapping[str, str], job: Job, argv: list[str] = sys.argv) -> Submission:
     """Slurm keeps the resources that a job was given, but not the options that asked for them."""
     options = [f"--{option}={fields[name]}" for name, option in _OPTIONS.items() if name in fields]
     options = [option for option in options if option != "--mem=0"]  # which here means that none was asked for
@@ -128,17 +128,15 @@ def _split_command(command: str, argv: list[str]) -> tuple[str, list[str]]:
     return script, args
 
 
-def signal_obstacles() -> Iterator[str]:
-    """What can be seen to keep Slurm's signals from reaching this process."""
-    in_step = "SLURM_STEP_ID" in os.environ
+def is_behind_a_shell() -> bool:
+    """Whether the job script started this process without `exec`, and has no trap that could pass signals on."""
     with contextlib.suppress(psutil.Error, OSError):
         for parent in psutil.Process().parents():
             if spooled := [word for word in parent.cmdline() if word.endswith("/slurm_script")]:
-                if not in_step and not re.search(r"^\s*trap\b", Path(spooled[0]).read_text(), re.MULTILINE):
-                    yield "the job script's shell gets Slurm's signals, and hpcrun does not. Put exec before hpcrun."
-                return
+                return not re.search(r"^\s*trap\b", Path(spooled[0]).read_text(), re.MULTILINE)
+    return False
 
 
 def misses_warning(script: bytes) -> bool:
     asked = re.search(rb"^#SBATCH\b.*--signal[= ]\s*(\S+)", script, re.MULTILINE)
-    return bool(asked and b"B:" not in asked[1].upper()) and "SLURM_STEP_ID" not in os.environ
+    return bool(asked and b"B:" not in asked[1].upper())

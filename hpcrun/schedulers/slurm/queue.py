@@ -1,0 +1,121 @@
+"""Slurm's list of jobs, and its accounts of those that it has forgotten."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from hpcrun.schedulers.base import Environment, JobState, ListedJob, SchedulerError, array_of
+from hpcrun.schedulers.slurm.commands import call, epoch
+
+_ENDED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
+_ACCOUNTED_DAYS = 60
+
+
+class SqueueLine(NamedTuple):
+    """The fields bear the names of squeue's columns, and hold what it prints."""
+
+    JobArrayID: str
+    State: str
+    Reason: str
+    PreemptTime: str
+    RestartCnt: str
+    EndTime: str
+    SubmitTime: str
+    WorkDir: str
+    Command: str
+    Comment: str
+
+    @property
+    def restarts(self) -> int:
+        return int(self.RestartCnt)
+
+
+def look_up(id: str, environment: Environment) -> SqueueLine | None:
+    """None for a job that the controller no longer knows. It forgets finished ones after five minutes."""
+    try:
+        return next((line for line in _squeue(["-j", id], environment) if line.JobArrayID == id), None)
+    except SchedulerError as error:
+        if "Invalid job id" in str(error):  # the exit code is the same as for a controller that is down
+            return None
+        raise
+
+
+class SlurmQueue:
+    def __init__(self, environment: Environment) -> None:
+        self.error: SchedulerError | None = None
+        self._environment = environment
+
+    def jobs(self) -> list[ListedJob]:
+        return self._listed
+
+    def is_running(self, id: str, restarts: int) -> bool | None:
+        try:
+            line = next((line for line in self._lines if line.JobArrayID == id), None)
+        except SchedulerError:
+            return None
+        if line is None or _neutral(line.State) is not JobState.RUNNING:
+            return False
+        return line.restarts <= restarts + (line.State == "COMPLETING")  # the count rises before the old start ends
+
+    def ending_of_forgotten(self, id: str) -> JobState | None:
+        return self._accounts.get(id)
+
+    def cancel(self, ids: Iterable[str]) -> None:
+        call("scancel", *ids, environment=self._environment)
+
+    @cached_property
+    def _lines(self) -> list[SqueueLine]:
+        if self.error:
+            raise self.error
+        try:
+            return _squeue(["-a", "-u", str(os.getuid())], self._environment)
+        except SchedulerError as error:
+            self.error = error
+            raise
+
+    @cached_property
+    def _listed(self) -> list[ListedJob]:
+        return [
+            ListedJob(
+                id=line.JobArrayID,
+                state=_neutral(line.State),
+                restarts=line.restarts,
+                submitted=epoch(line.SubmitTime) or 0.0,
+                cwd=line.WorkDir,
+                script=line.Command,
+                tag=line.Comment,
+            )
+            for line in self._lines
+        ]
+
+    @cached_property
+    def _accounts(self) -> dict[str, JobState]:
+        endings = {}
+        with contextlib.suppress(SchedulerError):
+            options = "-n", "-X", "-P", "-u", str(os.getuid()), "-S", f"now-{_ACCOUNTED_DAYS}days", "-o", "JobID,State"
+            for line in call("sacct", *options, environment=self._environment).splitlines():
+                id, _, state = line.partition("|")
+                if ending := _ENDED.match(state):  # "CANCELLED by 1000"
+                    task = re.sub(r"_\[(\d+)\]", r"_\1", id)
+                    endings[task] = endings[array_of(task)] = _neutral(ending[0])
+        return endings
+
+
+def _neutral(state: str) -> JobState:
+    if _ENDED.fullmatch(state):
+        return JobState.CANCELLED if state == "CANCELLED" else JobState.ENDED
+    return JobState.WAITING if state == "PENDING" else JobState.RUNNING
+
+
+def _squeue(selection: list[str], environment: Environment) -> list[SqueueLine]:
+    columns = SqueueLine._fields
+    wanted = ",".join(f"{name}:0|" for name in columns)
+    lines = []
+    for text in call("squeue", "-h", "-r", "-t", "all", *selection, "-O", wanted, environment=environment).splitlines():
+        fields = text.split("|")[:-1]
+        if len(fields) >= len(columns):  # a path may hold a bar too, so the comment is taken from the end
+            lines.append(SqueueLine(*fields[: len(columns) - 1], Comment=fields[-1]))  # type: ignore[misc]
+    return [line for line in lines if line.RestartCnt.isdecimal()]

@@ -1,0 +1,118 @@
+"""Slurm as a `Scheduler`. docs/slurm.md lists the behaviour that this rests on."""
+
+import math
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from hpcrun.model.endings import Reason
+from hpcrun.schedulers.base import Environment, Job, JobNews, Origin, RequeueForbidden, SchedulerError, Submission
+from hpcrun.schedulers.slurm import sbatch
+from hpcrun.schedulers.slurm.commands import call, epoch
+from hpcrun.schedulers.slurm.queue import SlurmQueue, SqueueLine, look_up
+
+
+class Slurm:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._in_step = "SLURM_STEP_ID" in environment  # started by srun, not by the batch script
+
+    @staticmethod
+    def is_in_reach(environment: Environment) -> bool:
+        """A job in a container has the variables, and may lack the commands."""
+        commands = (shutil.which(name, path=environment.get("PATH")) for name in ("squeue", "sbatch"))
+        return any(name.startswith("SLURM") for name in environment) or any(commands)
+
+    def this_job(self) -> Job | None:
+        environment = self._environment
+        if not (id := environment.get("SLURM_JOB_ID")):
+            return None
+        # The last task of an array has the array's own id, which commands take to mean every task.
+        if "SLURM_ARRAY_JOB_ID" in environment and "SLURM_ARRAY_TASK_ID" in environment:
+            id = f"{environment['SLURM_ARRAY_JOB_ID']}_{environment['SLURM_ARRAY_TASK_ID']}"
+        return Job(id, int(environment.get("SLURM_RESTART_COUNT") or 0))
+
+    def planned_end(self) -> float | None:
+        return epoch(self._environment.get("SLURM_JOB_END_TIME", ""))  # set from Slurm 23.02 on
+
+    def cpus(self) -> int | None:
+        # A batch script owns all of the job's CPUs on its node; a task that srun started, only its own.
+        names = ["SLURM_CPUS_PER_TASK"] * self._in_step + ["SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK"]
+        counts = (self._environment.get(name, "") for name in names)
+        return next((int(count) for count in counts if count.isdecimal()), None)
+
+    def nodes(self) -> int:
+        return 1 if self._in_step else int(self._environment.get("SLURM_JOB_NUM_NODES") or 1)
+
+    def this_node(self) -> tuple[str | None, int]:
+        return self._environment.get("SLURMD_NODENAME"), int(self._environment.get("SLURM_NODEID", 0))
+
+    def launch_on_each_node(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
+        nodes = self.nodes()
+        step = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole", "--overlap"]
+        step += ["--export=ALL", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
+        environment = {name: value for name, value in self._environment.items() if not name.endswith("_CPUS_PER_TASK")}
+        return step * (nodes > 1) + command, environment
+
+    def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
+        if self._in_step:
+            return
+        if script is None and sbatch.is_behind_a_shell():
+            yield "the job script's shell gets Slurm's signals, and hpcrun does not. Put exec before hpcrun."
+        if script is not None and sbatch.misses_warning(script):
+            yield "without B:, the job's --signal goes only to tasks of srun. Write --signal=B:USR1@300."
+
+    def news(self, job: Job) -> JobNews:
+        if (line := look_up(job.id, self._environment)) is None:
+            return JobNews()
+        is_this_start = line.State == "RUNNING" and line.restarts == job.restarts  # else it gives the next one's end
+        return JobNews(_why_stopping(job, line), epoch(line.EndTime) or math.inf if is_this_start else None)
+
+    def kill_wait_s(self) -> float | None:
+        config = call("scontrol", "show", "config", environment=self._environment)
+        return float(match[1]) if (match := re.search(r"^KillWait\s*=\s*(\d+)", config, re.MULTILINE)) else None
+
+    def origin(self, job: Job) -> Origin:
+        fields = sbatch.describe(job)
+        submitted = int(text) if (text := fields.get("SubmitTime", "")).isdecimal() else None
+        return Origin(fields.get("Comment"), fields.get("BatchFlag", "0") != "0", submitted, fields)
+
+    def recover_submission(self, job: Job, origin: Origin) -> tuple[Submission, bytes]:
+        return sbatch.from_description(origin.details, job), sbatch.batch_script(job)
+
+    def requeue(self, job: Job) -> None:
+        """A plain requeue would revive a cancelled job. `Incomplete` does not, but skips one that has timed out."""
+        try:
+            call("scontrol", "requeue", "Incomplete", job.id, environment=self._environment)
+            line = look_up(job.id, self._environment)
+            if line and line.restarts == job.restarts and line.Reason == "TimeLimit":
+                call("scontrol", "requeue", job.id, environment=self._environment)
+        except SchedulerError as error:
+            if "disabled" in str(error):
+                raise RequeueForbidden(str(error)) from None
+            raise
+
+    def cluster(self) -> object:
+        settings = (self._environment.get(name) for name in ("SLURM_CONF", "SLURM_CLUSTERS"))
+        return shutil.which("squeue", path=self._environment.get("PATH")), *settings
+
+    def queue(self) -> SlurmQueue:
+        return SlurmQueue(self._environment)
+
+    def parse_submission(self, words: list[str]) -> tuple[Submission, bytes | None]:
+        return sbatch.from_arguments(words)
+
+    def submit(self, submission: Submission, script: Path, tag: str) -> str:
+        return sbatch.submit(submission, script, tag)
+
+
+def _why_stopping(job: Job, line: SqueueLine) -> Reason | None:
+    """Slurm's signals all look alike, and only this order of tests tells them apart."""
+    if line.Reason == "TimeLimit":
+        return Reason.WALLTIME
+    if line.PreemptTime.isdecimal():
+        return Reason.PREEMPTED
+    if line.restarts > job.restarts:
+        return Reason.REQUEUED
+    return Reason.CANCELLED if line.State in ("COMPLETING", "CANCELLED") else None
