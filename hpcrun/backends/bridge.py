@@ -19,6 +19,7 @@ from hpcrun.ipc import messages as m
 from hpcrun.ipc import processes, wire
 from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
+from hpcrun.model.endings import State
 from hpcrun.model.errors import HpcrunError
 from hpcrun.schedulers import allocation
 from hpcrun.worker import host
@@ -38,7 +39,7 @@ def main() -> None:
                 request, cleanup
             )
         except Exception as error:
-            channel.send(m.Exiting("failed", None, f"{request.engine} could not be reached or started: {error}"))
+            channel.send(m.Exiting(State.FAILED, None, f"{request.engine} could not be reached or started: {error}"))
             channel.flush()
             raise
         processes.leave_signals_to_supervisor()  # again, since Ray takes them over
@@ -75,7 +76,7 @@ class Bridge:
             try:
                 offered = self._engine.seats()
             except Exception as error:
-                self._tell(m.Exiting("crashed", None, f"The {self._request.engine} cluster is gone: {error}"))
+                self._tell(m.Exiting(State.CRASHED, None, f"The {self._request.engine} cluster is gone: {error}"))
                 return
             for seat in offered:
                 if seat not in self._seats and len(self._seats) < (self._request.workers or sys.maxsize):
@@ -101,7 +102,7 @@ class Bridge:
                     del self._inboxes[slot]
                     self._announce()
         except HpcrunError as error:  # this seat will never do
-            self._tell(m.Notice(f"Warning: {error}") if self._announced else m.Exiting("failed", None, str(error)))
+            self._tell(m.Notice(f"Warning: {error}") if self._announced else m.Exiting(State.FAILED, None, str(error)))
             self._closing.wait()
         except Exception as error:
             if not self._closing.is_set():

@@ -12,6 +12,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from hpcrun.model.endings import State
 from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.views import sentences
@@ -20,7 +21,12 @@ from hpcrun.views.status import Standing
 
 _ATTEMPTS_SHOWN = 5
 _CELL = 48
-_COLOURS = {"complete": "green", "running": "cyan", "queued": "cyan", "suspended": "yellow"}
+_COLOURS: dict[str, str] = {
+    State.COMPLETE: "green",
+    State.RUNNING: "cyan",
+    State.QUEUED: "cyan",
+    State.SUSPENDED: "yellow",
+}
 
 
 def console() -> Console:
@@ -153,7 +159,7 @@ def watch_status(look: Callable[[], list[Standing]], show: Callable[[list[Standi
                 console().clear()
             show(found)
             sys.stdout.flush()
-        if not any(one.state in ("running", "queued") for one in found):
+        if not any(one.state in (State.RUNNING, State.QUEUED) for one in found):
             return
         before = now
         time.sleep(pause_s := min(10.0, pause_s * 1.05))

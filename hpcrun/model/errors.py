@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-EXIT_CODES = {"complete": 0, "failed": 1, "crashed": 1, "errored": 3, "diverged": 4, "suspended": 75}
+from hpcrun.model.endings import State
+
+EXIT_CODES: dict[str, int] = {
+    State.COMPLETE: 0,
+    State.FAILED: 1,
+    State.CRASHED: 1,
+    State.ERRORED: 3,
+    State.DIVERGED: 4,
+    State.SUSPENDED: 75,
+}
 
 
 class HpcrunError(Exception):

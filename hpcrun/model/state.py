@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import Any
 
 from hpcrun.model import records as r
+from hpcrun.model.endings import State
 from hpcrun.model.metrics import score
 from hpcrun.model.settings import Settings
 
@@ -190,7 +191,7 @@ class RunState:
                 attempt.detail, attempt.held_back = record.detail, record.held_back
                 attempt.work_left_s = record.work_left_s
                 self.abandon()
-                if record.state == "diverged":  # the seed or arguments that caused it must not stick
+                if record.state == State.DIVERGED:  # the seed or arguments that caused it must not stick
                     self.settings = self.earlier_settings or self.settings
                     del self.warnings[self.earlier_warnings :]
             case r.Noted() if record.text not in self.warnings:

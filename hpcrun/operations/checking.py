@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from hpcrun.model.endings import State
 from hpcrun.model.errors import EXIT_CODES
 from hpcrun.model.settings import Options
 from hpcrun.model.state import RunState, Status
@@ -143,7 +144,7 @@ class _Check:
         for id, new in sorted(ended.items()):
             for old in (other[id] for other in self._unbroken if id in other and other[id].call == new.call):
                 if difference := _difference(old, new):
-                    raise _Fault(_other_result(id, old, new, difference, bool(how)), EXIT_CODES["diverged"])
+                    raise _Fault(_other_result(id, old, new, difference, bool(how)), EXIT_CODES[State.DIVERGED])
                 tested |= {id} if new.note and old.note and counts(new.note, old.note) else set()
         if run.failed:
             raise _Fault(f"The script failed when it was run a second time.\n{run.failure()}", run.code)

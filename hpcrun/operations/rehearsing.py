@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcrun.ipc.launching import python_running
+from hpcrun.model.endings import State
 from hpcrun.model.errors import EXIT_CODES, HpcrunError
 from hpcrun.model.records import Errored, Finished
 from hpcrun.model.settings import Options, Rehearsal
@@ -88,7 +89,7 @@ class ScratchRun:
 
     def failure(self) -> str:
         """Why the last attempt failed, with the end of what the script wrote to standard error."""
-        lines = [] if self.code == EXIT_CODES["diverged"] else self._log.read_text(errors="replace").splitlines()
+        lines = [] if self.code == EXIT_CODES[State.DIVERGED] else self._log.read_text(errors="replace").splitlines()
         detail = standing(self._run).detail if self._run.exists() else ""
         return "\n".join([*lines[-_SHOWN_LINES:], detail]).strip()
 

@@ -11,6 +11,7 @@ from hpcrun import schedulers
 from hpcrun.ipc.loop import Loop
 from hpcrun.ipc.messages import Briefing
 from hpcrun.model import records as r
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import EXIT_CODES, HpcrunError, StorageError
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.state import RunState
@@ -49,7 +50,7 @@ class Request:
         arrival = in_job.arrive(run)
         if arrival.known and run.stop_marker.exists():
             say(f"{run} was stopped by hpcrun stop, so only a person resumes it: hpcrun resume {run}")
-            return EXIT_CODES["suspended"]
+            return EXIT_CODES[State.SUSPENDED]
         how = self._resume_policy(arrival)
         self._find_run(old, how)
         run.create()
@@ -60,8 +61,10 @@ class Request:
             state = self._attempt(held, arrival, how)
         except StorageError as error:
             failed = True
-            self._ended("failed", "storage", f"{error}\nWhat was recorded is safe. Go on with: hpcrun resume {run}")
-            return EXIT_CODES["failed"]
+            self._ended(
+                State.FAILED, Reason.STORAGE, f"{error}\nWhat was recorded is safe. Go on with: hpcrun resume {run}"
+            )
+            return EXIT_CODES[State.FAILED]
         finally:
             held.release(storage_failed=failed)
         last = state.attempts[-1]
@@ -162,5 +165,5 @@ class Request:
 
     def _ended(self, state: str, reason: str | None, text: str) -> None:
         self.view.say(text)
-        if state not in ("suspended", "crashed"):
+        if state not in (State.SUSPENDED, State.CRASHED):
             run_hook(self.given.get("on_end"), self.run, state, reason, text, self.view.say)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from hpcrun import schedulers
+from hpcrun.model.endings import State
 from hpcrun.requeue.jobs import Jobs
 from hpcrun.schedulers.base import (
     JobState,
@@ -18,17 +19,17 @@ from hpcrun.views.status import Standing, standing
 def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
     run = RunDirectory.at(directory)
     now = standing(run)
-    if now.state == "complete":
+    if now.state == State.COMPLETE:
         say(f"{run} is complete, so there is nothing to stop.")
         return
     files.replace(run.stop_marker, b"")  # a file, since the attempt may be on another host
     _cancel_waiting_jobs(run, now, say)
-    if now.state == "running":
+    if now.state == State.RUNNING:
         say(f"Asked {run} to drain." + " Waiting for it; Ctrl-C ends only the wait." * wait)
         if not wait:
             return
     pause_s = 0.1
-    while (now := standing(run)).state == "running":
+    while (now := standing(run)).state == State.RUNNING:
         time.sleep(pause_s := min(5.0, pause_s * 1.2))
     say(f"The run {sentences.verdict(now.state, now.reason)}. {now.next_step}")
 

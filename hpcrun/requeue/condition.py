@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.records import stamp
 from hpcrun.model.state import AttemptSummary, RunState
 from hpcrun.requeue.jobs import Jobs
@@ -33,17 +34,17 @@ def condition(jobs: Jobs, queue: Queue) -> Condition:
         if attempt.state is None:  # long evaluations may have run for hours after its last record
             attempt.seconds = max(attempt.seconds, stamp(claim.last_beat(run, attempt.number) - attempt.epoch))
     if alive:
-        return Condition(folded, journal, "running")
+        return Condition(folded, journal, State.RUNNING)
     return Condition(folded, journal, *_at_rest(folded, last, jobs, queue))
 
 
 def _at_rest(folded: RunState, last: AttemptSummary, jobs: Jobs, queue: Queue) -> tuple[str, str | None, str]:
     run = jobs.run
-    resumable = last.state in (None, "suspended", "crashed")
+    resumable = last.state in (None, State.SUSPENDED, State.CRASHED)
     if run.stop_marker.exists() and resumable:
-        return "suspended", "user", ""
-    if jobs.verdict and (resumable or jobs.verdict.reason == "no_progress"):
-        return "suspended", jobs.verdict.reason, jobs.verdict.detail
+        return State.SUSPENDED, Reason.USER, ""
+    if jobs.verdict and (resumable or jobs.verdict.reason == Reason.NO_PROGRESS):
+        return State.SUSPENDED, jobs.verdict.reason, jobs.verdict.detail
     if jobs.unused or (resumable and last.job):
         fate = jobs.fate(folded, queue)
         # A job that is still ending, after its attempt has, is not waiting for the run.
@@ -51,13 +52,17 @@ def _at_rest(folded: RunState, last: AttemptSummary, jobs: Jobs, queue: Queue) -
             jobs.unused or any(j.state is JobState.WAITING for j in jobs.active(folded, queue))
         )
         if waiting or (jobs.unused and fate in (Fate.SUBMITTING, Fate.UNKNOWN)):
-            return "queued", None, "" if waiting else f"As far as is known: {fate.value}."
+            return State.QUEUED, None, "" if waiting else f"As far as is known: {fate.value}."
         if resumable and fate in (Fate.CANCELLED, Fate.VANISHED):
-            return "suspended", "cancelled", f"It is left alone: {fate.value}."
+            return State.SUSPENDED, Reason.CANCELLED, f"It is left alone: {fate.value}."
         if resumable and jobs.unused:
-            return "crashed", None, jobs.unused.refused or "Its job ended before hpcrun began. See the job's output."
+            return (
+                State.CRASHED,
+                None,
+                jobs.unused.refused or "Its job ended before hpcrun began. See the job's output.",
+            )
     if claim.storage_failed(run):
-        return "failed", "storage", ""
+        return State.FAILED, Reason.STORAGE, ""
     if last.state is None:
-        return "crashed", None, "The last attempt was killed." if folded.attempts else ""
+        return State.CRASHED, None, "The last attempt was killed." if folded.attempts else ""
     return last.state, last.reason, last.detail

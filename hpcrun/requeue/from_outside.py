@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from hpcrun import schedulers
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import HpcrunError, RunHeld
 from hpcrun.planning import resume
 from hpcrun.requeue import policy
@@ -33,7 +34,11 @@ def submit(directory: str, words: list[str]) -> str:
     fate = jobs.fate(now.folded, queue)
     if fate is Fate.UNKNOWN:
         raise HpcrunError(f"Slurm cannot say whether {run} has a job ({queue.error}). Try again later.")
-    if now.state == "running" or fate in (Fate.ACTIVE, Fate.SUBMITTING) or not (ticket := jobs.issue(by_person=True)):
+    if (
+        now.state == State.RUNNING
+        or fate in (Fate.ACTIVE, Fate.SUBMITTING)
+        or not (ticket := jobs.issue(by_person=True))
+    ):
         raise RunHeld(f"{run} is running, or has a job already. See `hpcrun status {run}`, or `hpcrun stop {run}`.")
     earlier, was_stopped = jobs.folder.submission(), run.stop_marker.exists()
     earlier_script = jobs.folder.script(earlier).read_bytes() if earlier and earlier.script else None
@@ -101,7 +106,7 @@ class Requeuer:
         queue = self._queues.setdefault(scheduler.cluster(), scheduler.queue())
         run.identity()
         now = condition(jobs, queue)
-        if now.state == "complete" and not (self.force or self.dry_run):
+        if now.state == State.COMPLETE and not (self.force or self.dry_run):
             return  # without troubling the scheduler
         fate = jobs.fate(now.folded, queue)
         if Jobs(run).attempt != jobs.attempt or (fate is Fate.ENDED and _resubmitted_by_hand(now, submission, queue)):
@@ -109,9 +114,9 @@ class Requeuer:
         settings = now.folded.settings
         tries = policy.count_tries(now.folded.attempts, jobs.tickets)
         allowed = limits(settings, self.max_stalls, self.max_attempts)
-        by_hand = now.reason == "signal" and not now.folded.attempts[-1].job  # Ctrl-C, outside any job
+        by_hand = now.reason == Reason.SIGNAL and not now.folded.attempts[-1].job  # Ctrl-C, outside any job
         decision = policy.decide(
-            now.state, "user" if by_hand else now.reason, fate, tries, allowed, retry_errors, self.force
+            now.state, Reason.USER if by_hand else now.reason, fate, tries, allowed, retry_errors, self.force
         )
         if self.dry_run:
             self.say(f"{run}: {decision.action}, because {decision.why}")
@@ -119,9 +124,9 @@ class Requeuer:
             self._submit(jobs, now, submission, decision)
         elif decision.action == "give up":
             jobs.give_up(decision.why, self.on_end or (settings.on_end if settings else None), self.say)
-        elif fate in (Fate.CANCELLED, Fate.VANISHED) and not jobs.verdict and now.state != "complete":
-            jobs.leave_alone("cancelled", f"It is left alone: {fate.value}.")
-            if fate is Fate.VANISHED and now.reason != "user":
+        elif fate in (Fate.CANCELLED, Fate.VANISHED) and not jobs.verdict and now.state != State.COMPLETE:
+            jobs.leave_alone(Reason.CANCELLED, f"It is left alone: {fate.value}.")
+            if fate is Fate.VANISHED and now.reason != Reason.USER:
                 self.say(f"Leaving {run} alone: {fate.value}. To go on: hpcrun requeue {run} --force")
 
     def _submit(self, jobs: Jobs, now: Condition, submission: Submission, decision: Decision) -> None:

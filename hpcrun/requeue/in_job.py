@@ -101,7 +101,7 @@ def depart(run: RunDirectory, job: Job, state: RunState, requeue_asked: bool, sa
     assert last.state and state.settings
     if run.stop_marker.exists():
         return
-    if last.reason == "requeued":
+    if last.reason == Reason.REQUEUED:
         jobs.issue(job=job.id)
     elif requeue_asked and policy.wants_own_requeue(last.state, last.reason):
         tries = policy.count_tries(state.attempts, jobs.tickets)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from hpcrun import schedulers
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import RunState
 from hpcrun.requeue.folder import BatchFolder
@@ -92,10 +93,10 @@ class Jobs:
         self.folder.pass_verdict(Verdict(self.attempt, self.ticket, reason, detail))
 
     def give_up(self, why: str, hook: str | None, say: Callable[[str], None]) -> None:
-        self.leave_alone("no_progress", detail := f"Given up: {why}.")
+        self.leave_alone(Reason.NO_PROGRESS, detail := f"Given up: {why}.")
         say(f"Giving up on {self.run}: {why}. After mending the cause: hpcrun requeue {self.run} --force")
         environment = submission.environment if (submission := self.folder.submission()) else None
-        run_hook(hook, self.run, "suspended", "no_progress", detail, say, environment)
+        run_hook(hook, self.run, State.SUSPENDED, Reason.NO_PROGRESS, detail, say, environment)
 
     @staticmethod
     def _ours(state: RunState, queue: Queue, ids: set[str | None], tags: set[str]) -> list[ListedJob]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.state import AttemptSummary
 from hpcrun.requeue.tickets import Ticket
 
@@ -61,16 +62,16 @@ def reason_to_give_up(tries: Tries, limits: Limits) -> str | None:
 def decide(
     state: str, reason: str | None, fate: Fate, tries: Tries, limits: Limits, retry_errors: bool, force: bool
 ) -> Decision:
-    if state == "running":
+    if state == State.RUNNING:
         return Decision("leave", "it is running")
     if fate in (Fate.ACTIVE, Fate.SUBMITTING, Fate.UNKNOWN, Fate.NONE):
         return Decision("leave", fate.value)
     standing = f"it is {state}" + (f" ({reason})" if reason else "")
     if force:
         return Decision("submit", f"{standing}, and --force was given")
-    if state not in ("suspended", "crashed", *["errored"] * retry_errors):
+    if state not in (State.SUSPENDED, State.CRASHED, *[State.ERRORED] * retry_errors):
         return Decision("leave", standing)
-    if reason in ("user", "cancelled", "skipped", "no_progress") or fate is not Fate.ENDED:
+    if reason in (Reason.USER, Reason.CANCELLED, Reason.SKIPPED, Reason.NO_PROGRESS) or fate is not Fate.ENDED:
         return Decision("leave", standing if fate is Fate.ENDED else fate.value)
     if why := reason_to_give_up(tries, limits):
         return Decision("give up", why)
@@ -79,4 +80,4 @@ def decide(
 
 def wants_own_requeue(state: str, reason: str | None) -> bool:
     """A bare signal is somebody's wish, and a job that was requeued needs nothing more."""
-    return state == "crashed" or (state == "suspended" and reason in ("walltime", "preempted"))
+    return state == State.CRASHED or (state == State.SUSPENDED and reason in (Reason.WALLTIME, Reason.PREEMPTED))

@@ -8,6 +8,7 @@ from pathlib import Path
 from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Briefing, Exiting
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
@@ -78,16 +79,16 @@ def _conclude(session: Session, error: BaseException | None) -> Exiting:
         except (Suspended, Diverged, HpcrunError) as late:
             return _conclude(session, late)
         # A library's SIGTERM handler may call `sys.exit(0)`, which is not the script's end.
-        return Exiting("complete", "handler" if by_handler else None, "")
+        return Exiting(State.COMPLETE, "handler" if by_handler else None, "")
     if isinstance(error, StorageError):
-        return Exiting("failed", "storage", str(error))
+        return Exiting(State.FAILED, Reason.STORAGE, str(error))
     if session.halt or isinstance(error, Suspended):
-        return Exiting("suspended", None, "")  # the supervisor has heard why
+        return Exiting(State.SUSPENDED, None, "")  # the supervisor has heard why
     if summary := session.errors.ended_script(error):
-        return Exiting("errored", None, summary)
+        return Exiting(State.ERRORED, None, summary)
     if isinstance(error, SystemExit):
         if not isinstance(error.code, int):
             print(error.code, file=sys.stderr)
-        return Exiting("failed", "script", f"The script called sys.exit({error.code!r}).")
+        return Exiting(State.FAILED, Reason.SCRIPT, f"The script called sys.exit({error.code!r}).")
     sys.stderr.write(users_traceback(error))
-    return Exiting("failed", "script", f"The script raised {one_line(error)}")
+    return Exiting(State.FAILED, Reason.SCRIPT, f"The script raised {one_line(error)}")

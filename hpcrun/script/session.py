@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hpcrun.ipc import messages as m
+from hpcrun.model.endings import State
 from hpcrun.model.errors import Damaged, Diverged, EvaluationError, HpcrunError, Suspended
 from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outcome, Rewound, Stored, Submitted
 from hpcrun.pickling import pickles
@@ -197,18 +198,18 @@ class Session:
         return self._stop_asked
 
     def suspend(self) -> NoReturn:
-        self._halt(Suspended, m.Exiting("suspended", None, ""))
+        self._halt(Suspended, m.Exiting(State.SUSPENDED, None, ""))
 
     def check_end(self) -> None:
         """The script has ended by itself. Straight from a checkpoint, it may hold a later state than it asks for."""
         if self.submitted < self.history.submitted:
             if self.restored and self.restored[-1].submitted == self.submitted:
-                self._halt(Diverged, m.Exiting("diverged", None, divergence.ended_early(self.submitted)))
+                self._halt(Diverged, m.Exiting(State.DIVERGED, None, divergence.ended_early(self.submitted)))
             self.link.send(m.Notice(f"The script ended before evaluation {self.submitted}, which is on record."))
 
     def exit(self, how: m.Exiting) -> None:
         if not self.halt:
-            if self.changes and how.state == "complete":
+            if self.changes and how.state == State.COMPLETE:
                 self.changes.commit()
             self.link.send(how)
         self.link.flush()
@@ -290,7 +291,7 @@ class Session:
         """The script has left its history. That is harmless if no recorded submission is left."""
         if self.submitted < self.history.submitted:
             if not self.recompute:
-                self._halt(Diverged, m.Exiting("diverged", None, self._explained(difference, mismatch)))
+                self._halt(Diverged, m.Exiting(State.DIVERGED, None, self._explained(difference, mismatch)))
             self.link.send(m.Notice(divergence.recomputing(self.submitted, self.history.submitted)))
         self._cut_history()
 

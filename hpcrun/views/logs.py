@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcrun.model import records as r
+from hpcrun.model.endings import State
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.state import DONE, Status
 from hpcrun.store.journal import locate
@@ -52,7 +53,7 @@ def read(directory: str, id: int | None, follow: bool) -> Iterator[str]:
             yield from page.add(one, size if one.end is None else min(size, one.end), even_if_silent=id is not None)
         statuses = standing.folded.statuses
         ended = id is not None and id < len(statuses) and statuses[id] in (*DONE, Status.ERRORED)
-        if not follow or ended or standing.state not in ("running", "queued"):
+        if not follow or ended or standing.state not in (State.RUNNING, State.QUEUED):
             yield page.new_line()
             return
         time.sleep(_LOOK_S)
@@ -97,7 +98,7 @@ def _size(log: Path) -> int:
 def _tries(standing: Standing, id: int | None, may_come: bool) -> list[Try]:
     state = standing.folded
     if id is not None and not 0 <= id < len(state.statuses):
-        if may_come and standing.state in ("running", "queued"):
+        if may_come and standing.state in (State.RUNNING, State.QUEUED):
             return []
         raise HpcrunError(f"{standing.run} has no evaluation {id}. List them with: hpcrun results {standing.run}")
     found: list[Try] = []

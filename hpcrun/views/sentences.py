@@ -3,24 +3,25 @@
 import shlex
 from pathlib import Path
 
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import AttemptSummary, RunState, Status
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.planning.resume import Plan
 from hpcrun.store.layout import RunDirectory
 
-REASONS = {
-    "walltime": "its time was up",
-    "signal": "it got a stop signal",
-    "preempted": "its job was preempted",
-    "requeued": "its job was requeued",
-    "cancelled": "its job was cancelled",
-    "user": "hpcrun stop was called",
-    "skipped": "unfinished evaluations were skipped",
-    "no_progress": "it makes no progress",
-    "script": "the script ended with an error",
-    "backend": "its workers could not be started",
-    "storage": "a write to its directory failed",
+REASONS: dict[str, str] = {
+    Reason.WALLTIME: "its time was up",
+    Reason.SIGNAL: "it got a stop signal",
+    Reason.PREEMPTED: "its job was preempted",
+    Reason.REQUEUED: "its job was requeued",
+    Reason.CANCELLED: "its job was cancelled",
+    Reason.USER: "hpcrun stop was called",
+    Reason.SKIPPED: "unfinished evaluations were skipped",
+    Reason.NO_PROGRESS: "it makes no progress",
+    Reason.SCRIPT: "the script ended with an error",
+    Reason.BACKEND: "its workers could not be started",
+    Reason.STORAGE: "a write to its directory failed",
 }
 
 
@@ -65,7 +66,7 @@ def verdict(state: str, reason: str | None) -> str:
 
 def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
     errored = state.having(Status.ERRORED)
-    if name in ("complete", "errored") and errored:
+    if name in (State.COMPLETE, State.ERRORED) and errored:
         fresh = sum(not state.begun[id].handled for id in errored)
         which = f" the {fresh:,} that the script did not get past" if 0 < fresh < len(errored) else ""
         recompute = "" if fresh else " --on-divergence recompute"
@@ -73,13 +74,14 @@ def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
             f"{plural(len(errored), 'evaluation')} errored. See why with: hpcrun logs {run} {errored[0]}\n"
             f"Try{which} again with: hpcrun resume {run} --resume ERRORED{recompute}"
         )
-    return {
-        "complete": f"See the results with: hpcrun results {run}",
-        "running": f"Stop it with: hpcrun stop {run}",
-        "queued": f"Cancel it with: hpcrun stop {run}",
-        "failed": f"Mend that, then: hpcrun resume {run}",
-        "diverged": f"No result was changed. Once that is dealt with: hpcrun resume {run}",
-    }.get(name, f"Go on with: hpcrun resume {run}")
+    steps: dict[str, str] = {
+        State.COMPLETE: f"See the results with: hpcrun results {run}",
+        State.RUNNING: f"Stop it with: hpcrun stop {run}",
+        State.QUEUED: f"Cancel it with: hpcrun stop {run}",
+        State.FAILED: f"Mend that, then: hpcrun resume {run}",
+        State.DIVERGED: f"No result was changed. Once that is dealt with: hpcrun resume {run}",
+    }
+    return steps.get(name, f"Go on with: hpcrun resume {run}")
 
 
 def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:

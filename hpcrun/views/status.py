@@ -11,6 +11,7 @@ from hpcrun.mirror.download import Download
 from hpcrun.mirror.reconciling import scratch_copy
 from hpcrun.mirror.remote import Remote, promptly
 from hpcrun.mirror.upload import MirrorNote
+from hpcrun.model.endings import State
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.state import AttemptSummary, RunState
 from hpcrun.model.units import format_duration
@@ -45,7 +46,7 @@ class Standing:
         behind_s = 0.0
         if (note.attempt, note.size) != locate(self.journal.end):
             last = self.folded.attempts[-1]
-            until = time.time() if self.state == "running" else last.epoch + last.seconds
+            until = time.time() if self.state == State.RUNNING else last.epoch + last.seconds
             behind_s = max(0.001, round(until - (note.epoch or self.folded.attempts[0].epoch), 3))
         return {"url": note.url, "behind_seconds": behind_s, "error": note.error}
 
@@ -57,7 +58,7 @@ class Standing:
     def next_step(self) -> str | None:
         if self.download:
             return f"Go on with it, once no attempt is alive, by: hpcrun resume DIR --remote {self.run}"
-        if self.folded.attempts or self.state in ("queued", "running"):
+        if self.folded.attempts or self.state in (State.QUEUED, State.RUNNING):
             return sentences.next_step(self.run, self.folded, self.state)
         if BatchFolder(self.run).submission():
             return f"Submit it again with: hpcrun requeue {self.run} --force"
@@ -67,7 +68,7 @@ class Standing:
     def work_left_s(self) -> float | None:
         """Core-seconds that the unfinished evaluations need."""
         folded, counts = self.folded, self.folded.counts()
-        if self.state == "suspended" and folded.attempts and folded.attempts[-1].work_left_s:
+        if self.state == State.SUSPENDED and folded.attempts and folded.attempts[-1].work_left_s:
             return folded.attempts[-1].work_left_s
         if not folded.timings:
             return None
@@ -76,7 +77,7 @@ class Standing:
         return max(0.0, mean_s * (counts["pending"] + counts["running"] + counts["paused"]) - banked_s)
 
     def is_alive(self, attempt: AttemptSummary) -> bool:
-        return self.state == "running" and attempt is self.folded.attempts[-1] and not attempt.state
+        return self.state == State.RUNNING and attempt is self.folded.attempts[-1] and not attempt.state
 
     def as_json(self) -> dict[str, Any]:
         settings, attempts = self.folded.settings, self.folded.attempts
@@ -113,7 +114,7 @@ def standing_of(path: str) -> Standing:
     last = folded.attempts[-1] if folded.attempts else AttemptSummary()
     age = format_duration(max(0.0, time.time() - manifest.epoch))
     detail = last.detail if last.state else f"At its last upload, {age} ago, it had not ended. It may still be running."
-    return Standing(run, folded, journal, last.state or "crashed", last.reason, detail, download, scratch)
+    return Standing(run, folded, journal, last.state or State.CRASHED, last.reason, detail, download, scratch)
 
 
 def standings(paths: list[str]) -> list[Standing]:
@@ -141,6 +142,6 @@ def _attempt_json(attempt: AttemptSummary, alive: bool) -> dict[str, Any]:
     )
     return {name: getattr(attempt, name) for name in named} | {
         "started": datetime.fromtimestamp(attempt.epoch, timezone.utc).isoformat(timespec="seconds"),
-        "state": attempt.state or ("running" if alive else "crashed"),
+        "state": attempt.state or (State.RUNNING if alive else State.CRASHED),
         "useful_share": sentences.useful_share(attempt),
     }

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hpcrun.model import records as r
+from hpcrun.model.endings import State
 from hpcrun.model.metrics import COUNTERS, score
 from hpcrun.planning.durations import Durations
 from hpcrun.planning.sizes import Evaluation
@@ -87,7 +88,7 @@ class Timeline:
                 self._end(record.id, now, "paused" if record.paused else "cut")
             case r.Signalled():
                 self.signals.append((now, record.name))
-            case r.Ended() if record.state == "suspended":
+            case r.Ended() if record.state == State.SUSPENDED:
                 self.drains.append((self._last_start, now))
             case r.Rewound():
                 self.scores = {id: one for id, one in self.scores.items() if id < record.submitted}
