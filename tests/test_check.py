@@ -103,3 +103,16 @@ SCRIPTS = sorted({*ROOT.glob("examples/*.py"), *LOOPS.glob("*_*.py")} - {LOOPS /
 def test_a_sound_script_passes_with_no_warning(lab, script):
     out = check(lab, "--time", "45s", code=0, script=script)
     assert "Warning" not in out
+
+
+def test_every_function_is_run_again_and_errors_are_not_passed_over(lab):
+    lab.script("""
+        def refine(n):
+            return time.time() if flag("clock") else 1 / n
+        hpcrun.map(abs, range(60))
+        hpcrun.map(refine, range(3), on_error=str)
+    """)
+    out = check(lab, code=0)
+    assert ("1 evaluation errored" in out, "resumes exactly" in out) == (True, False)
+    lab.raise_flag("clock")
+    assert "evaluation 60 of refine gave another result" in check(lab, code=4)

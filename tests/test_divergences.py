@@ -2,6 +2,9 @@
 
 import pytest
 
+from hpcrun.pickling.difference import Difference
+from hpcrun.script.matching import name_to_ignore
+
 STAMPED = """
     import functools, types
     def evaluate(cfg, row, started):
@@ -170,3 +173,10 @@ def test_an_edit_is_noticed_in_a_module_that_only_workers_import(lab):
     lab.start().ends(0)
     lab.edit("1", "22", "model/physics.py")
     assert "edited between attempts: model/physics.py" in lab.resume().ends(0).err
+
+
+def test_a_whole_argument_is_never_the_name_to_ignore():
+    reprs = Difference("cfg", "{'lr': 0.1, 'host': 'a'}", "{'lr': 0.1, 'host': 'b'}")  # all that format 1 has kept
+    assert name_to_ignore(reprs, "cfg", {"lr": 0.1, "host": "b"}) == "host"
+    assert name_to_ignore(Difference("rows[1]", "1", "2"), "rows", [0, 2]) is None
+    assert name_to_ignore(Difference("stamp", "1", "2"), "stamp", 2) == "stamp"

@@ -162,3 +162,16 @@ def test_blas_pandas_and_tqdm_leave_the_fork_alone(lab):
     """)
     command = lab.start("--cpus-per-eval", 2).ends(0)
     assert (command.result, "spawn" in command.err, lab.status()["warnings"]) == (str([810000.0] * 4), False, [])
+
+
+@pytest.mark.slow
+def test_what_the_script_has_set_reaches_the_function_after_openmp(lab):
+    (lab.path / "helper.py").write_text("class Config:\n    scale = 1")
+    calls = """
+    import decimal, helper
+    helper.Config.scale, decimal.getcontext().prec = 10, 3
+    print("RESULT", hpcrun.map(lambda k: fit(k) + helper.Config.scale, [2]), end=" ")
+    print(hpcrun.map(lambda n: str(decimal.Decimal(1) / n), [3]))
+    """
+    lab.script(OPENMP.partition("    print")[0] + calls)
+    assert lab.start("--cpus-per-eval", 2).ends(0).result == "[10] ['0.333']"

@@ -138,3 +138,9 @@ def test_a_generator_copied_into_candidates_gets_one_warning(lab):
     """)
     assert lab.start("--workers", 2).ends(0).err.count("copies of one random generator") == 1
     assert len(lab.status()["warnings"]) == 1
+
+
+@pytest.mark.parametrize("use", ["copy.deepcopy(seeded).random()", "random.Random().setstate(seeded.getstate())"])
+def test_a_seeded_generator_that_is_only_copied_gets_the_warning_too(lab, use):
+    lab.script(f"import copy\nseeded = random.Random(1)\nhpcrun.map(lambda _: {use}, range(3))")
+    assert lab.start().ends(0).err.count("The seed that the script gave seeded") == 1

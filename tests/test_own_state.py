@@ -71,6 +71,14 @@ def test_loading_and_caching_are_no_change(monkeypatch, source):
 def test_an_ignored_name_is_not_watched(monkeypatch):
     source = "N = M = 0\ndef f(x):\n  global N, M\n  N = M = x"
     assert noticed(monkeypatch, source, 2, ignored=["N"]) == {"M"}
+    source = "class A:\n  a, b = 0, 0\n  def run(self, x): self.a = self.b = x\nf = A().run"
+    assert noticed(monkeypatch, source, 2, ignored=["state:self.a"]) == {"self.b"}
+
+
+def test_a_file_that_is_read_in_sequence_is_state(monkeypatch):
+    opening = f"IN = open({__file__!r})\n"
+    assert noticed(monkeypatch, opening + "def f(x): IN.readline()", 2) == {"IN"}
+    assert noticed(monkeypatch, opening + "def f(x): IN.seek(x), IN.readline()", 2) == set()
 
 
 def test_a_warm_start_gets_one_warning_and_is_exact_when_isolated(lab):

@@ -10,6 +10,7 @@ from pathlib import Path
 from hpcrun.integrations.base import ForkHazard
 
 _OPENMP = re.compile(r"/\S*/libgomp[^/\s]*$", re.MULTILINE)
+OPENMP = ForkHazard("OpenMP's threads", ("torch", "sklearn", "numba", "xgboost", "lightgbm", "faiss"))
 _PAUSE_SOFT = 1
 _EXITING = 0x4  # among a thread's flags
 

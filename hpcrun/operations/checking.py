@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from hpcrun.pickling.outline import StoredNode
 from hpcrun.store import values
 
 _ENOUGH = 200  # evaluations to replay; more would rarely show anything new
-_RUN_AGAIN = 16
+_RUN_AGAIN = 16  # evaluations of each function
 _TESTED_CHECKPOINTS = 3  # with fewer, a resume replays from the top
 _SCATTERED_REPLAYS = 6
 # These act outside a run, or would hide what is being looked for.
@@ -80,6 +81,10 @@ class _Check:
             raise _Fault(f"Nothing was checked: the script {why} submitting an evaluation. --time allows more time.", 1)
         self._resume(run, first)
         self._unbroken.append(ended)
+        if errors := [f"{id}: {one.error}" for id, one in ended.items() if one.error]:
+            self._warn(
+                f"{plural(len(errors), 'evaluation')} errored, and so gave nothing to compare. The first is {errors[0]}"
+            )
         saves = any(begun.saves for begun in first.begun.values())
         can_pause = saves or any(one.note and one.note.can_pause for one in ended.values())
         if ended:
@@ -133,7 +138,10 @@ class _Check:
 
     def _again(self, step: str, run: ScratchRun, share: float, counts: Callable[..., bool], **how: bool) -> None:
         """Run the script anew, and compare. `counts` says whether a pair of notes is a test of `step`."""
-        wanted = sorted(self._unbroken[0])[:_RUN_AGAIN]
+        by_function = defaultdict(list)
+        for id, one in sorted(self._unbroken[0].items()):
+            by_function[one.function].append(id)
+        wanted = [id for ids in by_function.values() for id in ids[:_RUN_AGAIN]]
 
         def enough(state: RunState) -> bool:
             return all(id < len(state.statuses) and state.statuses[id] >= Status.FINISHED for id in wanted)
@@ -150,6 +158,8 @@ class _Check:
             raise _Fault(f"The script failed when it was run a second time.\n{run.failure()}", run.code)
         if tested:
             self._say(f"Checked on {plural(len(tested), 'evaluation')}: {step}.")
+            for function in [function for function, ids in by_function.items() if ended.keys().isdisjoint(ids)]:
+                self._no_time(f"for {function}, {step}")
         elif run.code is None and not enough(state):
             self._no_time(step)
         else:
@@ -167,9 +177,12 @@ class _Check:
 
     def _show_warnings(self, state: RunState) -> None:
         for text in state.warnings:
-            if text not in self._warnings:
-                self._warnings.append(text)
-                self._say(f"Warning: {text}")
+            self._warn(text)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.append(text)
+            self._say(f"Warning: {text}")
 
     def _no_time(self, step: str) -> None:
         self._out_of_time = True
@@ -215,6 +228,9 @@ def _other_result(id: int, old: Ended, new: Ended, difference: str, interrupted:
         )
     else:
         when = "depending on what its worker had run before"
-        cure = "The function keeps something from one evaluation to the next. Return that instead, or add --isolate."
-    which = f"evaluation {id} of {new.call[0]}"
+        cure = (
+            "The function keeps something from one evaluation to the next. Return that instead, or add --isolate. "
+            "If it is random data that is made on first use, make it in the script."
+        )
+    which = f"evaluation {id} of {new.function}"
     return f"It does not resume exactly: {which} gave another result {when}.\n  {difference}\n{cure}"

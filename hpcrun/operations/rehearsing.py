@@ -34,6 +34,10 @@ class Ended(NamedTuple):
     note: Note | None
     error: str | None
 
+    @property
+    def function(self) -> str:
+        return self.call[0]
+
 
 class ScratchRun:
     """Every one lies at the same path, since a result may hold that of its evaluation's folder."""

@@ -46,6 +46,10 @@ def first_difference(old: Node, new: Node, path: str) -> Difference | None:
     return doubtful
 
 
+def common_length(one: str, other: str) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+
+
 class _Comparison:
     def __init__(self) -> None:
         self._met: dict[tuple[int, int], object] = {}  # pairs, which are held lest an id recur
@@ -103,7 +107,7 @@ class _Comparison:
 
 def _of_values(old: Node, new: Node, path: str) -> Difference:
     if old.shape == new.shape and (one := old.characters) is not None and (other := new.characters) is not None:
-        offset = sum(itertools.takewhile(bool, map(operator.eq, one, other)))
+        offset = common_length(one, other)
         if old.shape != "builtins.str" or max(len(one), len(other)) > 4 * _AROUND:
             pieces = [whole[max(0, offset - _AROUND) : offset + _AROUND] for whole in (one, other)]
             shown = [repr(piece if old.shape == "builtins.str" else piece.encode("latin-1")) for piece in pieces]

@@ -72,6 +72,10 @@ def kind_of(generator: Any) -> GeneratorKind:
     return next(kind for kind in kinds() if issubclass(type(generator), kind.types))
 
 
+def state_of(generator: Any) -> Any:
+    return kind_of(generator).get_state(generator)
+
+
 def inherited_generators(near: Reach, rules: int) -> dict[str, Any]:
     """The script's generators that a function may use. Left alone, they give every worker the same draws."""
     types = _types_of(kind for kind in kinds() if kind.since_rules <= rules)

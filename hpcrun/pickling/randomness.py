@@ -16,7 +16,7 @@ from typing import Any
 
 from hpcrun import integrations
 from hpcrun.integrations.base import GlobalGenerator, Library
-from hpcrun.pickling.generators import held_by_callers, kind_of, note_seed_of_ours, note_standard_seed
+from hpcrun.pickling.generators import held_by_callers, kind_of, note_seed_of_ours, note_standard_seed, state_of
 
 # The module that holds each global generator, by the generator's name in a snapshot.
 _GLOBAL_GENERATORS = {"numpy": "numpy.random", "torch": "torch", "numba": "numba"}
@@ -67,7 +67,7 @@ class Scope:
         return {generator.name: generator.get_state() for generator in _global_generators()} | {
             "random": random.getstate(),
             "drawn": dict(self.drawn),
-            "generators": {path: kind_of(one).get_state(one) for path, one in self.generators.items()},
+            "generators": {path: state_of(one) for path, one in self.generators.items()},
         }
 
     def rewind(self, snapshot: dict[str, Any]) -> None:

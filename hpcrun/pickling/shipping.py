@@ -3,10 +3,12 @@
 import copyreg
 import importlib
 import sys
+from collections.abc import Iterator
+from enum import Enum
 from typing import Any
 
 from hpcrun.pickling import pickles
-from hpcrun.pickling.reach import Reach, users_code
+from hpcrun.pickling.reach import Reach, is_users_code, users_code
 
 _kept_alive: list[Any] = []
 
@@ -16,24 +18,38 @@ def pack(function: Any) -> bytes:
     code = users_code()
     by_name = {name: value for name, value in code.items() if name.startswith("__main__.")}
     # The worker imports the user's other modules afresh, without what the script has set in them.
-    read = Reach({"function": function} | code).globals
-    by_name |= {name: value for name, value in read.items() if not name.startswith("__main__.")}
+    reach = Reach({"function": function} | code)
+    by_name |= {name: value for name, value in reach.globals.items() if not name.startswith("__main__.")}
+    attributes = list(_class_attributes(reach))
     classes = _made_at_run_time()
     try:
-        return pickles.dumps_by_value((function, by_name, classes))
+        return pickles.dumps_by_value((function, by_name, attributes, classes))
     except Exception:
         pickles.dumps_by_value(function, explain=True)
         by_name = {name: value for name, value in by_name.items() if _travels(value)}
-        return pickles.dumps_by_value((function, by_name, list(filter(_travels, classes))))
+        return pickles.dumps_by_value(
+            (function, by_name, list(filter(_travels, attributes)), list(filter(_travels, classes)))
+        )
 
 
 def unpack(data: bytes) -> Any:
-    function, by_name, classes = pickles.loads_function(data)
+    function, by_name, attributes, classes = pickles.loads_function(data)
     _kept_alive.extend(classes)
     for path, value in by_name.items():
         module, _, name = path.rpartition(".")
         setattr(sys.modules.get(module) or importlib.import_module(module), name, value)
+    for cls, name, value in attributes:
+        setattr(cls, name, value)
     return function
+
+
+def _class_attributes(reach: Reach) -> Iterator[tuple[type, str, Any]]:
+    """The data on the classes of the user's other modules, which travel by name."""
+    for _, cls in reach.objects.values():
+        if isinstance(cls, type) and is_users_code(cls) and cls.__module__ != "__main__" and not issubclass(cls, Enum):
+            for name, value in vars(cls).items():
+                if not (name.startswith(("__", "_abc_")) or hasattr(type(value), "__get__")):
+                    yield cls, name, value
 
 
 def _made_at_run_time() -> list[type]:

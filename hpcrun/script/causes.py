@@ -49,7 +49,8 @@ def find(
     if numbers and history.attempts[0].epoch - 1 <= min(numbers) <= max(numbers) <= time.time():
         return [Cause("That is a time stamp.", may_be_meant=False)]
     files = list(itertools.islice(_files(held, history, harmless=not numbers), _FILES_TRIED))
-    causes = [*map(Cause, changes.edits()), *[cause for cause, is_read in files if is_read][:_SHOWN]]
+    causes = [Cause(edit, may_be_harmless=not numbers) for edit in changes.edits()]
+    causes += [cause for cause, is_read in files if is_read][:_SHOWN]
     if not causes and (where := set_ordered_by_address(held)):
         causes.append(_order_by_address(f"{where} is a set of objects that hash by address, so its"))
     if restored:
@@ -68,7 +69,7 @@ def _weak_causes(held: Reach, changes: ChangeWarnings, causes: list[Cause]) -> l
     causes += (Cause(f"{change}.") for change in changes.changed_globals()[:_SHOWN])
     text = (
         "The code has not changed, so the script or a library uses something that differs from run to run, such as "
-        "the clock or the system's entropy. If it draws random numbers from that, give it a seed."
+        "the clock, an environment variable or the system's entropy. If it draws random numbers from that, seed them."
     )
     return [*causes, Cause(text)]
 
@@ -151,7 +152,7 @@ def _files(held: Reach, history: History, harmless: bool) -> Iterator[tuple[Caus
         if not earlier or status.st_mtime < earlier[0].epoch - _CLOCK_SLACK_S or not (read or named):
             continue
         if status.st_mtime < this.epoch and not any(start <= status.st_mtime <= end for start, end in spans):
-            yield Cause(f"{path} has changed since an earlier attempt. Put it back as it was.", harmless), named
+            yield Cause(f"{path} has changed since an earlier attempt. Put it back as it was.", harmless), True
         elif _made_at(path) < this.epoch - _CLOCK_SLACK_S:
             text = (
                 f"An earlier attempt wrote {path}. If the script reads it, it does not start from where it did then: "

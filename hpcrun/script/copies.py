@@ -3,7 +3,7 @@
 import pickle
 from typing import Any
 
-from hpcrun.pickling.generators import kind_of
+from hpcrun.pickling.generators import state_of
 
 _REMEMBERED = 1024
 
@@ -18,7 +18,7 @@ class Copies:
         """Whether any of this candidate's was in an earlier one, and has not been drawn from since."""
         repeated = False
         for generator in generators:
-            state = hash(pickle.dumps(kind_of(generator).get_state(generator)))
+            state = hash(pickle.dumps(state_of(generator)))
             repeated |= self._held.pop(id(generator), (None, None))[1] == state
             self._held[id(generator)] = generator, state
         while len(self._held) > _REMEMBERED:

@@ -1,7 +1,7 @@
 """Whether workers can be forked from the script, or must be fresh processes."""
 
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from hpcrun import integrations
@@ -15,7 +15,8 @@ from hpcrun.pickling.reach import Reach
 class ForkGuard:
     """Goes over to the `spawn` backend when the script has started something that a fork does not survive."""
 
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, rules: int, say: Callable[[str], None]) -> None:
+        self._rules = rules
         self._say = say
         self._said = self._had_openmp = False
 
@@ -27,13 +28,14 @@ class ForkGuard:
         self._had_openmp |= native.end_openmp_threads()
         hazards = (*(library.fork_hazard() for library in integrations.loaded()), native.cuda_hazard())
         hazard = next(filter(None, hazards), None)
-        if not (hazard or self._had_openmp):
+        # With OpenMP's threads ended a fork is safe, so a function that has always been forked stays so.
+        if not (hazard or (self._had_openmp and self._rules >= 2 and _uses(first, native.OPENMP))):
             return None
         try:
             pickles.dumps_by_value(first, explain=True)
             packed = shipping.pack(function)
         except pickles.Unpicklable as error:
-            # With OpenMP's threads ended a fork is safe, and so it is for a function that keeps clear of the hazard.
+            # A fork does no harm to a function that keeps clear of the hazard.
             if hazard and _uses(first, hazard):
                 raise HpcrunError(
                     f"The script has started {hazard.name}, so workers cannot be forked from it, and {error.what}. "
@@ -42,8 +44,11 @@ class ForkGuard:
             if hazard:
                 self._say_once(f"The script has started {hazard.name}. If workers hang, it is because {error}")
             return None
-        name = hazard.name if hazard else "OpenMP's threads"
-        self._say_once(f"The script has started {name}, which a fork does not survive, so it uses --backend spawn.")
+        name = (hazard or native.OPENMP).name
+        self._say_once(
+            f"The script has started {name}, which a fork does not survive, so it uses --backend spawn. "
+            "Those workers import libraries anew: if the script sets a library's options, set them in the function too."
+        )
         return packed
 
     def after_fork(self) -> None:
@@ -62,5 +67,8 @@ class ForkGuard:
 
 def _uses(function: Any, hazard: ForkHazard) -> bool:
     met = [value for _, value in Reach({"function": function}).objects.values()]
-    homes = {value.__name__ if type(value) is ModuleType else type(value).__module__ for value in met}
+    homes = {value.__name__ for value in met if type(value) is ModuleType}
+    homes |= {
+        (value if type(value) is FunctionType or isinstance(value, type) else type(value)).__module__ for value in met
+    }
     return any(str(home).partition(".")[0] in hazard.packages for home in homes)

@@ -74,7 +74,7 @@ class SupervisorLink:
         self._settings = Settings(**briefing.settings)
         self._files = OpenFiles(run.bookkeeping, [channel.socket.fileno()])
         self._holding_files: dict[int, int] = {}  # the nurseries that have copies of the script's files, by pool
-        self._fork_guard = ForkGuard(lambda text: self.send(m.Notice(text)))
+        self._fork_guard = ForkGuard(self._settings.rules, lambda text: self.send(m.Notice(text)))
         self._holds_work = False
 
     def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:

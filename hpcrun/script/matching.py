@@ -5,6 +5,7 @@ to show, and it lets `--ignore` and `key=` apply to what was recorded without th
 """
 
 import contextlib
+import re
 from typing import Any, NamedTuple
 
 from hpcrun.ipc.messages import Warn
@@ -12,10 +13,11 @@ from hpcrun.model.errors import Damaged
 from hpcrun.model.records import Submitted
 from hpcrun.pickling import pickles, rules
 from hpcrun.pickling.binding import labels
-from hpcrun.pickling.difference import Difference, first_difference
+from hpcrun.pickling.difference import Difference, common_length, first_difference
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.outline import LiveNode, StoredNode
 from hpcrun.pickling.preview import preview, short_repr
+from hpcrun.pickling.reach import children
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
 from hpcrun.script.submissions import Call, Callee
@@ -59,12 +61,12 @@ class Matcher:
             if part not in before or part not in callee.parts:
                 old = before[part][1] if part in before else "missing"
                 new = short_repr(callee.parts[part]) if part in callee.parts else "missing"
-                return Mismatch("bound", Difference(part, old, new), label)
+                return Mismatch("bound", Difference(part, old, new))
             difference = self._of_part(before[part], callee.parts[part], label)
             if difference and difference.certain:
-                name = difference.last_name() or _harmless_name_in(callee.parts[part]) or label
+                name = name_to_ignore(difference, label, callee.parts[part])
                 shown = part if difference.path == label and part.endswith("=") else difference.path
-                return Mismatch("bound", difference._replace(path=shown), name if name.isidentifier() else None)
+                return Mismatch("bound", difference._replace(path=shown), name)
             doubtful = doubtful or difference
         if doubtful:
             self._link.send(
@@ -117,6 +119,18 @@ class Matcher:
         if rules.current == rules.Rules():  # else it may be what the present rules leave out
             return Difference(path, "", "", "differs in something that is lost when it is pickled and loaded")
         return None
+
+
+def name_to_ignore(difference: Difference, label: str, value: Any) -> str | None:
+    """Never that of a whole structure, in which it would hide every later change."""
+    if name := difference.last_name():
+        return name
+    if not any(True for _ in children(value)):
+        return label if label.isidentifier() and difference.path == label else None
+    # Only its repr was kept, as in format 1. The last name before the reprs part is the best sign.
+    alike = difference.old[: common_length(difference.old, difference.new)]
+    named = re.findall(r"(\w+)['\"]?[:=]", alike)
+    return _harmless_name_in(value) or (named[-1] if named else None)
 
 
 def _harmless_name_in(value: Any) -> str | None:

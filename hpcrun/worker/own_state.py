@@ -22,12 +22,17 @@ from hpcrun import integrations
 from hpcrun.pickling import generators
 from hpcrun.pickling.reach import PLAIN, Reach, children, is_users_code, names_in
 
+# Before a name given to `--ignore`, this stops the watch of it, and leaves comparisons as they are.
+SILENCING = "state:"
 _PATHS = 4000
 _ITEMS = 256
 _PATHS_FOR_AN_ARRAY = 20  # what its checksum costs, in plain paths
 _CONTAINERS = (dict, list, tuple, deque, set)
+_READERS = (io.TextIOWrapper, io.BufferedReader)
 _ITERATORS = (type(iter([0])), type(iter((0,))), type(iter(range(0))))
 _LAST_NAME = re.compile(r"(\w+)(\[[^\]]*\])*$")
+_NOT_LOADED = (repr(None), repr(False))  # the tokens of what a first load replaces
+_SUMMARY = " "  # in place of a step, before something that stands for all of a value's contents
 _LOOKUPS = frozenset({"get", "setdefault", "getattr", "hasattr"})
 
 
@@ -56,6 +61,8 @@ class OwnState:
         self._holders = {one.__qualname__: one for one in met if id(one) in named or _holds_data(one)}
         self._reseeded = {id(generator): generator for generator in reseeded}
         self._ignored = {form for name in ignored for form in (f".{name}", f"[{name!r}]")}
+        silenced = [name.removeprefix(SILENCING) for name in ignored if name.startswith(SILENCING)]
+        self._silenced = tuple(name + follower for name in silenced for follower in ".[ ")  # with all that they hold
         self._last = self._glance()
 
     def changes(self) -> list[str]:
@@ -64,12 +71,13 @@ class OwnState:
         changed = {path: (old, new) for path, old in before.items() if (new := self._last.get(path, old)) != old}
         if any(self._is_first_load(path, *tokens) for path, tokens in changed.items()):
             return []  # a flag or a size may have been set with it; what goes on changing shows at the next look
-        return [path for path, tokens in changed.items() if not self._is_cache(path, *tokens)]
+        paths = (path for path, tokens in changed.items() if not self._is_cache(path, *tokens))
+        return [path for path in paths if not f"{path} ".startswith(self._silenced)]
 
     def _is_first_load(self, path: str, old: object, new: object) -> bool:
         if isinstance(old, _Size) and isinstance(new, _Size):
             return not old.length and self._may_be_asked_first(path)
-        return old in ("None", "False")
+        return old in _NOT_LOADED
 
     def _is_cache(self, path: str, old: object, new: object) -> bool:
         """A dict that gains keys. A changed value of an old key has a path of its own."""
@@ -77,8 +85,13 @@ class OwnState:
 
     def _may_be_asked_first(self, path: str) -> bool:
         """False for a container that the user's code fills without looking what is there, as it does a log."""
-        name = match[1] if (match := _LAST_NAME.search(path)) else ""
+        name = _last_name(path)
         return name not in self._named or any(name in _names_tested(code) for code in self._code)
+
+    def _is_read_in_sequence(self, path: str, file: Any) -> bool:
+        """Whether the user's own code reads this file without seeking, so that its position is state."""
+        is_input = not file.closed and not file.writable() and file.seekable()
+        return is_input and _last_name(path) in self._named and "seek" not in self._named
 
     def _glance(self) -> Glance:
         named = {path: home.get(path.rpartition(".")[2]) for path, home in self._global_homes.items()}
@@ -94,6 +107,8 @@ class OwnState:
                 continue
             seen[id(value)] = value
             parts = next((parts for one in libraries if (parts := one.changing_parts(value)) is not None), None)
+            if type(value) in _READERS and self._is_read_in_sequence(path, value):
+                parts = [(_SUMMARY, _position(value))]
             budget -= 0 if parts is None else _PATHS_FOR_AN_ARRAY
             if len(queue) < budget:
                 steps = self._parts(value) if parts is None else itertools.islice(parts, _ITEMS)
@@ -102,7 +117,7 @@ class OwnState:
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
         if (hidden := _hidden_state(value)) is not None:
-            yield " ", hidden
+            yield _SUMMARY, hidden
         elif not _is_opaque(value):
             # An attribute that the class has, and the instance not yet, is one that changes when it is first set.
             kind = type(value)
@@ -115,6 +130,15 @@ class OwnState:
 
 def _is_code(value: Any) -> bool:
     return issubclass(type(value), (type, ModuleType, FunctionType))
+
+
+def _position(file: Any) -> int:
+    """Of the bytes: a text file refuses to tell its own while it is being looped over."""
+    return int(getattr(file, "buffer", file).tell())
+
+
+def _last_name(path: str) -> str:
+    return match[1] if (match := _LAST_NAME.search(path)) else ""
 
 
 def _holds_data(code: Any) -> bool:
@@ -141,10 +165,12 @@ def _hidden_state(value: Any) -> int | str | None:
         return repr(value)
     if kind in _ITERATORS:
         return operator.length_hint(value)
+    if kind.__module__ == "_csv" and kind.__name__ == "reader":
+        return int(value.line_num)
     if kind is io.StringIO and not value.closed:
         return int(value.tell())
     if generators.is_generator(value):
-        return zlib.crc32(pickle.dumps(generators.kind_of(value).get_state(value)))
+        return zlib.crc32(pickle.dumps(generators.state_of(value)))
     return None
 
 

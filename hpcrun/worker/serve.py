@@ -31,9 +31,10 @@ from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation
 from hpcrun.worker.open_files import OpenFiles
-from hpcrun.worker.prepared import PreparedFunction, Watch
+from hpcrun.worker.prepared import PreparedFunction
 from hpcrun.worker.supervised import Line, SupervisedContext
 from hpcrun.worker.usage import Meter
+from hpcrun.worker.watch import Watch
 
 
 def serve(
