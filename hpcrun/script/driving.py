@@ -143,7 +143,7 @@ class _Driver:
             self.session.link.send_off()
             if (candidate := self.search.ask()) is None:
                 self.exhausted = True
-                self.session.idle += 1
+                self.session.count_empty_look()
             else:
                 self.flying[self.session.submit(self.template.of(candidate))] = candidate
 
@@ -156,18 +156,16 @@ class _Driver:
         session = self.session
         if not self.flying:
             return True
-        if not self.ordered and (event := session.upcoming()):
-            return (event.submitted, event.idle) > (session.submitted, session.idle)
+        if not self.ordered and (asked_more := session.is_before_next_observation()) is not None:
+            return asked_more
         return len(self.flying) < self._room or (not self.ordered and session.replaying)
 
     def _next(self) -> int | None:
         """The next to tell, or None after setting an error aside. That is not history: it may run again."""
         session = self.session
         among = (next(iter(self.flying)),) if self.ordered else self.flying
-        idle = session.idle
         id = session.observe("told", lambda: self._tellable(among, self._save), certain=True, fits=among.__contains__)
         if id is None:
-            session.idle = idle
             return None
         return self._tellable((id,), None)  # no checkpoint here, between an observation and its `tell`
 

@@ -231,7 +231,7 @@ def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[An
 def _sleep(seconds: Any, /) -> None:
     """Replay repeats each poll that found nothing. With the pauses too, it would take as long as the run did."""
     polled = next(iter(_outstanding.values()), None) if threading.current_thread() is threading.main_thread() else None
-    if context.active or not (polled and polled._session.idle and polled._session.replaying):
+    if context.active or not (polled and polled._session.place.idle and polled._session.replaying):
         _standard_sleep(seconds)
 
 

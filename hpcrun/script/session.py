@@ -10,7 +10,7 @@ import functools
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from hpcrun.ipc import messages as m
 from hpcrun.model.endings import State
@@ -36,51 +36,77 @@ _BRIEF_WAIT_S = 0.01  # which is not worth telling the supervisor about
 _IDLE_SLACK = 100
 
 
+class Place(NamedTuple):
+    """How far the script has got. In a replay it passes through the places of the attempts before."""
+
+    submitted: int
+    observed: int
+    idle: int  # looks that have found nothing, since the last submission or observation
+
+
 class Session:
+    """The script's side of a run: its submissions and observations, replayed or live. Only it moves its place."""
+
     def __init__(self, link: Link, history: History, changes: ChangeWarnings | None, recompute: bool) -> None:
         self.link = link
         self.history = history
         self.changes = changes
-        self.recompute = recompute
+        self.recompute = recompute  # at a divergence, evaluate anew instead of stopping
         self.errors = Failures(link)
-        self.submitted = 0
-        self.observed = 0
-        self.idle = 0
+        self._submitted = self._observed = self._idle = 0  # its `Place`
         self.explain: Callable[[int], str] | None = None  # why an id diverged, where that is known
-        self.restored: list[Checkpointed] = []
-        self.halt: type[BaseException] | None = None
+        self._restored: list[Checkpointed] = []  # the checkpoints that this attempt has gone on from
+        self.halt: type[BaseException] | None = None  # once set, every call raises it
         # In the order they became known. A plain dict gets slow to find its first as its front is emptied.
         self.ready: OrderedDict[int, Outcome | m.Result] = OrderedDict()
-        self._loaded: dict[int, bytes] = {}
+        self._loaded: dict[int, bytes] = {}  # the pickles of recorded results, read early to check them
         # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
         self._deferred: dict[int, Callable[[], None]] = {}
         self._describer = Describer(link)
         self._copies = Copies()
-        self._extended = False
+        self._extended = False  # history has been cut at this place, and grows from here
         self._replay_shown = not self.replaying
-        self._received = 0
+        self._received = 0  # outcomes from the supervisor, which compares that with how many it has sent
         self._told_waiting: tuple[int, int] | None = None
         self._stop_asked = False
         self._listened = time.monotonic()
 
     @property
+    def place(self) -> Place:
+        return Place(self._submitted, self._observed, self._idle)
+
+    @property
     def replaying(self) -> bool:
-        return self.submitted < self.history.submitted or self.observed < self.history.observed
+        return self._submitted < self.history.submitted or self._observed < self.history.observed
+
+    def skip_to(self, checkpoint: Checkpointed, idle: int) -> None:
+        """The script has taken up the state of this checkpoint."""
+        self._submitted, self._observed, self._idle = checkpoint.submitted, checkpoint.observed, idle
+        self._restored.append(checkpoint)
+
+    def count_empty_look(self) -> None:
+        """For one that is no observation, such as an `ask` that gave nothing."""
+        self._idle += 1
+
+    def is_before_next_observation(self) -> bool | None:
+        """Whether the record has more submissions or empty looks before its next one; None if it has no next."""
+        event = self._upcoming()
+        return event and (event.submitted, event.idle) > (self._submitted, self._idle)
 
     def submit(self, call: Call) -> int:
         self.check()
         self.errors.commit()
         if self.changes:
-            self.changes.look_at(call, self.submitted)
+            self.changes.look_at(call, self._submitted)
         self._account_for_idling()
-        id, fingerprint = self.submitted, call.fingerprint()
+        id, fingerprint = self._submitted, call.fingerprint()
         recorded = self._recall(id)
         if recorded is None or not self._follows(recorded, call, fingerprint):
             self._submit_new(id, call, fingerprint)
         elif id not in self.ready:
             self._defer(call, recorded._replace(candidate=self._put_candidate_again(call, recorded.candidate)))
-        self.submitted += 1
-        self.idle = 0
+        self._submitted += 1
+        self._idle = 0
         self._keep_listening()
         return id
 
@@ -99,7 +125,7 @@ class Session:
                 if id in longer:
                     return id
             self.release()
-            if self._hear(patience_s) is None:
+            if self._receive(patience_s) is None:
                 return None
 
     def wait(
@@ -116,10 +142,10 @@ class Session:
                 if on_stop:
                     on_stop()
                 self.suspend()
-            if self._told_waiting != (self._received, self.submitted):
-                self._told_waiting = self._received, self.submitted
+            if self._told_waiting != (self._received, self._submitted):
+                self._told_waiting = self._received, self._submitted
                 self.link.send(m.Waiting(self._received))
-            if self._hear(None if end is None else max(0, end - time.monotonic())) is None:
+            if self._receive(None if end is None else max(0, end - time.monotonic())) is None:
                 break
         return found
 
@@ -135,33 +161,31 @@ class Session:
                 f"The result of evaluation {id} cannot be loaded: {error}. Put back what it needs, and resume."
             ) from None
 
-    def upcoming(self) -> Observed | None:
-        return self.history.observation(self.observed)
-
     def observe(
         self, kind: str, look: Callable[[], Any], certain: bool, fits: Callable[[Any], bool] = lambda _: True
     ) -> Any:
         """What `look` saw here in an earlier attempt, else what it sees now. None stands for nothing.
 
-        A `certain` look never comes back with nothing. `fits` says whether a recorded value makes sense now.
+        A `certain` look waits for something, and is not counted if it sets that aside.
+        `fits` says whether a recorded value makes sense now.
         """
         self.check()
         self._keep_listening()
-        event = self.upcoming()
-        due = event is not None and (event.submitted, event.idle) <= (self.submitted, self.idle)
+        event = self._upcoming()
+        due = event is not None and (event.submitted, event.idle) <= (self._submitted, self._idle)
         if event and (certain or due) and event.kind == kind and fits(event.value):
-            self.observed, self.idle = self.observed + 1, 0
+            self._observed, self._idle = self._observed + 1, 0
             return event.value
         if self.replaying:
-            slack = _IDLE_SLACK if self.submitted < self.history.submitted else 0
-            recorded = event.idle if event and event.submitted == self.submitted else 0
-            if not certain and self.idle < recorded + slack:
-                self.idle += 1
+            slack = _IDLE_SLACK if self._submitted < self.history.submitted else 0
+            recorded = event.idle if event and event.submitted == self._submitted else 0
+            if not certain and self._idle < recorded + slack:
+                self._idle += 1
                 return None
             if event:
-                self._depart(divergence.other_course(self.submitted))
+                self._depart(divergence.other_course(self._submitted))
         if (value := look()) is None:
-            self.idle += 1
+            self._idle += not certain
         else:
             self._record(kind, value)
         return value
@@ -169,7 +193,7 @@ class Session:
     def ask(self, question: m.Cancel | m.IsRunning) -> Any:
         self.release()
         self.link.send(question)
-        while not isinstance(answer := self._hear(None), m.Answer):
+        while not isinstance(answer := self._receive(None), m.Answer):
             pass
         return answer.value
 
@@ -193,7 +217,7 @@ class Session:
             raise self.halt
 
     def stop_was_asked(self) -> bool:
-        while self._hear(0) is not None:
+        while self._receive(0) is not None:
             pass
         return self._stop_asked
 
@@ -202,10 +226,10 @@ class Session:
 
     def check_end(self) -> None:
         """The script has ended by itself. Straight from a checkpoint, it may hold a later state than it asks for."""
-        if self.submitted < self.history.submitted:
-            if self.restored and self.restored[-1].submitted == self.submitted:
-                self._halt(Diverged, m.Exiting(State.DIVERGED, None, divergence.ended_early(self.submitted)))
-            self.link.send(m.Notice(f"The script ended before evaluation {self.submitted}, which is on record."))
+        if self._submitted < self.history.submitted:
+            if self._restored and self._restored[-1].submitted == self._submitted:
+                self._halt(Diverged, m.Exiting(State.DIVERGED, None, divergence.ended_early(self._submitted)))
+            self.link.send(m.Notice(f"The script ended before evaluation {self._submitted}, which is on record."))
 
     def exit(self, how: m.Exiting) -> None:
         if not self.halt:
@@ -213,6 +237,9 @@ class Session:
                 self.changes.commit()
             self.link.send(how)
         self.link.flush()
+
+    def _upcoming(self) -> Observed | None:
+        return self.history.observation(self._observed)
 
     def _recall(self, id: int) -> Submitted | None:
         """The recorded submission, with its outcome made ready. What is damaged counts as never recorded."""
@@ -277,22 +304,22 @@ class Session:
         )
 
     def _record(self, kind: str, value: Any) -> None:
-        self.link.send(Observed(self.observed, self.submitted, self.idle, kind, value))
-        self.observed, self.idle = self.observed + 1, 0
+        self.link.send(Observed(self._observed, self._submitted, self._idle, kind, value))
+        self._observed, self._idle = self._observed + 1, 0
 
     def _account_for_idling(self) -> None:
         if not self.replaying:
-            if self.idle > _IDLE_SLACK:
+            if self._idle > _IDLE_SLACK:
                 self._record("idle", None)
-        elif (event := self.upcoming()) and event.kind == "idle" and event.submitted <= self.submitted:
-            self.observed += 1
+        elif (event := self._upcoming()) and event.kind == "idle" and event.submitted <= self._submitted:
+            self._observed += 1
 
     def _depart(self, difference: str, mismatch: "Mismatch | None" = None) -> None:
         """The script has left its history. That is harmless if no recorded submission is left."""
-        if self.submitted < self.history.submitted:
+        if self._submitted < self.history.submitted:
             if not self.recompute:
                 self._halt(Diverged, m.Exiting(State.DIVERGED, None, self._explained(difference, mismatch)))
-            self.link.send(m.Notice(divergence.recomputing(self.submitted, self.history.submitted)))
+            self.link.send(m.Notice(divergence.recomputing(self._submitted, self.history.submitted)))
         self._cut_history()
 
     def _explained(self, difference: str, mismatch: "Mismatch | None") -> str:
@@ -300,20 +327,20 @@ class Session:
 
         assert self.changes
         if self.explain:
-            return "\n".join((difference, self.explain(self.submitted), divergence.RECOMPUTE))
-        found = causes.find(mismatch, self.history, self.changes, self.restored)
+            return "\n".join((difference, self.explain(self._submitted), divergence.RECOMPUTE))
+        found = causes.find(mismatch, self.history, self.changes, self._restored)
         return divergence.report(difference, found, mismatch)
 
     def _cut_history(self) -> None:
-        history, here = self.history, (self.submitted, self.observed)
+        history, here = self.history, (self._submitted, self._observed)
         # A checkpoint that was skipped in replay may hold the very state that has just diverged.
-        last_sound = self.submitted - (self.submitted < history.submitted)
+        last_sound = self._submitted - (self._submitted < history.submitted)
         dropped = [
             checkpoint.state
             for kept in history.checkpoints.values()
             for checkpoint in kept
-            if checkpoint not in self.restored
-            and (checkpoint.submitted > last_sound or checkpoint.observed > self.observed)
+            if checkpoint not in self._restored
+            and (checkpoint.submitted > last_sound or checkpoint.observed > self._observed)
         ]
         if dropped or self.replaying:
             self.link.send(Rewound(*here, dropped))
@@ -329,12 +356,12 @@ class Session:
         self._replay_shown = not self.replaying
         if self._replay_shown or time.monotonic() - self._listened > _LISTEN_EVERY_S:
             self._listened = time.monotonic()
-            self.link.send(m.Replaying(min(self.submitted, self.history.submitted), self.history.submitted))
+            self.link.send(m.Replaying(min(self._submitted, self.history.submitted), self.history.submitted))
             self.link.flush()
             if self.replaying and self.stop_was_asked():
                 self.suspend()
 
-    def _hear(self, timeout_s: float | None) -> object:
+    def _receive(self, timeout_s: float | None) -> object:
         item = self.link.receive(timeout_s)
         if isinstance(item, (m.Result, Errored)):
             self.ready[item.id] = item

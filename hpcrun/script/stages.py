@@ -17,10 +17,12 @@ from hpcrun.worker.context import NO_STAGE
 
 @dataclass
 class Stage:
+    """The part of a script from one `restore` or `drive` to the next."""
+
     number: int
-    origin: str = ""
-    last_saved_at: int = -1
-    repeats: int = 0
+    origin: str = ""  # the fingerprint of how it began; only checkpoints with the same one are its own
+    last_saved_at: int = -1  # the number of submissions at its latest checkpoint
+    repeats: int = 0  # of checkpoints at that same number
 
 
 def starting_points(kept: list[Checkpointed], opened_at: int, recorded: int) -> list[Checkpointed]:
@@ -57,8 +59,8 @@ class Stages:
         if stage is None:
             raise HpcrunError(NO_STAGE)
         session.check()
-        stage.repeats = stage.repeats + 1 if stage.last_saved_at == session.submitted else 0
-        stage.last_saved_at = session.submitted
+        stage.repeats = stage.repeats + 1 if stage.last_saved_at == session.place.submitted else 0
+        stage.last_saved_at = session.place.submitted
         self.save(stage, state)
         if stage.repeats and not session.replaying and session.stop_was_asked():
             session.suspend()  # such a script may never come to a call that waits
@@ -77,7 +79,9 @@ class Stages:
         return stage
 
     def origin(self, beginning: Callable[[Rules], Any], under: Rules) -> str:
-        return fingerprint((self.randomness and self.randomness.name, self.session.submitted, beginning(under)), under)
+        return fingerprint(
+            (self.randomness and self.randomness.name, self.session.place.submitted, beginning(under)), under
+        )
 
     def kept(self, stage: Stage) -> list[Checkpointed]:
         return [] if self._from_top else self.session.history.checkpoints.get(stage.number, [])
@@ -88,22 +92,21 @@ class Stages:
         if not self.randomness:
             return None
         if session.changes:
-            session.changes.look_around(session.submitted)
+            session.changes.look_around(session.place.submitted)
         ours = [checkpoint for checkpoint in kept if checkpoint.origin == stage.origin]
         if kept and not ours:
             notice = f"{beginning} differs from an earlier attempt's, so stage {stage.number} replays from its top."
             session.link.send(Notice(notice))
         recorded = session.history.submitted
-        for checkpoint in ours[::-1] if session.recompute else starting_points(ours, session.submitted, recorded):
+        for checkpoint in ours[::-1] if session.recompute else starting_points(ours, session.place.submitted, recorded):
             try:
                 state, kept_with = self._unpickle(session.link.get(checkpoint.state))
             except Damaged as error:
                 session.link.send(Notice(f"{error}, so the script goes on from an earlier point."))
                 continue
             self.randomness.rewind(kept_with["randomness"])
-            self._opened, session.idle = kept_with["stages"], kept_with["idle"]
-            session.submitted, session.observed = checkpoint.submitted, checkpoint.observed
-            session.restored.append(checkpoint)
+            self._opened = kept_with["stages"]
+            session.skip_to(checkpoint, kept_with["idle"])
             stage.last_saved_at, stage.repeats = checkpoint.submitted, checkpoint.repeats
             return state, kept_with["extra"]
         return None
@@ -118,13 +121,13 @@ class Stages:
         kept_with = {
             "randomness": self.randomness.snapshot(),
             "stages": self._opened,
-            "idle": session.idle,
+            "idle": session.place.idle,
             "extra": extra,
         }
         stored = session.link.put_checkpoint(pickles.dumps_checkpoint(state, kept_with, label))
         session.errors.commit()
-        place = session.submitted, session.observed
-        session.link.send(Checkpointed(stage.number, stage.origin, *place, stage.repeats, stored))
+        submitted, observed, _ = session.place
+        session.link.send(Checkpointed(stage.number, stage.origin, submitted, observed, stage.repeats, stored))
         session.link.flush()
 
     @staticmethod
