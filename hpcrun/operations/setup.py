@@ -10,7 +10,6 @@ from hpcrun.operations import attempt_settings
 from hpcrun.programs import sweep_check, template
 from hpcrun.programs.output import compile_pattern
 from hpcrun.schedulers import allocation
-from hpcrun.stop_rules.threshold import parse_rule
 from hpcrun.store.layout import RunDirectory
 
 _ENGINES = {"dask": "distributed", "ray": "ray"}
@@ -46,6 +45,8 @@ def _check_metrics(settings: Settings) -> None:
     if settings.early_stop and not settings.metric:
         raise HpcrunError(f"--early-stop {settings.early_stop} needs something to judge by. Add --metric NAME.")
     for rule in settings.stop_rules:
+        from hpcrun.stop_rules.threshold import parse_rule  # which most runs need not import
+
         parse_rule(rule)
     if settings.metric_regex:
         compile_pattern(settings.metric_regex, settings.metric)

@@ -5,6 +5,9 @@ import re
 from typing import NamedTuple
 
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.settings import Settings
+from hpcrun.stop_rules.base import StopRule
+from hpcrun.stop_rules.curves import Curve, Curves
 
 _COMPARISONS = {"<": operator.lt, ">": operator.gt, "=": operator.eq, "<=": operator.le, ">=": operator.ge}
 _KATIB = {"less": "<", "greater": ">", "equal": "="}
@@ -21,6 +24,22 @@ class Rule(NamedTuple):
 
     def holds_for(self, value: float) -> bool:
         return bool(_COMPARISONS[self.sign](value, self.value))
+
+
+class Thresholds(StopRule):
+    """Stops an evaluation for which every `--stop-rule` holds."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._rules = [parse_rule(text) for text in settings.stop_rules]
+
+    def verdict(self, curve: Curve, curves: Curves) -> str | None:
+        for rule in self._rules:
+            if curve.counts[rule.metric] < max(1, rule.start):
+                return None
+            is_the_runs = rule.metric == curves.metric  # which is judged by its best value
+            if not rule.holds_for(curves.sign * curve.best if is_the_runs else curve.latest[rule.metric]):
+                return None
+        return f"met {' and '.join(map(str, self._rules))}"
 
 
 def parse_rule(text: str) -> Rule:

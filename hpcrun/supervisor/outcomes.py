@@ -63,12 +63,12 @@ class Outcomes:
         """Returns why the evaluation should stop early, if it should."""
         judge = self._judge or self._summon_judge()
         if worker.reports_before is None:
-            if report.restored is None and judge.is_preamble(id, report.metrics):
+            if report.restored is None and judge.curves.is_preamble(id, report.metrics):
                 return None
-            kept = judge.reports_kept(id, report.metrics, report.restored, report.has_saved)
+            kept = judge.curves.reports_kept(id, report.metrics, report.restored, report.has_saved)
             worker.reports_before = kept + 1 - report.number
         number = worker.reports_before + report.number
-        step = judge.steps_before(id, number) + report.steps
+        step = judge.curves.steps_before(id, number) + report.steps
         self._writer.record(r.Reported(id, self._state.submissions[id], self.time(), number, step, report.metrics))
         return judge.verdict(id)
 

@@ -1,0 +1,13 @@
+"""What a stop rule is."""
+
+from abc import ABC, abstractmethod
+
+from hpcrun.stop_rules.curves import Curve, Curves
+
+
+class StopRule(ABC):
+    """Decides from the curves alone, which are a fold over the journal, so a restart changes no decision."""
+
+    @abstractmethod
+    def verdict(self, curve: Curve, curves: Curves) -> str | None:
+        """Why the evaluation with this curve should stop after its latest report, if it should."""

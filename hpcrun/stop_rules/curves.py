@@ -1,0 +1,93 @@
+"""What evaluations have reported: a fold over the journal."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hpcrun.model import records as r
+from hpcrun.model.metrics import COUNTERS, Metrics
+from hpcrun.model.settings import Settings
+
+
+@dataclass
+class Curve:
+    """One evaluation's reports. Values of the run's metric are signed so that lower is better."""
+
+    reports: list[r.Reported] = field(default_factory=list)  # dropped once it has ended
+    latest: Metrics = field(default_factory=dict)  # of each metric
+    counts: Counter[str] = field(default_factory=Counter)  # how often each metric was reported
+    best: float = math.nan
+    bests: dict[int, float] = field(default_factory=dict)  # so far, at each step that reported the metric
+    total: float = 0.0
+    steps: list[int] = field(default_factory=list)  # at which the metric was a number
+    means: list[float] = field(default_factory=list)  # its running mean at each of those
+    was_stopped: bool = False
+
+
+class Curves:
+    def __init__(self, settings: Settings) -> None:
+        self.metric = settings.metric or ""
+        self.sign = -1 if settings.mode == "max" else 1
+        self.unfinished: defaultdict[int, Curve] = defaultdict(Curve)
+        self.ended: dict[int, Curve] = {}  # kept only where a rule compares evaluations
+        self.ended_version = 0  # rises with each change of `ended`, for rules that keep what they compute from it
+        self._keeps_ended = bool(settings.early_stop)
+
+    def __iter__(self) -> Iterator[Curve]:
+        yield from self.unfinished.values()
+        yield from self.ended.values()
+
+    def apply(self, record: r.Record) -> None:
+        match record:
+            case r.Reported():
+                self._report(record)
+            case r.Finished() if record.id in self.unfinished:
+                curve = self.unfinished.pop(record.id)
+                if self._keeps_ended:
+                    curve.reports, curve.was_stopped = [], bool(record.stopped)
+                    self.ended[record.id] = curve
+                    self.ended_version += 1
+            case r.Rewound():
+                for table in (self.unfinished, self.ended):
+                    for id in [id for id in table if id >= record.submitted]:
+                        del table[id]
+                self.ended_version += 1
+
+    def reports_kept(self, id: int, first: Metrics, restored: int | None, has_saved: bool) -> int:
+        """How many of the earlier tries' reports come before `first`, the first of this try."""
+        reports = self.unfinished[id].reports
+        if restored is not None:
+            return restored
+        if counter := next((name for name in COUNTERS if name in first), None):
+            repeated = (old.number - 1 for old in reports if old.metrics.get(counter, -math.inf) >= first[counter])
+            has_saved = True
+            if (kept := next(repeated, None)) is not None:
+                return kept
+        return reports[-1].number if reports and has_saved else 0
+
+    def is_preamble(self, id: int, metrics: Metrics) -> bool:
+        """Whether a new try's report, such as a banner of settings, comes before the one that says where it is."""
+        counted = any(name in self.unfinished[id].latest for name in COUNTERS)
+        return counted and not any(name in metrics for name in (*COUNTERS, self.metric))
+
+    def steps_before(self, id: int, number: int) -> int:
+        return next((old.step for old in reversed(self.unfinished[id].reports) if old.number < number), 0)
+
+    def _report(self, record: r.Reported) -> None:
+        reports = self.unfinished[record.id].reports
+        if reports and reports[-1].number >= record.number:  # a try is repeating steps, which count once
+            del self.unfinished[record.id]
+            for old in (old for old in reports if old.number < record.number):
+                self._report(old)
+        curve = self.unfinished[record.id]
+        curve.reports.append(record)
+        curve.latest |= record.metrics
+        curve.counts.update(record.metrics.keys())
+        if self.metric in record.metrics:
+            if not math.isnan(value := self.sign * record.metrics[self.metric]):
+                curve.best = min(value, curve.best)  # in this order, `min` drops the initial NaN
+                curve.total += value
+                curve.steps.append(record.step)
+                curve.means.append(curve.total / len(curve.steps))
+            curve.bests[record.step] = math.inf if math.isnan(curve.best) else curve.best
