@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun import schedulers
+from hpcrun.ipc import batches, wire
 from hpcrun.ipc import messages as m
-from hpcrun.ipc import wire
 from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
 from hpcrun.worker import spawned
@@ -22,7 +22,6 @@ from hpcrun.worker import spawned
 _LEASE_S = 60.0  # an engine that we joined outlives us, so a host that hears nothing for this long ends
 _WAIT_S = 0.25
 _GATHER_S = 0.05
-_OUTCOMES = (m.Returned, m.Raised, m.Paused)
 
 _hosts: dict[str, "Host"] = {}
 
@@ -57,9 +56,9 @@ class Host:
             self._process = spawned.launch(theirs, os.environ | environment)
         self._nursery = Channel(ours)
         self._worker: Channel | None = None
-        self._pool = self._slot = self._owed = 0
-        self._asking = self._declined = False
-        self._batch_until = 0.0
+        self._pool = 0
+        self._owed = batches.Owed()
+        self._asking = False  # the worker waits for the supervisor's answer
         self._heard_at = time.monotonic()
         threading.Thread(target=self._expire, args=(key,), daemon=True).start()
 
@@ -83,7 +82,7 @@ class Host:
 
     @property
     def _working(self) -> bool:
-        return self._worker is not None and self._owed > 0 and not self._asking and not self._nursery.ended
+        return self._worker is not None and self._owed.outcomes > 0 and not self._asking and not self._nursery.ended
 
     def _deliver(self, pool: int, item: Any) -> None:
         if isinstance(item, m.Spawn):
@@ -92,29 +91,24 @@ class Host:
                 self._collect()
             ours, theirs = socket.socketpair()
             self._nursery.send_socket(item, theirs)
-            self._worker, self._pool, self._slot, self._owed, self._asking = Channel(ours), pool, item.slot, 0, False
+            self._worker, self._pool, self._owed, self._asking = Channel(ours), pool, batches.Owed(), False
         elif isinstance(item, m.Kill) and self._worker:
-            self._owed, self._asking = 1, False  # its exit
+            self._owed.outcomes, self._asking = 1, False  # its exit
             self._nursery.send(item)
             self._nursery.flush()
         elif self._worker:
-            if isinstance(item, m.Batch):  # the deadline is by another machine's clock
-                self._owed, self._batch_until, self._declined = len(item.orders), time.monotonic() + _GATHER_S, False
-                item = item._replace(until=self._batch_until)
-            elif isinstance(item, m.Evaluate):
-                self._owed = 1
+            item = self._owed.on_order(item)
             self._asking = self._asking and not isinstance(item, m.Answer)
             self._worker.send(item)
             self._worker.flush()
 
     def _collect(self) -> list[wire.Item]:
-        overdue = time.monotonic() > self._batch_until
+        overdue = self._owed.is_overdue()
         from_nursery, said = self._nursery.arrived(), []
         while self._worker and (items := self._worker.arrived()):
-            said += [item for item in items if self._follow(item)]
-        if overdue and self._owed > 1:  # the worker is in a slow one, and will start no more of its batch
-            self._owed, self._declined = 1, True
-            said.append(m.Declined(late=False))
+            said += [item for item in items if self._owed.on_message(item)]
+            self._asking |= any(map(_is_question, items))
+        said += self._owed.decline_rest() if overdue else []
         for item in from_nursery:
             if isinstance(item, m.Exited) and self._worker:
                 self._worker.close()
@@ -122,18 +116,12 @@ class Host:
             said.append(item)
         return said
 
-    def _follow(self, item: wire.Item) -> bool:
-        """Keeps track of what the worker owes. False for what the supervisor has been told already."""
-        if isinstance(item, m.Declined):
-            if self._declined:
-                return False
-            self._owed = 0 if item.late else 1
-        self._owed -= isinstance(item, _OUTCOMES)
-        self._asking |= isinstance(item, (m.Save, m.ShouldStop)) or (isinstance(item, m.Report) and item.waits)
-        return True
-
     def _expire(self, key: str) -> None:
         while key in _hosts or time.monotonic() < self._heard_at + 1:
             time.sleep(1)
             if time.monotonic() > self._heard_at + _LEASE_S:
                 close_host(key)
+
+
+def _is_question(item: wire.Item) -> bool:
+    return isinstance(item, (m.Save, m.ShouldStop)) or (isinstance(item, m.Report) and item.waits)

@@ -4,16 +4,14 @@ import faulthandler
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
-from hpcrun.ipc import processes
+from hpcrun.ipc import batches, processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import (
     Batch,
     Briefing,
-    Declined,
     Evaluate,
     Loaded,
     Message,
@@ -76,21 +74,7 @@ class Worker:
             if isinstance(order, Evaluate):
                 self._line.tell(self._perform(order))
             elif isinstance(order, Batch):
-                self._perform_batch(order)
-
-    def _perform_batch(self, batch: Batch) -> None:
-        """Each outcome leaves before the next evaluation starts, so a crash is blamed on the right one."""
-        for fields in batch.orders[:-1]:
-            outcome = self._perform(Evaluate(*fields))
-            if overdue := time.monotonic() > batch.until or getattr(outcome, "left_processes", False):
-                self._line.channel.send(Declined(late=False))
-            self._line.tell(outcome)
-            if overdue:
-                return
-            if time.monotonic() > batch.until:  # the supervisor may have looked just before the outcome left
-                self._line.tell(Declined(late=True))
-                return
-        self._line.tell(self._perform(Evaluate(*batch.orders[-1])))
+                batches.work_through(order, self._perform, self._line.tell)
 
     def _perform(self, order: Evaluate) -> Message:
         channel, timeout_s = self._line.channel, self._line.settings.timeout_s

@@ -43,9 +43,10 @@ class Line:
         self.stop_asked = False
         self._lock = threading.Lock()  # frameworks call back from threads of their own
 
-    def tell(self, message: m.Message) -> None:
+    def tell(self, *messages: m.Message) -> None:
         with self._lock:
-            self.channel.send(message)
+            for message in messages:
+                self.channel.send(message)
             self.channel.flush()
 
     def ask(self, question: m.Message) -> Any:

@@ -1,0 +1,78 @@
+"""Batches: brief evaluations sent to a worker together, since a round trip for each would take longer than they do.
+
+The supervisor sends a `Batch`. The worker sends each outcome before it starts the next evaluation, so a crash is blamed
+on the right one, and the supervisor takes each outcome for the start of the next.
+
+One slow evaluation must not hold up the rest, so none but the first starts after the batch's `until`. Either side can
+be the first to see that time pass:
+
+- The worker, as an evaluation ends. It sends `Declined(late=False)` before the outcome.
+- The supervisor, while one runs. It reads all that the worker has sent, and takes the rest back. That is safe because
+  the worker looks at the clock once more after each outcome has left: so whatever it goes on to start, the supervisor
+  has read the outcome before it. If that second look finds the time gone, the worker sends `Declined(late=True)`, and
+  the evaluation that the supervisor took to have started has not.
+
+The worker declines in every case, and gets no new work until it has.
+"""
+
+import time
+from collections.abc import Callable
+
+from hpcrun.ipc import messages as m
+from hpcrun.ipc.wire import Item
+
+PLANNED_S = 0.01  # that a batch should take, beside the round trip
+LONGEST_S = 0.05  # from its sending to its `until`
+MOST = 127  # evaluations after the first
+
+
+def work_through(batch: m.Batch, evaluate: Callable[[m.Evaluate], m.Message], tell: Callable[..., None]) -> None:
+    """The worker's side. `tell` sends its arguments, and returns when they have left."""
+    *orders, last = (m.Evaluate(*fields) for fields in batch.orders)
+    for order in orders:
+        outcome = evaluate(order)
+        # One that leaves processes behind gets its worker killed, with whatever that has started by then.
+        if time.monotonic() > batch.until or getattr(outcome, "left_processes", False):
+            return tell(m.Declined(late=False), outcome)
+        tell(outcome)
+        if time.monotonic() > batch.until:
+            return tell(m.Declined(late=True))
+    return tell(evaluate(last))
+
+
+class Owed:
+    """What a worker on another node still has to send. Its host takes batches back in the supervisor's place, which
+    has another clock and cannot read to the end of what has been sent."""
+
+    def __init__(self) -> None:
+        self.outcomes = 0
+        self._until = 0.0
+        self._declined = False  # by the host, so the worker's own `Declined` is old news
+
+    def on_order(self, item: Item) -> Item:
+        """Returns what to pass on to the worker."""
+        if isinstance(item, m.Batch):
+            self.outcomes, self._until, self._declined = len(item.orders), time.monotonic() + LONGEST_S, False
+            return item._replace(until=self._until)
+        if isinstance(item, m.Evaluate):
+            self.outcomes = 1
+        return item
+
+    def on_message(self, item: Item) -> bool:
+        """Whether to pass it on to the supervisor."""
+        if isinstance(item, m.Declined):
+            if self._declined:
+                return False
+            self.outcomes = 0 if item.late else 1
+        self.outcomes -= isinstance(item, (m.Returned, m.Raised, m.Paused))
+        return True
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._until
+
+    def decline_rest(self) -> list[Item]:
+        """Call when it was overdue before all that the worker has sent was read."""
+        if self.outcomes <= 1:
+            return []
+        self.outcomes, self._declined = 1, True
+        return [m.Declined(late=False)]
