@@ -10,13 +10,13 @@ from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import OpenPool
 from hpcrun.ipc.wire import Item
 
-Hear = Callable[[int, Item], None]  # a message from the worker in a slot; `Exited` is its last
+OnMessages = Callable[[int, list[Item]], None]  # from the worker in a slot; `Exited` is its last
 
 
 class Wiring(Protocol):
     """The supervisor's event loop."""
 
-    def watch(self, channel: Channel, hear: Callable[[Item], None], ended: Callable[[], None]) -> None: ...
+    def watch(self, channel: Channel, on_items: Callable[[list[Item]], None], ended: Callable[[], None]) -> None: ...
 
     def send(self, channel: Channel, item: Item) -> None: ...
 
@@ -29,7 +29,8 @@ class Backend(Protocol):
     round_trip_s: float  # roughly, to a worker and back
 
     @property
-    def slots(self) -> Collection[int]: ...
+    def slots(self) -> Collection[int]:
+        """Another object after each change."""
 
     def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None: ...
 
@@ -40,7 +41,7 @@ class Backend(Protocol):
 
     def send(self, slot: int, item: Item) -> None: ...
 
-    def hear_out(self, slot: int) -> bool:
+    def read_all(self, slot: int) -> bool:
         """Pass on all that a worker has said until now. False if there is no telling."""
 
     def kill(self, slot: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from hpcrun.backends.base import EngineRequest, Hear, Wiring
+from hpcrun.backends.base import EngineRequest, OnMessages, Wiring
 from hpcrun.ipc import messages as m
 from hpcrun.ipc import wire
 from hpcrun.ipc.channel import Channel
@@ -24,14 +24,20 @@ class EngineBackend:
     def __init__(
         self,
         wiring: Wiring,
-        hear: Hear,
+        on_messages: OnMessages,
         broken: Callable[[str], None],
         say: Callable[[str], None],
         request: EngineRequest,
         log: Path,
     ) -> None:
         self.slots: list[int] = []
-        self._wiring, self._hear, self._broken, self._say, self._request = wiring, hear, broken, say, request
+        self._wiring, self._on_messages, self._broken, self._say, self._request = (
+            wiring,
+            on_messages,
+            broken,
+            say,
+            request,
+        )
         self._pools: dict[int, m.OpenPool] = {}
         self._workers: dict[int, int] = {}  # the pool of the worker in each slot
         ours, theirs = socket.socketpair()
@@ -46,7 +52,7 @@ class EngineBackend:
                 start_new_session=True,
             )
         self._channel = Channel(ours)
-        wiring.watch(self._channel, self._hear_bridge, lambda: broken(f"The {request.engine} client ended. See {log}."))
+        wiring.watch(self._channel, self._on_bridge, lambda: broken(f"The {request.engine} client ended. See {log}."))
 
     def open_pool(self, pool: m.OpenPool, nursery: Callable[[], socket.socket]) -> None:
         self._pools[pool.pool] = pool
@@ -65,7 +71,7 @@ class EngineBackend:
         if slot in self._workers:
             self._wiring.send(self._channel, m.Relayed(slot, self._workers[slot], codec.encode(item).decode()))
 
-    def hear_out(self, slot: int) -> bool:
+    def read_all(self, slot: int) -> bool:
         return False
 
     def kill(self, slot: int) -> None:
@@ -80,17 +86,21 @@ class EngineBackend:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._guard.wait(max(0.0, min(timeout_s, _CLOSING_S + 2)))
 
-    def _hear_bridge(self, message: wire.Item) -> None:
+    def _on_bridge(self, messages: list[wire.Item]) -> None:
+        for message in messages:
+            self._on_bridge_message(message)
+
+    def _on_bridge_message(self, message: wire.Item) -> None:
         match message:
             case m.Relayed(slot, pool, line) if self._workers.get(slot) == pool:
                 if isinstance(item := wire.decode(line.encode()), m.Exited):
                     del self._workers[slot]
-                self._hear(slot, item)
+                self._on_messages(slot, [item])
             case m.Seats(slots):
                 self.slots = slots
                 for slot in self._workers.keys() - slots:
                     del self._workers[slot]
-                    self._hear(slot, m.Exited(slot, 0, lost=True))
+                    self._on_messages(slot, [m.Exited(slot, 0, lost=True)])
             case m.Notice(text):
                 self._say(text)
             case m.Exiting():

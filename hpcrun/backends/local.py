@@ -4,7 +4,7 @@ import functools
 import socket
 from collections.abc import Callable
 
-from hpcrun.backends.base import Hear, Wiring
+from hpcrun.backends.base import OnMessages, Wiring
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Exited, Holds, Kill, OpenPool, Spawn
 from hpcrun.ipc.wire import Item
@@ -16,7 +16,7 @@ class LocalBackend:
     def __init__(
         self,
         wiring: Wiring,
-        hear: Hear,
+        on_messages: OnMessages,
         broken: Callable[[str], None],
         environments: list[dict[str, str]],
         memory_limit: int | None,
@@ -26,7 +26,7 @@ class LocalBackend:
         self._environments = environments
         self._memory_limit = memory_limit
         self._wiring = wiring
-        self._hear = hear
+        self._on_messages = on_messages
         self._broken = broken
         self._nurseries: dict[int, Channel] = {}
         self._shipments: dict[int, object] = {}
@@ -36,7 +36,7 @@ class LocalBackend:
         channel = self._nurseries[pool.pool] = Channel(nursery())
         self._shipments[pool.pool] = pool.shipment
         self._wiring.watch(
-            channel, self._hear_nursery, lambda: self._broken("The process that forks workers was killed.")
+            channel, self._on_nursery, lambda: self._broken("The process that forks workers was killed.")
         )
 
     def close_pool(self, pool: int) -> None:
@@ -52,7 +52,7 @@ class LocalBackend:
         )
         channel = Channel(ours)
         self._workers[slot] = pool, channel
-        self._wiring.watch(channel, functools.partial(self._hear, slot), lambda: None)
+        self._wiring.watch(channel, functools.partial(self._on_messages, slot), lambda: None)
 
     def send(self, slot: int, item: Item) -> None:
         if slot in self._workers:
@@ -62,10 +62,9 @@ class LocalBackend:
         if slot in self._workers:
             self._wiring.send(self._nurseries[self._workers[slot][0]], Kill(slot))
 
-    def hear_out(self, slot: int) -> bool:
-        while items := self._workers[slot][1].arrived():
-            for item in items:
-                self._hear(slot, item)
+    def read_all(self, slot: int) -> bool:
+        while slot in self._workers and (items := self._workers[slot][1].arrived()):
+            self._on_messages(slot, items)
         return True
 
     def close(self) -> None:
@@ -74,9 +73,10 @@ class LocalBackend:
     def wait_closed(self, timeout_s: float) -> None:
         pass
 
-    def _hear_nursery(self, message: Item) -> None:
-        if isinstance(message, (Exited, Holds)) and message.slot in self._workers:
-            if isinstance(message, Exited):
-                self.hear_out(message.slot)
-                self._wiring.drop(self._workers.pop(message.slot)[1])
-            self._hear(message.slot, message)
+    def _on_nursery(self, messages: list[Item]) -> None:
+        for message in messages:
+            if isinstance(message, (Exited, Holds)) and message.slot in self._workers:
+                if isinstance(message, Exited):
+                    self.read_all(message.slot)  # its last words come first
+                    self._wiring.drop(self._workers.pop(message.slot)[1])
+                self._on_messages(message.slot, [message])

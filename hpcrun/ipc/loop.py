@@ -35,6 +35,10 @@ class Loop:
     def now(self) -> float:
         return time.monotonic() - _ZERO
 
+    def monotonic(self, time: float) -> float:
+        """One of the loop's times, on the clock that the processes of this machine share."""
+        return time + _ZERO
+
     def catch_signals(self) -> None:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         for number in STOP_SIGNALS:
@@ -50,10 +54,12 @@ class Loop:
         if self._readers.pop(fd, None):
             self._poll.unregister(fd)
 
-    def watch(self, channel: Channel, hear: Callable[[Item], None], ended: Callable[[], None]) -> None:
+    def watch(self, channel: Channel, on_items: Callable[[list[Item]], None], ended: Callable[[], None]) -> None:
+        """`on_items` gets all that one read brings."""
+
         def read() -> None:
-            for item in channel.arrived():
-                hear(item)
+            if items := channel.arrived():
+                on_items(items)
             if channel.ended and channel.socket.fileno() in self._readers:
                 self.unwatch_fd(channel.socket.fileno())
                 ended()

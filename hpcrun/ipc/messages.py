@@ -92,9 +92,12 @@ class SavesIn(NamedTuple):
 
 
 class Exiting(NamedTuple):
+    """How the script sees its own end."""
+
     state: str
     reason: str | None
     detail: str
+    by_handler: bool = False  # it called `sys.exit(0)` while a library had taken a stop signal over
 
 
 # Supervisor to nursery, and back.
@@ -149,10 +152,10 @@ class Evaluate(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """The fields of several `Evaluate`s. None but the first may start after `until`, on the monotonic clock."""
+    """The fields of several `Evaluate`s. `batches` describes the protocol."""
 
     orders: list[Any]
-    until: float
+    until: float  # on the monotonic clock
 
 
 class Declined(NamedTuple):

@@ -30,7 +30,7 @@ class Mirroring:
         self._failures = 0
         self._uploading = self._conflict = False
         self._due = 0.0
-        writer.listeners.append(self._hear)
+        writer.listeners.append(self._on_record)
 
     def tick(self) -> None:
         if self._loop.now() >= self._due and self._behind:
@@ -53,7 +53,7 @@ class Mirroring:
     def _behind(self) -> bool:
         return not (self._uploading or self._conflict) and self._uploaded != self._writer.journal.end
 
-    def _hear(self, record: r.Record) -> None:
+    def _on_record(self, record: r.Record) -> None:
         if isinstance(record, (r.Finished, r.Errored, r.Saved, r.Interrupted)):
             self._settled.add(record.id)
 

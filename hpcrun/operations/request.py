@@ -24,7 +24,7 @@ from hpcrun.store import claim, sources, summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import normalise
 from hpcrun.store.run_writer import RunWriter
-from hpcrun.supervisor.attempt import Attempt
+from hpcrun.supervisor.driver import Driver
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.script_process import ScriptProcess
 from hpcrun.views import sentences
@@ -121,7 +121,7 @@ class Request:
             self.script = ScriptProcess(self.loop, self.view, *needed)
         self.run.upgrade()
         writer = RunWriter(held, loaded)
-        Attempt(self.loop, writer, self.view, self._begin(writer, ready, arrival, how), self.script).run()
+        Driver(self.loop, writer, self.view, self._begin(writer, ready, arrival, how), self.script).run()
         writer.close()
         return writer.state
 

@@ -37,6 +37,8 @@ class Pace(NamedTuple):
 
 @dataclass(slots=True)
 class Try:
+    """One start of an evaluation."""
+
     evaluation: Evaluation
     started: float
     offered: float  # when it last could have paused
@@ -47,18 +49,18 @@ class Try:
 
 
 class Planner:
-    """`cut_at` is when all must have ended; the caller keeps it current."""
+    """Knows what waits and what runs, and decides what starts, pauses and is given up. Times are the attempt's."""
 
     def __init__(self, mode: str, workers: int, cut_at: float = math.inf) -> None:
-        self.mode = mode
+        self.mode = mode  # of `--drain`
         self.workers = workers
-        self.cut_at = cut_at
+        self.cut_at = cut_at  # when all must have ended; the caller keeps it current
         self.closed = False  # nothing starts any more
-        self.tries: dict[int, Try] = {}
-        self.durations: defaultdict[str, Durations] = defaultdict(Durations)
-        self.paces: dict[str, Pace] = {}
-        self._backlogs: dict[tuple[int, str], Backlog] = {}
-        self._useful_s = 0.0
+        self.tries: dict[int, Try] = {}  # those that run, by id
+        self.durations: defaultdict[str, Durations] = defaultdict(Durations)  # by kind
+        self.paces: dict[str, Pace] = {}  # of the kinds that can pause
+        self._backlogs: dict[tuple[int, str], Backlog] = {}  # by pool and kind; none is empty
+        self._useful_s = 0.0  # core-seconds of the tries that finished
         self._starts = 0
         # Core-seconds for which the script had no work to give. Another allocation would pay them too.
         self._unneeded_s = 0.0
@@ -71,6 +73,9 @@ class Planner:
     @property
     def has_waiting(self) -> bool:
         return bool(self._backlogs)
+
+    def waiting_ids(self) -> set[int]:
+        return {evaluation.id for backlog in self._backlogs.values() for evaluation in backlog}
 
     def add(self, evaluation: Evaluation) -> None:
         if (backlog := self._backlogs.get((evaluation.pool, evaluation.kind))) is None:
@@ -124,12 +129,12 @@ class Planner:
             if not stopped_early:
                 self.durations[running.evaluation.kind].add(running.evaluation, running.worked_s(now))
 
-    def batch_after(self, evaluation: Evaluation, round_trip_s: float) -> list[Evaluation]:
-        """Takes others to send along with `evaluation`, if its kind is so brief that a round trip would dominate."""
+    def batch_after(self, evaluation: Evaluation, span_s: float, most: int) -> list[Evaluation]:
+        """Takes others to send along with `evaluation`, as many as are likely to end within `span_s`."""
         backlog = self._backlogs.get((evaluation.pool, evaluation.kind))
         if (
             not backlog
-            or (size := min(len(backlog) // (2 * self.workers), self.durations[evaluation.kind].batch(round_trip_s)))
+            or (size := min(len(backlog) // (2 * self.workers), most, self.durations[evaluation.kind].fitting(span_s)))
             < 1
         ):
             return []

@@ -16,8 +16,6 @@ from hpcrun.planning.sizes import Evaluation, Sizes
 _POINTS = 32
 _HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
 _LEAST_S = 1e-3
-_BATCH_S = 0.01
-_LARGEST_BATCH = 127
 _TAIL = (0.13, 0.47, 0.98, 2.08)  # equally likely values of an exponential distribution with mean 1
 
 
@@ -37,9 +35,9 @@ class Durations:
         self._seen += 1
         self.recent_s += (seconds - self.recent_s) / min(self._seen, 16)
 
-    def batch(self, round_trip_s: float) -> int:
-        """How many more could travel with one, by how brief the latest were."""
-        return min(_LARGEST_BATCH, self._seen // 4, int((_BATCH_S + round_trip_s) / (self.recent_s + 1e-6)))
+    def fitting(self, span_s: float) -> int:
+        """How many would end within that time, by how brief the latest were. Fewer while few have been seen."""
+        return min(self._seen // 4, int(span_s / (self.recent_s + 1e-6)))
 
     def is_stale(self, now: float) -> bool:
         if not self._finished:

@@ -22,12 +22,12 @@ class Evaluation:
 
     id: int
     kind: str = ""
-    cost: float | None = None
-    preview: Any = None
+    cost: float | None = None  # the user's hint
+    preview: Any = None  # of its candidate
     pool: int = 0
-    banked_s: float = 0.0
-    at_least_s: float = 0.0
-    begun: bool = False
+    banked_s: float = 0.0  # the work that its checkpoints hold
+    at_least_s: float = 0.0  # the most work that it was seen to need
+    begun: bool = False  # it has had a try, in this attempt or an earlier one
     _fields: Fields | None = None
 
     @property

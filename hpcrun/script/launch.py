@@ -79,7 +79,7 @@ def _conclude(session: Session, error: BaseException | None) -> Exiting:
         except (Suspended, Diverged, HpcrunError) as late:
             return _conclude(session, late)
         # A library's SIGTERM handler may call `sys.exit(0)`, which is not the script's end.
-        return Exiting(State.COMPLETE, "handler" if by_handler else None, "")
+        return Exiting(State.COMPLETE, None, "", by_handler)
     if isinstance(error, StorageError):
         return Exiting(State.FAILED, Reason.STORAGE, str(error))
     if session.halt or isinstance(error, Suspended):

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from hpcrun.model import records as r
 from hpcrun.model.settings import Settings
 from hpcrun.stop_rules.threshold import parse_rule
-from hpcrun.store.run_writer import RunWriter
 
 _ENOUGH = 3  # the first to end are often those that gave up at once
 
 
-def watch(writer: RunWriter, settings: Settings, warn: Callable[[str], None]) -> None:
+def watcher(settings: Settings, warn: Callable[[str], None]) -> Callable[[r.Record], None]:
+    """A function to call with each record."""
     wanted = {parse_rule(text).metric for text in settings.stop_rules} | set(filter(None, [settings.metric]))
     seen: set[str] = set()
     ended = 0
 
-    def hear(record: r.Record) -> None:
+    def on_record(record: r.Record) -> None:
         nonlocal ended
         if ended == _ENOUGH:
             return
@@ -30,5 +30,4 @@ def watch(writer: RunWriter, settings: Settings, warn: Callable[[str], None]) ->
                     f"{' or '.join(sorted(missing))}. Check the name in --metric or --stop-rule."
                 )
 
-    if wanted:
-        writer.listeners.append(hear)
+    return on_record

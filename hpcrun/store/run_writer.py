@@ -16,6 +16,8 @@ _SUMMARY_BYTES = 1 << 20
 
 
 class RunWriter:
+    """`record` only folds and buffers. Nothing reaches the disk before `flush`."""
+
     def __init__(self, claim: Claim, loaded: summary.Loaded) -> None:
         self.claim = claim
         self.run = claim.run

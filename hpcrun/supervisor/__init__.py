@@ -1,1 +1,1 @@
-"""The event loop that joins the script, the workers and the journal."""
+"""One attempt: a core that decides (`attempt` and below), and a `driver` that does what it says."""

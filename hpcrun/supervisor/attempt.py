@@ -1,315 +1,357 @@
-"""One attempt, from starting the script to saying how it ended."""
+"""The core of one attempt: events in, instructions out. It has no clock, and does no I/O."""
 
-import contextlib
-import functools
 import math
-import signal
-import time
-from collections.abc import Callable
+from signal import SIGINT, Signals
+from typing import NamedTuple
 
 from hpcrun.ipc import messages as m
-from hpcrun.ipc.loop import Loop
-from hpcrun.ipc.signals import WARNINGS, describe_exit
+from hpcrun.ipc.signals import WARNINGS
 from hpcrun.ipc.wire import Item
 from hpcrun.model import records as r
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import StorageError
+from hpcrun.model.settings import Options, Settings
 from hpcrun.model.units import format_duration, plural
-from hpcrun.model.view import Progress, View
 from hpcrun.planning.deadline import WARNING_GRACE_S, Deadline
-from hpcrun.planning.drain import Planner
-from hpcrun.stop_rules import metric_names
-from hpcrun.store.run_writer import RunWriter
-from hpcrun.supervisor import estimates
-from hpcrun.supervisor.backend_setup import Staffing
+from hpcrun.planning.drain import Pace, Planner
+from hpcrun.supervisor import events as e
+from hpcrun.supervisor import instructions as i
 from hpcrun.supervisor.dispatcher import Dispatcher
-from hpcrun.supervisor.job_watch import JobWatch
-from hpcrun.supervisor.launch import Launch
-from hpcrun.supervisor.outcomes import DOUBT_S
-from hpcrun.supervisor.script_process import ScriptProcess
+from hpcrun.supervisor.evaluations import HOLD_S, Evaluations
+from hpcrun.supervisor.phases import ATTEMPT_TRANSITIONS, AttemptPhase, InvalidState, Phase
+from hpcrun.supervisor.stopping import JobStatus, ScriptStatus, Stop, may_be_signal, own_verdict, verdict
 
-_TICK_S = 0.1
-_NAP_S = 0.001
-_MARKER_S = 0.5
-_ERRORS_SHOWN = 5
+_FIRST_ANSWER_S = 3.0  # the job's end is worth a short wait, not a long one
+_WORKERLESS_S = 30.0
+_NAMED = 5
+
+
+class Terms(NamedTuple):
+    """All that is settled before an attempt begins."""
+
+    briefing: m.Briefing
+    settings: Settings
+    options: Options
+    to_skip: frozenset[int] = frozenset()  # by the resume policy
+    in_job: bool = False
+    planned_limit: float | None = None  # the job's end, as far as it is known without asking
+    round_trip_s: float = 0.0  # to a worker and back
+    tick_s: float = 0.1  # how often clocks are checked
 
 
 class Attempt:
-    def __init__(self, loop: Loop, writer: RunWriter, view: View, launch: Launch, script: ScriptProcess) -> None:
-        self.signalled_at: float | None = None
-        self.hurry = False  # evaluations pause at their next checkpoint, not at the last that fits
-        self.now, self.say = loop.now, view.say
-        self._loop, self._writer, self._view, self._launch = loop, writer, view, launch
-        options, settings = launch.options, launch.settings
-        self._deadline = Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s)
-        self._job = launch.job and JobWatch(loop, launch.job, self._deadline, options.walltime_s is None)
-        self._planner = Planner(settings.drain, launch.briefing.workers)
-        self._staffing = Staffing(loop, writer, launch, view.say)
-        open_backend = functools.partial(self._staffing.open, broken=self._break)
-        self._dispatcher = Dispatcher(self, writer, self._planner, settings, launch.skipped, open_backend)
-        self._script = script
-        script.listen(self._hear)
-        self._mirror = None
-        if settings.remote:
-            from hpcrun.mirror.following import Mirroring
+    """Decides when work may start, when the attempt stops, and how it has ended.
 
-            self._mirror = Mirroring(loop, writer, settings.remote, settings.mirror_lag_s, view.say)
-        metric_names.watch(writer, settings, self.warn)
-        self._reason: str | None = None
-        self._exiting: m.Exiting | None = None
-        self._broken: str | None = None
-        self._delivered = self._errors = 0
-        self._script_waits = self._stop_sent = self._interrupted = False
-        self._replayed: tuple[int, int] | None = None
-        self._held: tuple[int, float | None] = (0, None)
-        self._next_tick = self._next_marker = 0.0
+    Calls run one way: from here to the `Dispatcher`, from there to `Evaluations` and `Slots`, and on to the `Planner`.
+    """
 
-    def run(self) -> None:
-        """Returns with the attempt's end in the journal, and the mirror as fresh as time allowed."""
-        try:
-            self._writer.record(self._supervise())
-            self._writer.sync()
-        except StorageError:
-            with contextlib.suppress(StorageError):
-                self._writer.journal.salvage()
-            self._wind_up()
-            raise
-        self._wind_up()
+    def __init__(self, terms: Terms, recorder: i.Recorder, planner: Planner) -> None:
+        """The `planner` knows the durations of earlier attempts."""
+        options, settings = terms.options, terms.settings
+        self.phase = AttemptPhase.STARTING
+        self.step_at = 0.0  # the latest time for the next `Step`
+        self.stop = Stop(Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s))
+        self.script = ScriptStatus()
+        self.job = JobStatus(sets_limit=options.walltime_s is None) if terms.in_job else None
+        self.planner = planner
+        self._instructions: list[i.Instruction] = []  # for the event at hand
+        self._instruct = self._instructions.append
+        self.evaluations = Evaluations(recorder, planner, settings, self._instruct)
+        self.dispatcher = Dispatcher(self.evaluations, planner, settings, self.stop, self._instruct)
+        self._terms, self._recorder = terms, recorder
+        self._tick_at = 0.0
+        self._complain_at = _WORKERLESS_S  # of having no workers
+        self._exited_at = math.inf  # of the script
+        self._left: tuple[int, float | None] = (0, None)  # evaluations held back, and core-seconds of work
+        self._set_limit(terms.planned_limit)
+        planner.paces.update({kind: Pace(*pace) for kind, pace in recorder.state.facts.get("paces", {}).items()})
+        if settings.metric or settings.stop_rules:
+            from hpcrun.stop_rules import metric_names
 
-    def _wind_up(self) -> None:
-        def time_left_s() -> float:
-            self._heed_signals(ended=True)
-            return self._deadline.kill_at - self._deadline.margin_s / 4 - self.now()
+            recorder.listeners.append(metric_names.watcher(settings, self._warn))
 
-        if self._mirror:
-            self._loop.drop_all()
-            with self._writer.claim.beating():
-                self._mirror.flush(time_left_s)
-        self._staffing.backend.wait_closed(time_left_s())
+    def handle(self, event: e.Event, now: float) -> list[i.Instruction]:
+        """Raises `StorageError` if the script or a worker could not write to the run."""
+        match event:
+            case e.Signalled():
+                self._on_signal(event.number, now)
+            case e.UploadTook():
+                self.stop.deadline.upload_s = event.seconds
+            case _ if self.phase is AttemptPhase.ENDED:
+                pass
+            case e.FromWorker():
+                self._on_worker(event, now)
+            case e.Step():
+                self._step(now)
+            case e.FromScript():
+                for message in event.messages:
+                    self._on_script(message, now)
+            case _:
+                self._on_rarer_event(event, now)
+        instructions = self._instructions.copy()
+        self._instructions.clear()
+        return instructions
 
-    def _supervise(self) -> r.Ended:
-        try:
-            estimates.recall(self._writer, self._planner)
-            woke = 0.0
-            while self._script.code is None:
-                self._step()
-                self._writer.flush()
-                self._loop.flush()
-                if self._dispatcher.is_stocked_for(_NAP_S) and (rest_s := woke + _NAP_S - self.now()) > 0:
-                    time.sleep(rest_s)  # being woken for each outcome costs more than the outcome does
-                woke = self.now()
-                self._loop.wait(self._next_tick - woke)
-            self._dispatcher.cut_all()
-            return self._ending(self._script.code)
-        finally:
-            self._script.close()
-            self._staffing.backend.close()
+    def _on_rarer_event(self, event: e.Event, now: float) -> None:
+        match event:
+            case e.ReadAll():
+                self.dispatcher.on_read_all(event.slot, event.as_of)
+                self.step_at = now
+            case e.SlotsChanged():
+                self._on_slots(event.slots, now)
+            case e.ScriptExited():
+                self.script.code, self._exited_at = event.code, now
+                self._drain()
+                self.dispatcher.cut_all(now)
+                self._move(AttemptPhase.ENDING)
+            case e.BackendBroke() if not (self.script.killed or self.phase is AttemptPhase.ENDING):
+                # The script is killed at the next step, and not here: its own end may be the cause, and about to come.
+                self.stop.broken = self.stop.broken or event.why
+            case e.StopAsked() if self.stop.reason is not Reason.USER and self.phase is not AttemptPhase.ENDING:
+                self.stop.reason, self.stop.pause_at_once = Reason.USER, True
+                self.stop.deadline.allow(now, self.stop.deadline.grace_s, WARNING_GRACE_S)
+                self._announce_drain("hpcrun stop", now)
+            case e.JobAnswered() if job := self.job:
+                job.questions, job.answered, job.stopping = job.questions - 1, True, event.stopping or job.stopping
+                self._set_limit(event.limit)
+                # Soon at first and near the end, and every five minutes in between.
+                job.ask_at = now + min(300.0, max(10.0, min(now, self.stop.deadline.limit - now) / 2))
+            case e.KillWaitKnown():
+                self.stop.deadline.kill_wait_s = event.seconds
+            case e.CurvesRead():
+                self.evaluations.judge = event.judge
+                self._recorder.listeners.append(event.judge.apply)
+            case e.WritingFailed():
+                self._instructions.clear()  # of the event that it cut short
+                self.planner.closed = True
+                self._move(AttemptPhase.ENDED)
 
-    @property
-    def signalled(self) -> bool:
-        return self.signalled_at is not None
+    def _on_worker(self, event: e.FromWorker, now: float) -> None:
+        for message in event.messages:
+            kind = type(message)
+            if kind is m.Notice or kind is m.Warn or kind is m.StorageFailed:
+                self._on_script(message, now)
+            else:
+                self.dispatcher.on_message(event.slot, message, now)
 
-    def margin_s(self) -> float:
-        return self._deadline.margin_s
+    def _on_script(self, message: Item, now: float) -> None:
+        match message:
+            case m.Submit():
+                self.script.waits_after = None
+                self.evaluations.submit(message, self._terms.to_skip)
+            case r.Observed() | r.Bound() | r.Handled() | r.Recalled() | r.Rewound() | r.Noted() | r.Sighted():
+                self._recorder.record(message)
+            case m.Waiting():
+                self.script.waits_after = message.received
+            case m.OpenPool():
+                self.dispatcher.slots.open_pool(message)
+            case m.ClosePool():
+                self.dispatcher.close_pool(message.pool, now)
+            case m.Cancel():
+                self.script.waits_after = None
+                self._instruct(
+                    i.ToScript(m.Answer([id for id in message.ids if self._cancel(id, message.running, now)]))
+                )
+            case m.IsRunning():
+                self._start_work(now)
+                self._instruct(i.ToScript(m.Answer(message.id in self.planner.tries)))
+            case m.Notice():
+                self._instruct(i.Say(message.text))
+            case m.Warn():
+                self._warn(message.text)
+            case m.Replaying():
+                self._on_replay(message, now)
+            case m.SavesIn():
+                self.stop.deadline.save_s = message.seconds
+            case r.Checkpointed():
+                self._recorder.record(message)
+                self._instruct(i.SyncJournal())
+            case m.StorageFailed(text=text) | m.Exiting(reason=Reason.STORAGE, detail=text):
+                raise StorageError(text)
+            case m.Exiting():
+                self._on_exiting(message, now)
 
-    def warn(self, text: str) -> None:
-        if text not in self._writer.state.warnings:
-            self._writer.record(r.Noted(text))
-            self.say(f"Warning: {text}")
-
-    def deliver(self, outcome: r.Outcome) -> None:
-        self._delivered += 1
-        self._script_waits = False
-        if isinstance(outcome, r.Finished):
-            self._script.send(m.Result(outcome.id, outcome.result))
+    def _step(self, now: float) -> None:
+        if self.phase is AttemptPhase.ENDING:
+            self._end_when_sure(now)
             return
-        self._script.send(outcome)
-        self._errors += 1
-        if self._errors <= _ERRORS_SHOWN:
-            more = " Further errors are only counted." if self._errors == _ERRORS_SHOWN else ""
-            self.say(f"Evaluation {outcome.id} errored: {outcome.message.rstrip('.')}.{more}")
-        if (limit := self._launch.settings.max_errors) is not None and self._errors >= limit:
-            self.hurry = True
-            self._close("errors")
-
-    def _step(self) -> None:
-        self._heed_signals()
-        now, planner = self.now(), self._planner
-        ticking = now >= self._next_tick
-        if ticking or self._job:
-            planner.cut_at = self._deadline.cut_at
-        if ticking or not self._staffing.briefed:
-            self._staffing.follow(planner, self._script.send)
+        planner, ticking = self.planner, now >= self._tick_at
+        if ticking or self.job:
+            planner.cut_at = self.stop.deadline.cut_at
         if planner.cut_at < math.inf:
             planner.learn(now)
         if ticking:
             self._tick(now)
-        if self._job and not self._job.ready:
-            return
-        self._dispatcher.start_work()
-        if (self._script_waits or planner.closed) and not self._stop_sent and not self._dispatcher.busy:
-            if self._script_waits and self._staffing.backend.slots and (planner.waiting or self._dispatcher.skipped):
-                self._close("walltime" if planner.waiting else "skipped")
-            if planner.closed:
-                self._stop_sent = True
-                if self._staffing.briefed:
-                    self._script.send(m.Stop())
-                else:
-                    self._script.kill()
+        self.step_at = self._tick_at
+        if self.phase is AttemptPhase.STARTING and self.script.briefed and self._knows_limit(now):
+            self._move(AttemptPhase.RUNNING)
+        self._start_work(now)
+        if self.phase is AttemptPhase.RUNNING and self.script.waits_after == self.evaluations.delivered:
+            self._drain_if_stuck()
+        if self.phase is AttemptPhase.DRAINING and not self.dispatcher.busy:
+            self._move(AttemptPhase.STOPPING)
+            if self.script.briefed:
+                self._instruct(i.ToScript(m.Stop()))
+            else:
+                self._kill_script()
+        if self.stop.broken:
+            self._kill_script()
 
     def _tick(self, now: float) -> None:
-        self._next_tick = now + _TICK_S
-        self._dispatcher.check_clocks()
-        if self._job:
-            self._job.tick()
-        if self._mirror:
-            self._mirror.tick()
-            self._deadline.upload_s = self._mirror.took_s
-        if now >= self._next_marker:
-            self._next_marker = now + _MARKER_S
-            if self._reason != "user" and self._writer.run.stop_marker.exists():
-                self._reason, self.hurry = "user", True
-                self._deadline.allow(now, self._deadline.grace_s, WARNING_GRACE_S)
-                self._drain("hpcrun stop")
-        if now >= self._deadline.cut_at or self._planner.should_give_up(now):
-            self._close("walltime")
-            self._dispatcher.cut_all(let_programs_save=now < self._deadline.cut_at)
-        if now >= self._deadline.kill_at - self._deadline.margin_s / 2:
-            self._script.kill()
-        left_s = self._deadline.kill_at - now
-        self._view.show(Progress(self._writer.state, now, left_s, self._planner.closed, self._replayed))
+        self._tick_at, deadline = now + self._terms.tick_s, self.stop.deadline
+        self.dispatcher.check_clocks(now)
+        if self.dispatcher.has_stopped_a_program:
+            self._drain()
+        if self.job and not self.job.questions and now >= self.job.ask_at:
+            self._ask_scheduler(self.job)
+        if not self.dispatcher.slots.numbers and now > self._complain_at:
+            self._complain_at = now + max(_WORKERLESS_S, now)
+            backend = self._terms.settings.backend
+            self._instruct(i.Say(f"Warning: the {backend} cluster has no workers for this run. Waiting."))
+        if now >= deadline.cut_at or self.planner.should_give_up(now):
+            self._drain(Reason.WALLTIME)
+            self.dispatcher.cut_all(now, let_programs_save=now < deadline.cut_at)
+        if now >= deadline.kill_at - deadline.margin_s / 2:
+            self._kill_script()
 
-    def _heed_signals(self, ended: bool = False) -> None:
-        while self._loop.signals:
-            number, now = self._loop.signals.popleft(), self.now()
-            if number == signal.SIGINT and self._interrupted:
-                self._deadline.allow(now, 0.0)
-            elif number in WARNINGS:
-                self._deadline.warn(now)
-            else:
-                self._deadline.terminate(now)
-            self._interrupted |= number == signal.SIGINT
-            if ended:
-                continue
-            self._writer.record(r.Signalled(r.stamp(now), number.name))
-            if self._job:
-                self._job.ask()
-            warned_of_limit = self._job and number in WARNINGS and self._deadline.limit < math.inf
-            self._close("walltime" if warned_of_limit else "signal")
-            self.signalled_at, self.hurry = now, True
-            self._next_tick = now
-            self._drain(number.name)
+    def _start_work(self, now: float) -> None:
+        most_errors, stop = self._terms.settings.max_errors, self.stop
+        if most_errors is not None and self.evaluations.errors >= max(1, most_errors):
+            stop.too_many_errors |= stop.reason is None
+            stop.pause_at_once = True
+            self._drain()
+        if self.phase is AttemptPhase.RUNNING:
+            self.dispatcher.start_work(now, self._terms.round_trip_s)
 
-    def _drain(self, cause: str) -> None:
-        self._planner.closed = True
-        left = format_duration(max(0.0, self._deadline.cut_at - self.now()))
-        again = " Press Ctrl-C again to stop at once." if cause == "SIGINT" and left != "0s" else ""
-        self.say(f"{cause}: nothing new starts. {len(self._planner.tries)} running, up to {left} for them.{again}")
+    def _drain_if_stuck(self) -> None:
+        """The script waits. If nothing runs although there are workers, it waits for what this attempt will not do."""
+        if self.dispatcher.slots.numbers and not self.dispatcher.busy and self.evaluations.by_id:
+            self._drain(Reason.WALLTIME if self.planner.has_waiting else Reason.SKIPPED)
 
-    def _close(self, reason: str) -> None:
-        self._planner.closed = True
-        self._reason = self._reason or reason
+    def _cancel(self, id: int, even_if_started: bool, now: float) -> bool:
+        evaluation = self.evaluations.by_id.get(id)
+        if evaluation is None or not (even_if_started or evaluation.phase in (Phase.WAITING, Phase.SKIPPED)):
+            return False
+        self.dispatcher.withdraw(evaluation, now)
+        self._recorder.record(r.Cancelled(id, r.stamp(now)))
+        return True
 
-    def _break(self, why: str) -> None:
-        if not (self._script.killed or self._broken):
-            self._broken = why
-            self._loop.post(self._script.kill)
+    def _on_slots(self, numbers: list[int], now: float) -> None:
+        self.dispatcher.slots.numbers, self._complain_at = numbers, now + _WORKERLESS_S
+        if numbers and not self.script.briefed:  # it starts only now, since its loop may be sized by the workers
+            self.script.briefed = True
+            self._instruct(i.ToScript(self._terms.briefing._replace(workers=len(numbers))))
+        if numbers and len(numbers) != self.planner.workers:
+            self.planner.workers = len(numbers)
+            self._recorder.record(r.Resized(len(numbers)))
+            self._instruct(i.ToScript(m.Seats(numbers)))
 
-    def _hear(self, message: Item) -> None:
-        match message:
-            case m.Submit():
-                self._script_waits = False
-                self._dispatcher.submit(message)
-            case r.Observed() | r.Bound() | r.Handled() | r.Recalled() | r.Rewound() | r.Noted() | r.Sighted():
-                self._writer.record(message)
-            case m.Waiting(received):
-                self._script_waits = received == self._delivered
-            case m.OpenPool():
-                self._dispatcher.open_pool(message, self._script.channel.take_socket)
-            case m.ClosePool(pool):
-                self._dispatcher.close_pool(pool)
-            case m.Cancel(ids, running):
-                self._script_waits = False
-                self._script.send(m.Answer(self._dispatcher.cancel(ids, running)))
-            case m.IsRunning(id):
-                self._dispatcher.start_work()
-                self._script.send(m.Answer(id in self._planner.tries))
-            case m.Notice(text):
-                self.say(text)
-            case m.Warn(text):
-                self.warn(text)
-            case m.Replaying(done, total):
-                self._follow_replay(done, total)
-            case m.SavesIn(seconds):
-                self._deadline.save_s = seconds
-            case m.Exiting():
-                self._hear_exit(message)
-            case r.Checkpointed():
-                self._writer.record(message)
-                self._writer.sync()
+    def _on_signal(self, number: Signals, now: float) -> None:
+        stop, deadline = self.stop, self.stop.deadline
+        if number == SIGINT and stop.had_ctrl_c:
+            deadline.allow(now, 0.0)
+        elif number in WARNINGS:
+            deadline.warn(now)
+        else:
+            deadline.terminate(now)
+        stop.had_ctrl_c |= number == SIGINT
+        if self.phase is AttemptPhase.ENDED:  # it can still shorten the last upload
+            return
+        self._recorder.record(r.Signalled(r.stamp(now), number.name))
+        if self.job:
+            self._ask_scheduler(self.job)
+        warns_of_limit = self.job and number in WARNINGS and deadline.limit < math.inf
+        self._drain(Reason.WALLTIME if warns_of_limit else Reason.SIGNAL)
+        stop.signalled_at, stop.pause_at_once, self._tick_at = now, True, now
+        self._announce_drain(number.name, now)
 
-    def _follow_replay(self, done: int, total: int) -> None:
-        if done >= total and self._replayed and self.now() > self._deadline.limit / 10:
-            self.say(
-                f"Replay took {format_duration(self.now())}, over a tenth of the time limit. "
+    def _on_replay(self, progress: m.Replaying, now: float) -> None:
+        if progress.done >= progress.total and self.script.replayed and now > self.stop.deadline.limit / 10:
+            text = (
+                f"Replay took {format_duration(now)}, over a tenth of the time limit. "
                 "With hpcrun.restore and hpcrun.checkpoint it would start near the end."
             )
-        self._replayed = (done, total) if done < total else None
+            self._instruct(i.Say(text))
+        self.script.replayed = (progress.done, progress.total) if progress.done < progress.total else None
 
-    def _hear_exit(self, message: m.Exiting) -> None:
-        if message.reason == "storage":
-            raise StorageError(message.detail)
-        self._exiting = message
-        self._planner.closed = True
-        self._dispatcher.cut_all()
-        if message.state in ("suspended", "diverged"):  # the script may swallow that, and never end
-            self._deadline.allow(self.now(), WARNING_GRACE_S)
-        self._take_stock()
-
-    def _take_stock(self) -> None:
-        """CallArguments while the script's pools are open, and so the planner still has their tasks."""
-        planner, attempt = self._planner, self._writer.state.attempts[-1]
+    def _on_exiting(self, message: m.Exiting, now: float) -> None:
+        self.script.exiting, planner, deadline = message, self.planner, self.stop.deadline
+        self._drain()
+        self.dispatcher.cut_all(now)
+        if message.state in (State.SUSPENDED, State.DIVERGED):  # the script may swallow that, and never end
+            deadline.allow(now, WARNING_GRACE_S)
+        # What is left is counted now, while the script's pools are open and the planner still has their evaluations.
         if planner.has_waiting:
-            planner.learn(self.now())
-        self._held = max(0, planner.waiting - attempt.paused - attempt.cut), planner.work_left_s()
-        if (
-            self._reason == "walltime"
-            and not self.signalled
-            and (text := estimates.misfits(planner, self.now(), self._deadline.limit))
-        ):
-            self.say(text)
+            planner.learn(now)
+        summary = self._recorder.state.attempts[-1]
+        self._left = max(0, planner.waiting - summary.paused - summary.cut), planner.work_left_s()
+        ran_out_of_time = self.stop.reason is Reason.WALLTIME and self.stop.signalled_at is None
+        if ran_out_of_time and (ids := [evaluation.id for evaluation in planner.too_long(now)]):
+            self._instruct(i.Say(_may_never_fit(ids, deadline.limit, planner.mode)))
 
-    def _ending(self, code: int) -> r.Ended:
-        estimates.remember(self._writer, self._planner)
-        state, reason, detail = self._exiting or ("complete", None, "")
-        if self._broken and not self._exiting:
-            state, reason = ("crashed", None) if self._staffing.briefed else ("failed", "backend")
-            detail = self._broken
-        elif state == "complete" and self._script.killed:
-            state = "suspended"
-        elif state == "complete" and code:
-            state, reason = ("crashed", None) if code < 0 else ("failed", "script")
-            detail = f"The script {describe_exit(code)}."
-        if state in ("crashed", "failed") or reason == "handler":
-            self._linger(DOUBT_S if state != "failed" else 0.0, lambda: self.signalled)
-            if self.signalled:  # which may have reached the script first; a true failure will come again
-                state, detail = "suspended", ""
-        if state == "suspended":
-            state, reason, detail = self._suspension()
-        return r.Ended(r.stamp(self.now()), state, None if reason == "handler" else reason, detail, *self._held)
+    def _end_when_sure(self, now: float) -> None:
+        stop, job, deadline = self.stop, self.job, self.stop.deadline
+        own, final = own_verdict(self.script, stop), verdict(self.script, stop, job, self.evaluations.errors)
+        wait_until = now
+        if stop.signalled_at is None and own.state is not State.FAILED and may_be_signal(self.script, own):
+            wait_until = self._exited_at + HOLD_S
+        elif job and job.questions and final.state is State.SUSPENDED and final.reason is not Reason.USER:
+            wait_until = max(self._exited_at, stop.signalled_at or 0.0) + deadline.margin_s / 2
+        self.step_at = min(wait_until, deadline.kill_at - deadline.margin_s / 4)
+        if now >= self.step_at:
+            if paces := self.planner.paces:  # durations are in the journal already
+                self._recorder.record(r.Sighted({"paces": {kind: list(pace) for kind, pace in paces.items()}}))
+            held_back, work_left_s = self._left
+            self._recorder.record(
+                r.Ended(r.stamp(now), final.state, final.reason, final.detail, held_back, work_left_s)
+            )
+            self._move(AttemptPhase.ENDED)
 
-    def _suspension(self) -> tuple[str, str | None, str]:
-        if self._reason == "errors":
-            return "errored", None, f"Stopped after {plural(self._errors, 'error')}, as --max-errors asks."
-        if (job := self._job) and self._reason != "user":
-            self._linger(self._deadline.margin_s / 2, lambda: not job.asking)
-            if job.reason:
-                return "suspended", job.reason, ""
-        return "suspended", self._reason or "walltime", ""
+    def _drain(self, reason: Reason | None = None) -> None:
+        """From here on nothing starts."""
+        self.stop.reason = self.stop.reason or reason
+        if self.phase < AttemptPhase.DRAINING:
+            self.planner.closed = True
+            self._move(AttemptPhase.DRAINING)
 
-    def _linger(self, seconds: float, until: Callable[[], bool]) -> None:
-        end = self.now() + seconds
-        self._writer.flush()
-        self._heed_signals()
-        while not until() and self.now() < end:
-            self._loop.wait(end - self.now())
-            self._heed_signals()
+    def _announce_drain(self, cause: str, now: float) -> None:
+        self._drain()
+        left = format_duration(max(0.0, self.stop.deadline.cut_at - now))
+        again = " Press Ctrl-C again to stop at once." if cause == "SIGINT" and left != "0s" else ""
+        running = len(self.planner.tries)
+        self._instruct(i.Say(f"{cause}: nothing new starts. {running} running, up to {left} for them.{again}"))
+
+    def _knows_limit(self, now: float) -> bool:
+        return not self.job or self.job.answered or not self.job.sets_limit or now > _FIRST_ANSWER_S
+
+    def _set_limit(self, limit: float | None) -> None:
+        if self.job and self.job.sets_limit and limit is not None:
+            self.stop.deadline.limit = limit
+
+    def _ask_scheduler(self, job: JobStatus) -> None:
+        job.questions += 1
+        self._instruct(i.AskScheduler())
+
+    def _kill_script(self) -> None:
+        if not self.script.killed:
+            self.script.killed = True
+            self._instruct(i.KillScript())
+
+    def _warn(self, text: str) -> None:
+        if text not in self._recorder.state.warnings:
+            self._recorder.record(r.Noted(text))
+            self._instruct(i.Say(f"Warning: {text}"))
+
+    def _move(self, phase: AttemptPhase) -> None:
+        if phase not in ATTEMPT_TRANSITIONS[self.phase]:
+            raise InvalidState(f"An attempt cannot go from {self.phase.name} to {phase.name}")
+        self.phase = phase
+
+
+def _may_never_fit(ids: list[int], limit_s: float, mode: str) -> str:
+    named = ", ".join(map(str, ids[:_NAMED])) + ", ..." * (len(ids) > _NAMED)
+    anyway = " --drain auto would try anyway." if mode == "strict" else ""
+    return (
+        f"{plural(len(ids), 'evaluation')} ({named}) may never fit {format_duration(limit_s)}. "
+        f"Ask for more time, or call hpcrun.checkpoint inside the function.{anyway}"
+    )

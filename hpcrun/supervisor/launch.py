@@ -1,4 +1,4 @@
-"""All that is settled before an attempt begins."""
+"""What the driver is given."""
 
 from typing import NamedTuple
 

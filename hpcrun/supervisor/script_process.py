@@ -24,8 +24,8 @@ class ScriptProcess:
 
     def __init__(self, loop: Loop, view: View, environment: dict[str, str], cwd: str) -> None:
         self.started_with = environment, cwd
-        self.code: int | None = None
-        self.killed = False
+        self._code: int | None = None
+        self._killed = False
         self._loop = loop
         self._view = view
         (lifeline, keepers), (line, scripts) = socket.socketpair(), socket.socketpair()
@@ -45,23 +45,28 @@ class ScriptProcess:
         if output is not None:
             os.close(output)
 
-    def listen(self, hear: Callable[[Item], None]) -> None:
-        def exited(message: Item) -> None:
-            if isinstance(message, Exited) and self.code is None:
+    def listen(self, on_messages: Callable[[list[Item]], None], on_exit: Callable[[int], None]) -> None:
+        def exited(code: int) -> None:
+            if self._code is None:
+                self._code = code
                 while last_words := self.channel.arrived():
-                    for item in last_words:
-                        hear(item)
-                self.code = message.code
+                    on_messages(last_words)
+                on_exit(code)
 
-        self._loop.watch(self.channel, hear, lambda: None)
-        self._loop.watch(self._lifeline, exited, lambda: exited(Exited(0, -signal.SIGKILL)))
+        def on_keeper(messages: list[Item]) -> None:
+            for message in messages:
+                if isinstance(message, Exited):
+                    exited(message.code)
+
+        self._loop.watch(self.channel, on_messages, lambda: None)
+        self._loop.watch(self._lifeline, on_keeper, lambda: exited(-signal.SIGKILL))
 
     def send(self, item: Item) -> None:
         self._loop.send(self.channel, item)
 
     def kill(self) -> None:
-        if self.code is None and not self.killed:
-            self.killed = True
+        if self._code is None and not self._killed:
+            self._killed = True
             self._lifeline.send(Stop())
             self._lifeline.flush()
 

@@ -1,0 +1,191 @@
+"""The driver: it turns sockets, signals and the clock into the core's events, and carries out its instructions."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from hpcrun import schedulers
+from hpcrun.ipc import messages as m
+from hpcrun.ipc.loop import Loop
+from hpcrun.ipc.wire import Item
+from hpcrun.model.errors import StorageError
+from hpcrun.model.view import Progress, View
+from hpcrun.schedulers.base import JobNews, SchedulerError
+from hpcrun.store.run_writer import RunWriter
+from hpcrun.supervisor import events as e
+from hpcrun.supervisor import instructions as i
+from hpcrun.supervisor import recall
+from hpcrun.supervisor.attempt import Attempt, Terms
+from hpcrun.supervisor.backend_setup import open_backend
+from hpcrun.supervisor.launch import Launch
+from hpcrun.supervisor.phases import AttemptPhase
+from hpcrun.supervisor.script_process import ScriptProcess
+
+T = TypeVar("T")
+
+_STEP = e.Step()
+_NAP_S = 0.001
+_CHORES_S = 0.09  # just under the core's tick, so that each tick finds them due
+_MARKER_S = 0.5
+
+
+class Driver:
+    """Owns the loop, the journal's file, the backend, the script's process and the mirror. It decides nothing."""
+
+    def __init__(self, loop: Loop, writer: RunWriter, view: View, launch: Launch, script: ScriptProcess) -> None:
+        self._loop, self._writer, self._view, self._launch, self._script = loop, writer, view, launch, script
+        settings, planner = launch.settings, recall.planner(writer, launch.settings, launch.briefing.workers)
+        self._scheduler = schedulers.find()
+        self._backend = open_backend(
+            loop, writer.run, launch, self._on_worker, lambda why: self._tell(e.BackendBroke(why)), view.say
+        )
+        terms = Terms(
+            briefing=launch.briefing,
+            settings=settings,
+            options=launch.options,
+            to_skip=launch.skipped,
+            in_job=launch.job is not None,
+            planned_limit=self._in_attempts_time(self._scheduler.planned_end()),
+            round_trip_s=self._backend.round_trip_s,
+        )
+        self._core = Attempt(terms, writer, planner)
+        self._slots: Collection[int] = ()  # as the core was last told
+        self._chores_at = self._marker_at = 0.0
+        self._mirror = None
+        if settings.remote:
+            from hpcrun.mirror.following import Mirroring
+
+            self._mirror = Mirroring(loop, writer, settings.remote, settings.mirror_lag_s, view.say)
+        script.listen(
+            lambda messages: self._tell(e.FromScript(messages)), lambda code: self._tell(e.ScriptExited(code))
+        )
+        if launch.job:
+            self._ask(self._scheduler.kill_wait_s, self._on_kill_wait)
+
+    def run(self) -> None:
+        """Returns with the attempt's end in the journal, and the mirror as fresh as time allowed."""
+        try:
+            self._supervise()
+            self._writer.sync()
+        except StorageError:
+            self._tell(e.WritingFailed())
+            with contextlib.suppress(StorageError):
+                self._writer.journal.salvage()
+            self._wind_up()
+            raise
+        self._wind_up()
+
+    def _supervise(self) -> None:
+        loop, core, woke = self._loop, self._core, 0.0
+        try:
+            while True:
+                self._pass_on_signals()
+                if self._backend.slots is not self._slots:
+                    self._slots = self._backend.slots
+                    self._tell(e.SlotsChanged(list(self._slots)))
+                if loop.now() >= self._chores_at:
+                    self._do_chores(loop.now())
+                self._tell(_STEP)
+                self._writer.flush()
+                if core.phase is AttemptPhase.ENDED:
+                    return
+                loop.flush()
+                if core.dispatcher.is_stocked_for(_NAP_S) and (rest_s := woke + _NAP_S - loop.now()) > 0:
+                    time.sleep(rest_s)  # being woken for each outcome costs more than the outcome does
+                woke = loop.now()
+                loop.wait(core.step_at - woke)
+        finally:
+            self._script.close()
+            self._backend.close()
+
+    def _wind_up(self) -> None:
+        deadline = self._core.stop.deadline
+
+        def time_left_s() -> float:
+            self._pass_on_signals()
+            return deadline.kill_at - deadline.margin_s / 4 - self._loop.now()
+
+        if self._mirror:
+            self._loop.drop_all()
+            with self._writer.claim.beating():
+                self._mirror.flush(time_left_s)
+        self._backend.wait_closed(time_left_s())
+
+    def _do_chores(self, now: float) -> None:
+        self._chores_at, core = now + _CHORES_S, self._core
+        if self._mirror:
+            self._mirror.tick()
+            self._tell(e.UploadTook(self._mirror.took_s))
+        if now >= self._marker_at:
+            self._marker_at = now + _MARKER_S
+            if self._writer.run.stop_marker.exists():
+                self._tell(e.StopAsked())
+        left_s, draining = core.stop.deadline.kill_at - now, core.phase >= AttemptPhase.DRAINING
+        self._view.show(Progress(self._writer.state, now, left_s, draining, core.script.replayed))
+
+    def _pass_on_signals(self) -> None:
+        while self._loop.signals:
+            self._tell(e.Signalled(self._loop.signals.popleft()))
+
+    def _on_worker(self, slot: int, messages: list[Item]) -> None:
+        if isinstance(messages[-1], m.Exited):  # it may have printed more than it has said
+            log = self._writer.run.log(self._launch.briefing.attempt, slot)
+            messages.insert(-1, m.Printed(log.stat().st_size if log.exists() else 0))
+        if self._core.evaluations.judge is None and m.Report in map(type, messages):
+            self._tell(e.CurvesRead(recall.judge(self._writer, self._launch.settings)))
+        self._tell(e.FromWorker(slot, messages))
+
+    def _tell(self, event: e.Event) -> None:
+        for instruction in self._core.handle(event, self._loop.now()):
+            self._carry_out(instruction)
+
+    def _carry_out(self, instruction: i.Instruction) -> None:
+        match instruction:
+            case i.ToScript():
+                self._script.send(instruction.message)
+            case i.ToWorker(slot=slot, message=message):
+                if type(message) is m.Batch:
+                    message = message._replace(until=self._loop.monotonic(message.until))
+                self._backend.send(slot, message)
+            case i.StartWorker():
+                self._backend.spawn(instruction.pool, instruction.slot)
+            case i.KillWorker():
+                self._backend.kill(instruction.slot)
+            case i.ReadWorker():
+                as_of = self._loop.now()
+                if self._backend.read_all(instruction.slot):
+                    self._tell(e.ReadAll(instruction.slot, as_of))
+            case m.OpenPool():
+                self._backend.open_pool(instruction, self._script.channel.take_socket)
+            case m.ClosePool():
+                self._backend.close_pool(instruction.pool)
+            case i.KillScript():
+                self._script.kill()
+            case i.SyncJournal():
+                self._writer.sync()
+            case i.AskScheduler() if job := self._launch.job:
+                self._ask(lambda: self._scheduler.news(job), self._on_news)
+            case i.Say():
+                self._view.say(instruction.text)
+
+    def _ask(self, question: Callable[[], T], on_answer: Callable[[T | None], None]) -> None:
+        """On another thread, so that a slow scheduler never holds up the loop."""
+
+        def answer() -> T | None:
+            with contextlib.suppress(SchedulerError):
+                return question()
+            return None
+
+        self._loop.in_background(answer, on_answer)
+
+    def _on_news(self, news: JobNews | None) -> None:
+        stopping, end = news or JobNews()
+        self._tell(e.JobAnswered(stopping, self._in_attempts_time(end)))
+
+    def _on_kill_wait(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self._tell(e.KillWaitKnown(seconds))
+
+    def _in_attempts_time(self, epoch: float | None) -> float | None:
+        return None if epoch is None else self._loop.now() + epoch - time.time()

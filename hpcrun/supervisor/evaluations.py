@@ -1,0 +1,203 @@
+"""The evaluations in flight. Every change of phase is made here, with its record and its word to the planner."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from hpcrun.ipc import messages as m
+from hpcrun.model import records as r
+from hpcrun.model.settings import Settings
+from hpcrun.planning.drain import Planner
+from hpcrun.supervisor.instructions import Instruct, Recorder, Say, ToScript
+from hpcrun.supervisor.phases import InFlight, Phase
+
+if TYPE_CHECKING:
+    from hpcrun.stop_rules.judge import Judge
+
+# A scheduler may signal an evaluation's processes before it signals us. An end that a signal could explain is
+# therefore held this long, and is an interruption if one comes.
+HOLD_S = 0.5
+_ERRORS_SHOWN = 5
+
+
+class Evaluations:
+    """Knows nothing of workers."""
+
+    def __init__(self, recorder: Recorder, planner: Planner, settings: Settings, instruct: Instruct) -> None:
+        self.by_id: dict[int, InFlight] = {}
+        self.held: deque[InFlight] = deque()  # in the order that they ended
+        self.delivered = 0  # outcomes sent to the script
+        self.errors = 0  # among those
+        self.judge: Judge | None = None  # there by the first report
+        self._recorder, self._state = recorder, recorder.state
+        self._planner, self._settings, self._instruct = planner, settings, instruct
+
+    def submit(self, message: m.Submit, to_skip: frozenset[int]) -> None:
+        record = r.Submitted(*message.submitted)
+        evaluation = InFlight(record.id, record.function, record.cost, record.preview, message.pool)
+        evaluation.function, evaluation.spread = message.function, message.spread
+        evaluation.candidate, evaluation.holds_copy = record.candidate, message.holds_copy
+        self.by_id[record.id] = evaluation
+        if message.new:
+            self._recorder.record(record)
+        if not message.new and record.id in to_skip:
+            evaluation.move(Phase.SKIPPED)
+        else:
+            self._enqueue(evaluation)
+
+    def order(self, evaluation: InFlight) -> m.Evaluate:
+        """For its next try, which has not been recorded yet."""
+        tries, saves, metrics = 1, [], None
+        if evaluation.begun:
+            earlier = self._state.begun[evaluation.id]
+            tries, metrics = earlier.tries + 1, None if earlier.failed_last else earlier.metrics
+            saves = [(save.stage, save.number, save.state) for save in earlier.saves]
+        return m.Evaluate(
+            evaluation.id,
+            evaluation.function,
+            evaluation.spread,
+            evaluation.holds_copy,
+            evaluation.candidate,
+            tries,
+            self._state.folder(evaluation.id),
+            saves,
+            metrics,
+        )
+
+    def batch_after(self, first: InFlight, span_s: float, most: int) -> list[InFlight]:
+        batch = [self.by_id[other.id] for other in self._planner.batch_after(first, span_s, most)]
+        for evaluation in batch:
+            evaluation.move(Phase.BATCHED)
+        return batch
+
+    def wait_again(self, evaluation: InFlight) -> None:
+        evaluation.move(Phase.WAITING)
+        self._enqueue(evaluation)
+
+    def start(self, evaluation: InFlight, now: float, slot: int, log_offset: int) -> None:
+        evaluation.move(Phase.RUNNING)
+        evaluation.cpu_s = 0.0
+        evaluation.peak_bytes = evaluation.reports_before = evaluation.program = None
+        self._planner.start(evaluation, now)
+        self._recorder.record(r.Started(evaluation.id, r.stamp(now), slot, log_offset))
+
+    def save(self, evaluation: InFlight, save: m.Save, now: float) -> None:
+        id = evaluation.id
+        self._recorder.record(
+            r.Saved(id, self._state.submissions[id], r.stamp(now), save.stage, save.number, save.state)
+        )
+
+    def report(self, evaluation: InFlight, report: m.Report, now: float) -> str | None:
+        """Returns why the evaluation should stop early, if it should."""
+        assert self.judge
+        id, curves = evaluation.id, self.judge.curves
+        if evaluation.reports_before is None:
+            if report.restored is None and curves.is_preamble(id, report.metrics):
+                return None
+            kept = curves.reports_kept(id, report.metrics, report.restored, report.has_saved)
+            evaluation.reports_before = kept + 1 - report.number
+        number = evaluation.reports_before + report.number
+        step = curves.steps_before(id, number) + report.steps
+        self._recorder.record(r.Reported(id, self._state.submissions[id], r.stamp(now), number, step, report.metrics))
+        return self.judge.verdict(id)
+
+    def end(self, evaluation: InFlight, outcome: m.Returned | m.Raised, now: float) -> None:
+        returned = isinstance(outcome, m.Returned)
+        self._planner.end(evaluation.id, now, returned, isinstance(outcome, m.Returned) and outcome.stopped is not None)
+        evaluation.outcome, evaluation.ended_at = outcome, r.stamp(now)
+        if outcome.may_be_signal:
+            evaluation.move(Phase.HELD)
+            self.held.append(evaluation)
+        else:
+            self._settle(evaluation)
+
+    def interrupt(self, evaluation: InFlight, now: float, paused: m.Paused | None = None) -> None:
+        """A running or held try counts for nothing, apart from what it has saved."""
+        if evaluation.phase is Phase.HELD:
+            self.held.remove(evaluation)
+            now = evaluation.ended_at
+        else:
+            self._planner.end(evaluation.id, now, finished=False)
+        changed = paused is not None and paused.folder_changed
+        self._recorder.record(r.Interrupted(evaluation.id, r.stamp(now), paused is not None, changed))
+        self.wait_again(evaluation)
+
+    def release_held(self, now: float, signalled_at: float | None) -> None:
+        while self.held and (signalled_at is not None or now > self.held[0].ended_at + HOLD_S):
+            evaluation = self.held[0]
+            # A program that returns long after the signal was not reached by it. An error may take any time to show.
+            if signalled_at is not None and (
+                isinstance(evaluation.outcome, m.Raised) or evaluation.ended_at < signalled_at + HOLD_S
+            ):
+                self.interrupt(evaluation, now)
+            else:
+                self._settle(self.held.popleft())
+
+    def drop(self, evaluation: InFlight) -> None:
+        """The script no longer wants this one, which is waiting or skipped."""
+        self._planner.withdraw(evaluation)
+        self._forget(evaluation)
+
+    def _enqueue(self, evaluation: InFlight) -> None:
+        if earlier := self._state.begun.get(evaluation.id):
+            evaluation.banked_s, evaluation.at_least_s, evaluation.begun = earlier.banked_s, earlier.at_least_s, True
+        self._planner.add(evaluation)
+
+    def _forget(self, evaluation: InFlight) -> None:
+        evaluation.move(Phase.DONE)
+        del self.by_id[evaluation.id]
+
+    def _settle(self, evaluation: InFlight) -> None:
+        if isinstance(outcome := evaluation.outcome, m.Returned):
+            self._finish(evaluation, outcome)
+        elif outcome:
+            self._fail(evaluation, outcome)
+
+    def _finish(self, evaluation: InFlight, returned: m.Returned) -> None:
+        id, time = evaluation.id, evaluation.ended_at
+        tried = self._state.begun[id]
+        self._recorder.record(
+            r.Finished(
+                id,
+                self._state.submissions[id],
+                time,
+                tried.tries,
+                r.stamp(tried.spent_s + time - tried.started),
+                returned.result,
+                returned.preview,
+                returned.text,
+                evaluation.cpu_s,
+                evaluation.peak_bytes,
+                tried.metrics,
+                tried.steps,
+                returned.stopped,
+            )
+        )
+        self._deliver(evaluation, m.Result(id, returned.result))
+
+    def _fail(self, evaluation: InFlight, raised: m.Raised) -> None:
+        id = evaluation.id
+        errored = r.Errored(
+            id=id,
+            submission=self._state.submissions[id],
+            time=evaluation.ended_at,
+            message=raised.message,
+            traceback=raised.traceback,
+            exception=raised.exception,
+            retry=self._state.begun[id].failures < self._settings.retries,
+            cpu_s=evaluation.cpu_s,
+            peak_bytes=evaluation.peak_bytes,
+        )
+        self._recorder.record(errored)
+        if errored.retry:
+            self.wait_again(evaluation)
+            return
+        self._deliver(evaluation, errored)
+        self.errors += 1
+        if self.errors <= _ERRORS_SHOWN:
+            more = " Further errors are only counted." if self.errors == _ERRORS_SHOWN else ""
+            self._instruct(Say(f"Evaluation {id} errored: {raised.message.rstrip('.')}.{more}"))
+
+    def _deliver(self, evaluation: InFlight, outcome: m.Result | r.Errored) -> None:
+        self._forget(evaluation)
+        self.delivered += 1
+        self._instruct(ToScript(outcome))

@@ -1,0 +1,85 @@
+"""What is known of an attempt's end, and the verdict that it comes to."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hpcrun.ipc.messages import Exiting
+from hpcrun.ipc.signals import describe_exit
+from hpcrun.model.endings import Reason, State
+from hpcrun.model.units import plural
+from hpcrun.planning.deadline import Deadline
+
+
+@dataclass
+class Stop:
+    """The time that is left, and why the attempt is stopping if it is. Only the `Attempt` changes it."""
+
+    deadline: Deadline
+    reason: Reason | None = None  # the first that came up, unless `hpcrun stop` followed
+    too_many_errors: bool = False  # `--max-errors` was reached before any reason came up
+    pause_at_once: bool = False  # evaluations pause at their next checkpoint, not at the last that fits
+    signalled_at: float | None = None  # of the latest signal
+    had_ctrl_c: bool = False  # so that a second one ends it at once
+    broken: str | None = None  # what has happened to the backend
+
+
+@dataclass
+class ScriptStatus:
+    briefed: bool = False  # it runs only from then on
+    waits_after: int | None = None  # it can do nothing until it has more outcomes than this
+    replayed: tuple[int, int] | None = None  # how many of how many submissions, during a replay
+    exiting: Exiting | None = None
+    killed: bool = False  # by us
+    code: int | None = None
+
+
+@dataclass
+class JobStatus:
+    """Of the batch job that the attempt runs in."""
+
+    sets_limit: bool  # there is no `--walltime`
+    questions: int = 0  # that the scheduler has yet to answer
+    answered: bool = False  # at least once
+    ask_at: float = 0.0
+    stopping: Reason | None = None  # why, by the scheduler's word
+
+
+class Verdict(NamedTuple):
+    state: State
+    reason: Reason | None = None
+    detail: str = ""
+
+
+def own_verdict(script: ScriptStatus, stop: Stop) -> Verdict:
+    """How the script's end looks if no signal is behind it. A suspension gets its reason from `verdict`."""
+    if exiting := script.exiting:
+        if exiting.state != State.COMPLETE:
+            return Verdict(State(exiting.state), Reason(exiting.reason) if exiting.reason else None, exiting.detail)
+    elif stop.broken:
+        return (
+            Verdict(State.CRASHED, None, stop.broken)
+            if script.briefed
+            else Verdict(State.FAILED, Reason.BACKEND, stop.broken)
+        )
+    if script.killed:
+        return Verdict(State.SUSPENDED)
+    if code := script.code:
+        detail = f"The script {describe_exit(code)}."
+        return Verdict(State.CRASHED, None, detail) if code < 0 else Verdict(State.FAILED, Reason.SCRIPT, detail)
+    return Verdict(State.COMPLETE)
+
+
+def may_be_signal(script: ScriptStatus, own: Verdict) -> bool:
+    """Whether a stop signal that reached the script first could explain its end. A true failure will come again."""
+    return own.state in (State.CRASHED, State.FAILED) or bool(script.exiting and script.exiting.by_handler)
+
+
+def verdict(script: ScriptStatus, stop: Stop, job: JobStatus | None, errors: int) -> Verdict:
+    own = own_verdict(script, stop)
+    if own.state is not State.SUSPENDED and not (stop.signalled_at is not None and may_be_signal(script, own)):
+        return own
+    if stop.reason is Reason.USER:
+        return Verdict(State.SUSPENDED, Reason.USER)
+    if stop.too_many_errors:
+        return Verdict(State.ERRORED, None, f"Stopped after {plural(errors, 'error')}, as --max-errors asks.")
+    return Verdict(State.SUSPENDED, (job and job.stopping) or stop.reason or Reason.WALLTIME)
