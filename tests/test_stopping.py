@@ -237,3 +237,14 @@ def test_a_long_replay_obeys_a_signal(lab):
     command = lab.resume("--grace", "1h")
     until(lambda: lab.notes()["replayed"])
     command.signal(signal.SIGUSR1).ends(75, timeout_s=60)
+
+
+def test_an_evaluation_pauses_once_when_time_is_up(lab):
+    lab.script("""
+        def wait_for_the_end(_):
+            while not hpcrun.current().stop_requested:
+                time.sleep(0.01)
+        hpcrun.map(wait_for_the_end, [0])
+    """)
+    lab.start("--workers", 1, "--walltime", "5s", "--drain", "off").ends(75)
+    assert lab.status()["attempts"][0]["paused"] == 1

@@ -22,6 +22,7 @@ _HOPELESS = 0.03
 _SAMPLED = 32  # tries that stand for all, so that a decision costs the same on any number of workers
 _SAFETY = 1.2
 _FRESH = 0.02
+_LATER = -1  # in place of a pool: the backlog of those that wait for another attempt
 
 
 class Pace(NamedTuple):
@@ -60,6 +61,7 @@ class Planner:
         self.durations: defaultdict[str, Durations] = defaultdict(Durations)  # by kind
         self.paces: dict[str, Pace] = {}  # of the kinds that can pause
         self._backlogs: dict[tuple[int, str], Backlog] = {}  # by pool and kind; none is empty
+        self._told_to_pause: set[int] = set()  # for lack of time, so a new try would be paused again at once
         self._useful_s = 0.0  # core-seconds of the tries that finished
         self._starts = 0
         # Core-seconds for which the script had no work to give. Another allocation would pay them too.
@@ -78,13 +80,13 @@ class Planner:
         return {evaluation.id for backlog in self._backlogs.values() for evaluation in backlog}
 
     def add(self, evaluation: Evaluation) -> None:
-        if (backlog := self._backlogs.get((evaluation.pool, evaluation.kind))) is None:
-            backlog = self._backlogs[evaluation.pool, evaluation.kind] = Backlog(self.durations[evaluation.kind].sizes)
+        if (backlog := self._backlogs.get(key := self._backlog_key(evaluation))) is None:
+            backlog = self._backlogs[key] = Backlog(self.durations[evaluation.kind].sizes)
         backlog.add(evaluation)
 
     def withdraw(self, evaluation: Evaluation) -> bool:
         """Whether it was waiting."""
-        key = evaluation.pool, evaluation.kind
+        key = self._backlog_key(evaluation)
         if (backlog := self._backlogs.get(key)) is None or backlog.remove(evaluation.id) is None:
             return False
         if not backlog:
@@ -109,7 +111,7 @@ class Planner:
             return None
         best = None
         for (pool, kind), backlog in self._backlogs.items():
-            if pool not in full_pools and (evaluation := self._choose(backlog, kind, now)):
+            if pool != _LATER and pool not in full_pools and (evaluation := self._choose(backlog, kind, now)):
                 best = best if best and best.id < evaluation.id else evaluation
         # With nothing running, as between generations, the attempt can end at no loss at all.
         free_to_end = self.mode == "auto" and not self.tries and self._useful_s and self.cut_at < math.inf
@@ -160,7 +162,9 @@ class Planner:
         running.offered = now
         if not pause_at_once and now + running.pace.reach_s < self.cut_at:
             return False
-        return (self._chance(running, now) or 0.0) < _LIKELY
+        if pauses := (self._chance(running, now) or 0.0) < _LIKELY:
+            self._told_to_pause.add(id)
+        return pauses
 
     def should_give_up(self, now: float) -> bool:
         """Whether to cut what runs and end the attempt, although there is time left."""
@@ -191,6 +195,9 @@ class Planner:
             needs = (max(durations.mean * durations.sizes.of(t), t.at_least_s) - t.banked_s for t in evaluations)
             total += sum(max(0.0, need) for need in needs) * len(backlog) / len(evaluations)
         return total
+
+    def _backlog_key(self, evaluation: Evaluation) -> tuple[int, str]:
+        return _LATER if evaluation.id in self._told_to_pause else evaluation.pool, evaluation.kind
 
     def _count_unneeded(self, now: float) -> None:
         since, workers = self._unneeded
