@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: ready demo test quick lint kills large-libraries bench clean
+.PHONY: ready demo test quick lint kills simulate large-libraries bench clean
 
 demo: .venv-demo/ready
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
@@ -13,6 +13,9 @@ test: ready
 
 quick: ready
 	$(BIN)/pytest -n 4 -m "not slow and not slurm" $(ARGS)
+
+simulate: ready
+	PYTHONPATH=tests $(BIN)/python -m simulator $(ARGS)
 
 kills: ready
 	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/test_crashes.py -k kill_and_resume

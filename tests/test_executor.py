@@ -149,3 +149,18 @@ def test_the_replaced_sleep_behaves_as_the_built_in_does(lab):
         print("RESULT", hpcrun.map(lambda sleep: sleep(0), [Poller().sleep]), time.sleep.__name__)
     """)
     assert lab.start().ends(0).result == "[None] sleep" == lab.resume().ends(0).result
+
+
+def test_a_program_that_has_just_ended_stays_cancelled(lab):
+    lab.script("""
+        executor = hpcrun.Executor()
+        future = executor.submit(hpcrun.Command(["true"]), {})
+        while not future.running() and not future.done():
+            pass
+        while future._session.ask(hpcrun.ipc.messages.IsRunning(0)):  # until its outcome is being held
+            pass
+        executor.shutdown(cancel_running=True)
+        hpcrun.map(time.sleep, [1])
+        print("RESULT", "cancelled" if future.cancelled() else "finished")
+    """)
+    assert lab.start().ends(0).result == lab.results()[0]["state"]

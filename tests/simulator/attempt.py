@@ -1,0 +1,200 @@
+"""One simulated attempt: it stands where the driver does, and plays the machine and the scheduler too."""
+
+import functools
+import math
+from collections import deque
+from signal import SIGINT, SIGKILL
+
+from hpcrun.ipc import messages as m
+from hpcrun.ipc.signals import WARNINGS
+from hpcrun.planning.deadline import TERM_GRACE_S
+from hpcrun.stop_rules.judge import Judge
+from hpcrun.supervisor import events as e
+from hpcrun.supervisor import instructions as i
+from hpcrun.supervisor.attempt import Attempt, Terms
+from hpcrun.supervisor.phases import AttemptPhase
+
+from simulator.kernel import Clock
+from simulator.scenario import LONGEST_SKEW_S
+from simulator.script import Script
+from simulator.worker import Worker
+
+
+class SimulatedAttempt:
+    def __init__(self, run, conditions, planner, to_skip):
+        self.run, self.rng, self.clock = run, run.rng, Clock()
+        self.killed = False
+        self.stalled_s = 0.0
+        self.kill_at = conditions.options.walltime_s or conditions.job_limit_s or math.inf  # by the scheduler
+        self._conditions = conditions
+        briefing = m.Briefing("", 1, "", {}, "", conditions.workers, False, False, None)
+        terms = Terms(
+            briefing,
+            run.scenario.settings,
+            conditions.options,
+            to_skip,
+            in_job=conditions.job_limit_s is not None,
+            planned_limit=conditions.job_limit_s,
+            tick_s=run.scenario.tick_s,
+        )
+        self.core = Attempt(terms, run, planner)
+        self._script = Script(self)
+        self._workers = {}  # by slot
+        self._unread = deque()  # events, each with the worker that it is from, if any
+        self._signals = deque()
+        self._last_arrival = {}  # by receiver, so that no message overtakes another
+        self._frozen_until = 0.0
+        self._wake_at = math.inf
+        self._stopping = None  # what the scheduler would say
+
+    def play(self):
+        conditions, clock = self._conditions, self.clock
+        clock.at(conditions.workers_after_s, lambda: self._post(e.SlotsChanged(list(range(conditions.workers)))))
+        clock.at(conditions.stop_at, lambda: self._post(e.StopAsked()))
+        clock.at(conditions.kill_at, lambda: setattr(self, "killed", True))
+        for signal in conditions.signals:
+            clock.at(signal.at, functools.partial(self._signal_job, signal))
+        for time in conditions.losses:
+            clock.at(time, self._lose_worker)
+        for time, seconds in conditions.stalls:
+            clock.at(time, functools.partial(self._freeze, seconds))
+        self._wake_by(0.0)
+        while not self.killed and self.core.phase is not AttemptPhase.ENDED:
+            clock.advance()
+
+    def latency_s(self):
+        return self.rng.random() * self.run.scenario.latency_s
+
+    # What the model processes do.
+
+    def from_script(self, message):
+        self._post(e.FromScript([message]))
+
+    def from_worker(self, worker, messages):
+        self._post(e.FromWorker(worker.slot, messages), worker)
+
+    def end_script(self, code):
+        if self._script.alive:
+            self._script.alive = False
+            for worker in self._workers.values():
+                self._stop(worker)
+            self._post(e.ScriptExited(code))
+
+    def end_worker(self, worker, code, lost=False):
+        if worker.alive:
+            self._stop(worker)
+            self._post(e.FromWorker(worker.slot, [m.Exited(worker.slot, code, lost)]), worker)
+
+    def _stop(self, worker):
+        worker.alive = False
+        self.run.invariants.on_worker_gone(worker)
+
+    # Faults.
+
+    def _signal_job(self, signal):
+        def soon(action):
+            self.clock.after(self.rng.uniform(0, LONGEST_SKEW_S) * signal.reaches_workers, action)
+
+        def reach(worker, flag):
+            if worker.alive:
+                setattr(worker, flag, True)
+                worker.wake()
+
+        self._stopping = signal.reason
+        soon(lambda: self._signal_supervisor(signal.number))
+        for worker in self._workers.values() if signal.reaches_workers else ():
+            soon(functools.partial(reach, worker, "program_signalled"))
+            soon(functools.partial(reach, worker, "signalled"))
+        if signal.kills_script and signal.reaches_workers:
+            soon(lambda: self.end_script(-signal.number))
+
+    def _signal_supervisor(self, number):
+        grace_s = self._conditions.options.grace_s
+        if number not in WARNINGS and number != SIGINT:  # nobody kills it after those
+            self.kill_at = min(self.kill_at, self.clock.now + (grace_s or TERM_GRACE_S))
+        self._signals.append(number)
+        self._wake_by(self.clock.now)
+
+    def _lose_worker(self):
+        if self._workers:
+            self.end_worker(self.rng.choice(list(self._workers.values())), -SIGKILL, lost=True)
+
+    def _freeze(self, seconds):
+        self._frozen_until = max(self._frozen_until, self.clock.now + seconds)
+        self.stalled_s += seconds
+
+    # The driver's part.
+
+    def _post(self, event, worker=None):
+        self._unread.append((event, worker))
+        self._wake_by(self.clock.now + self.latency_s())
+
+    def _wake_by(self, time):
+        if time < self._wake_at:
+            self._wake_at = time
+            self.clock.at(time, lambda: time == self._wake_at and self._turn())
+
+    def _turn(self):
+        """One pass of the driver's loop. A worker can say more between the read and the step."""
+        self._wake_at = math.inf
+        if self.clock.now < self._frozen_until:
+            self._wake_by(self._frozen_until)
+            return
+        self._read(lambda worker: True)
+        self._wake_at = -math.inf
+        self.clock.after(self.latency_s(), self._step)
+
+    def _step(self):
+        while self._signals:
+            self._tell(e.Signalled(self._signals.popleft()))
+        self._tell(e.Step())
+        self._wake_at = math.inf
+        self._wake_by(self.clock.now if self._unread else self.core.step_at)
+
+    def _read(self, wanted):
+        unread = [item for item in self._unread if wanted(item[1])]
+        self._unread = deque(item for item in self._unread if not wanted(item[1]))
+        for event, worker in unread:
+            if worker is None or self._workers.get(worker.slot) is worker:  # else its pool has been closed
+                if worker and isinstance(event.messages[-1], m.Exited):
+                    del self._workers[worker.slot]
+                if worker and isinstance(event.messages[0], m.Report) and self.core.evaluations.judge is None:
+                    self._tell(e.CurvesRead(self.run.replayed(Judge(self.run.scenario.settings))))
+                self._tell(event)
+
+    def _tell(self, event):
+        instructions = self.core.handle(event, self.clock.now)
+        self.run.invariants.on_event(self, event, instructions)
+        for instruction in instructions:
+            self._carry_out(instruction)
+
+    def _carry_out(self, instruction):
+        match instruction:
+            case i.ToScript():
+                self._send(self._script, lambda: self._script.deliver(instruction.message))
+            case i.ToWorker() if worker := self._workers.get(instruction.slot):
+                self._send(worker, lambda: worker.deliver(instruction.message))
+            case i.StartWorker():
+                assert instruction.slot not in self._workers, "two workers in one slot"
+                worker = self._workers[instruction.slot] = Worker(self, instruction.slot, instruction.pool)
+                worker.alive = self._script.alive
+            case i.KillWorker() if worker := self._workers.get(instruction.slot):
+                self.run.invariants.on_worker_gone(worker)  # what it does from here on counts for nothing
+                self._send(worker, lambda: self.end_worker(worker, -SIGKILL))
+            case i.ReadWorker():
+                self._read(lambda worker: worker is not None and worker.slot == instruction.slot)
+                self._tell(e.ReadAll(instruction.slot, self.clock.now))
+            case m.ClosePool():
+                for worker in [worker for worker in self._workers.values() if worker.pool == instruction.pool]:
+                    self._stop(self._workers.pop(worker.slot))
+            case i.KillScript():
+                self.clock.after(self.latency_s(), lambda: self.end_script(-SIGKILL))
+            case i.AskScheduler():
+                answer = e.JobAnswered(self._stopping, self._conditions.job_limit_s)
+                self.clock.after(self._conditions.answer_s, lambda: self._post(answer))
+
+    def _send(self, receiver, arrive):
+        time = self._last_arrival[receiver] = max(
+            self._last_arrival.get(receiver, 0), self.clock.now + self.latency_s()
+        )
+        self.clock.at(time, arrive)

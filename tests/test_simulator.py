@@ -1,0 +1,102 @@
+"""The supervisor's core holds its invariants in simulated runs, and the simulator notices when it does not."""
+
+from collections import Counter
+
+import pytest
+
+from hpcrun.model import records as r
+from hpcrun.planning.drain import Planner
+from hpcrun.supervisor import evaluations, phases
+from hpcrun.supervisor.attempt import Attempt
+from hpcrun.supervisor.dispatcher import Dispatcher
+from hpcrun.supervisor.phases import InFlight, InvalidState, Phase
+
+from simulator.run import play_seed
+
+SEEDS, PART = 2000, 250
+
+
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(PART, SEEDS, PART))])
+def test_the_invariants_hold(first):
+    for seed in range(first, first + PART):
+        play_seed(seed)
+
+
+def test_a_seed_replays_exactly():
+    assert play_seed(5).journal == play_seed(5).journal != play_seed(6).journal
+
+
+def test_the_runs_take_every_transition_and_end_in_every_way(monkeypatch):
+    taken, move = set(), InFlight.move
+    monkeypatch.setattr(InFlight, "move", lambda self, phase: taken.add((self.phase, phase)) or move(self, phase))
+    records = [record for seed in range(250) for record in play_seed(seed).journal]
+    assert taken == {(one, other) for one, others in phases.TRANSITIONS.items() for other in others}
+    endings = Counter(record.reason or record.state for record in records if isinstance(record, r.Ended))
+    assert set(endings) == {"complete", "errored", "walltime", "signal", "preempted", "cancelled", "user", "skipped"}
+
+
+def test_a_transition_that_is_not_in_the_table_is_refused():
+    with pytest.raises(InvalidState, match="from WAITING to HELD"):
+        InFlight(3).move(Phase.HELD)
+
+
+def hold_nothing(patch):
+    patch(evaluations, "HOLD_S", 0.0)
+
+
+def take_a_batch_back_without_reading(patch):
+    check_clocks = Dispatcher.check_clocks
+
+    def hastily(self, now):
+        for number in self.slots.taken:
+            self.on_read_all(number, now + 0.02)
+        check_clocks(self, now)
+
+    patch(Dispatcher, "check_clocks", hastily)
+
+
+def start_work_in_a_drain(patch):
+    def regardless(self, now):
+        closed, self.planner.closed = self.planner.closed, False
+        self.dispatcher.start_work(now, 0.0)
+        self.planner.closed = closed
+
+    patch(Attempt, "_start_work", regardless)
+
+
+def cut_nothing_at_the_deadline(patch):
+    patch(Dispatcher, "cut_all", lambda self, now, let_programs_save=False: None)
+    patch(Attempt, "_kill_script", lambda self: None)
+
+
+def interrupt_a_held_one_after_its_cancel(patch):
+    cancel = Attempt._cancel
+
+    def in_the_wrong_order(self, id, even_if_started, now):
+        if even_if_started and id in [held.id for held in self.evaluations.held]:
+            self._recorder.record(r.Cancelled(id, now))
+        return cancel(self, id, even_if_started, now)
+
+    patch(Attempt, "_cancel", in_the_wrong_order)
+
+
+def start_again_what_has_paused(patch):
+    patch(Planner, "_backlog_key", lambda self, evaluation: (evaluation.pool, evaluation.kind))
+
+
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [
+        (hold_nothing, "a wrong result|an interruption is an error"),
+        (take_a_batch_back_without_reading, "two workers at once|does not end"),
+        (start_work_in_a_drain, "work starts after a stop"),
+        (cut_nothing_at_the_deadline, "after its kill"),
+        (interrupt_a_held_one_after_its_cancel, "comes after the outcome Cancelled"),
+        (start_again_what_has_paused, "paused a second time"),
+    ],
+)
+def test_a_planted_fault_is_found_and_its_seed_printed(monkeypatch, plant, symptom):
+    plant(monkeypatch.setattr)
+    with pytest.raises(AssertionError, match=rf"Seed \d+: .*({symptom})"):
+        for seed in range(SEEDS):
+            play_seed(seed)
