@@ -1,23 +1,30 @@
-"""Simulates allocations under the real drain policy, beside two simple rules.
+"""Simulates allocations under the supervisor's real core, with its drain policy and with two simple rules.
 
 python benchmarks/drain.py [SEEDS]
 """
 
-import heapq
+import functools
 import math
+import multiprocessing
 import random
 import statistics
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
-from hpcrun.planning.deadline import Deadline
+from hpcrun.model.settings import Options, Settings
 from hpcrun.planning.drain import Planner
 from hpcrun.planning.sizes import Evaluation
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from simulator.run import Run
+from simulator.scenario import Call, Conditions, Scenario, Work
 
 MINUTE = 60.0
 EVALUATIONS, WORKERS, ALLOCATION = 1500, 32, 240 * MINUTE
 TICK = 0.25 * MINUTE  # the supervisor looks ten times a second; this is enough for a simulation
+FIRST_SEED = 100  # the policy was tuned on seeds below 15
 
 # Minutes for evaluation i.
 WORKLOADS = {
@@ -40,18 +47,22 @@ class Score(NamedTuple):
 class MeanPlusTwoSd(Planner):
     """Starts, in order, only if the mean plus two deviations of all finished durations fits."""
 
-    def __init__(self, workers, cut_at, finished):
-        super().__init__("off", workers, cut_at)
+    def __init__(self, workers, finished):
+        super().__init__("off", workers)
         self.finished = finished
 
     def learn(self, now):
         pass
 
+    def end(self, id, now, finished, stopped_early=False):
+        self.finished += [self.tries[id].worked_s(now)] * finished
+        super().end(id, now, finished, stopped_early)
+
     def choose(self, now, full_pools=()):
         if (evaluation := super().choose(now)) and len(self.finished) > 1:
             mean = statistics.fmean(self.finished)
             deviation = math.sqrt(statistics.fmean((seconds - mean) ** 2 for seconds in self.finished))
-            return evaluation if now + mean + 2 * deviation <= self.cut_at or (not self.tries and not now) else None
+            return evaluation if now + mean + 2 * deviation <= self.cut_at or not self._starts else None
         return evaluation
 
 
@@ -59,72 +70,20 @@ def simulate(workload, seed, rule="auto", hint=None, checkpoint_s=None, allocati
     """`hint` is "cost" or "field", good to 10%. Every rule keeps the same margin."""
     rng = random.Random(seed)
     needs = [WORKLOADS[workload](rng, i) * MINUTE for i in range(EVALUATIONS)]
-    evaluations = []
-    for id, seconds in enumerate(needs):
+    work = []
+    for seconds in needs:
         guess = seconds * rng.lognormvariate(0, 0.1)
         preview = {"rate": rng.random(), "kind": rng.choice("abc")} | ({"mesh": guess} if hint == "field" else {})
-        evaluations.append(Evaluation(id, cost=guess if hint == "cost" else None, preview=preview))
-    batch = 100 if workload.startswith("generations") else EVALUATIONS
-    run = Run(needs, [evaluations[at : at + batch] for at in range(0, EVALUATIONS, batch)], checkpoint_s)
-    charged = allocations = 0
-    while run.batches or run.open:
-        cut_at = Deadline(allocation).cut_at
-        planner = MeanPlusTwoSd(WORKERS, cut_at, run.seconds) if rule == "2sd" else Planner(rule, WORKERS, cut_at)
-        charged += WORKERS * run.attempt(planner)
-        allocations += 1
-    return Score(sum(needs) / charged, allocations)
-
-
-class Run:
-    def __init__(self, needs, batches, checkpoint_s):
-        self.needs, self.batches, self.checkpoint_s = needs, batches, checkpoint_s
-        self.open, self.finished, self.seconds, self.paces = {}, [], [], {}
-
-    def attempt(self, planner):
-        """Does what the supervisor does, and returns how long the allocation was held."""
-        planner.paces = self.paces
-        for evaluation in self.finished:
-            planner.durations[evaluation.kind].add(evaluation, self.needs[evaluation.id])
-        for evaluation in self.open.values():
-            planner.add(evaluation)
-        now, learn_at, events, saved = 0.0, 0.0, [], {}
-
-        def schedule(evaluation):
-            left = self.needs[evaluation.id] - saved[evaluation.id]
-            heapq.heappush(events, (now + min(left, self.checkpoint_s or left), evaluation.id))
-
-        while now < planner.cut_at:
-            if not self.open and self.batches:
-                self.open = {evaluation.id: evaluation for evaluation in self.batches.pop(0)}
-                for evaluation in self.open.values():
-                    planner.add(evaluation)
-            if planner.mode != "off" and (now >= learn_at or len(self.finished) < 32):
-                learn_at = now + MINUTE  # as for TICK
-                planner.learn(now)
-            while len(planner.tries) < WORKERS and (evaluation := planner.choose(now)):
-                planner.start(evaluation, now)
-                saved[evaluation.id] = evaluation.banked_s
-                schedule(evaluation)
-            if not events or planner.should_give_up(now):
-                break
-            now = min(events[0][0], now + TICK, planner.cut_at)
-            while events and events[0][0] <= now:
-                evaluation = self.open[heapq.heappop(events)[1]]
-                saved[evaluation.id] = planner.tries[evaluation.id].worked_s(now)
-                if saved[evaluation.id] >= self.needs[evaluation.id] - 1e-6:
-                    planner.end(evaluation.id, now, finished=True)
-                    self.finished.append(self.open.pop(evaluation.id))
-                    self.seconds.append(self.needs[evaluation.id])
-                elif planner.should_pause(evaluation.id, now, 0.0, pause_at_once=False):
-                    planner.end(evaluation.id, now, finished=False)
-                    evaluation.banked_s = evaluation.at_least_s = saved[evaluation.id]
-                    planner.add(evaluation)
-                else:
-                    schedule(evaluation)
-        for id, running in planner.tries.items():
-            running.evaluation.at_least_s = max(running.evaluation.at_least_s, running.worked_s(now))
-            running.evaluation.banked_s = saved[id]
-        return now
+        how = ("checkpoints", checkpoint_s) if checkpoint_s else ()
+        work.append(Work(seconds, *how, cost=guess if hint == "cost" else None, preview=preview))
+    size = 100 if workload.startswith("generations") else EVALUATIONS
+    calls = [Call(work[at : at + size]) for at in range(0, EVALUATIONS, size)]
+    settings = Settings(drain="off" if rule == "2sd" else rule)
+    scenario = Scenario(calls, settings, [Conditions(WORKERS, Options(walltime_s=allocation))], seed, TICK)
+    finished = []
+    planner = (lambda mode, workers: MeanPlusTwoSd(workers, finished)) if rule == "2sd" else Planner
+    run = Run(scenario, watched=False, make_planner=planner).play()
+    return Score(sum(needs) / run.charged_s, len(run.state.attempts))
 
 
 COLUMNS = {
@@ -164,9 +123,10 @@ def decision_times():
 
 
 if __name__ == "__main__":
-    seeds = range(int(sys.argv[1]) if len(sys.argv) > 1 else 5)
+    seeds = range(FIRST_SEED, FIRST_SEED + (int(sys.argv[1]) if len(sys.argv) > 1 else 5))
     print("| Minutes |", " | ".join(COLUMNS), "|\n" + "|---" * (len(COLUMNS) + 1) + "|")
-    for workload in WORKLOADS:
-        cells = (f"{share:.3f} ({count:.1f})" for share, count in scores(workload, seeds).values())
-        print("|", workload, "|", " | ".join(cells), "|", flush=True)
+    with multiprocessing.Pool() as pool:
+        for workload, row in zip(WORKLOADS, pool.imap(functools.partial(scores, seeds=seeds), WORKLOADS), strict=True):
+            cells = (f"{share:.3f} ({count:.1f})" for share, count in row.values())
+            print("|", workload, "|", " | ".join(cells), "|", flush=True)
     print(", ".join(f"{name}: {1000 * seconds:.2f} ms" for name, seconds in decision_times().items()))
