@@ -76,8 +76,7 @@ class Dispatcher:
 
     def close_pool(self, pool: int, now: float) -> None:
         for evaluation in [one for one in self._evaluations.by_id.values() if one.pool == pool]:
-            if evaluation.phase is not Phase.SKIPPED:
-                self.withdraw(evaluation, now)
+            self.withdraw(evaluation, now)
         self.slots.close_pool(pool)
 
     def cut_all(self, now: float, let_programs_save: bool = False) -> None:
