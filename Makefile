@@ -32,6 +32,7 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Compiled, as an installed copy is, even where PYTHONDONTWRITEBYTECODE is set: every process start counts.
 ready: .venv/ready
