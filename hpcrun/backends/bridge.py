@@ -48,6 +48,8 @@ def main() -> None:
 
 
 class Bridge:
+    """Has a thread for each seat of the cluster, which opens a host there and carries its messages."""
+
     def __init__(self, channel: Channel, engine: Engine, request: EngineRequest, environment: dict[str, str]) -> None:
         self._channel, self._engine, self._request, self._environment = channel, engine, request, environment
         self._lock = threading.RLock()

@@ -42,6 +42,8 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "DaskEngin
 
 
 class DaskEngine:
+    """A seat is a thread of one of Dask's workers."""
+
     def __init__(
         self, client: Any, request: EngineRequest, description: str, started: "subprocess.Popen[bytes] | None"
     ) -> None:

@@ -19,6 +19,8 @@ _CLOSING_S = 8.0
 
 
 class EngineBackend:
+    """The supervisor's end of the bridge. Its slots are the seats that the bridge has announced."""
+
     round_trip_s = 0.05
 
     def __init__(

@@ -11,6 +11,8 @@ from hpcrun.ipc.wire import Item
 
 
 class LocalBackend:
+    """Has a channel to each pool's nursery, and one to each worker."""
+
     round_trip_s = 0.0
 
     def __init__(

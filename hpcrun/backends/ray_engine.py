@@ -60,6 +60,8 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
 
 
 class RayEngine:
+    """A seat is an actor with the resources of one evaluation."""
+
     def __init__(
         self, ray: Any, request: EngineRequest, description: str, started: "subprocess.Popen[bytes] | None"
     ) -> None:

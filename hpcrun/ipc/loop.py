@@ -22,6 +22,8 @@ _ZERO = time.monotonic() - time.thread_time()
 
 
 class Loop:
+    """Waits on epoll. Signals are only collected, in `signals`, for its owner to take when it is ready."""
+
     def __init__(self) -> None:
         self.signals: deque[signal.Signals] = deque()
         self._poll = select.epoll()

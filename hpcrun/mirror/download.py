@@ -16,6 +16,8 @@ _SELF_CHECKING = ("journal/", "values/", "checkpoints/")
 
 
 class Download:
+    """The files of one manifest, fetched as they are wanted and checked against it."""
+
     def __init__(self, remote: Remote, manifest: Manifest, warn: Callable[[str], None]) -> None:
         self.remote = remote
         self.manifest = manifest

@@ -19,6 +19,8 @@ _LAST_TRIES = 2
 
 
 class Mirroring:
+    """Starts an upload whenever the journal has grown, half the allowed lag has passed, and none is under way."""
+
     def __init__(self, loop: Loop, writer: RunWriter, url: str, lag_s: float, say: Callable[[str], None]) -> None:
         self.took_s = 0.0
         self._loop, self._writer, self._lag_s, self._say = loop, writer, lag_s, say

@@ -33,6 +33,8 @@ class File(NamedTuple):
 
 @dataclass
 class Manifest:
+    """`id` is the run's, and `history` says how much of each attempt's journal the files hold."""
+
     id: str
     epoch: float = 0.0
     host: str = ""

@@ -48,6 +48,8 @@ def promptly(call: Callable[[], T], url: str) -> T:
 
 
 class Remote:
+    """A mirror's objects and manifests, on any file system that fsspec reaches."""
+
     def __init__(self, location: str) -> None:
         self.url = normalise(location)
 

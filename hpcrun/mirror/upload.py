@@ -59,6 +59,8 @@ class MirrorNote(NamedTuple):
 
 
 class Uploader:
+    """Sends what has changed since the last manifest, and then a new one, which makes it count."""
+
     def __init__(self, run: RunDirectory, remote: Remote, token: str) -> None:
         self.active_at = time.monotonic()  # when a part last went up
         self._run = run
@@ -136,7 +138,7 @@ class Uploader:
         for folder in sorted(self._folders - behind):
             old, before = up.get(folder, {}), _listing(self._run, f"evaluations/{folder}")
             try:
-                new = {path: self._upload_changed(path, *facts) for path, facts in before.items()}
+                new = {path: self._upload_changed(path, size, mtime) for path, (size, mtime) in before.items()}
                 steady = _listing(self._run, f"evaluations/{folder}") == before
             except (FileNotFoundError, EOFError):
                 new, steady = {}, False

@@ -39,58 +39,62 @@ class Unfinished:
     """An evaluation that has started and has no result."""
 
     tries: int = 0
-    failures: int = 0
+    failures: int = 0  # errors, which count against `--retries`
     spent_s: float = 0.0  # in all its tries that have ended
     banked_s: float = 0.0  # the work that its checkpoints hold
     at_least_s: float = 0.0  # the most work that it was seen to need
-    started: float = 0.0
-    banked_until: float = 0.0
+    started: float = 0.0  # its latest try, in that attempt's time
+    banked_until: float = 0.0  # the time in that try up to which its work is in `banked_s`
     saves: list[r.Saved] = field(default_factory=list)
-    highest_save: int = 0
+    highest_save: int = 0  # only a checkpoint beyond this one is progress
     metrics: dict[str, float] | None = None
     steps: int = 0
-    failed_last: bool = False
-    handled: bool = False
-    stale_folder: bool = False
+    failed_last: bool = False  # its latest try ended in an error
+    handled: bool = False  # the script went on after that error, which makes it history
+    stale_folder: bool = False  # it is to start afresh, so its folder must be emptied first
 
 
 @dataclass
 class AttemptSummary:
+    """What the journal says of one attempt. Its counts are of evaluations."""
+
     number: int = 0
     epoch: float = 0.0
     host: str = ""
     workers: int = 0
     job: str | None = None
-    ticket: int | None = None
-    automatic: bool = False
-    seconds: float = 0.0
-    state: str | None = None
+    ticket: int | None = None  # that asked for its job
+    automatic: bool = False  # no person started it
+    seconds: float = 0.0  # up to its latest record
+    state: str | None = None  # a `State`; None while it runs, or if it was killed
     reason: str | None = None
     detail: str = ""
     finished: int = 0
     errored: int = 0
     paused: int = 0
     cut: int = 0
-    held_back: int = 0
-    useful_s: float = 0.0
+    held_back: int = 0  # never started, for lack of time
+    useful_s: float = 0.0  # core-seconds of work that finished or was checkpointed
     work_left_s: float | None = None
-    progressed: bool = False
+    progressed: bool = False  # which keeps a requeued run from being given up
 
 
 @dataclass
 class RunState:
+    """All that the journal says of a run. `apply` is the only way in which it changes, apart from `abandon`."""
+
     attempts: list[AttemptSummary] = field(default_factory=list)
     settings: Settings | None = None
-    earlier_settings: Settings | None = None
+    earlier_settings: Settings | None = None  # from before the newest attempt, which come back if that diverges
     warnings: list[str] = field(default_factory=list)
-    earlier_warnings: int = 0
-    facts: dict[str, Any] = field(default_factory=dict)
-    checkpoints: dict[int, list[r.Checkpointed]] = field(default_factory=dict)
+    earlier_warnings: int = 0  # how many there were then
+    facts: dict[str, Any] = field(default_factory=dict)  # from `Sighted` records
+    checkpoints: dict[int, list[r.Checkpointed]] = field(default_factory=dict)  # the script's, by stage
     begun: dict[int, Unfinished] = field(default_factory=dict)
     # Of finished evaluations: the submission, and the seconds from start to end without the work lost on the way.
     timings: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
     rewinds: list[list[int]] = field(default_factory=list)  # each range of ids that was superseded
-    repaired: list[list[int]] = field(default_factory=list)
+    repaired: list[list[int]] = field(default_factory=list)  # damage that was written off, as [attempt, offset]
     # The lowest and the highest score, each as [score, id]. None once a rewind or a new metric has outdated them.
     extremes: list[list[float]] | None = field(default_factory=list)
     # By evaluation id, then by observation number. Position 0 stands for no record.
@@ -176,7 +180,17 @@ class RunState:
             case r.Repaired():
                 self._write_off(record)
             case r.Began() if record.attempt != self._attempt.number:
-                self.attempts.append(AttemptSummary(*record[:5], record.ticket, record.automatic))
+                self.attempts.append(
+                    AttemptSummary(
+                        number=record.attempt,
+                        epoch=record.epoch,
+                        host=record.host,
+                        workers=record.workers,
+                        job=record.job,
+                        ticket=record.ticket,
+                        automatic=record.automatic,
+                    )
+                )
                 if self.extremes and record.settings.get("metric") != self._metric:
                     self.extremes = None
                 self.earlier_settings, self.settings = self.settings, Settings(**record.settings)

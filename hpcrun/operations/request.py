@@ -140,9 +140,16 @@ class Request:
         for damage in writer.damage:
             say(f"Warning: {damage.describe(run)}. What it held is evaluated again where needed.")
         changes = list(attempt_settings.changes(state.settings, settings))
-        where = time.time(), socket.gethostname(), workers, job.id if job else None
-        ticket = arrival.ticket.number if arrival.ticket else None
-        began = r.Began(number, *where, settings._asdict(), ticket, arrival.automatic)
+        began = r.Began(
+            attempt=number,
+            epoch=time.time(),
+            host=socket.gethostname(),
+            workers=workers,
+            job=job.id if job else None,
+            settings=settings._asdict(),
+            ticket=arrival.ticket.number if arrival.ticket else None,
+            automatic=arrival.automatic,
+        )
         for again in (began, r.Sighted({}), began):  # apart, or one damaged line end could take both
             writer.record(again)
         plan = policy.plan(state, how, recompute)
@@ -159,8 +166,17 @@ class Request:
         if not arrival.known:
             run.stop_marker.unlink(missing_ok=True)
         in_job.settle_in(run, arrival, say)
-        what = str(script or ""), settings._asdict(), run.identity()
-        briefing = Briefing(str(run.root), number, *what, workers, recompute, options.from_top, options.rehearsal)
+        briefing = Briefing(
+            root=str(run.root),
+            attempt=number,
+            script=str(script or ""),
+            settings=settings._asdict(),
+            nonce=run.identity(),
+            workers=workers,
+            recompute=recompute,
+            from_top=options.from_top,
+            rehearsal=options.rehearsal,
+        )
         return Launch(briefing, settings, options, plan.skipped, job, ready.environments)
 
     def _ended(self, state: str, reason: str | None, text: str) -> None:

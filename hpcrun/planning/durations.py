@@ -20,6 +20,8 @@ _TAIL = (0.13, 0.47, 0.98, 2.08)  # equally likely values of an exponential dist
 
 
 class Durations:
+    """The latest durations of one kind. `add` is cheap, and the estimates follow only at `update`."""
+
     def __init__(self) -> None:
         self.sizes = Sizes()
         self.rates: list[float] = []

@@ -76,6 +76,8 @@ def _find(program: str, path: str | None) -> str | None:
 
 
 class _Program:
+    """One run of a program: passes its output on, reports its metrics, and signals it at a stop."""
+
     def __init__(self, argv: list[str], evaluation: context.Context, metrics_file: str) -> None:
         settings = evaluation.settings
         self._evaluation = evaluation

@@ -16,6 +16,8 @@ _PRIVATE = 0o600
 
 
 class BatchFolder:
+    """Holds how to submit the run's job, the tickets, and the verdict."""
+
     def __init__(self, run: RunDirectory) -> None:
         self._run = run
         self._root = run.root / "slurm"

@@ -30,6 +30,8 @@ class NoQueue:
 
 
 class NoScheduler:
+    """A `Scheduler` for a workstation, or for a cluster whose scheduler hpcrun does not know."""
+
     def _nothing(self) -> None:
         return None
 

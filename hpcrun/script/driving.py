@@ -92,6 +92,8 @@ def _excuse_entropy(stages: Stages, stage: Stage, before: dict[str, Any], begin:
 
 @dataclass
 class _Driver:
+    """One call of `drive`: asks while there is room, tells what ends, and checkpoints the search."""
+
     stages: Stages
     stage: Stage
     template: Call

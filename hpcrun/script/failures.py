@@ -15,6 +15,8 @@ class WorkerTraceback(Exception):
 
 
 class Failures:
+    """Builds the exceptions that the script gets, and tells the supervisor once it has gone on after them."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
         self._delivered: list[int] = []

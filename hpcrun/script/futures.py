@@ -36,6 +36,8 @@ _open: "list[Executor]" = []
 
 
 class Future(standard.Future[T]):
+    """Settles only when the script asks about some future, so that the order can be recorded."""
+
     def __init__(self, session: Session, id: int, candidate: Any) -> None:
         super().__init__()
         self._session = session

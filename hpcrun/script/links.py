@@ -61,6 +61,8 @@ class Link(Protocol):
 
 
 class SupervisorLink:
+    """The script's channel to its supervisor. It also starts the nursery of each pool."""
+
     def __init__(self, channel: Channel, briefing: m.Briefing, run: RunDirectory) -> None:
         self.workers = briefing.workers
         self._channel = channel

@@ -30,6 +30,8 @@ class Mismatch(NamedTuple):
 
 
 class Matcher:
+    """Compares submissions whose fingerprints differ from the recorded ones."""
+
     def __init__(self, link: Link, history: History) -> None:
         self._link = link
         self._history = history

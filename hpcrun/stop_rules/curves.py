@@ -26,6 +26,8 @@ class Curve:
 
 
 class Curves:
+    """The curves of a run's evaluations, by id."""
+
     def __init__(self, settings: Settings) -> None:
         self.metric = settings.metric or ""
         self.sign = -1 if settings.mode == "max" else 1

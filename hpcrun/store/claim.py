@@ -42,6 +42,8 @@ class Owner(NamedTuple):
 
 
 class Claim:
+    """An attempt's hold on its run, which it keeps by a heartbeat."""
+
     def __init__(self, run: RunDirectory, attempt: int) -> None:
         self.run = run
         self.attempt = attempt

@@ -21,6 +21,8 @@ _HARMLESS = (files.TEMPORARY + "*", "slurm-*.out", "slurm-*.err", "lost+found")
 
 @dataclass(frozen=True)
 class RunDirectory:
+    """A run's paths. `shown_as` replaces `root` in messages, for the scratch copy of a mirror."""
+
     root: Path
     shown_as: str | None = None
 

@@ -23,6 +23,8 @@ class WorkerSlot:
 
 
 class Slots:
+    """Finds a worker for an evaluation: an idle one of its pool, a new one, or the slot of another pool's."""
+
     def __init__(self, instruct: Instruct) -> None:
         self.numbers: list[int] = []  # that the backend has
         self.taken: dict[int, WorkerSlot] = {}

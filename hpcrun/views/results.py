@@ -18,6 +18,8 @@ LAST_COLUMNS = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_second
 
 @dataclass
 class Row:
+    """One evaluation, with whichever of its records could be read."""
+
     id: int
     state: str
     folder: str

@@ -28,6 +28,8 @@ from hpcrun.views import sentences
 
 @dataclass
 class Standing:
+    """A run as it is now: its folded journal, and the state and reason that `status` gives."""
+
     run: RunDirectory
     folded: RunState
     journal: JournalReader

@@ -37,6 +37,8 @@ class _Try:
 
 
 class Timeline:
+    """Goes through a run's journal once, and keeps what the report draws."""
+
     def __init__(self, standing: Standing) -> None:
         settings = standing.folded.settings
         self.metric = settings.metric if settings else None

@@ -50,6 +50,8 @@ def close_host(key: str) -> None:
 
 
 class Host:
+    """Runs a nursery and one worker on a node, and gathers what they say until the bridge calls for it."""
+
     def __init__(self, key: str, environment: dict[str, str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs:

@@ -19,6 +19,8 @@ Serve = Callable[[Channel, Spawn], None]
 
 
 class Nursery:
+    """Forks, kills and reaps the workers of one pool, and samples their memory."""
+
     def __init__(self, control: Channel, serve: Serve) -> None:
         self._control = control
         self._serve = serve

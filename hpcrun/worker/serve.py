@@ -47,6 +47,8 @@ def serve(
 
 
 class Worker:
+    """Evaluates until its channel ends. No exception of an evaluation ends it."""
+
     def __init__(
         self,
         briefing: Briefing,

@@ -65,6 +65,8 @@ class Line:
 
 
 class SupervisedContext(Context):
+    """An evaluation whose checkpoints, reports and folder last, and which can be asked to stop."""
+
     # Defaults stand here because this is built for every evaluation, and most use none of it.
     verdict: str | None = None  # why it was stopped early
     ran_program = False

@@ -44,6 +44,8 @@ def look_up(id: str, environment: Environment) -> SqueueLine | None:
 
 
 class SlurmQueue:
+    """A `Queue` that calls squeue once, and sacct once if it is needed."""
+
     def __init__(self, environment: Environment) -> None:
         self.error: SchedulerError | None = None
         self._environment = environment

@@ -55,8 +55,10 @@ def from_arguments(words: list[str]) -> tuple[Submission, bytes | None]:
         if not word.startswith("-") and os.path.isfile(word):
             with open(word, "rb") as file:
                 if file.read(2) == b"#!":
-                    found = os.path.abspath(word), words[:at], words[at + 1 :], os.getcwd()
-                    return Submission(*found, None, clean_environment()), b"#!" + file.read()
+                    script, options, args = os.path.abspath(word), words[:at], words[at + 1 :]
+                    return Submission(
+                        script, options, args, os.getcwd(), None, clean_environment()
+                    ), b"#!" + file.read()
     raise HpcrunError(
         f"There is no job script in `{' '.join(words)}`: it must be a file that begins with #!. "
         "Write: hpcrun submit DIR -- [SBATCH_OPTIONS] JOB_SCRIPT [ARGS]"

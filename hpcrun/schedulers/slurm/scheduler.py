@@ -14,6 +14,8 @@ from hpcrun.schedulers.slurm.queue import SlurmQueue, SqueueLine, look_up
 
 
 class Slurm:
+    """Reads a job's variables from its environment, and runs Slurm's commands in it."""
+
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self._in_step = "SLURM_STEP_ID" in environment  # started by srun, not by the batch script
