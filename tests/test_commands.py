@@ -146,21 +146,33 @@ def test_plain_python_works_and_records_nothing(lab):
     assert plain.err.count("nothing recorded") == 1
 
 
-def test_results_are_strict_json_and_safe_csv(lab):
+def run_with_odd_results(lab):
     lab.script("""
         import numpy as np
         values = [float("nan"), -float("inf"), np.arange(3), {1, 2}, bytes(200_000), "=cmd()", -1.5, "\\x1b[2J"]
         print("RESULT", len(hpcrun.map(lambda row: values[row["n"]], [{"n": n} for n in range(8)])[4]))
     """)
-    assert lab.start().ends(0).result == "200000" == lab.resume().ends(0).result
+    return lab.start().ends(0).result
+
+
+def test_a_large_result_comes_back_and_needs_no_folder(lab):
+    assert run_with_odd_results(lab) == "200000" == lab.resume().ends(0).result
+    assert not list((lab.path / "run" / "evaluations").iterdir())
+
+
+def test_results_are_strict_json(lab):
+    run_with_odd_results(lab)
     rows = lab.results()
     assert [row["result"] for row in rows[:5]] == ["NaN", "-Infinity", [0, 1, 2], None, None]
     assert rows[3]["result_repr"] == "{1, 2}"
     assert set(rows[0]) >= {"id", "state", "candidate", "result", "metrics", "steps", "error", "tries", "seconds"}
+
+
+def test_results_stay_text_in_a_spreadsheet_and_a_terminal(lab):
+    run_with_odd_results(lab)
     table = list(csv.DictReader(io.StringIO(lab.hpcrun("results", "run", "--format", "csv").ends(0).out)))
     assert [row["result"] for row in table[5:7]] == ["'=cmd()", "-1.5"]
     assert "\x1b" not in lab.hpcrun("results", "run").ends(0).out
-    assert not list((lab.path / "run" / "evaluations").iterdir())
 
 
 @pytest.mark.slow

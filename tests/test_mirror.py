@@ -167,16 +167,29 @@ def test_a_mirror_that_cannot_work_is_refused_at_the_start(lab, s3, remote, env,
     assert not (lab.path / "run").exists()
 
 
-def test_the_sources(lab):
+def mirrored(lab, count):
     lab.script(COUNTING)
-    lab.start("--remote", "mirror", "--", 2).ends(0)
+    lab.start("--remote", "mirror", "--", count).ends(0)
+
+
+def test_a_new_run_does_not_take_a_mirror_that_is_in_use(lab):
+    mirrored(lab, 2)
     assert "already mirrors" in lab.start("--remote", "mirror", "--", 2, run="other").ends(2).err
+
+
+def test_a_copy_is_fetched_only_if_it_is_behind(lab):
+    mirrored(lab, 2)
     lab.resume("--remote", "mirror", "--", 3, run="second").ends(0)
     assert "Fetching" in lab.resume("--", 4).ends(0).err  # behind its mirror
     lab.resume("--remote", "", "--", 5).ends(0)
     assert "Fetching" not in lab.resume("--remote", "mirror", "--resume", "REMOTE").ends(0).err  # only further along
     assert lab.lines() == list("01234")
 
+
+def test_copies_that_have_forked_need_a_choice(lab):
+    mirrored(lab, 2)
+    lab.resume("--remote", "mirror", "--", 3, run="second").ends(0)
+    lab.resume("--", 5).ends(0)
     assert "another copy of this run" in lab.resume("--resume", "LOCAL", run="second").ends(0).err
     assert "each gone on" in lab.resume(run="second").ends(2).err
     assert "terminal" in lab.resume("--resume", "PROMPT", run="second").ends(2).err
@@ -186,6 +199,9 @@ def test_the_sources(lab):
     (aside,) = lab.path.glob("second.forked-*")
     assert (asked.returncode, lab.counts("second"), lab.counts(aside)) == (0, {"finished": 5}, {"finished": 3})
 
+
+def test_another_runs_mirror_is_left_alone(lab):
+    mirrored(lab, 5)
     lab.start("--", 1, run="other").ends(0)
     assert "another run" in lab.resume("--remote", "mirror", run="other").ends(2).err
     assert "another run" in lab.resume("--remote", "mirror", "--resume", "LOCAL", run="other").ends(0).err
