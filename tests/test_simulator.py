@@ -1,5 +1,7 @@
 """The supervisor's core holds its invariants in simulated runs, and the simulator notices when it does not."""
 
+import dataclasses
+import math
 from collections import Counter
 
 import pytest
@@ -42,6 +44,15 @@ def test_a_transition_that_is_not_in_the_table_is_refused():
 
 def hold_nothing(patch):
     patch(evaluations, "HOLD_S", 0.0)
+
+
+def trust_half_a_second_in_a_job(patch):
+    release = evaluations.Evaluations.release_held
+
+    def without_asking(self, now, stop):
+        release(self, now, dataclasses.replace(stop, cleared_until=math.inf))
+
+    patch(evaluations.Evaluations, "release_held", without_asking)
 
 
 def take_a_batch_back_without_reading(patch):
@@ -88,6 +99,7 @@ def start_again_what_has_paused(patch):
     ("plant", "symptom"),
     [
         (hold_nothing, "a wrong result|an interruption is an error"),
+        (trust_half_a_second_in_a_job, "a wrong result|an interruption is an error"),
         (take_a_batch_back_without_reading, "two workers at once|does not end"),
         (start_work_in_a_drain, "work starts after a stop"),
         (cut_nothing_at_the_deadline, "after its kill"),

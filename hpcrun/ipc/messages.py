@@ -149,6 +149,7 @@ class Evaluate(NamedTuple):
     folder: str
     saves: list[Any]
     metrics: dict[str, float] | None
+    signals_itself: bool  # a signal has cost it a try although nothing was stopping, so it may be its own doing
 
 
 class Batch(NamedTuple):
@@ -209,6 +210,8 @@ class Printed(NamedTuple):
 
 
 class Returned(NamedTuple):
+    """`may_be_signal`: it ran children, and one that is signalled may exit early, with any code."""
+
     result: Stored
     preview: Any
     text: str | None
@@ -229,6 +232,12 @@ class Raised(NamedTuple):
 class Paused(NamedTuple):
     folder_changed: bool
     saving_s: float | None  # what a program took from its stop signal to its exit
+    signalled: bool = False  # nobody asked it to: a stop signal reached its worker while it had children
+
+    @property
+    def left_processes(self) -> bool:
+        """A child that lasts may have been ended by the signal, and the next evaluation would find it so."""
+        return self.signalled
 
 
 # Between the supervisor and an engine's bridge.

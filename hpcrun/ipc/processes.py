@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import resource
 import select
 import signal
 import sys
@@ -17,18 +18,20 @@ from hpcrun.ipc.signals import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_forking_ours = _signalled = False
+_forking_ours = False
+_signals = 0
 _mask: set[int | signal.Signals] = set()
 
 
 def _shrug(number: int, frame: object) -> None:
     """Not SIG_IGN, which programs that the user starts would inherit."""
-    global _signalled
-    _signalled |= number in STOP_SIGNALS
+    global _signals
+    _signals += number in STOP_SIGNALS
 
 
-def was_signalled() -> bool:
-    return _signalled
+def stop_signals_received() -> int:
+    """Only a change means anything: a forked process starts with its parent's count."""
+    return _signals
 
 
 def leave_signals_to_supervisor() -> None:
@@ -130,6 +133,11 @@ def kill_tree(pid: int, with_root: bool = True) -> None:
         for process in [root] * with_root + root.children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 process.kill()
+
+
+def reaped_children_mark() -> int:
+    """Changes whenever a child has ended and been waited for."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 def has_children() -> bool:

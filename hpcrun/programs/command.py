@@ -59,7 +59,7 @@ class Command:
         evaluation.begin_program(has_folder)
         with contextlib.suppress(EarlyStop):
             code = _Program(argv, evaluation, metrics_file).run()
-            if evaluation.stopped:
+            if evaluation.stopped or evaluation.was_signalled():  # then the program may have saved and exited with 0
                 raise Suspended
             if code:
                 raise ProgramFailed(f"{argv[0]} {describe_exit(code)}")
@@ -113,8 +113,6 @@ class _Program:
                     processes.kill_group(group)
                 process.wait()
                 processes.reap_group(process.pid)
-        if processes.was_signalled():  # then the program was too, and may have saved and exited with 0
-            self._evaluation.stopped = True
         return process.returncode
 
     def _follow(self) -> None:

@@ -22,6 +22,7 @@ from hpcrun.supervisor.phases import ATTEMPT_TRANSITIONS, AttemptPhase, InvalidS
 from hpcrun.supervisor.stopping import JobStatus, ScriptStatus, Stop, may_be_signal, own_verdict, verdict
 
 _FIRST_ANSWER_S = 3.0  # the job's end is worth a short wait, not a long one
+_LEAST_BETWEEN_QUESTIONS_S = 2.0  # however many outcomes wait for the scheduler's word
 _WORKERLESS_S = 30.0
 _NAMED = 5
 
@@ -63,6 +64,7 @@ class Attempt:
         self._complain_at = _WORKERLESS_S  # of having no workers
         self._exited_at = math.inf  # of the script
         self._left: tuple[int, float | None] = (0, None)  # evaluations held back, and core-seconds of work
+        self.stop.cleared_until = -math.inf if self.job else math.inf
         self._set_limit(terms.planned_limit)
         planner.paces.update({kind: Pace(*pace) for kind, pace in recorder.state.facts.get("paces", {}).items()})
         if settings.metric or settings.stop_rules:
@@ -112,10 +114,7 @@ class Attempt:
                 self.stop.deadline.allow(now, self.stop.deadline.grace_s, WARNING_GRACE_S)
                 self._announce_drain("hpcrun stop", now)
             case e.JobAnswered() if job := self.job:
-                job.questions, job.answered, job.stopping = job.questions - 1, True, event.stopping or job.stopping
-                self._set_limit(event.limit)
-                # Soon at first and near the end, and every five minutes in between.
-                job.ask_at = now + min(300.0, max(10.0, min(now, self.stop.deadline.limit - now) / 2))
+                self._on_job_answer(job, event, now)
             case e.KillWaitKnown():
                 self.stop.deadline.kill_wait_s = event.seconds
             case e.CurvesRead():
@@ -202,8 +201,12 @@ class Attempt:
         self.dispatcher.check_clocks(now)
         if self.dispatcher.has_stopped_a_program:
             self._drain()
-        if self.job and not self.job.questions and now >= self.job.ask_at:
-            self._ask_scheduler(self.job)
+        if (job := self.job) and not job.questions:
+            held, cleared = self.evaluations.held, self.stop.cleared_until
+            if now >= job.ask_at or (
+                held and held[-1].ended_at > cleared and now >= cleared + _LEAST_BETWEEN_QUESTIONS_S
+            ):
+                self._ask_scheduler(job, now)
         if not self.dispatcher.slots.numbers and now > self._complain_at:
             self._complain_at = now + max(_WORKERLESS_S, now)
             backend = self._terms.settings.backend
@@ -246,6 +249,18 @@ class Attempt:
             self._recorder.record(r.Resized(len(numbers)))
             self._instruct(i.ToScript(m.Seats(numbers)))
 
+    def _on_job_answer(self, job: JobStatus, answer: e.JobAnswered, now: float) -> None:
+        # Answers can overtake each other, and each is at least as new as the oldest question. Where the scheduler
+        # could not be reached, results are taken as they are: they cannot wait for ever.
+        self.stop.cleared_until = job.questions.pop(0)
+        if answer.stopping:  # the first such answer tells of a signal, as does any after one to us
+            signalled_by = self.stop.signalled_at if job.stopping else now
+            self.stop.programs_signalled_by = max(self.stop.programs_signalled_by, signalled_by or 0.0)
+        job.answered, job.stopping = True, answer.stopping or job.stopping
+        self._set_limit(answer.limit)
+        # Soon at first and near the end, and every five minutes in between.
+        job.ask_at = now + min(300.0, max(10.0, min(now, self.stop.deadline.limit - now) / 2))
+
     def _on_signal(self, number: Signals, now: float) -> None:
         stop, deadline = self.stop, self.stop.deadline
         if number == SIGINT and stop.had_ctrl_c:
@@ -259,7 +274,7 @@ class Attempt:
             return
         self._recorder.record(r.Signalled(r.stamp(now), number.name))
         if self.job:
-            self._ask_scheduler(self.job)
+            self._ask_scheduler(self.job, now)
         warns_of_limit = self.job and number in WARNINGS and deadline.limit < math.inf
         self._drain(Reason.WALLTIME if warns_of_limit else Reason.SIGNAL)
         stop.signalled_at, stop.pause_at_once, self._tick_at = now, True, now
@@ -328,8 +343,8 @@ class Attempt:
         if self.job and self.job.sets_limit and limit is not None:
             self.stop.deadline.limit = limit
 
-    def _ask_scheduler(self, job: JobStatus) -> None:
-        job.questions += 1
+    def _ask_scheduler(self, job: JobStatus, now: float) -> None:
+        job.questions.append(now)
         self._instruct(i.AskScheduler())
 
     def _kill_script(self) -> None:

@@ -87,7 +87,7 @@ class Dispatcher:
                 self._cut(slot, now)
 
     def check_clocks(self, now: float) -> None:
-        self._evaluations.release_held(now, self._stop.signalled_at)
+        self._evaluations.release_held(now, self._stop)
         timeout_s = self._settings.timeout_s or math.inf
         for slot in self.slots.taken.values():
             if (evaluation := slot.running) is None:
@@ -134,8 +134,10 @@ class Dispatcher:
                 if message.folder_changed and message.saving_s is not None:
                     save_s = max(message.saving_s, margin_s)
                     self._planner.paces[evaluation.kind] = Pace(save_s, save_s)  # worth starting if a save fits twice
-                self._evaluations.interrupt(self._take_running(slot), now, message)
-                self._go_on(slot, now)
+                evaluation.had_stray_signal |= message.signalled and self._stop.signalled_at is None
+                has_saved = evaluation.program or not message.signalled  # a function that was not asked to has not
+                self._evaluations.interrupt(self._take_running(slot), now, message if has_saved else None)
+                self._go_on(slot, now, message.left_processes)
             case m.Save():
                 self._evaluations.save(evaluation, message, now)
                 self._answer_whether_to_pause(slot, evaluation, message.took_s, now)

@@ -9,12 +9,14 @@ from hpcrun.model.settings import Settings
 from hpcrun.planning.drain import Planner
 from hpcrun.supervisor.instructions import Instruct, Recorder, Say, ToScript
 from hpcrun.supervisor.phases import InFlight, Phase
+from hpcrun.supervisor.stopping import Stop
 
 if TYPE_CHECKING:
     from hpcrun.stop_rules.judge import Judge
 
 # A scheduler may signal an evaluation's processes before it signals us. An end that a signal could explain is
-# therefore held this long, and is an interruption if one comes.
+# therefore held this long, and is an interruption if one comes. In a job it is also held until the scheduler has been
+# asked: a preemption signals the job's steps a whole grace time before it signals us.
 HOLD_S = 0.5
 _ERRORS_SHOWN = 5
 
@@ -61,6 +63,7 @@ class Evaluations:
             self._state.folder(evaluation.id),
             saves,
             metrics,
+            evaluation.had_stray_signal,
         )
 
     def batch_after(self, first: InFlight, span_s: float, most: int) -> list[InFlight]:
@@ -121,21 +124,28 @@ class Evaluations:
         self._recorder.record(r.Interrupted(evaluation.id, r.stamp(now), paused is not None, changed))
         self.wait_again(evaluation)
 
-    def release_held(self, now: float, signalled_at: float | None) -> None:
-        while self.held and (signalled_at is not None or now > self.held[0].ended_at + HOLD_S):
+    def release_held(self, now: float, stop: Stop) -> None:
+        while self.held:
             evaluation = self.held[0]
-            # A program that returns long after the signal was not reached by it. An error may take any time to show.
-            if signalled_at is not None and (
-                isinstance(evaluation.outcome, m.Raised) or evaluation.ended_at < signalled_at + HOLD_S
-            ):
+            if self._may_have_been_signalled(evaluation, stop):
                 self.interrupt(evaluation, now)
-            else:
+            elif evaluation.ended_at + HOLD_S < now and evaluation.ended_at <= stop.cleared_until:
                 self._settle(self.held.popleft())
+            else:
+                return
 
     def drop(self, evaluation: InFlight) -> None:
         """The script no longer wants this one, which is waiting or skipped."""
         self._planner.withdraw(evaluation)
         self._forget(evaluation)
+
+    def _may_have_been_signalled(self, evaluation: InFlight, stop: Stop) -> bool:
+        if self._state.begun[evaluation.id].started <= stop.programs_signalled_by:
+            return True
+        if stop.signalled_at is None:
+            return False
+        # A program that returns long after our signal was not reached by it. An error may take any time to show.
+        return isinstance(evaluation.outcome, m.Raised) or evaluation.ended_at < stop.signalled_at + HOLD_S
 
     def _enqueue(self, evaluation: InFlight) -> None:
         if earlier := self._state.begun.get(evaluation.id):

@@ -69,6 +69,7 @@ class InFlight(Evaluation):
     candidate: Stored = ""
     losses: int = 0  # of workers under it, in this attempt
     lost_at: float = -math.inf
+    had_stray_signal: bool = False  # one that reached its worker while nothing was stopping
     # About its latest try.
     cpu_s: float = 0.0
     peak_bytes: int | None = None

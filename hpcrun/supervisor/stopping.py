@@ -1,6 +1,7 @@
 """What is known of an attempt's end, and the verdict that it comes to."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hpcrun.ipc.messages import Exiting
@@ -19,6 +20,9 @@ class Stop:
     too_many_errors: bool = False  # `--max-errors` was reached before any reason came up
     pause_at_once: bool = False  # evaluations pause at their next checkpoint, not at the last that fits
     signalled_at: float | None = None  # of the latest signal
+    # In a job: the scheduler has said that it had signalled nothing by the first time, and something by the second.
+    cleared_until: float = math.inf
+    programs_signalled_by: float = -math.inf
     had_ctrl_c: bool = False  # so that a second one ends it at once
     broken: str | None = None  # what has happened to the backend
 
@@ -38,7 +42,7 @@ class JobStatus:
     """Of the batch job that the attempt runs in."""
 
     sets_limit: bool  # there is no `--walltime`
-    questions: int = 0  # that the scheduler has yet to answer
+    questions: list[float] = field(default_factory=list)  # when each was asked that has yet to be answered
     answered: bool = False  # at least once
     ask_at: float = 0.0
     stopping: Reason | None = None  # why, by the scheduler's word

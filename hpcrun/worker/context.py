@@ -86,6 +86,9 @@ class Context:
     def begin_program(self, has_folder: bool) -> None:
         pass
 
+    def was_signalled(self) -> bool:
+        return False
+
     def program_must_stop(self) -> bool:
         return False
 

@@ -1,6 +1,5 @@
 """One call of the user's function, from a pickled candidate to a pickled outcome."""
 
-import resource
 from collections.abc import Callable
 from typing import Any
 
@@ -42,14 +41,13 @@ def returned(result: Any, put: Put) -> Returned:
     return Returned(put(data), *preview(result))
 
 
-def raised(error: BaseException, put: Put) -> Raised:
+def raised(error: BaseException, put: Put, had_children: bool = False) -> Raised:
     try:
         data = pickles.dumps(error, "exception")
     except pickles.Unpicklable:
         data = None
     # A job's signal reaches the evaluation's programs and the handlers of its libraries too.
-    ran_programs = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
-    may_be_signal = ran_programs or isinstance(error, ConnectionError) or not isinstance(error, Exception)
+    may_be_signal = had_children or isinstance(error, ConnectionError) or not isinstance(error, Exception)
     trace = users_traceback(error)[-_TRACEBACK_CHARACTERS:]
     if isinstance(error, ProgramFailed):
         return Raised(str(error), "", None if data is None else put(data), may_be_signal=True)

@@ -107,19 +107,22 @@ class Worker:
                 result = context.metrics.get(context.settings.metric or "", context.metrics)
             finally:
                 context.send_last_report()
-            if context.stopped and not context.verdict:
+            had_children = context.had_children()
+            if not context.verdict and (context.stopped or (had_children and context.was_signalled())):
                 return context.paused()
             returned = evaluation.returned(result, put)
         except StorageError:
             raise
         except BaseException as error:
-            return context.paused() if context.stopped else evaluation.raised(error, put)
+            had_children = context.had_children()
+            if context.stopped or (had_children and context.was_signalled()):
+                return context.paused()
+            return evaluation.raised(error, put, had_children)
         if self._rehearsal:
             self._take_note(self._rehearsal, context, result)
         if context.verdict:
             return returned._replace(stopped=context.verdict, left_processes=processes.has_children())
-        # A program that is signalled may save and exit with 0, which looks like its end.
-        return returned._replace(may_be_signal=True) if context.ran_program else returned
+        return returned._replace(may_be_signal=True) if had_children else returned
 
     def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
         prepared = self._function(order.function)

@@ -69,7 +69,6 @@ class SupervisedContext(Context):
 
     # Defaults stand here because this is built for every evaluation, and most use none of it.
     verdict: str | None = None  # why it was stopped early
-    ran_program = False
     could_pause = False  # it has checkpointed, or asked whether to stop
     _saves = 0  # on the way to the present state, in all tries
     _reports = _steps = _steps_sent = 0  # in this try
@@ -85,6 +84,8 @@ class SupervisedContext(Context):
         self._order = order
         self._line = line
         self._scope = scope
+        self._signals_before = processes.stop_signals_received()
+        self._children_before = processes.reaped_children_mark()
         self._interrupts_itself = interrupts_itself  # for `hpcrun check`
 
     @property
@@ -117,9 +118,15 @@ class SupervisedContext(Context):
         return self.stopped
 
     def begin_program(self, has_folder: bool) -> None:
-        self.ran_program = True
         processes.adopt_orphans()
         self._line.tell(m.RunsProgram(has_folder))
+
+    def was_signalled(self) -> bool:
+        """Whether a stop signal has reached the worker during this try, and so its children too."""
+        return processes.stop_signals_received() != self._signals_before and not self._order.signals_itself
+
+    def had_children(self) -> bool:
+        return processes.reaped_children_mark() != self._children_before or processes.has_children()
 
     def program_must_stop(self) -> bool:
         self._line.listen()
@@ -184,7 +191,9 @@ class SupervisedContext(Context):
 
     def paused(self) -> m.Paused:
         changed = self._listing is not None and self._listing != files.listing(self.directory)
-        return m.Paused(changed, self._told_to_stop and time.monotonic() - self._told_to_stop)
+        return m.Paused(
+            changed, self._told_to_stop and time.monotonic() - self._told_to_stop, signalled=not self.stopped
+        )
 
     def _send_report(self) -> None:
         # An evaluation that uses `restore` says exactly where it is, even if that is the very start.

@@ -7,6 +7,7 @@ from signal import SIGINT, SIGKILL
 
 from hpcrun.ipc import messages as m
 from hpcrun.ipc.signals import WARNINGS
+from hpcrun.model.endings import Reason
 from hpcrun.planning.deadline import TERM_GRACE_S
 from hpcrun.stop_rules.judge import Judge
 from hpcrun.supervisor import events as e
@@ -54,6 +55,10 @@ class SimulatedAttempt:
         clock.at(conditions.kill_at, lambda: setattr(self, "killed", True))
         for signal in conditions.signals:
             clock.at(signal.at, functools.partial(self._signal_job, signal))
+        if conditions.job_limit_s:
+            clock.at(conditions.preempted_at, self._preempt)
+        for time in conditions.stray_signals:
+            clock.at(time, self._signal_one_worker)
         for time in conditions.losses:
             clock.at(time, self._lose_worker)
         for time, seconds in conditions.stalls:
@@ -95,18 +100,22 @@ class SimulatedAttempt:
         def soon(action):
             self.clock.after(self.rng.uniform(0, LONGEST_SKEW_S) * signal.reaches_workers, action)
 
-        def reach(worker, flag):
-            if worker.alive:
-                setattr(worker, flag, True)
-                worker.wake()
-
-        self._stopping = signal.reason
+        self._stopping = self._stopping or signal.reason
         soon(lambda: self._signal_supervisor(signal.number))
         for worker in self._workers.values() if signal.reaches_workers else ():
-            soon(functools.partial(reach, worker, "program_signalled"))
-            soon(functools.partial(reach, worker, "signalled"))
+            soon(worker.signal_program)
+            soon(worker.signal)
         if signal.kills_script and signal.reaches_workers:
             soon(lambda: self.end_script(-signal.number))
+
+    def _preempt(self):
+        self._stopping = Reason.PREEMPTED
+        for worker in self._workers.values():
+            worker.signal_program()
+
+    def _signal_one_worker(self):
+        if self._workers:
+            self.rng.choice(list(self._workers.values())).signal()
 
     def _signal_supervisor(self, number):
         grace_s = self._conditions.options.grace_s

@@ -17,7 +17,7 @@ class Work:
     """One evaluation, as it behaves in a worker."""
 
     seconds: float
-    function: str = "plain"  # or "checkpoints", "polls", "program"
+    function: str = "plain"  # or "checkpoints", "polls", "program", or "children", which runs a solver with a penalty
     interval_s: float = math.inf  # between its checkpoints, or its questions whether to stop
     has_folder: bool = False  # of a program
     fault: str | None = None  # "raises", "crashes" or "hangs"
@@ -59,6 +59,8 @@ class Conditions:
     answer_s: float = 0.01  # that the scheduler takes
     workers_after_s: float = 0.0
     signals: list[JobSignal] = field(default_factory=list)
+    preempted_at: float = math.inf  # in a job; only programs get a signal then
+    stray_signals: list[float] = field(default_factory=list)  # the times at which one worker gets one
     stop_at: float = math.inf  # `hpcrun stop`
     kill_at: float = math.inf  # SIGKILL for everything
     losses: list[float] = field(default_factory=list)  # the times at which a worker is lost
@@ -101,7 +103,7 @@ def _call(rng, timeout_s):
         seconds = (rng.choice([0.0002] * 12 + [rng.uniform(0.045, 0.051), 0.3]) for _ in range(rng.randint(20, 45)))
         work = [Work(each) for each in seconds]
     else:
-        function = rng.choice(["plain", "checkpoints", "polls", "program", "program"])
+        function = rng.choice(["plain", "checkpoints", "polls", "program", "program", "children"])
         mean_s, has_folder = rng.uniform(0.1, 1.5), rng.random() < 0.5
         work = [
             Work(
@@ -140,6 +142,8 @@ def _conditions(rng, span_s):
         answer_s=rng.choice([0.01, 0.01, 0.4, 40]),
         workers_after_s=sometimes(0.1, moment() / 4, 0.0),
         signals=signals,
+        preempted_at=sometimes(0.3, moment(), math.inf),
+        stray_signals=[moment()] * (rng.random() < 0.2),
         stop_at=sometimes(0.1, moment(), math.inf),
         kill_at=sometimes(0.25, moment(), math.inf),
         losses=[moment() for _ in range(rng.choice([0, 0, 0, 1, 2]))],  # a third would rightly be an error

@@ -14,11 +14,17 @@ _SAVING_S = 0.05
 class Worker(Process):
     def __init__(self, attempt, slot, pool):
         self.slot, self.pool = slot, pool
-        self.signalled = False  # itself
-        self.program_signalled = False
+        self._signalled = self._program_signalled = False  # during this try
         self._attempt, self._run = attempt, attempt.run
         self._stop_asked = False
         super().__init__(attempt.clock)
+
+    def signal(self):
+        self._signalled = True
+
+    def signal_program(self):
+        self._program_signalled = True
+        self.wake()
 
     def live(self):
         self._tell(m.Loaded())
@@ -43,12 +49,13 @@ class Worker(Process):
 
     def _evaluate(self, order):
         work, run = self._run.scenario.work[order.id], self._run
-        self._stop_asked = self.program_signalled = False
+        self._stop_asked = self._signalled = self._program_signalled = False
         run.invariants.on_try(order.id, self)
-        outcome = yield from (self._run_program if work.function == "program" else self._run_function)(order, work)
+        has_children = work.function in ("program", "children")
+        outcome = yield from (self._run_program if has_children else self._run_function)(order, work)
         if outcome is None and run.faults_had[order.id] < work.faults:
             run.faults_had[order.id] += 1
-            outcome = m.Raised(OWN_FAULT, "", None, may_be_signal=work.function == "program")
+            outcome = m.Raised(OWN_FAULT, "", None, may_be_signal=has_children)
             if work.fault == "crashes":
                 self._attempt.end_worker(self, 1)
             if work.fault != "raises":
@@ -59,7 +66,7 @@ class Worker(Process):
             report = m.Report(1, 1, {"loss": self._attempt.rng.random()}, None, False, waits)
             stopped = (yield from self._ask(report)) if waits else self._tell(report)
         run.invariants.on_try_ended(order.id, self)
-        return outcome or m.Returned(str(order.id), None, None, work.function == "program", stopped)
+        return outcome or m.Returned(str(order.id), None, None, has_children, stopped)
 
     def _run_function(self, order, work):
         saves = order.saves[-1][1] if order.saves else 0
@@ -81,21 +88,26 @@ class Worker(Process):
         return None
 
     def _run_program(self, order, work):
-        self._tell(m.RunsProgram(work.has_folder))
-        began = self.clock.now
+        is_command = work.function == "program"
+        if is_command:
+            self._tell(m.RunsProgram(work.has_folder))
+        began, saves = self.clock.now, is_command and work.has_folder
         end = began + work.seconds - self._run.folders[order.id]
-        while self.clock.now < end and not (self._stop_asked or self.program_signalled):
+        while self.clock.now < end and not (self._stop_asked or self._program_signalled):
             yield end
             self._stop_asked |= bool(self.inbox) and isinstance(self.inbox.popleft(), m.Stop)
-        if self.clock.now >= end:
-            return m.Paused(False, None) if self.signalled else None
-        if work.has_folder:
+        finished = self.clock.now >= end
+        if saves and not finished:
             self._run.folders[order.id] += self.clock.now - began
             yield from self.sleep(_SAVING_S)
-        if self._stop_asked or self.signalled:
-            return m.Paused(work.has_folder, _SAVING_S if self._stop_asked else None)
-        # The signal has reached the program, and not yet its worker. One that can save exits with 0.
-        return m.Returned(SPOILT, None, None, True) if work.has_folder else m.Raised("SIGTERM", "", None, True)
+        if self._stop_asked:
+            return m.Paused(saves, _SAVING_S)
+        if self._signalled and not order.signals_itself:
+            return m.Paused(saves, None, signalled=True)
+        if finished:
+            return None
+        # The signal has reached the program alone. One that saves exits with 0, and a function returns its penalty.
+        return m.Returned(SPOILT, None, None, True) if saves or not is_command else m.Raised("SIGTERM", "", None, True)
 
     def _ask(self, question):
         self._tell(question)

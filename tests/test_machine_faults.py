@@ -1,0 +1,66 @@
+"""What the scheduler, the node or the file system does to an evaluation is never its result or its error."""
+
+import os
+import signal
+
+import pytest
+
+from lab import HPCRUN
+
+SOLVER = "echo holding >> $WITNESS; echo $PPID > worker; while [ -e hold ]; do sleep 0.01; done; echo y=$0"
+PENALTY = f"""
+    def evaluate(x):
+        solver = subprocess.run(["sh", "-c", {SOLVER!r}, str(x)], capture_output=True, text=True)
+        return int(solver.stdout[2:]) if solver.returncode == 0 else 10**6
+    print("RESULT", hpcrun.map(evaluate, range(3)))
+"""
+
+
+def test_a_penalty_for_a_solver_that_the_jobs_signal_ended_is_not_recorded(lab):
+    lab.script(PENALTY)
+    lab.raise_flag()
+    lab.start("--workers", 1).until(lambda: lab.notes()["holding"]).signal(signal.SIGTERM, everyone=True).ends(75)
+    lab.drop_flag()
+    assert lab.resume().ends(0).result == "[0, 1, 2]"
+
+
+def test_a_stray_signal_to_a_worker_costs_one_try(lab):
+    lab.raise_flag()
+    command = lab.hpcrun("sweep", "--dir", "run", "--grid", "x=1,2,3", "--workers", 1, "--", "sh", "-c", SOLVER, "{x}")
+    command.until(lambda: (lab.path / "worker").exists() and (lab.path / "worker").read_text())
+    os.kill(int((lab.path / "worker").read_text()), signal.SIGTERM)
+    lab.drop_flag()
+    command.ends(0)
+    assert [row["tries"] for row in lab.results()] == [2, 1, 1]
+
+
+def test_a_program_that_always_signals_its_worker_still_ends(lab):
+    lab.hpcrun("sweep", "--dir", "run", "--grid", "x=1", "--", "sh", "-c", "kill $PPID; echo y={x}").ends(0)
+    assert [(row["tries"], row["result"]) for row in lab.results()] == [(2, {"y": 1})]
+
+
+def test_a_hang_up_under_nohup_costs_nothing(lab):
+    lab.script(f"[hpcrun.map(hpcrun.Command(['sh', '-c', {SOLVER!r}, '1']), [{{}}]) for _ in range(3)]")
+    lab.raise_flag()
+    command = lab.shell("nohup", *HPCRUN, "start", "script.py", "--dir", "run").until(lambda: lab.notes()["holding"])
+    os.killpg(command.process.pid, signal.SIGHUP)
+    lab.drop_flag()
+    command.ends(0)
+    assert [row["tries"] for row in lab.results()] == [1, 1, 1]
+
+
+@pytest.mark.slow
+def test_a_solver_that_a_preemption_signals_long_before_hpcrun_runs_again(lab):
+    squeue = lab.path / "bin" / "squeue"
+    squeue.parent.mkdir()
+    preempted = '$([ -e "$LAB/preempted" ] && echo 1 || echo N/A)'
+    squeue.write_text(f'#!/bin/sh\necho "5|RUNNING|None|{preempted}|0|N/A|1|/|job.sh|(null)|"')
+    squeue.chmod(0o755)
+    lab.script(PENALTY.replace("$PPID", "$$"))
+    lab.raise_flag()
+    command = lab.start("--workers", 1, env={"SLURM_JOB_ID": "5", "PATH": f"{squeue.parent}:{lab.env['PATH']}"})
+    command.until(lambda: (lab.path / "worker").exists() and (lab.path / "worker").read_text())
+    lab.raise_flag("preempted")
+    os.kill(int((lab.path / "worker").read_text()), signal.SIGTERM)
+    lab.drop_flag()
+    assert command.ends(0).result == "[0, 1, 2]"
