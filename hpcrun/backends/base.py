@@ -65,7 +65,7 @@ class EngineRequest:
     proof: str  # a file of this attempt's, which every node must see
 
 
-CallArguments = Callable[..., Any]  # runs a function, with arguments, in the process that holds a seat
+RemoteCall = Callable[..., Any]  # runs a function, with arguments, in the process that holds a seat
 
 
 class Engine(Protocol):
@@ -78,4 +78,4 @@ class Engine(Protocol):
     def is_complete(self) -> bool:
         """Whether all the nodes that were started had joined at the last look."""
 
-    def take(self, seat: Hashable) -> AbstractContextManager[CallArguments]: ...
+    def take(self, seat: Hashable) -> AbstractContextManager[RemoteCall]: ...

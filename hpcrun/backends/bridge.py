@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Hashable
 
-from hpcrun.backends.base import CallArguments, Engine, EngineRequest
+from hpcrun.backends.base import Engine, EngineRequest, RemoteCall
 from hpcrun.ipc import messages as m
 from hpcrun.ipc import processes, wire
 from hpcrun.ipc.channel import Channel
@@ -111,7 +111,7 @@ class Bridge:
                 self._tell(m.Notice(f"Lost a worker ({' '.join(str(error).split())[:200] or type(error).__name__})."))
             self._closing.wait(_REST_S)
 
-    def _open_host(self, call: CallArguments, key: str, cleanup: contextlib.ExitStack) -> dict[str, str]:
+    def _open_host(self, call: RemoteCall, key: str, cleanup: contextlib.ExitStack) -> dict[str, str]:
         """Returns the variables that give the slot its GPUs."""
         theirs, ours = call(platform.python_version), platform.python_version()
         if theirs.split(".")[:2] != ours.split(".")[:2]:
@@ -137,7 +137,7 @@ class Bridge:
 
     def _carry(
         self,
-        call: CallArguments,
+        call: RemoteCall,
         key: str,
         slot: int,
         inbox: "queue.SimpleQueue[tuple[int, str]]",

@@ -11,7 +11,7 @@ import dask
 import distributed
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import CallArguments, EngineRequest
+from hpcrun.backends.base import EngineRequest, RemoteCall
 
 
 def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "DaskEngine":
@@ -65,7 +65,7 @@ class DaskEngine:
         return not self._started or len(self._threads) >= nodes.count()
 
     @contextlib.contextmanager
-    def take(self, seat: Any) -> Iterator[CallArguments]:
+    def take(self, seat: Any) -> Iterator[RemoteCall]:
         _, worker = seat
 
         def call(function: Callable[..., Any], *args: Any) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import CallArguments, EngineRequest
+from hpcrun.backends.base import EngineRequest, RemoteCall
 
 _SMALL_STORE = 100 << 20  # only messages pass through Ray
 
@@ -88,7 +88,7 @@ class RayEngine:
         return not self._started or self._nodes >= nodes.count()
 
     @contextlib.contextmanager
-    def take(self, seat: Hashable) -> Iterator[CallArguments]:
+    def take(self, seat: Hashable) -> Iterator[RemoteCall]:
         actor = self._seat.options(scheduling_strategy="SPREAD").remote()
         try:
             yield lambda function, *args: self._ray.get(actor.call.remote(function, *args))

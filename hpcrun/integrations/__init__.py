@@ -58,7 +58,7 @@ def set_options(options: dict[str, dict[str, Any]]) -> None:
 
 
 def on_import(then: Callable[[Library], None]) -> None:
-    """CallArguments `then` for each library as soon as it has been imported, before the importer goes on."""
+    """Call `then` for each library as soon as it has been imported, before the importer goes on."""
     for library in loaded():
         then(library)
     sys.meta_path.insert(0, _ImportWatcher(then))

@@ -59,7 +59,7 @@ class Scope:
             kind_of(generator).reseed(generator, derive(self.name, "inherited", path))
 
     def open_stage(self) -> None:
-        """CallArguments at each `restore`, before it rewinds: the generators held around it join the snapshots."""
+        """Call at each `restore`, before it rewinds: the generators held around it join the snapshots."""
         known = set(map(id, self.generators.values()))
         self.generators |= {path: one for path, one in held_by_callers().items() if id(one) not in known}
 
@@ -86,7 +86,7 @@ def nested_seed() -> int | None:
 
 
 def install() -> None:
-    """CallArguments before the script's imports. A library is patched if and when the script imports it."""
+    """Call before the script's imports. A library is patched if and when the script imports it."""
     random.Random.seed = _seed  # type: ignore[method-assign]
     random.seed = random._inst.seed
     uuid.uuid4 = uuid4

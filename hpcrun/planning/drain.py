@@ -154,7 +154,7 @@ class Planner:
         return pause_at_once and (self._chance(running, now) or 0.0) < _LIKELY
 
     def should_pause(self, id: int, now: float, save_s: float, pause_at_once: bool) -> bool:
-        """The evaluation could pause here. Unless in a `pause_at_once`, it goes on while another such point fits."""
+        """The evaluation could pause here. Unless it must `pause_at_once`, it goes on while another such point fits."""
         running = self.tries[id]
         gap_s = now - running.offered
         earlier_s = running.pace.interval_s if running.pace else 0.0

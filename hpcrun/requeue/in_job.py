@@ -72,7 +72,7 @@ def _predates_stop(run: RunDirectory, origin: Origin) -> bool:
 
 
 def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
-    """CallArguments while holding the run."""
+    """Call while holding the run."""
     if (job := arrival.job) is None:
         return
     scheduler = schedulers.find()
@@ -96,7 +96,7 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> None:
 
 
 def depart(run: RunDirectory, job: Job, state: RunState, requeue_asked: bool, say: Say) -> None:
-    """CallArguments last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
+    """Call last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
     jobs, last = Jobs(run), state.attempts[-1]
     assert last.state and state.settings
     if run.stop_marker.exists():

@@ -85,16 +85,14 @@ def replaying() -> bool:
 def current() -> context.CurrentEvaluation:
     """The evaluation that is calling."""
     if context.active is None:
-        raise HpcrunError(
-            "hpcrun.current() works only inside an evaluation. CallArguments it from the mapped function."
-        )
+        raise HpcrunError("hpcrun.current() works only inside an evaluation. Call it from the mapped function.")
     return context.CurrentEvaluation(context.active)
 
 
 def report(**metrics: SupportsFloat) -> None:
     """Record one step of the evaluation that is calling. Raises `EarlyStop` if a stopping rule ends it."""
     if context.active is None:
-        raise HpcrunError("hpcrun.report() works only inside an evaluation. CallArguments it from the mapped function.")
+        raise HpcrunError("hpcrun.report() works only inside an evaluation. Call it from the mapped function.")
     numbers: dict[str, float] = {}
     for name, value in metrics.items():
         try:

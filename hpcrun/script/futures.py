@@ -76,7 +76,7 @@ class Future(standard.Future[T]):
 
     def add_done_callback(self, fn: Callable[[standard.Future[T]], object]) -> None:
         if not self._settled and getattr(fn, "__module__", "") == "asyncio.futures":
-            raise HpcrunError("asyncio cannot await hpcrun's futures. CallArguments result() or wait() on them.")
+            raise HpcrunError("asyncio cannot await hpcrun's futures. Call result() or wait() on them.")
         super().add_done_callback(fn)
 
     def _await(self, timeout_s: float | None) -> None:
@@ -238,7 +238,7 @@ def _sleep(seconds: Any, /) -> None:
 
 
 def wrap_standard_functions() -> None:
-    """CallArguments before the script imports them. The originals would wait for a thread that does not exist."""
+    """Call before the script imports them. The originals would wait for a thread that does not exist."""
     time.sleep = StandIn(_standard_sleep, _sleep)
     for module in (standard, _base):
         for wrapper in (wait, as_completed):

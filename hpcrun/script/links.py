@@ -48,7 +48,7 @@ class Link(Protocol):
     def flush(self) -> None: ...
 
     def send_off(self) -> None:
-        """Flush if a submission is unsent. CallArguments it before anything that may be slow."""
+        """Flush if a submission is unsent. Call it before anything that may be slow."""
 
     def receive(self, timeout_s: float | None) -> Item | None:
         """Flushes first, unless an item is at hand."""

@@ -97,7 +97,7 @@ class RunDirectory:
             files.replace(self.root / IDENTITY, _identity(id))
 
     def upgrade(self) -> None:
-        """CallArguments before writing records, so that an older release refuses the run instead of misreading it."""
+        """Call before writing records, so that an older release refuses the run instead of misreading it."""
         if (self.root / IDENTITY).read_bytes() != (current := _identity(self.identity())):
             files.replace(self.root / IDENTITY, current)
 

@@ -40,7 +40,7 @@ class RunWriter:
         return (record for _, record in JournalReader(self.run).scan(start))
 
     def flush(self) -> None:
-        """CallArguments before anyone hears of what was recorded."""
+        """Call before anyone hears of what was recorded."""
         now = time.monotonic()
         if now - self._beaten_at > BEAT_S:
             self.claim.check()
