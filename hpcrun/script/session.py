@@ -193,6 +193,7 @@ class Session:
     def ask(self, question: m.Cancel | m.IsRunning) -> Any:
         self.release()
         self.link.send(question)
+        self._told_waiting = None  # a question shows the supervisor a script that is not waiting
         while not isinstance(answer := self._receive(None), m.Answer):
             pass
         return answer.value

@@ -2,7 +2,6 @@
 
 import math
 
-from hpcrun.model.settings import Settings
 from hpcrun.stop_rules.base import StopRule
 from hpcrun.stop_rules.curves import Curve, Curves
 
@@ -11,9 +10,6 @@ _REDUCTION = 3
 
 class Asha(StopRule):
     """At each rung, stops those that are not in the top third of all that have reached it."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
 
     def verdict(self, curve: Curve, curves: Curves) -> str | None:
         last = curve.reports[-1]

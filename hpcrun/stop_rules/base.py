@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 
+from hpcrun.model.settings import Settings
 from hpcrun.stop_rules.curves import Curve, Curves
 
 
 class StopRule(ABC):
     """Decides from the curves alone, which are a fold over the journal, so a restart changes no decision."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
 
     @abstractmethod
     def verdict(self, curve: Curve, curves: Curves) -> str | None:

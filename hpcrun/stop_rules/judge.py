@@ -1,7 +1,5 @@
 """A run's stop rules, together with the curves that they decide from."""
 
-from collections.abc import Callable
-
 from hpcrun.model.records import Record
 from hpcrun.model.settings import Settings
 from hpcrun.stop_rules.asha import Asha
@@ -10,7 +8,7 @@ from hpcrun.stop_rules.curves import Curves
 from hpcrun.stop_rules.median import Median
 from hpcrun.stop_rules.threshold import Thresholds
 
-_BY_NAME: dict[str, Callable[[Settings], StopRule]] = {"median": Median, "asha": Asha}  # for `--early-stop`
+_BY_NAME: dict[str, type[StopRule]] = {"median": Median, "asha": Asha}  # for `--early-stop`
 
 
 class Judge:

@@ -13,7 +13,7 @@ class Median(StopRule):
     """Stops one whose best value is worse than the median of the finished ones' running means at that step."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        super().__init__(settings)
         self._medians: dict[int, float] = {}  # by step; NaN where too few have finished
         self._version = 0  # of the ended curves that those were computed from
 

@@ -30,6 +30,7 @@ class Thresholds(StopRule):
     """Stops an evaluation for which every `--stop-rule` holds."""
 
     def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
         self._rules = [parse_rule(text) for text in settings.stop_rules]
 
     def verdict(self, curve: Curve, curves: Curves) -> str | None:

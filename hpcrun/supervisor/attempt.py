@@ -102,11 +102,9 @@ class Attempt:
             case e.SlotsChanged():
                 self._on_slots(event.slots, now)
             case e.ScriptExited():
-                self.script.code, self._exited_at = event.code, now
-                self._drain()
-                self.dispatcher.cut_all(now)
-                self._move(AttemptPhase.ENDING)
-            case e.BackendBroke() if not (self.script.killed or self.phase is AttemptPhase.ENDING):
+                # Nothing is cut before the next step, since outcomes may still be among what has arrived.
+                self.script.code, self._exited_at, self.step_at = event.code, now, now
+            case e.BackendBroke() if not (self.script.killed or self.script.code is not None):
                 # The script is killed at the next step, and not here: its own end may be the cause, and about to come.
                 self.stop.broken = self.stop.broken or event.why
             case e.StopAsked() if self.stop.reason is not Reason.USER and self.phase is not AttemptPhase.ENDING:
@@ -171,6 +169,10 @@ class Attempt:
                 self._on_exiting(message, now)
 
     def _step(self, now: float) -> None:
+        if self.script.code is not None and self.phase is not AttemptPhase.ENDING:
+            self._drain()
+            self.dispatcher.cut_all(now)
+            self._move(AttemptPhase.ENDING)
         if self.phase is AttemptPhase.ENDING:
             self._end_when_sure(now)
             return
@@ -185,7 +187,10 @@ class Attempt:
         if self.phase is AttemptPhase.STARTING and self.script.briefed and self._knows_limit(now):
             self._move(AttemptPhase.RUNNING)
         self._start_work(now)
-        if self.phase is AttemptPhase.RUNNING and self.script.waits_after == self.evaluations.delivered:
+        if (
+            self.phase in (AttemptPhase.RUNNING, AttemptPhase.DRAINING)
+            and self.script.waits_after == self.evaluations.delivered
+        ):
             self._drain_if_stuck()
         if self.phase is AttemptPhase.DRAINING and not self.dispatcher.busy:
             self._move(AttemptPhase.STOPPING)
@@ -218,13 +223,16 @@ class Attempt:
             self._kill_script()
 
     def _start_work(self, now: float) -> None:
+        self._count_errors()
+        if self.phase is AttemptPhase.RUNNING:
+            self.dispatcher.start_work(now, self._terms.round_trip_s)
+
+    def _count_errors(self) -> None:
         most_errors, stop = self._terms.settings.max_errors, self.stop
         if most_errors is not None and self.evaluations.errors >= max(1, most_errors):
             stop.too_many_errors |= stop.reason is None
             stop.pause_at_once = True
             self._drain()
-        if self.phase is AttemptPhase.RUNNING:
-            self.dispatcher.start_work(now, self._terms.round_trip_s)
 
     def _drain_if_stuck(self) -> None:
         """The script waits. If nothing runs although there are workers, it waits for what this attempt will not do."""
@@ -275,6 +283,7 @@ class Attempt:
         self._recorder.record(r.Signalled(r.stamp(now), number.name))
         if self.job:
             self._ask_scheduler(self.job, now)
+        self._count_errors()  # those that came before the signal
         warns_of_limit = self.job and number in WARNINGS and deadline.limit < math.inf
         self._drain(Reason.WALLTIME if warns_of_limit else Reason.SIGNAL)
         stop.signalled_at, stop.pause_at_once, self._tick_at = now, True, now

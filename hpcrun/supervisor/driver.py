@@ -57,9 +57,7 @@ class Driver:
             from hpcrun.mirror.following import Mirroring
 
             self._mirror = Mirroring(loop, writer, settings.remote, settings.mirror_lag_s, view.say)
-        script.listen(
-            lambda messages: self._tell(e.FromScript(messages)), lambda code: self._tell(e.ScriptExited(code))
-        )
+        script.listen(self._on_script, lambda code: self._tell(e.ScriptExited(code)))
         if launch.job:
             self._ask(self._scheduler.kill_wait_s, self._on_kill_wait)
 
@@ -81,9 +79,7 @@ class Driver:
         try:
             while True:
                 self._pass_on_signals()
-                if self._backend.slots is not self._slots:
-                    self._slots = self._backend.slots
-                    self._tell(e.SlotsChanged(list(self._slots)))
+                self._pass_on_slots()
                 if loop.now() >= self._chores_at:
                     self._do_chores(loop.now())
                 self._tell(_STEP)
@@ -127,6 +123,15 @@ class Driver:
     def _pass_on_signals(self) -> None:
         while self._loop.signals:
             self._tell(e.Signalled(self._loop.signals.popleft()))
+
+    def _pass_on_slots(self) -> None:
+        if self._backend.slots is not self._slots:
+            self._slots = self._backend.slots
+            self._tell(e.SlotsChanged(list(self._slots)))
+
+    def _on_script(self, messages: list[Item]) -> None:
+        self._pass_on_slots()  # a message can start work, which must not go to a slot that has just been lost
+        self._tell(e.FromScript(messages))
 
     def _on_worker(self, slot: int, messages: list[Item]) -> None:
         if isinstance(messages[-1], m.Exited):  # it may have printed more than it has said

@@ -1,4 +1,4 @@
-"""The evaluations in flight. Every change of phase is made here, with its record and its word to the planner."""
+"""The evaluations in flight. Every change of phase is made here, and the journal and the planner are told."""
 
 from collections import deque
 from typing import TYPE_CHECKING

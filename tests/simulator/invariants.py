@@ -1,5 +1,6 @@
 """What must hold of every run, whatever happens to it. These go by what the models did, not by the core's word."""
 
+import re
 from collections import Counter
 
 from hpcrun.ipc import messages as m
@@ -9,6 +10,8 @@ from hpcrun.model.state import Status
 from hpcrun.supervisor import events as e
 from hpcrun.supervisor import instructions as i
 from hpcrun.supervisor.validation import validate
+
+from simulator.worker import OWN_FAULT
 
 _LONGEST_ATTEMPT_S = 600  # far beyond all the work of a drawn scenario
 _STATUSES = {
@@ -41,7 +44,10 @@ class Invariants:
     def on_record(self, record):
         if isinstance(record, r.Errored):
             self._errors[record.id] += 1
-            assert self._errors[record.id] <= self._run.faults_had[record.id], f"an interruption is an error: {record}"
+            is_own = re.search(f"{OWN_FAULT}|code 1|--timeout", record.message)
+            assert is_own and self._errors[record.id] <= self._run.faults_had[record.id], (
+                f"an interruption is an error: {record}"
+            )
         if isinstance(record, r.Finished):
             assert record.result == str(record.id), f"a wrong result: {record}"
         if isinstance(record, (r.Started, r.Interrupted, *_STATUSES)):
