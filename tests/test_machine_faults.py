@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -64,3 +65,14 @@ def test_a_solver_that_a_preemption_signals_long_before_hpcrun_runs_again(lab):
     os.kill(int((lab.path / "worker").read_text()), signal.SIGTERM)
     lab.drop_flag()
     assert command.ends(0).result == "[0, 1, 2]"
+
+
+def test_a_suspended_job_uses_none_of_its_timeout(lab):
+    lab.script("print('RESULT', hpcrun.map(lambda _: hold(), [0]))")
+    lab.raise_flag()
+    command = lab.start("--timeout", "3s").until(lambda: lab.notes()["holding"])
+    command.signal(signal.SIGSTOP, everyone=True)
+    time.sleep(4)  # the suspension itself
+    command.signal(signal.SIGCONT, everyone=True)
+    lab.drop_flag()
+    assert command.ends(0).result == "[None]"

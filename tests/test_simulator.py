@@ -55,6 +55,10 @@ def trust_half_a_second_in_a_job(patch):
     patch(evaluations.Evaluations, "release_held", without_asking)
 
 
+def count_a_stall_against_the_timeout(patch):
+    patch(Dispatcher, "excuse", lambda self, seconds, now: None)
+
+
 def take_a_batch_back_without_reading(patch):
     check_clocks = Dispatcher.check_clocks
 
@@ -100,6 +104,7 @@ def start_again_what_has_paused(patch):
     [
         (hold_nothing, "a wrong result|an interruption is an error"),
         (trust_half_a_second_in_a_job, "a wrong result|an interruption is an error"),
+        (count_a_stall_against_the_timeout, "an interruption is an error"),
         (take_a_batch_back_without_reading, "two workers at once|does not end"),
         (start_work_in_a_drain, "work starts after a stop"),
         (cut_nothing_at_the_deadline, "after its kill"),

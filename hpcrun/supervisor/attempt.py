@@ -24,6 +24,7 @@ from hpcrun.supervisor.stopping import JobStatus, ScriptStatus, Stop, may_be_sig
 _FIRST_ANSWER_S = 3.0  # the job's end is worth a short wait, not a long one
 _LEAST_BETWEEN_QUESTIONS_S = 2.0  # however many outcomes wait for the scheduler's word
 _WORKERLESS_S = 30.0
+_STALL_S = 0.1  # a tick that is later than this shows that we could not run
 _NAMED = 5
 
 
@@ -60,7 +61,7 @@ class Attempt:
         self.evaluations = Evaluations(recorder, planner, settings, self._instruct)
         self.dispatcher = Dispatcher(self.evaluations, planner, settings, self.stop, self._instruct)
         self._terms, self._recorder = terms, recorder
-        self._tick_at = 0.0
+        self._ticked_at = self._tick_at = 0.0  # when clocks were last checked, and are to be next
         self._complain_at = _WORKERLESS_S  # of having no workers
         self._exited_at = math.inf  # of the script
         self._left: tuple[int, float | None] = (0, None)  # evaluations held back, and core-seconds of work
@@ -202,6 +203,9 @@ class Attempt:
             self._kill_script()
 
     def _tick(self, now: float) -> None:
+        if (late_s := now - self._ticked_at - self._terms.tick_s) > _STALL_S:
+            self.dispatcher.excuse(late_s, now)
+        self._ticked_at = now
         self._tick_at, deadline = now + self._terms.tick_s, self.stop.deadline
         self.dispatcher.check_clocks(now)
         if self.dispatcher.has_stopped_a_program:

@@ -86,6 +86,11 @@ class Dispatcher:
             elif slot.running:
                 self._cut(slot, now)
 
+    def excuse(self, seconds: float, now: float) -> None:
+        """We have just been unable to run for that long. So were the tries, or they may have been waiting for us."""
+        for id, running in self._planner.tries.items():
+            self._evaluations.by_id[id].excused_s += min(seconds, now - running.started)
+
     def check_clocks(self, now: float) -> None:
         self._evaluations.release_held(now, self._stop)
         timeout_s = self._settings.timeout_s or math.inf
@@ -95,7 +100,10 @@ class Dispatcher:
             if slot.batched and now > (slot.batch_until or 0):
                 self._instruct(ReadWorker(slot.number))
             started, program = self._planner.tries[evaluation.id].started, evaluation.program
-            if now > max(started, slot.loaded_at or started + _LOADING_S) + timeout_s + _TRACEBACK_S:
+            if (
+                now
+                > max(started, slot.loaded_at or started + _LOADING_S) + evaluation.excused_s + timeout_s + _TRACEBACK_S
+            ):
                 self._fail(slot, f"it ran for longer than --timeout {format_duration(timeout_s)}", now)
             elif program and now > program.kill_at:
                 self._cut(slot, now)

@@ -78,7 +78,7 @@ class Evaluations:
 
     def start(self, evaluation: InFlight, now: float, slot: int, log_offset: int) -> None:
         evaluation.move(Phase.RUNNING)
-        evaluation.cpu_s = 0.0
+        evaluation.cpu_s = evaluation.excused_s = 0.0
         evaluation.peak_bytes = evaluation.reports_before = evaluation.program = None
         self._planner.start(evaluation, now)
         self._recorder.record(r.Started(evaluation.id, r.stamp(now), slot, log_offset))

@@ -71,6 +71,7 @@ class InFlight(Evaluation):
     lost_at: float = -math.inf
     had_stray_signal: bool = False  # one that reached its worker while nothing was stopping
     # About its latest try.
+    excused_s: float = 0.0  # for which the job was suspended or we were stalled; `--timeout` leaves it out
     cpu_s: float = 0.0
     peak_bytes: int | None = None
     reports_before: int | None = None  # those of earlier tries that still count; known from its first report on

@@ -154,6 +154,9 @@ class SimulatedAttempt:
         self.clock.after(self.latency_s(), self._step)
 
     def _step(self):
+        if self.clock.now < self._frozen_until:  # with what has come since unread
+            self.clock.at(self._frozen_until, self._step)
+            return
         while self._signals:
             self._tell(e.Signalled(self._signals.popleft()))
         self._tell(e.Step())

@@ -83,7 +83,7 @@ class Scenario:
 
 def draw(seed):
     rng = random.Random(seed)
-    timeout_s = rng.choice([None, None, 6.0])  # longer than any work, with all the stalls that it can meet
+    timeout_s = rng.choice([None, None, 3.0])  # longer than any work, and shorter than a stall
     calls = [_call(rng, timeout_s) for _ in range(rng.randint(1, 3))]
     settings = Settings(
         drain=rng.choice(["auto", "auto", "off", "strict"]),
@@ -147,6 +147,6 @@ def _conditions(rng, span_s):
         stop_at=sometimes(0.1, moment(), math.inf),
         kill_at=sometimes(0.25, moment(), math.inf),
         losses=[moment() for _ in range(rng.choice([0, 0, 0, 1, 2]))],  # a third would rightly be an error
-        stalls=[(moment(), rng.choice([0.03, 0.3, 1.0])) for _ in range(rng.choice([0, 0, 1, 2]))],
+        stalls=[(moment(), rng.choice([0.03, 0.3, 1.0, 4.0])) for _ in range(rng.choice([0, 0, 1, 2]))],
         skips_unfinished=rng.random() < 0.15,
     )
