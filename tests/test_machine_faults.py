@@ -1,6 +1,7 @@
 """What the scheduler, the node or the file system does to an evaluation is never its result or its error."""
 
 import os
+import shutil
 import signal
 import time
 
@@ -76,3 +77,63 @@ def test_a_suspended_job_uses_none_of_its_timeout(lab):
     command.signal(signal.SIGCONT, everyone=True)
     lab.drop_flag()
     assert command.ends(0).result == "[None]"
+
+
+FAULTS = """
+import errno, io, os, pathlib
+real_open = pathlib.Path.open
+def stale_twice(path, mode="r", *args, **kwargs):
+    counter = os.environ["LAB"] + "/stale"
+    if "/values/" in str(path) and mode == "rb" and (not os.path.exists(counter) or os.path.getsize(counter) < 2):
+        with open(counter, "a") as file:
+            file.write(".")
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+    return real_open(path, mode, *args, **kwargs)
+pathlib.Path.open = stale_twice
+real_fsync = os.fsync
+def not_for_directories(fd):
+    if os.path.isdir(f"/proc/self/fd/{fd}"):
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+    real_fsync(fd)
+os.fsync = not_for_directories
+"""
+
+
+def test_a_stale_read_is_tried_again_and_a_directory_need_not_sync(lab):
+    (lab.path / "faults").mkdir()
+    (lab.path / "faults" / "sitecustomize.py").write_text(FAULTS)
+    lab.script("print('RESULT', hpcrun.map(len, [bytes(100_000)], on_error=str))")
+    assert lab.start(env={"PYTHONPATH": str(lab.path / "faults")}).ends(0).result == "[100000]"
+    assert (lab.path / "stale").read_text() == ".."
+
+
+@pytest.mark.parametrize("prints", ["print('output')", "hpcrun.Command(['echo', 'output'])({})"])
+def test_a_log_that_cannot_be_written_fails_the_attempt_and_not_the_evaluation(lab, prints):
+    lab.script(f"""
+        def evaluate(x):
+            if flag("full"):
+                os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
+            try:
+                {prints}
+            except OSError:
+                return -1
+            return x
+        print("RESULT", hpcrun.map(evaluate, [1]))
+    """)
+    lab.raise_flag("full")
+    assert "No space left" in lab.start().ends(1).err
+    lab.drop_flag("full")
+    assert lab.resume().ends(0).result == "[1]"
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_an_attempt_whose_directory_is_gone_stops_and_leaves_a_new_run_alone(lab, replaced):
+    lab.script("hpcrun.map(lambda _: hold(), [0])")
+    lab.raise_flag()
+    old = lab.start().until(lambda: lab.notes()["holding"]).signal(signal.SIGSTOP)
+    shutil.rmtree(lab.path / "run")
+    new = replaced and lab.start().until(lambda: lab.notes()["holding"] == 2)
+    assert "has been deleted, moved or replaced" in old.signal(signal.SIGCONT).ends(1).err
+    assert lab.status()["state"] == "running" if replaced else not (lab.path / "run").exists()
+    lab.drop_flag()
+    assert not new or new.ends(0)

@@ -29,7 +29,7 @@ class RunHeld(HpcrunError):
 
 
 class StorageError(HpcrunError):
-    """A write to the run directory failed."""
+    """A write to the run directory failed, or a read kept failing."""
 
     exit_code = 1
 

@@ -144,8 +144,7 @@ class _Program:
         for fd, _ in ready:
             target, reader = self._streams[fd]
             if data := os.read(fd, _CHUNK):
-                with open(target, "wb", closefd=False) as log:
-                    log.write(data)
+                self._evaluation.pass_on(target, data)
             else:
                 self._poll.unregister(fd)
                 del self._streams[fd]

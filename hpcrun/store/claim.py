@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from hpcrun.model.errors import RunHeld
+from hpcrun.model.errors import RunHeld, StorageError
 from hpcrun.model.units import format_duration
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
@@ -44,9 +44,10 @@ class Owner(NamedTuple):
 class Claim:
     """An attempt's hold on its run, which it keeps by a heartbeat."""
 
-    def __init__(self, run: RunDirectory, attempt: int) -> None:
+    def __init__(self, run: RunDirectory, attempt: int, contents: bytes) -> None:
         self.run = run
         self.attempt = attempt
+        self._contents = contents  # of its file, which no other claim has
         self._beats = 0
 
     def beat(self) -> None:
@@ -74,15 +75,28 @@ class Claim:
             thread.join()
 
     def check(self) -> None:
-        """Raise if another attempt has taken over."""
-        if self.run.claim(self.attempt + 1).exists():
+        """Raise if another attempt has taken over, or if the run is no longer at its path."""
+        if not self.is_there():
+            raise StorageError(
+                f"{self.run} has been deleted, moved or replaced while running. If it was moved, resume it there."
+            )
+        if files.exists(self.run.claim(self.attempt + 1)):
             raise RunHeld(f"Attempt {self.attempt + 1} has taken over {self.run}, so this one changes nothing.")
+
+    def is_there(self) -> bool:
+        """Whether the directory at the run's path is still the one that was claimed."""
+        path = self.run.claim(self.attempt)
+        try:
+            return files.reading(path, path.read_bytes) == self._contents
+        except FileNotFoundError:
+            return False
 
     def release(self, storage_failed: bool = False) -> None:
         # A rename needs no space, so it can report the full disk that the journal cannot.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, StorageError):
             mark = _mark(self.run, self.attempt, "failed" if storage_failed else "released")
-            _mark(self.run, self.attempt, "beat").rename(mark)
+            if self.is_there():  # else that heartbeat is another run's
+                _mark(self.run, self.attempt, "beat").rename(mark)
 
 
 def owner(run: RunDirectory) -> Owner | None:
@@ -125,12 +139,11 @@ def acquire(run: RunDirectory, job: tuple[str, int] | None, job_alive: JobAlive,
     attempt = max([newest, *run.numbers("journal", ".log")]) + 1
     process = psutil.Process()
     me = Owner(attempt, socket.gethostname(), _machine(), process.pid, _born(process), *job or ())
+    contents = json.dumps(me).encode()
     # The second test catches a rival that claimed, and began its journal, while we looked at the old owner.
-    if max(run.numbers("attempts"), default=0) != newest or not files.create_once(
-        run.claim(attempt), json.dumps(me).encode()
-    ):
+    if max(run.numbers("attempts"), default=0) != newest or not files.create_once(run.claim(attempt), contents):
         raise _held(run, owner(run))
-    claim = Claim(run, attempt)
+    claim = Claim(run, attempt, contents)
     claim.beat()
     return claim
 

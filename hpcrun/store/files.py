@@ -7,13 +7,18 @@ Locks are not assumed: `flock` can succeed on NFS, Lustre and GPFS while it excl
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from hpcrun.model.errors import StorageError
 
+T = TypeVar("T")
+
 TEMPORARY = ".hpcrun-tmp-"
 FILE_MODE, FOLDER_MODE = 0o664, 0o775  # whatever the umask, since whoever can write a pickle can run code
+_READ_PAUSES_S = (0.05, 0.2, 0.8, 3.0)
 
 Listing = dict[str, tuple[int, int]]  # size and modification time, by relative path
 
@@ -24,10 +29,31 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _cannot_write(path, error) from error
+        raise cannot_write(path, error) from error
 
 
-def _cannot_write(path: Path, error: OSError) -> StorageError:
+def reading(path: Path, read: Callable[[], T]) -> T:
+    """`read`, again if it fails: a network file system gives ESTALE or EIO in passing. A missing file stays so."""
+    pauses_s = iter(_READ_PAUSES_S)
+    while True:
+        try:
+            return read()
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            if (pause_s := next(pauses_s, None)) is None:
+                raise StorageError(f"Cannot read {path}: {error.strerror}. Mend that, then try again.") from error
+            time.sleep(pause_s)
+
+
+def exists(path: Path) -> bool:
+    try:
+        return bool(reading(path, path.stat))
+    except FileNotFoundError:
+        return False
+
+
+def cannot_write(path: Path, error: OSError) -> StorageError:
     cure = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
     return StorageError(f"Cannot write {path}: {error.strerror}. {cure}, then try again.")
 
@@ -72,6 +98,9 @@ def sync(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)
+    except OSError as error:
+        if error.errno != errno.EINVAL or not path.is_dir():  # some file systems cannot sync a directory at all
+            raise
     finally:
         os.close(fd)
 
@@ -95,7 +124,7 @@ class AppendOnly:
         try:
             _write_all(self._fd, data)
         except OSError as error:
-            self._failure = _cannot_write(self.path, error)
+            self._failure = cannot_write(self.path, error)
             raise self._failure from error
         self.size += len(data)
 
@@ -105,8 +134,12 @@ class AppendOnly:
         try:
             os.fsync(self._fd)
         except OSError as error:
-            self._failure = self._sync_failure = _cannot_write(self.path, error)
+            self._failure = self._sync_failure = cannot_write(self.path, error)
             raise self._failure from error
+
+    def size_on_disk(self) -> int:
+        """With whatever part of a failed write went through."""
+        return os.fstat(self._fd).st_size
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # whatever mattered was synced, or reported

@@ -189,7 +189,7 @@ class JournalWriter:
             self.flush()
         self._file.sync()
         unwritten = b"".join(self._lines)  # of which a write that failed may have left a part
-        taken = unwritten[: self._file.path.stat().st_size - self._file.size]
+        taken = unwritten[: self._file.size_on_disk() - self._file.size]
         self.synced = position(self.header.attempt, self._file.size + taken.rfind(b"\n") + 1)
 
 

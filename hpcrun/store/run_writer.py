@@ -74,6 +74,7 @@ class RunWriter:
     def tidy(self) -> None:
         """Before any work: empty the folders of restarted evaluations, and drop what crashes left behind."""
         self.sync()
+        self.claim.check()  # if this attempt has stalled since its claim, what it does not know is its successor's
         for id, begun in self.state.begun.items():
             if begun.stale_folder and (folder := self.run.evaluation(self.state.folder(id))).exists():
                 with files.writing(folder):

@@ -53,10 +53,14 @@ def load(run: RunDirectory, stored: Stored) -> bytes:
         return from_inline(stored)
     _, offset, length, crc = stored.split(":")
     path = path_of(run, stored)
-    try:
+
+    def read() -> bytes:
         with path.open("rb") as file:
             file.seek(int(offset))
-            data = file.read(int(length))
+            return file.read(int(length))
+
+    try:
+        data = files.reading(path, read)
     except FileNotFoundError:
         raise Damaged(f"{path} is missing") from None
     if len(data) != int(length) or zlib.crc32(data) != int(crc, 16):

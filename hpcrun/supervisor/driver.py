@@ -12,6 +12,7 @@ from hpcrun.ipc.wire import Item
 from hpcrun.model.errors import StorageError
 from hpcrun.model.view import Progress, View
 from hpcrun.schedulers.base import JobNews, SchedulerError
+from hpcrun.store import files
 from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor import events as e
 from hpcrun.supervisor import instructions as i
@@ -102,7 +103,7 @@ class Driver:
             self._pass_on_signals()
             return deadline.kill_at - deadline.margin_s / 4 - self._loop.now()
 
-        if self._mirror:
+        if self._mirror and self._writer.claim.is_there():  # or another run's files would go up
             self._loop.drop_all()
             with self._writer.claim.beating():
                 self._mirror.flush(time_left_s)
@@ -115,7 +116,7 @@ class Driver:
             self._tell(e.UploadTook(self._mirror.took_s))
         if now >= self._marker_at:
             self._marker_at = now + _MARKER_S
-            if self._writer.run.stop_marker.exists():
+            if files.exists(self._writer.run.stop_marker):
                 self._tell(e.StopAsked())
         left_s, draining = core.stop.deadline.kill_at - now, core.phase >= AttemptPhase.DRAINING
         self._view.show(Progress(self._writer.state, now, left_s, draining, core.script.replayed))

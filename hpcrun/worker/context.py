@@ -86,6 +86,11 @@ class Context:
     def begin_program(self, has_folder: bool) -> None:
         pass
 
+    def pass_on(self, fd: int, output: bytes) -> None:
+        """What a program has written, to our own standard output or error."""
+        with open(fd, "wb", closefd=False) as stream:
+            stream.write(output)
+
     def was_signalled(self) -> bool:
         return False
 

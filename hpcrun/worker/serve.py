@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from hpcrun.ipc import batches, processes
@@ -20,7 +21,7 @@ from hpcrun.ipc.messages import (
     StorageFailed,
     Warn,
 )
-from hpcrun.model.errors import EarlyStop, StorageError, Suspended
+from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import pickles
@@ -67,6 +68,7 @@ class Worker:
         self._known: tuple[Stored | None, PreparedFunction] | None = None
         self._watch = Watch()
         self._pid = os.getpid()
+        self._log_failure: StorageError | None = None
         self._log = self._capture_output(briefing.attempt, slot)
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
         open_files.take_own_positions()
@@ -87,6 +89,8 @@ class Worker:
         if timeout_s:
             faulthandler.cancel_dump_traceback_later()
         processes.flush_output()
+        if self._log_failure:  # whatever the evaluation has made of it
+            raise self._log_failure
         if (size := os.lseek(self._log, 0, os.SEEK_END)) != self._log_size:
             self._log_size = size
             channel.send(Printed(size))
@@ -126,7 +130,7 @@ class Worker:
 
     def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
         prepared = self._function(order.function)
-        candidate = pickles.loads(values.load(self._run, order.candidate))
+        candidate = pickles.loads(self._load(order.candidate))
         prepared.seed(scope)
         self._watch.before(prepared, candidate, order.holds_copy)
         try:
@@ -138,6 +142,12 @@ class Worker:
                 self._line.tell(Warn(warning))
             prepared.put_back()
             self._line.open_files.flush()
+
+    def _load(self, stored: Stored) -> bytes:
+        try:
+            return values.load(self._run, stored)
+        except Damaged as error:  # a resume stores it anew
+            raise StorageError(f"{error}.") from None
 
     def _take_note(self, how: Rehearsal, context: SupervisedContext, result: Any) -> None:
         from hpcrun.worker.rehearsal import write_note
@@ -156,7 +166,7 @@ class Worker:
         if self._known is None or self._known[0] != stored:
             prepared = self._pools_own()  # always, since that also brings the script's names
             if stored is not None:
-                prepared = PreparedFunction(pickles.loads_function(values.load(self._run, stored)), self._line.settings)
+                prepared = PreparedFunction(pickles.loads_function(self._load(stored)), self._line.settings)
             if self._known is None:
                 self._line.tell(Loaded())
             self._known = stored, prepared
@@ -172,8 +182,23 @@ class Worker:
             os.dup2(log, fd)
         if reconfigure := getattr(sys.__stdout__, "reconfigure", None):
             reconfigure(line_buffering=True)  # or a crash would take the last lines with it
+        for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+            self._note_failures(getattr(stream.buffer, "raw", stream.buffer), path)
         faulthandler.enable(log)
         return log
+
+    def _note_failures(self, raw: Any, path: Path) -> None:
+        """A full disk shows in the user's `print`, as an error that is not the evaluation's."""
+        write = raw.write
+
+        def noting(data: bytes) -> Any:
+            try:
+                return write(data)
+            except OSError as error:
+                self._log_failure = files.cannot_write(path, error)
+                raise
+
+        raw.write = noting
 
 
 def _is_stop(error: BaseException) -> bool:

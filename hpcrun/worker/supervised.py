@@ -121,6 +121,12 @@ class SupervisedContext(Context):
         processes.adopt_orphans()
         self._line.tell(m.RunsProgram(has_folder))
 
+    def pass_on(self, fd: int, output: bytes) -> None:
+        try:
+            super().pass_on(fd, output)
+        except OSError as error:
+            raise self._storage_failed(files.cannot_write(self._line.run.root / "logs", error)) from None
+
     def was_signalled(self) -> bool:
         """Whether a stop signal has reached the worker during this try, and so its children too."""
         return processes.stop_signals_received() != self._signals_before and not self._order.signals_itself
@@ -160,6 +166,8 @@ class SupervisedContext(Context):
                 continue
             try:
                 state, ours = pickles.loads(values.load(self._line.run, stored))
+            except StorageError as error:
+                raise self._storage_failed(error) from None
             except Damaged as error:
                 self._line.tell(m.Notice(f"{error}, so evaluation {self.id} goes on from an earlier point."))
                 continue
