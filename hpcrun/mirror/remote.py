@@ -133,5 +133,6 @@ class Remote:
         except Exception as error:  # each driver has exceptions of its own
             if type(error) is HpcrunError:
                 raise
+            vars(self).pop("_opened", None)  # some drivers, such as SFTP's, never connect again by themselves
             cause = scrub(" ".join(str(error).split())).rstrip(".") or type(error).__name__
             raise Unreachable(f"The mirror {self.url} cannot be reached: {cause}.") from None
