@@ -7,6 +7,9 @@ import time
 
 import pytest
 
+from hpcrun.model.records import Began
+from hpcrun.store.journal import frame
+
 from lab import HPCRUN
 
 SOLVER = "echo holding >> $WITNESS; echo $PPID > worker; while [ -e hold ]; do sleep 0.01; done; echo y=$0"
@@ -137,3 +140,43 @@ def test_an_attempt_whose_directory_is_gone_stops_and_leaves_a_new_run_alone(lab
     assert lab.status()["state"] == "running" if replaced else not (lab.path / "run").exists()
     lab.drop_flag()
     assert not new or new.ends(0)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "saying"),
+    [
+        ("hpcrun start script.py --dir '~nosuch/x'", 2, "leads nowhere"),
+        ("ln -s loop loop; hpcrun start script.py --dir loop", 2, "loop"),
+        ("ulimit -n 100; hpcrun start script.py --dir run --workers 100000000", 2, "ulimit -Hn"),
+        ("hpcrun start script.py --dir run --timeout 99999999999999d", 2, "250 years"),
+        ("hpcrun start script.py --dir run --timeout 0s", 0, "no limit"),
+        (f"hpcrun start script.py --dir run --walltime {'9' * 400}", 0, "complete"),
+        ("hpcrun sweep --dir run --params deep.jsonl -- echo {a}", 2, "nested too deeply"),
+        ("hpcrun start script.py --dir run <&- >&- 2>&- && hpcrun results run > /dev/full", 1, "No space left"),
+        ("hpcrun start script.py --dir run -- 1", 1, "on_error= takes a function"),
+        (
+            "hpcrun start script.py --dir r; touch r/attempts/000002; HPCRUN_TAKEOVER_SECONDS=60s hpcrun resume r",
+            2,
+            "plain number",
+        ),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_bad_input_gets_no_traceback(lab, line, code, saying):
+    (lab.path / "deep.jsonl").write_text('{"a":' + "[" * 100_000 + "]" * 100_000 + "}")
+    lab.script("""
+        hpcrun.Executor().submit(time.sleep, 0.05).result(timeout=9999999)
+        hpcrun.map(abs, [1], on_error=0 if sys.argv[1:] else None)
+    """)
+    assert saying in lab.shell("bash", "-c", line.replace("hpcrun ", "python -m hpcrun ")).ends(code).err
+
+
+def test_a_run_from_a_newer_release_is_refused_and_does_not_hide_its_neighbours(lab):
+    lab.script("")
+    for run in ("runs/a", "runs/b"):
+        lab.start(run=run).ends(0)
+    with (lab.path / "runs/a/journal/000001.log").open("ab") as journal:
+        journal.write(frame(Began(2, 0.0, "", 1, None, {"novelty": 1})))
+    assert "'novelty', from a newer hpcrun" in lab.resume(run="runs/a").ends(2).err
+    status = lab.hpcrun("status", "runs").ends(0)
+    assert ("runs/b is complete" in status.out, "Upgrade hpcrun" in status.err) == (True, True)

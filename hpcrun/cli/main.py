@@ -1,8 +1,10 @@
 """The commands. Each imports what it needs when it runs, because start-up time counts against a job."""
 
+import errno
 import gc
 import io
 import itertools
+import os
 import sys
 from typing import Any
 
@@ -27,11 +29,16 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            sys.stdout.flush()  # here, where a failure still gets its message
+            return result
         except HpcrunError as error:
             _say(str(error))
             ctx.exit(error.exit_code)
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) and not error.filename:
+                error.filename = "The output"
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
             if not error.filename:
                 raise
             _say(f"{error.filename}: {error.strerror}. Mend that, and try again.")
@@ -158,9 +165,9 @@ def status(paths: tuple[str, ...], as_json: bool, watch: bool) -> None:
 
     show = tables.print_status_json if as_json else tables.print_status
     if watch:
-        tables.watch_status(lambda: standings(list(paths)), show, redraw=not as_json)
+        tables.watch_status(lambda: standings(list(paths), _say), show, redraw=not as_json)
     else:
-        show(standings(list(paths)))
+        show(standings(list(paths), _say))
 
 
 @main.command()

@@ -10,6 +10,7 @@ from hpcrun.model.codec import encode
 
 _CHUNK = 1 << 16
 _WAIT, _DONT_WAIT = int(socket.MSG_NOSIGNAL), int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+_LONGEST_POLL_MS = 2**31 - 1  # 24 days
 _FD = struct.Struct("i")
 _ANCILLARY = socket.CMSG_SPACE(_FD.size)
 
@@ -80,7 +81,7 @@ class Channel:
             sock.close()
 
     def _read(self, timeout_s: float | None) -> bool:
-        if self.ended or (timeout_s and not self._poll.poll(timeout_s * 1000)):
+        if self.ended or (timeout_s and not self._poll.poll(min(timeout_s * 1000, _LONGEST_POLL_MS))):
             return False
         try:
             data, attached, _, _ = self.socket.recvmsg(_CHUNK, _ANCILLARY, _WAIT if timeout_s is None else _DONT_WAIT)

@@ -2,7 +2,9 @@
 
 # ruff: noqa: RUF012 - the shared defaults are never changed in place
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from hpcrun.model.errors import HpcrunError
 
 RULES = 2  # for new runs; docs/format.md lists what each number means
 
@@ -44,6 +46,12 @@ class Settings(NamedTuple):
     generators: str = "split"
     ignore: list[str] = []
     rules: int = 1  # how seeds and fingerprints are derived; a run keeps those that it began with
+
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> "Settings":
+        if unknown := sorted(fields.keys() - cls._fields):
+            raise HpcrunError(f"This run has the setting {unknown[0]!r}, from a newer hpcrun. Upgrade hpcrun.")
+        return cls(**fields)
 
     @property
     def stops_early(self) -> bool:

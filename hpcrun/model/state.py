@@ -193,7 +193,7 @@ class RunState:
                 )
                 if self.extremes and record.settings.get("metric") != self._metric:
                     self.extremes = None
-                self.earlier_settings, self.settings = self.settings, Settings(**record.settings)
+                self.earlier_settings, self.settings = self.settings, Settings.from_stored(record.settings)
                 self.earlier_warnings = len(self.warnings)
             case r.Resized():
                 self._attempt.workers = max(self._attempt.workers, record.workers)

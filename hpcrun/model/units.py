@@ -6,6 +6,7 @@ import re
 from hpcrun.model.errors import HpcrunError
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_LONGEST_S = 250 * 365 * 86400  # the kernel's timers count nanoseconds in 64 bits
 _PART = re.compile(r"(\d+\.?\d*|\.\d+) *(ms|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *")
 _SBATCH = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})?")
 
@@ -15,7 +16,10 @@ def parse_duration(text: str) -> float:
     spelled = text.strip().lower()
     if not spelled or _PART.sub("", spelled):
         raise HpcrunError(f"{text!r} is not a duration. Give it a unit, as in 90s, 45m or 1h30m.")
-    return sum(float(n) * _UNIT_S[unit if unit == "ms" else unit[0]] for n, unit in _PART.findall(spelled))
+    seconds = sum(float(n) * _UNIT_S[unit if unit == "ms" else unit[0]] for n, unit in _PART.findall(spelled))
+    if seconds > _LONGEST_S:
+        raise HpcrunError(f"{text[:40]!r} is over 250 years. Give a shorter time, or leave the option out.")
+    return seconds
 
 
 def parse_walltime(text: str) -> float:
@@ -24,9 +28,9 @@ def parse_walltime(text: str) -> float:
     if spelled in ("-1", "unlimited", "infinite"):
         return math.inf
     if spelled and (match := _SBATCH.fullmatch(spelled)):
-        days, fields = match[1], [int(n) for n in match[2].split(":")] if match[2] else []
+        days, fields = match[1], [float(n) for n in match[2].split(":")] if match[2] else []
         units = (3600, 60, 1) if days or len(fields) == 3 else (60, 1)
-        return int(days or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False)) or math.inf
+        return float(days or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False)) or math.inf
     try:
         return parse_duration(text) or math.inf
     except HpcrunError:
@@ -51,7 +55,7 @@ def parse_size(text: str) -> int:
     """Bytes in `500M`, `1.5GB` or `2GiB`. As in Slurm, the units are powers of 1024."""
     if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt])(i?b)?", text.strip().lower())):
         raise HpcrunError(f"{text!r} is not a size. Give it a unit, as in 500M or 4G.")
-    return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
+    return int(min(float(match[1]), 2.0**64) * 1024 ** ("kmgt".index(match[2]) + 1))
 
 
 def format_size(size: float) -> str:

@@ -156,6 +156,9 @@ class Request:
         say(sentences.opening(run, state, plan))
         for change in changes:
             say(f"Warning: {change}")
+        for flag, limit in (("--timeout", settings.timeout_s), ("--memory-limit", settings.memory_limit)):
+            if limit == 0:
+                say(f"{flag} is 0, which means no limit.")
         if options.requeue and not job:
             say("Warning: this is not a Slurm job, so --requeue does nothing.")
         for record in [*plan.records, *map(r.Noted, changes)]:

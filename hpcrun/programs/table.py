@@ -87,6 +87,8 @@ def _json_lines(text: str, wanted: Collection[str], respell: Respell) -> Iterato
         try:
             typed, parsed = json.loads(line, parse_int=str, parse_float=str, parse_constant=str), json.loads(line)
             values = [typed[key] if isinstance(typed[key], str) else json.dumps(item) for key, item in parsed.items()]
+        except RecursionError:
+            raise _Fault(number, "this is nested too deeply") from None
         except (ValueError, AttributeError):
             raise _Fault(number, "this is not one JSON object. JSON Lines has a whole object on each line") from None
         row = dict(zip(respell(list(typed), number), values, strict=True))

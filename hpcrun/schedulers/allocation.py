@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import resource
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from hpcrun.model.units import plural
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _AMD_DRIVER = "/dev/kfd"
+_OTHER_DESCRIPTORS = 32  # the supervisor's, beside one for each worker
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -74,4 +76,17 @@ def slot_environments(workers: int | None, cpus_each: int, gpus_each: int) -> li
             f"{plural(len(devices), 'GPU')} in sight. Ask Slurm for more with --gres, or set CUDA_VISIBLE_DEVICES."
         )
     count = workers or int(min(room, max(1, cpus() // cpus_each)))
+    _allow_descriptors(count)
     return [gpu_environment(devices[slot * gpus_each : (slot + 1) * gpus_each]) for slot in range(count)]
+
+
+def _allow_descriptors(workers: int) -> None:
+    """Raises this process's own limit as far as that many workers need."""
+    needed, (soft, hard) = workers + _OTHER_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if needed > hard:
+        raise HpcrunError(
+            f"{plural(workers, 'worker')} need {needed:,} open files, and the limit is {hard:,} (ulimit -Hn). "
+            "Lower --workers."
+        )
+    if 2 * needed > soft:  # a new worker has two for a moment
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * needed, hard), hard))

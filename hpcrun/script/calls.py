@@ -28,6 +28,9 @@ def map(
     """
     if not iterables:
         raise TypeError("map() needs at least one iterable")
+    for name, function in (("key", key), ("cost", cost), ("on_error", on_error)):
+        if not (function is None or callable(function)):
+            raise HpcrunError(f"{name}= takes a function, and is {short_repr(function)}. Write: {name}=lambda x: ...")
     session = scope.session()
     calls = [pack(args, {}) for args in zip(*iterables, strict=False)]
     callee, pool = Callee(fn), Pool(session.link, fn)

@@ -37,7 +37,10 @@ class RunDirectory:
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "RunDirectory":
-        return cls(Path(path).expanduser().resolve())
+        try:
+            return cls(Path(path).expanduser().resolve())
+        except RuntimeError as error:  # no such user, or a loop of links
+            raise HpcrunError(f"{path} leads nowhere ({str(error).rstrip('.')}). Check the path.") from None
 
     def exists(self) -> bool:
         return os.path.isfile(self.root / IDENTITY)

@@ -92,7 +92,7 @@ def _describes(token: str, end: int, journal: JournalReader) -> bool:
 
 
 def _from_head(head: dict[str, Any]) -> RunState:
-    settings, earlier = (Settings(**fields) if fields else None for fields in head["settings"])
+    settings, earlier = (Settings.from_stored(fields) if fields else None for fields in head["settings"])
     state = RunState(
         attempts=[AttemptSummary(**fields) for fields in head["attempts"]],
         settings=settings,

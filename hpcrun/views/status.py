@@ -2,9 +2,10 @@
 
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, TypeVar
 
 from hpcrun import schedulers
 from hpcrun.mirror.download import Download
@@ -24,6 +25,8 @@ from hpcrun.store.journal import JournalReader, locate
 from hpcrun.store.layout import RunDirectory, find_runs
 from hpcrun.store.locations import is_mirror
 from hpcrun.views import sentences
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -119,13 +122,28 @@ def standing_of(path: str) -> Standing:
     return Standing(run, folded, journal, last.state or State.CRASHED, last.reason, detail, download, scratch)
 
 
-def standings(paths: list[str]) -> list[Standing]:
+def standings(paths: list[str], warn: Callable[[str], None]) -> list[Standing]:
+    """A run that cannot be read is left out with a warning, unless none can."""
     mirrors = [standing_of(path) for path in paths if is_mirror(path)]
     runs = list(find_runs(path for path in paths if not is_mirror(path)))
     if not runs and not mirrors:
         RunDirectory.at(paths[0]).identity()  # says why not
-    queue = schedulers.find().queue()
-    return [standing(jobs.run, queue, jobs) for jobs in list(map(Jobs, runs))] + mirrors
+    unreadable: list[Exception] = []
+
+    def of_each(read: Callable[[Any], T], some: Iterable[Any]) -> Iterator[T]:
+        for one in some:
+            try:
+                yield read(one)
+            except (HpcrunError, OSError) as error:
+                unreadable.append(error)
+
+    queue, jobs = schedulers.find().queue(), list(of_each(Jobs, runs))  # all of these before the queue is asked
+    found = [*of_each(lambda its: standing(its.run, queue, its), jobs), *mirrors]
+    if not found:
+        raise unreadable[0]
+    for error in unreadable:
+        warn(f"Warning: {error}")
+    return found
 
 
 def _attempt_json(attempt: AttemptSummary, alive: bool) -> dict[str, Any]:
