@@ -24,7 +24,8 @@ PENALTY = f"""
 def test_a_penalty_for_a_solver_that_the_jobs_signal_ended_is_not_recorded(lab):
     lab.script(PENALTY)
     lab.raise_flag()
-    lab.start("--workers", 1).until(lambda: lab.notes()["holding"]).signal(signal.SIGTERM, everyone=True).ends(75)
+    command = lab.start("--workers", 1, "--grace", "3s").until(lambda: lab.notes()["holding"])
+    command.signal(signal.SIGTERM, everyone=True).ends(75)
     lab.drop_flag()
     assert lab.resume().ends(0).result == "[0, 1, 2]"
 

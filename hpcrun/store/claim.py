@@ -47,7 +47,7 @@ class Claim:
     def __init__(self, run: RunDirectory, attempt: int, contents: bytes) -> None:
         self.run = run
         self.attempt = attempt
-        self._contents = contents  # of its file, which no other claim has
+        self._contents, self._run_id = contents, run.identity()
         self._beats = 0
 
     def beat(self) -> None:
@@ -87,7 +87,8 @@ class Claim:
         """Whether the directory at the run's path is still the one that was claimed."""
         path = self.run.claim(self.attempt)
         try:
-            return files.reading(path, path.read_bytes) == self._contents
+            # A new run at the same path has both another claim of this number and another id.
+            return files.reading(path, path.read_bytes) == self._contents or self.run.identity() == self._run_id
         except FileNotFoundError:
             return False
 
