@@ -18,6 +18,7 @@ from hpcrun.ipc.signals import STOP_SIGNALS
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_QUICKEST_FORK_S = 50e-6  # no Python process starts a child faster
 _forking_ours = False
 _signals = 0
 _mask: set[int | signal.Signals] = set()
@@ -135,11 +136,6 @@ def kill_tree(pid: int, with_root: bool = True) -> None:
                 process.kill()
 
 
-def reaped_children_mark() -> int:
-    """Changes whenever a child has ended and been waited for."""
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-
-
 def has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -167,6 +163,26 @@ def keep(child: int, lifeline: int, grace_s: float = 0.0) -> int:
             end = time.monotonic() + grace_s
     end_descendants()
     return -signal.SIGKILL if code is None else code
+
+
+class Children:
+    """Tells whether this process has had children in some span of time."""
+
+    def __init__(self) -> None:
+        self._lasting = False  # it had some at the last look
+        self._reaped = self._reaped_so_far()
+
+    def any_since(self, began: float) -> bool:
+        """Call at the end of each span. `began` is on the monotonic clock."""
+        if not self._lasting and time.monotonic() - began < _QUICKEST_FORK_S:
+            return False  # looking would take as long as such a span does
+        before, self._reaped, self._lasting = self._reaped, self._reaped_so_far(), has_children()
+        return self._lasting or self._reaped != before
+
+    @staticmethod
+    def _reaped_so_far() -> int:
+        """Their page faults, of which every process has some."""
+        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
 class Reaper:

@@ -75,28 +75,28 @@ class Attempt:
 
     def handle(self, event: e.Event, now: float) -> list[i.Instruction]:
         """Raises `StorageError` if the script or a worker could not write to the run."""
-        match event:
-            case e.Signalled():
-                self._on_signal(event.number, now)
-            case e.UploadTook():
-                self.stop.deadline.upload_s = event.seconds
-            case _ if self.phase is AttemptPhase.ENDED:
-                pass
-            case e.FromWorker():
-                self._on_worker(event, now)
-            case e.Step():
-                self._step(now)
-            case e.FromScript():
-                for message in event.messages:
-                    self._on_script(message, now)
-            case _:
-                self._on_rarer_event(event, now)
+        if self.phase is AttemptPhase.ENDED and not isinstance(event, (e.Signalled, e.UploadTook)):
+            return []
+        # These three come for every evaluation, and a `match` is slower.
+        if type(event) is e.Step:
+            self._step(now)
+        elif type(event) is e.FromWorker:
+            self._on_worker(event, now)
+        elif type(event) is e.FromScript:
+            for message in event.messages:
+                self._on_script(message, now)
+        else:
+            self._on_rarer_event(event, now)
         instructions = self._instructions.copy()
         self._instructions.clear()
         return instructions
 
     def _on_rarer_event(self, event: e.Event, now: float) -> None:
         match event:
+            case e.Signalled():
+                self._on_signal(event.number, now)
+            case e.UploadTook():
+                self.stop.deadline.upload_s = event.seconds
             case e.ReadAll():
                 self.dispatcher.on_read_all(event.slot, event.as_of)
                 self.step_at = now
@@ -170,11 +170,7 @@ class Attempt:
                 self._on_exiting(message, now)
 
     def _step(self, now: float) -> None:
-        if self.script.code is not None and self.phase is not AttemptPhase.ENDING:
-            self._drain()
-            self.dispatcher.cut_all(now)
-            self._move(AttemptPhase.ENDING)
-        if self.phase is AttemptPhase.ENDING:
+        if self.script.code is not None:
             self._end_when_sure(now)
             return
         planner, ticking = self.planner, now >= self._tick_at
@@ -318,6 +314,10 @@ class Attempt:
             self._instruct(i.Say(_may_never_fit(ids, deadline.limit, planner.mode)))
 
     def _end_when_sure(self, now: float) -> None:
+        if self.phase is not AttemptPhase.ENDING:
+            self._drain()
+            self.dispatcher.cut_all(now)
+            self._move(AttemptPhase.ENDING)
         stop, job, deadline = self.stop, self.job, self.stop.deadline
         own, final = own_verdict(self.script, stop), verdict(self.script, stop, job, self.evaluations.errors)
         wait_until = now

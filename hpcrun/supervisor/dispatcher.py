@@ -56,7 +56,9 @@ class Dispatcher:
             first = evaluations.by_id[chosen.id]
             order = evaluations.order(first)
             self._start(slot, first, now)
-            if batch := evaluations.batch_after(first, batches.PLANNED_S + round_trip_s, most):
+            if planner.has_waiting and (
+                batch := evaluations.batch_after(first, batches.PLANNED_S + round_trip_s, most)
+            ):
                 slot.batched.extend(batch)
                 slot.batch_until = now + batches.LONGEST_S
                 self._instruct(

@@ -104,8 +104,10 @@ class Evaluations:
         return self.judge.verdict(id)
 
     def end(self, evaluation: InFlight, outcome: m.Returned | m.Raised, now: float) -> None:
-        returned = isinstance(outcome, m.Returned)
-        self._planner.end(evaluation.id, now, returned, isinstance(outcome, m.Returned) and outcome.stopped is not None)
+        if type(outcome) is m.Returned:
+            self._planner.end(evaluation.id, now, finished=True, stopped_early=outcome.stopped is not None)
+        else:
+            self._planner.end(evaluation.id, now, finished=False)
         evaluation.outcome, evaluation.ended_at = outcome, r.stamp(now)
         if outcome.may_be_signal:
             evaluation.move(Phase.HELD)

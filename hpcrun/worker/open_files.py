@@ -42,7 +42,8 @@ class OpenFiles:
         self._regular: list[Descriptor] = []
         self._writers: list[weakref.ref[Any]] = []  # Python's buffers in front of those that can be written
         self._searched_for: set[tuple[int, int]] = set()  # the descriptors and inodes that they were looked up for
-        self._count = 0
+        self._count = 0  # of descriptors, at the last look
+        self._listing: int | str = _DESCRIPTORS  # a worker keeps it open, which makes counting quicker
 
     def look(self) -> None:
         """Take in what has been opened and closed, and write out all buffers."""
@@ -56,12 +57,12 @@ class OpenFiles:
         self._writers, self._searched_for = list(map(weakref.ref, writers)), writable
         for writer in writers:
             writer.flush()
-        self.any_open, self._regular, self._count = bool(theirs), list(_regular(theirs)), _count_descriptors()
+        self.any_open, self._regular, self._count = bool(theirs), list(_regular(theirs)), self._count_descriptors()
 
     def flush(self) -> None:
         """In a worker, before anything is recorded. This is quick unless the evaluation has kept a new file."""
-        writers = self._open_writers()
-        if len(writers) < len(self._writers) or _count_descriptors() != self._count:
+        writers = self._open_writers() if self._writers else []
+        if len(writers) < len(self._writers) or self._count_descriptors() != self._count:
             self.look()
         else:
             for writer in writers:
@@ -96,7 +97,11 @@ class OpenFiles:
                             _append_through_shared_position(writer.raw, one.position)
                 os.dup2(own, one.fd, inheritable=os.get_inheritable(one.fd))
                 os.close(own)
-        self._count = _count_descriptors()
+        self._listing = os.open(_DESCRIPTORS, os.O_RDONLY)
+        self._count = self._count_descriptors()
+
+    def _count_descriptors(self) -> int:
+        return os.stat(self._listing).st_size or len(os.listdir(self._listing))  # the size is 0 before Linux 6.2
 
     def _open_writers(self) -> list[Any]:
         return [writer for reference in self._writers if _descriptor_of(writer := reference()) is not None]
@@ -109,10 +114,6 @@ class OpenFiles:
                 )
                 if not ours:
                     yield fd
-
-
-def _count_descriptors() -> int:
-    return os.stat(_DESCRIPTORS).st_size or len(os.listdir(_DESCRIPTORS))  # the size is 0 before Linux 6.2
 
 
 def _regular(fds: list[int]) -> Iterator[Descriptor]:

@@ -4,6 +4,7 @@ import faulthandler
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,7 @@ class Worker:
         self._pools_own = functools.cache(load)
         self._known: tuple[Stored | None, PreparedFunction] | None = None
         self._watch = Watch()
+        self._children = processes.Children()
         self._pid = os.getpid()
         self._log_failure: StorageError | None = None
         self._log = self._capture_output(briefing.attempt, slot)
@@ -101,7 +103,8 @@ class Worker:
     def _evaluate(self, order: Evaluate) -> Message:
         scope = Scope(f"{self._line.settings.seed}/{order.id}", self._line.settings.rules)
         context = SupervisedContext(order, self._line, scope, bool(self._rehearsal and self._rehearsal.interrupts))
-        put = self._line.writer.put
+        put, began = self._line.writer.put, time.monotonic()
+        had_children = False
         try:
             try:
                 result = self._call(order, context, scope)
@@ -111,14 +114,14 @@ class Worker:
                 result = context.metrics.get(context.settings.metric or "", context.metrics)
             finally:
                 context.send_last_report()
-            had_children = context.had_children()
+            had_children = self._children.any_since(began)
             if not context.verdict and (context.stopped or (had_children and context.was_signalled())):
                 return context.paused()
             returned = evaluation.returned(result, put)
         except StorageError:
             raise
         except BaseException as error:
-            had_children = context.had_children()
+            had_children = had_children or self._children.any_since(began)
             if context.stopped or (had_children and context.was_signalled()):
                 return context.paused()
             return evaluation.raised(error, put, had_children)

@@ -85,7 +85,6 @@ class SupervisedContext(Context):
         self._line = line
         self._scope = scope
         self._signals_before = processes.stop_signals_received()
-        self._children_before = processes.reaped_children_mark()
         self._interrupts_itself = interrupts_itself  # for `hpcrun check`
 
     @property
@@ -130,9 +129,6 @@ class SupervisedContext(Context):
     def was_signalled(self) -> bool:
         """Whether a stop signal has reached the worker during this try, and so its children too."""
         return processes.stop_signals_received() != self._signals_before and not self._order.signals_itself
-
-    def had_children(self) -> bool:
-        return processes.reaped_children_mark() != self._children_before or processes.has_children()
 
     def program_must_stop(self) -> bool:
         self._line.listen()
