@@ -108,6 +108,7 @@ def test_every_write_fsync_rename_and_link_fails_in_turn(lab, lasts, share):
         assert not {str(id) for id in safe} & set(lab.lines())
 
 
+@pytest.mark.slow
 def test_a_full_file_system_stops_the_run_and_flushes_the_mirror(lab):
     (disk := lab.path / "disk").mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], capture_output=True).returncode:
@@ -161,6 +162,7 @@ def flip(path, at):
     path.write_bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["record", "segment", "value", "checkpoint"])
 @pytest.mark.parametrize("repair", [False, True])
 def test_damage_is_named_and_only_what_it_took_runs_again(lab, what, repair):
@@ -223,6 +225,7 @@ def test_forty_race_and_one_wins(lab):
     assert lab.notes()["won"] == 1
 
 
+@pytest.mark.slow
 def test_an_owner_that_is_paused_taken_over_and_woken_changes_nothing(lab):
     lab.script("print('RESULT', hpcrun.map(lambda n: (who := os.environ['WHO'], hold(who))[0], [1, 2]))")
     lab.raise_flag("old")
@@ -236,6 +239,7 @@ def test_an_owner_that_is_paused_taken_over_and_woken_changes_nothing(lab):
     assert [row["result"] for row in before[0]] == ["new", "new"]
 
 
+@pytest.mark.slow
 def test_a_claim_from_another_host_is_held_while_it_beats_and_needs_no_unlocking(lab):
     lab.script("hold()")
     lab.raise_flag()

@@ -16,6 +16,7 @@ STAMPED = """
 """
 
 
+@pytest.mark.slow
 def test_ignore_gets_past_each_harmless_difference_and_no_other(lab):
     lab.script(STAMPED)
     lab.start("--", 3).ends(0)

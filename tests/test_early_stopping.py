@@ -59,6 +59,7 @@ def test_rules():
     assert stops(curves, **rules) == [3, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goes_on", ["from its checkpoint", "from the top"])
 def test_median_decisions_are_the_same_with_a_restart_in_the_middle(lab, goes_on):
     lab.script(f"""

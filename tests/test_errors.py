@@ -12,6 +12,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_an_evaluation_errors_alone_and_runs_again_once_mended(lab, fault):
     lab.script(f"""
@@ -54,6 +55,7 @@ FOUR = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "epochs", "code", "counts"),
     [

@@ -1,6 +1,8 @@
 import signal
 import sys
 
+import pytest
+
 from lab import ROOT
 
 CONTRACT = ROOT / "tests" / "executor_contract.py"
@@ -124,6 +126,7 @@ def test_replay_does_not_sleep_between_polls(lab):
     lab.resume().ends(0, timeout_s=60)
 
 
+@pytest.mark.slow
 def test_a_busy_script_with_an_open_executor_is_suspended_at_the_limit(lab):
     lab.script("hpcrun.Executor().submit(abs, 1).result()\ntime.sleep(600)")
     lab.start("--walltime", "3s").ends(75)

@@ -88,6 +88,7 @@ SEEDED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["local", "spawn"])
 def test_a_seed_that_is_replaced_gets_one_warning_and_can_be_kept(lab, backend):
     lab.script(SEEDED)

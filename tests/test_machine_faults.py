@@ -45,6 +45,7 @@ def test_a_program_that_always_signals_its_worker_still_ends(lab):
     assert [(row["tries"], row["result"]) for row in lab.results()] == [(2, {"y": 1})]
 
 
+@pytest.mark.slow
 def test_a_hang_up_under_nohup_costs_nothing(lab):
     lab.script(f"[hpcrun.map(hpcrun.Command(['sh', '-c', {SOLVER!r}, '1']), [{{}}]) for _ in range(3)]")
     lab.raise_flag()
@@ -72,6 +73,7 @@ def test_a_solver_that_a_preemption_signals_long_before_hpcrun_runs_again(lab):
     assert command.ends(0).result == "[0, 1, 2]"
 
 
+@pytest.mark.slow
 def test_a_suspended_job_uses_none_of_its_timeout(lab):
     lab.script("print('RESULT', hpcrun.map(lambda _: hold(), [0]))")
     lab.raise_flag()
@@ -143,6 +145,7 @@ def test_an_attempt_whose_directory_is_gone_stops_and_leaves_a_new_run_alone(lab
     assert not new or new.ends(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "code", "saying"),
     [

@@ -91,6 +91,7 @@ COUNTING = (
 )
 
 
+@pytest.mark.slow
 def test_errored_evaluations_go_on_from_the_mirror_when_all_else_is_gone(lab, url):
     lab.script(TRAINING)
     expected = lab.unbroken()
@@ -186,6 +187,7 @@ def test_a_copy_is_fetched_only_if_it_is_behind(lab):
     assert lab.lines() == list("01234")
 
 
+@pytest.mark.slow
 def test_copies_that_have_forked_need_a_choice(lab):
     mirrored(lab, 2)
     lab.resume("--remote", "mirror", "--", 3, run="second").ends(0)
@@ -200,6 +202,7 @@ def test_copies_that_have_forked_need_a_choice(lab):
     assert (asked.returncode, lab.counts("second"), lab.counts(aside)) == (0, {"finished": 5}, {"finished": 3})
 
 
+@pytest.mark.slow
 def test_another_runs_mirror_is_left_alone(lab):
     mirrored(lab, 5)
     lab.start("--", 1, run="other").ends(0)
@@ -208,6 +211,7 @@ def test_another_runs_mirror_is_left_alone(lab):
     assert lab.counts("mirror") == {"finished": 5}
 
 
+@pytest.mark.slow
 def test_a_second_site_is_noticed_by_the_first(lab):
     lab.script("hpcrun.map(lambda n: hold(os.environ.get('SITE', 'none')), [1])")
     lab.raise_flag("first")
@@ -266,6 +270,7 @@ def test_a_mistyped_mirror_is_named_and_not_made(lab):
     assert not [name for name in ("mistyped", "run") if (lab.path / name).exists()]
 
 
+@pytest.mark.slow
 def test_a_fetch_that_was_cut_short_says_how_to_go_on(lab):
     lab.script(COUNTING)
     expected = lab.start("--remote", "mirror", "--", 3).ends(0).result
@@ -335,6 +340,7 @@ def test_only_what_is_new_and_steady_goes_up_and_the_mirror_is_always_whole(tmp_
     assert (files["evaluations/0/model"].size, "checkpoints/71" in files) == (70, False)
 
 
+@pytest.mark.slow
 def test_a_loss_on_either_side_is_made_good_by_the_other(lab):
     lab.script(TRAINING)
     expected = lab.start("--remote", "mirror").ends(0).result

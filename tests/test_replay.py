@@ -63,6 +63,7 @@ def assert_diverges(lab, *args, saying):
     assert lab.status()["state"] == "diverged"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["map alone", "checkpoints", "drive"])
 def test_a_raised_budget_runs_only_the_extra(lab, how):
     lab.script(SEARCH if how == "drive" else GENERATIONS)
@@ -75,6 +76,7 @@ def test_a_raised_budget_runs_only_the_extra(lab, how):
     assert len(lab.lines()) == (20 if how == "drive" else 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draws_before_checkpoint", [False, True])
 def test_a_generator_left_out_is_caught_with_the_stop_exactly_at_a_checkpoint(lab, draws_before_checkpoint):
     lab.script(f"""
@@ -91,6 +93,7 @@ def test_a_generator_left_out_is_caught_with_the_stop_exactly_at_a_checkpoint(la
     lab.resume("--from-top", "--", 8).ends(0)
 
 
+@pytest.mark.slow
 def test_a_generator_left_out_of_a_search_is_caught(lab):
     lab.script(SEARCH.replace("self.rng.uniform", "outside.uniform").replace("0.01 * os", "0.3 * os"))
     drain_search(lab)
@@ -116,6 +119,7 @@ def test_an_edited_search_space_diverges(lab):
     assert_diverges(lab, saying="replays from its top")
 
 
+@pytest.mark.slow
 def test_another_seed_diverges_and_is_not_kept(lab):
     lab.script(GENERATIONS.replace("rng.uniform(0, 5, 3)", "range(3)"))
     first = lab.start("--", 6).ends(0)
@@ -123,6 +127,7 @@ def test_another_seed_diverges_and_is_not_kept(lab):
     assert lab.resume().ends(0).result == first.result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fresh", ["0", "os.urandom(8)"])
 def test_a_search_that_cannot_be_replayed_crosses_drains_with_recompute(lab, fresh):
     text = SEARCH.replace("self.rng.uniform(0, self.high)", "int.from_bytes(os.urandom(2), 'big') / 65536")
@@ -175,6 +180,7 @@ def test_classes_made_in_a_function_keep_their_identity(lab):
     assert lab.start().ends(0).result == "True 3" == lab.resume().ends(0).result
 
 
+@pytest.mark.slow
 def test_a_search_that_becomes_unpicklable_warns_once_and_resumes(lab):
     spoil = "self.told.append(y)\n            if len(self.told) == 30: self.stream = (x for x in ())"
     lab.script(SEARCH.replace("self.told.append(y)", spoil))
@@ -211,6 +217,7 @@ def test_a_candidate_caught_in_mid_evaluation_goes_on_and_is_told_once(lab):
     assert set(lab.notes().values()) == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ordered", [False, True])
 def test_untold_errors_end_a_drive_and_can_run_again(lab, ordered):
     lab.script(f"""
@@ -314,6 +321,7 @@ def test_stages_side_effects_and_seeding_another_run(lab):
     assert lab.unbroken(script="second.py") == result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", ["eval(f'lambda: {n}')", "[lambda: 1, lambda: 2][n]"])
 def test_functions_as_candidates_are_told_apart(lab, make):
     lab.script(f"n = int(flag('other'))\nhpcrun.map(lambda function: function(), [{make}])")
@@ -323,12 +331,14 @@ def test_functions_as_candidates_are_told_apart(lab, make):
     assert_diverges(lab, saying="Evaluation 0")
 
 
+@pytest.mark.slow
 def test_a_search_that_the_script_also_holds_is_replayed(lab):
     lab.script(SEARCH.replace("search = hpcrun.drive(Search,", "search = Search()\n    hpcrun.drive(lambda: search,"))
     assert drain_search(lab).err.count("made outside it") == 1
     assert lab.resume().ends(0).result == lab.unbroken("--", 60)
 
 
+@pytest.mark.slow
 def test_a_lowered_budget_does_not_pass_off_a_later_state(lab):
     lab.script(GENERATIONS)
     lab.start("--", 10).ends(0)

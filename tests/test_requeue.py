@@ -74,6 +74,7 @@ def test_the_scrontab_line_is_the_crontab_line():
     assert cron == scron
 
 
+@pytest.mark.slow
 def test_a_slow_controller_does_not_hold_up_the_run(lab):
     stand_ins(lab, squeue='while [ -e "$LAB/hold" ]; do sleep 0.1; done', scontrol="exit 1")
     lab.raise_flag()
@@ -82,6 +83,7 @@ def test_a_slow_controller_does_not_hold_up_the_run(lab):
     lab.drop_flag()
 
 
+@pytest.mark.slow
 def test_a_limit_that_is_lowered_is_noticed(lab):
     end = '$(($(date +%s) + $([ -e "$LAB/lowered" ] && echo 2 || echo 3600)))'
     stand_ins(lab, squeue=f'echo "5|RUNNING|None|N/A|0|{end}|1|/|job.sh|(null)|"', scontrol="exit 1")

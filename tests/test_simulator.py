@@ -99,6 +99,7 @@ def start_again_what_has_paused(patch):
     patch(Planner, "_backlog_key", lambda self, evaluation: (evaluation.pool, evaluation.kind))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [

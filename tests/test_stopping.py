@@ -95,6 +95,7 @@ def test_a_second_ctrl_c_stops_at_once(lab):
     assert lab.counts() == {"pending": 4}
 
 
+@pytest.mark.slow
 def test_stop_drains_and_a_person_resumes(lab):
     lab.script(HELD)
     lab.raise_flag()
@@ -224,6 +225,7 @@ def test_stop_requested_leaves_an_evaluation_unfinished(lab):
     assert lab.resume().ends(0).result == "halfway"
 
 
+@pytest.mark.slow
 def test_a_long_replay_obeys_a_signal(lab):
     lab.script("""
         for n in range(300):
@@ -239,6 +241,7 @@ def test_a_long_replay_obeys_a_signal(lab):
     command.signal(signal.SIGUSR1).ends(75, timeout_s=60)
 
 
+@pytest.mark.slow
 def test_an_evaluation_pauses_once_when_time_is_up(lab):
     lab.script("""
         def wait_for_the_end(_):

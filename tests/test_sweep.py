@@ -33,6 +33,7 @@ def test_values_reach_the_program_as_typed(lab):
     assert (list(frame["x"][-2:]), list(frame["metrics.id"])) == (["'=1+1", "-5"], [1] * 6)
 
 
+@pytest.mark.slow
 def test_rows_may_be_added_but_not_changed(lab):
     (path := lab.path / "p.csv").write_text("x,y\n1,a\n2,b\n")
     sweep(lab, "--params", "p.csv", "--", "sh", "-c", "echo $0 >> witness; echo loss=$0", "{x}").ends(0)
@@ -116,6 +117,7 @@ def test_metrics_are_the_same_however_the_output_is_cut():
         assert math.isnan(last["f"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "program"),
     [
@@ -198,7 +200,7 @@ def test_a_program_that_saves_crosses_a_time_limit(lab, language):
 
 
 def test_a_program_that_exits_well_on_a_signal_to_all_is_unfinished(lab):
-    program = "trap 'sleep 1; exit 0' TERM; echo holding >> witness; sleep 600 & wait"
+    program = "trap 'sleep 1; exit 0' TERM; echo holding >> witness; while :; do sleep 0.1; done"
     command = sweep(lab, "--grid", "x=1", "--", "sh", "-c", program).until(lambda: lab.notes()["holding"])
     command.signal(signal.SIGTERM, everyone=True).ends(75)
     assert lab.counts() == {"paused": 1}
@@ -239,6 +241,7 @@ def test_memory_and_cpu_time_include_children_and_the_limit_holds(lab):
     assert "over --memory-limit 300M" in large["error"]
 
 
+@pytest.mark.slow
 def test_steps_count_once_past_a_banner_and_among_many_other_reports(lab):
     program = """echo lr=1; cd $HPCRUN_EVAL_DIR
         for epoch in 1 2 3 4 5; do yes batch=1 | head -n 3000; echo epoch=$epoch loss=1; done
@@ -267,6 +270,7 @@ def test_the_stop_signal_reaches_a_child_in_another_group(lab):
     assert (lab.notes()["saved"] > 0, lab.counts()) == (True, {"paused": 1})
 
 
+@pytest.mark.slow
 def test_limits_leave_out_the_scripts_memory_and_a_fresh_workers_imports(lab):
     (lab.path / "slow.py").write_text("import time\ntime.sleep(3)\ndef nap(x):\n    time.sleep(0.5)\n")
     lab.script("import slow\nheld = b'x' * (300 << 20)\nprint('RESULT', hpcrun.map(slow.nap, [1]))")

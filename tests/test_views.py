@@ -120,6 +120,7 @@ def test_watching_and_following_a_live_run(lab):
     assert [line for line in follow.ends(0).out.splitlines() if not line.startswith("==")] == ["before", "after"]
 
 
+@pytest.mark.slow
 def test_a_killed_attempt_is_charged_up_to_its_last_heartbeat(lab):
     lab.script("hpcrun.map(lambda n: n and hold(), range(2))")
     lab.raise_flag()
