@@ -232,12 +232,12 @@ class Raised(NamedTuple):
 class Paused(NamedTuple):
     folder_changed: bool
     saving_s: float | None  # what a program took from its stop signal to its exit
-    signalled: bool = False  # nobody asked it to: a stop signal reached its worker while it had children
+    may_be_signal: bool = False  # nobody asked it to: a stop signal reached its worker while it had children
 
     @property
     def left_processes(self) -> bool:
         """A child that lasts may have been ended by the signal, and the next evaluation would find it so."""
-        return self.signalled
+        return self.may_be_signal
 
 
 # Between the supervisor and an engine's bridge.

@@ -144,9 +144,10 @@ class Dispatcher:
                 if message.folder_changed and message.saving_s is not None:
                     save_s = max(message.saving_s, margin_s)
                     self._planner.paces[evaluation.kind] = Pace(save_s, save_s)  # worth starting if a save fits twice
-                evaluation.had_stray_signal |= message.signalled and self._stop.signalled_at is None
-                has_saved = evaluation.program or not message.signalled  # a function that was not asked to has not
-                self._evaluations.interrupt(self._take_running(slot), now, message if has_saved else None)
+                if message.may_be_signal:  # if it is the job's, a try that began now would only be cut
+                    self._evaluations.end(self._take_running(slot), message, now)
+                else:
+                    self._evaluations.interrupt(self._take_running(slot), now, message)
                 self._go_on(slot, now, message.left_processes)
             case m.Save():
                 self._evaluations.save(evaluation, message, now)

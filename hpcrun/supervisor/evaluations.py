@@ -103,7 +103,7 @@ class Evaluations:
         self._recorder.record(r.Reported(id, self._state.submissions[id], r.stamp(now), number, step, report.metrics))
         return self.judge.verdict(id)
 
-    def end(self, evaluation: InFlight, outcome: m.Returned | m.Raised, now: float) -> None:
+    def end(self, evaluation: InFlight, outcome: m.Returned | m.Raised | m.Paused, now: float) -> None:
         if type(outcome) is m.Returned:
             self._planner.end(evaluation.id, now, finished=True, stopped_early=outcome.stopped is not None)
         else:
@@ -129,7 +129,13 @@ class Evaluations:
     def release_held(self, now: float, stop: Stop) -> None:
         while self.held:
             evaluation = self.held[0]
-            if self._may_have_been_signalled(evaluation, stop):
+            if isinstance(outcome := evaluation.outcome, m.Paused):
+                if stop.signalled_at is None and now <= evaluation.ended_at + HOLD_S:
+                    return
+                evaluation.had_stray_signal |= stop.signalled_at is None
+                # A function that was not asked to save has not.
+                self.interrupt(evaluation, now, outcome if evaluation.program else None)
+            elif self._may_have_been_signalled(evaluation, stop):
                 self.interrupt(evaluation, now)
             elif evaluation.ended_at + HOLD_S < now and evaluation.ended_at <= stop.cleared_until:
                 self._settle(self.held.popleft())
@@ -161,7 +167,7 @@ class Evaluations:
     def _settle(self, evaluation: InFlight) -> None:
         if isinstance(outcome := evaluation.outcome, m.Returned):
             self._finish(evaluation, outcome)
-        elif outcome:
+        elif isinstance(outcome, m.Raised):
             self._fail(evaluation, outcome)
 
     def _finish(self, evaluation: InFlight, returned: m.Returned) -> None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from hpcrun.ipc.messages import Raised, Returned
+from hpcrun.ipc.messages import Paused, Raised, Returned
 from hpcrun.model.records import Stored
 from hpcrun.planning.sizes import Evaluation
 
@@ -76,7 +76,7 @@ class InFlight(Evaluation):
     peak_bytes: int | None = None
     reports_before: int | None = None  # those of earlier tries that still count; known from its first report on
     program: Program | None = None
-    outcome: Returned | Raised | None = None
+    outcome: Returned | Raised | Paused | None = None
     ended_at: float = 0.0
 
     def move(self, phase: Phase) -> None:

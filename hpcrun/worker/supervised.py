@@ -196,7 +196,7 @@ class SupervisedContext(Context):
     def paused(self) -> m.Paused:
         changed = self._listing is not None and self._listing != files.listing(self.directory)
         return m.Paused(
-            changed, self._told_to_stop and time.monotonic() - self._told_to_stop, signalled=not self.stopped
+            changed, self._told_to_stop and time.monotonic() - self._told_to_stop, may_be_signal=not self.stopped
         )
 
     def _send_report(self) -> None:

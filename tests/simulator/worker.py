@@ -103,7 +103,7 @@ class Worker(Process):
         if self._stop_asked:
             return m.Paused(saves, _SAVING_S)
         if self._signalled and not order.signals_itself:
-            return m.Paused(saves, None, signalled=True)
+            return m.Paused(saves, None, may_be_signal=True)
         if finished:
             return None
         # The signal has reached the program alone. One that saves exits with 0, and a function returns its penalty.
