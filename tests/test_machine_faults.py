@@ -1,16 +1,18 @@
 """What the scheduler, the node or the file system does to an evaluation is never its result or its error."""
 
+import json
 import os
 import shutil
 import signal
 import time
 
+import psutil
 import pytest
 
 from hpcrun.model.records import Began
 from hpcrun.store.journal import frame
 
-from lab import HPCRUN
+from lab import HPCRUN, until
 
 SOLVER = "echo holding >> $WITNESS; echo $PPID > worker; while [ -e hold ]; do sleep 0.01; done; echo y=$0"
 PENALTY = f"""
@@ -184,3 +186,101 @@ def test_a_run_from_a_newer_release_is_refused_and_does_not_hide_its_neighbours(
     assert "'novelty', from a newer hpcrun" in lab.resume(run="runs/a").ends(2).err
     status = lab.hpcrun("status", "runs").ends(0)
     assert ("runs/b is complete" in status.out, "Upgrade hpcrun" in status.err) == (True, True)
+
+
+COUNTING = """
+    def evaluate(_):
+        (steps := hpcrun.current().directory / "steps").touch()
+        for step in range(len(steps.read_text().split()), 400):
+            note(os.environ["WHO"])
+            time.sleep(0.05 * flag("slowly"))
+            with steps.open("a") as file:
+                file.write(f"{step}\\n")
+        return sum(map(int, steps.read_text().split()))
+    print("RESULT", hpcrun.map(evaluate, [0]))
+"""
+HANGS = """
+import os, time
+def hanging(name):
+    real = getattr(os, name)
+    def call(target, *args, **kwargs):
+        path = os.readlink(f"/proc/self/fd/{target}") if isinstance(target, int) else str(target)
+        while os.environ["HANGS_ON"] in path and os.path.exists(os.environ["LAB"] + "/hang"):
+            time.sleep(5)
+        return real(target, *args, **kwargs)
+    setattr(os, name, call)
+for name in ("open", "fsync", "write"):
+    hanging(name)
+"""
+
+
+def hanging_on(lab, part_of_path):
+    """Variables under which such files do not answer while the flag `hang` is up."""
+    (lab.path / "faults").mkdir(exist_ok=True)
+    (lab.path / "faults" / "sitecustomize.py").write_text(HANGS)
+    return {"PYTHONPATH": str(lab.path / "faults"), "HANGS_ON": part_of_path}
+
+
+def disown(lab):
+    """From here on the claim looks as if it were from another node."""
+    (lab.path / "run/attempts/000001").write_text(json.dumps([1, "node7", "another machine", 1, 0.0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["suspended", "suspended with its workers", "suspended elsewhere", "cut off"])
+def test_an_attempt_that_is_replaced_has_stopped_its_workers_by_then(lab, fault):
+    lab.script(COUNTING)
+    lab.raise_flag("slowly")
+    lab.env["HPCRUN_TAKEOVER_SECONDS"] = "4"
+    old = lab.start(env={"WHO": "old"} | hanging_on(lab, ".beat")).until(lambda: lab.notes()["old"])
+    if fault in ("suspended elsewhere", "cut off"):
+        disown(lab)
+    if fault == "cut off":
+        lab.raise_flag("hang")
+    else:
+        old.signal(signal.SIGSTOP, everyone="workers" in fault)
+    new = lab.resume(env={"WHO": "new"}).until(lambda: lab.notes()["new"])
+    (lab.path / "hang").unlink(missing_ok=True)
+    assert "taken over" in old.signal(signal.SIGCONT, everyone="workers" in fault).ends(5).err
+    lab.drop_flag("slowly")
+    assert new.ends(0).result == str([sum(range(400))])
+    assert lab.lines() == sorted(lab.lines(), reverse=True)
+
+
+@pytest.mark.slow
+def test_workers_that_were_frozen_go_on_if_nobody_has_taken_over(lab):
+    lab.script("print('RESULT', hpcrun.map(lambda _: (note(os.getpid()), hold())[1], [0]))")
+    lab.raise_flag()
+    command = lab.start(env={"HPCRUN_TAKEOVER_SECONDS": "2"}).until(lambda: lab.notes()["holding"])
+    command.signal(signal.SIGSTOP)
+    until(lambda: psutil.Process(int(lab.lines()[0])).status() == psutil.STATUS_STOPPED, "the worker to be frozen")
+    lab.drop_flag()
+    assert (command.signal(signal.SIGCONT).ends(0).result, lab.notes()["holding"]) == ("[None]", 1)
+
+
+@pytest.mark.slow
+def test_the_heartbeat_goes_on_while_the_journal_hangs(lab):
+    lab.script("hpcrun.map(lambda _: (hold(), hpcrun.report(step=1), hold('end')), [0])")
+    lab.raise_flag()
+    lab.raise_flag("end")
+    old = lab.start(env=hanging_on(lab, "journal/")).until(lambda: lab.notes()["holding"])
+    disown(lab)
+    lab.raise_flag("hang")
+    lab.drop_flag()
+    old.until(lambda: lab.notes()["holding"] == 2)
+    for _ in range(2):
+        assert "in use by" in lab.resume(env={"HPCRUN_TAKEOVER_SECONDS": "4"}).ends(5).err
+    lab.drop_flag("hang")
+    lab.drop_flag("end")
+    old.ends(0)
+
+
+def test_no_program_outlives_the_keeper_and_the_nursery(lab):
+    command = lab.hpcrun("sweep", "--dir", "run", "--grid", "x=1", "--", "sh", "-c", "echo $PPID >> witness; sleep 600")
+    nursery, _, keeper, *_ = psutil.Process(int(until(lab.lines)[0])).parents()
+    for process in (keeper, nursery):
+        process.suspend()
+    for process in (nursery, keeper):
+        process.kill()
+    command.ends(1)
+    lab.assert_no_process()

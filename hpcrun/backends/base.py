@@ -47,6 +47,12 @@ class Backend(Protocol):
     def kill(self, slot: int) -> None:
         """End a worker and all that it started."""
 
+    def renew_lease(self, until: float) -> None:
+        """Workers must not run on after that time; see `ipc.lifeline`. For any thread."""
+
+    def stop_programs(self) -> None:
+        """Tell every worker at once to stop its program. For another thread, while the main one hangs."""
+
     def close(self) -> None:
         """Begin to end whatever was started."""
 

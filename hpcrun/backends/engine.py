@@ -9,8 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hpcrun.backends.base import EngineRequest, OnMessages, Wiring
+from hpcrun.ipc import lifeline, wire
 from hpcrun.ipc import messages as m
-from hpcrun.ipc import wire
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.launching import python_running
 from hpcrun.model import codec
@@ -44,10 +44,11 @@ class EngineBackend:
         self._workers: dict[int, int] = {}  # the pool of the worker in each slot
         ours, theirs = socket.socketpair()
         bridge = python_running("hpcrun.backends.bridge", theirs.fileno(), json.dumps(asdict(request)))
-        with theirs, log.open("ab") as output:
+        self._lifeline, guards = socket.socketpair()
+        with theirs, guards, log.open("ab") as output:
             self._guard = subprocess.Popen(
                 python_running("hpcrun.ipc.guard", _CLOSING_S, *bridge),
-                stdin=subprocess.PIPE,
+                stdin=guards.fileno(),
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
@@ -79,10 +80,17 @@ class EngineBackend:
     def kill(self, slot: int) -> None:
         self.send(slot, m.Kill(slot))
 
+    def renew_lease(self, until: float) -> None:
+        """A host ends its worker when it hears nothing from a bridge that is frozen."""
+        lifeline.renew(self._lifeline, until)
+
+    def stop_programs(self) -> None:
+        for slot, pool in list(self._workers.items()):
+            self._channel.interject(m.Relayed(slot, pool, codec.encode(m.Stop()).decode()))
+
     def close(self) -> None:
         self._wiring.drop(self._channel)
-        assert self._guard.stdin
-        self._guard.stdin.close()
+        lifeline.cut(self._lifeline)
 
     def wait_closed(self, timeout_s: float) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from hpcrun.backends.base import OnMessages, Wiring
 from hpcrun.ipc.channel import Channel
-from hpcrun.ipc.messages import Exited, Holds, Kill, OpenPool, Spawn
+from hpcrun.ipc.messages import Exited, Holds, Kill, OpenPool, Spawn, Stop
 from hpcrun.ipc.wire import Item
 
 
@@ -68,6 +68,13 @@ class LocalBackend:
         while slot in self._workers and (items := self._workers[slot][1].arrived()):
             self._on_messages(slot, items)
         return True
+
+    def renew_lease(self, until: float) -> None:
+        """Its processes are the script's, and freeze with it."""
+
+    def stop_programs(self) -> None:
+        for _, channel in list(self._workers.values()):
+            channel.interject(Stop())
 
     def close(self) -> None:
         """Its processes are the script's, and end with it."""

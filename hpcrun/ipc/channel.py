@@ -1,5 +1,6 @@
 """A Unix socket that carries messages, and now and then another socket."""
 
+import contextlib
 import select
 import socket
 import struct
@@ -24,6 +25,7 @@ class Channel:
         self.socket = sock
         self.ended = False
         self.unsent = bytearray()
+        self._mid_line = False  # the peer may have got a part of the first unsent line
         self._partial = b""
         self._items: deque[Item] = deque()
         self._sockets: deque[socket.socket] = deque()
@@ -47,6 +49,12 @@ class Channel:
         except ConnectionError:
             pass
 
+    def interject(self, item: Item) -> None:
+        """For another thread: send `item` ahead of what is unsent, if that can be done at once and between lines."""
+        if not self._mid_line:
+            with contextlib.suppress(OSError):
+                self.socket.send(encode(item) + b"\n", _DONT_WAIT)
+
     def take_socket(self) -> socket.socket:
         return self._sockets.popleft()
 
@@ -59,6 +67,7 @@ class Channel:
             pass
         except ConnectionError:
             self.unsent.clear()
+        self._mid_line = bool(self.unsent)
 
     def receive(self, timeout_s: float | None = None) -> Item | None:
         """The next item, or None if the time passed or the peer is gone."""

@@ -1,9 +1,9 @@
-"""Runs a command, and kills all that is left of it when it ends or when standard input does."""
+"""Runs a command, and kills all that is left of it when it ends or when its lifeline, which is standard input, does."""
 
 import subprocess
 import sys
 
-from hpcrun.ipc import processes
+from hpcrun.ipc import lifeline, processes
 
 
 def main() -> None:
@@ -15,5 +15,5 @@ def run(command: list[str], grace_s: float = 0.0) -> int:
     processes.leave_signals_to_supervisor()
     processes.adopt_orphans()
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False, start_new_session=True)
-    child.returncode = processes.keep(child.pid, sys.stdin.fileno(), grace_s)
+    child.returncode = lifeline.keep(child.pid, sys.stdin.fileno(), grace_s)
     return child.returncode

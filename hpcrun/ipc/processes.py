@@ -5,7 +5,6 @@ import ctypes
 import functools
 import os
 import resource
-import select
 import signal
 import sys
 import time
@@ -136,6 +135,18 @@ def kill_tree(pid: int, with_root: bool = True) -> None:
                 process.kill()
 
 
+def signal_descendants(number: int) -> None:
+    """SIGSTOP and SIGKILL also reach those that are forked while this goes on."""
+    reached: set[psutil.Process] = set()
+    while found := set(psutil.Process().children(recursive=True)) - reached:
+        reached |= found
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+        if number not in (signal.SIGSTOP, signal.SIGKILL):  # after any other, they may fork for ever
+            return
+
+
 def has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -151,18 +162,6 @@ def end_descendants() -> None:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
                 kill_tree(os.getpid(), with_root=False)
                 os.waitpid(-1, 0)
-
-
-def keep(child: int, lifeline: int, grace_s: float = 0.0) -> int:
-    """Wait for `child` to end or `lifeline` to become readable, then leave nothing. Returns the child's code."""
-    reaper, end = Reaper(), None
-    while (code := reaper.reap().get(child)) is None and (end is None or time.monotonic() < end):
-        if end is not None:
-            select.select([reaper], [], [], max(0.0, end - time.monotonic()))
-        elif lifeline in select.select([lifeline, reaper.fileno()], [], [])[0]:
-            end = time.monotonic() + grace_s
-    end_descendants()
-    return -signal.SIGKILL if code is None else code
 
 
 class Children:

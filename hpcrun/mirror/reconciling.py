@@ -80,7 +80,7 @@ def _choose(run: RunDirectory, download: Download, source: str, history: list[St
                 "REMOTE, which sets the directory aside, or the directory with --resume LOCAL and a new --remote."
             )
         aside = run.root.with_name(f"{run.root.name}.forked-{time.strftime('%Y%m%d-%H%M%S')}")
-        claim.acquire(run, None, schedulers.find().queue().is_running, say).release()
+        claim.acquire(run, None, schedulers.find().queue(), say).release()
         with files.writing(aside):
             files.replace(run.stop_marker, b"")  # or cron would resume it there
             os.rename(run.root, aside)
@@ -92,12 +92,11 @@ def _choose(run: RunDirectory, download: Download, source: str, history: list[St
         return
     say(f"Fetching the run from {url}.")
     run.create(manifest.id)
-    held = claim.acquire(run, None, schedulers.find().queue().is_running, say)
+    held = claim.acquire(run, None, schedulers.find().queue(), say)
     try:
-        with held.beating():
-            if relate(summary.load(run).journal.history(), manifest.history) is Relation.BEHIND:  # still
-                run.take_identity(manifest.id)  # one that was only submitted has had an id of its own
-                download.into_run(run)
+        if relate(summary.load(run).journal.history(), manifest.history) is Relation.BEHIND:  # still
+            run.take_identity(manifest.id)  # one that was only submitted has had an id of its own
+            download.into_run(run)
     finally:
         held.release()
 

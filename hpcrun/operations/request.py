@@ -55,7 +55,7 @@ class Request:
         self._find_run(old, how)
         run.create()
         failed = False
-        held = claim.acquire(run, arrival.job, schedulers.find().queue().is_running, say)
+        held = claim.acquire(run, arrival.job, schedulers.find().queue(), say)
         self.loop.catch_signals()
         try:
             state = self._attempt(held, arrival, how)

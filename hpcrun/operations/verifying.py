@@ -91,17 +91,16 @@ def _examine(run: RunDirectory) -> _Findings:
 
 def _repair(run: RunDirectory, say: Callable[[str], None]) -> None:
     """Records the loss. No byte of the journal is rewritten, since records point at each other by position."""
-    held = claim.acquire(run, None, schedulers.find().queue().is_running, say)
+    held = claim.acquire(run, None, schedulers.find().queue(), say)
     try:
-        with held.beating():
-            found = _examine(run)
-            files.make_folder(kept := run.root / "damaged")
-            for path in found.files:
-                with files.writing(kept), contextlib.suppress(FileNotFoundError):
-                    shutil.copyfile(path, kept / f"{held.attempt:06}-{path.parent.name}-{path.name}")
-            places = [[damage.attempt, damage.offset] for damage in found.loaded.damage]
-            writer = RunWriter(held, found.loaded)
-            writer.record(Repaired(places, found.lost, found.dropped))
-            writer.close()
+        found = _examine(run)
+        files.make_folder(kept := run.root / "damaged")
+        for path in found.files:
+            with files.writing(kept), contextlib.suppress(FileNotFoundError):
+                shutil.copyfile(path, kept / f"{held.attempt:06}-{path.parent.name}-{path.name}")
+        places = [[damage.attempt, damage.offset] for damage in found.loaded.damage]
+        writer = RunWriter(held, found.loaded)
+        writer.record(Repaired(places, found.lost, found.dropped))
+        writer.close()
     finally:
         held.release()

@@ -109,6 +109,9 @@ class Queue(Protocol):
     def is_running(self, id: str, restarts: int) -> bool | None:
         """Whether that very start of a job still runs; None if the scheduler cannot say."""
 
+    def is_suspended(self, id: str) -> bool:
+        """Whether the job's processes are known to be frozen, and may wake."""
+
     def ending_of_forgotten(self, id: str) -> JobState | None:
         """How a job that is no longer listed ended, where the site keeps accounts."""
 

@@ -22,6 +22,9 @@ class NoQueue:
     def is_running(self, id: str, restarts: int) -> None:
         return None
 
+    def is_suspended(self, id: str) -> bool:
+        return False
+
     def ending_of_forgotten(self, id: str) -> None:
         return None
 

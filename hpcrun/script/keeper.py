@@ -7,24 +7,24 @@ import os
 import socket
 import sys
 
-from hpcrun.ipc import processes
+from hpcrun.ipc import lifeline, processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Exited
 from hpcrun.script import launch
 
 
 def main() -> None:
-    lifeline, line = (Channel(socket.socket(fileno=int(fd))) for fd in sys.argv[1:])
+    own_line, line = (Channel(socket.socket(fileno=int(fd))) for fd in sys.argv[1:])
     processes.leave_signals_to_supervisor()
     processes.adopt_orphans()
     script = os.fork()
     if script == 0:
         processes.die_with_parent()
-        lifeline.close()
+        own_line.close()
         launch.run(line)  # returns, so that the interpreter ends as it would without us
         return
     line.close()
     os.setpgid(0, 0)  # to outlive a SIGKILL for the whole group; the script stays, to keep the terminal
-    lifeline.send(Exited(0, processes.keep(script, lifeline.socket.fileno())))
-    lifeline.flush()
+    own_line.send(Exited(0, lifeline.keep(script, own_line.socket.fileno())))
+    own_line.flush()
     os._exit(0)

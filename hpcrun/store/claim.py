@@ -10,9 +10,9 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import psutil
 
@@ -25,6 +25,14 @@ BEAT_S = 1.0
 
 # Whether the batch job with this id and restart count still runs; None if the scheduler cannot say.
 JobAlive = Callable[[str, int], bool | None]
+
+
+class Jobs(Protocol):
+    """The scheduler's queue."""
+
+    def is_running(self, id: str, restarts: int) -> bool | None: ...
+
+    def is_suspended(self, id: str) -> bool: ...
 
 
 class Owner(NamedTuple):
@@ -42,37 +50,39 @@ class Owner(NamedTuple):
 
 
 class Claim:
-    """An attempt's hold on its run, which it keeps by a heartbeat."""
+    """An attempt's hold on its run, which a thread keeps by a heartbeat until `release`.
+
+    Each beat brings a lease: a time before which nobody who watches the heartbeat can have given it up.
+    """
 
     def __init__(self, run: RunDirectory, attempt: int, contents: bytes) -> None:
         self.run = run
         self.attempt = attempt
+        self._sharers: list[Callable[[float], None]] = []
+        self._lease_s = max(1.0, _patience_s() / 2)
+        self._lease_ends = time.monotonic() + self._lease_s
         self._contents, self._run_id = contents, run.identity()
         self._beats = 0
+        self._failure: Exception | None = None  # why the heartbeat has ended
+        self._news, self._released = threading.Condition(), threading.Event()
+        with contextlib.suppress(StorageError):  # the thread tries again
+            self._beat()
+        self._heart = threading.Thread(target=self._keep_beating, daemon=True)
+        self._heart.start()
 
-    def beat(self) -> None:
-        self._beats += 1
-        # In place and of fixed size, so that it works on a full disk. Opened anew, so that NFS sends it.
-        with contextlib.suppress(OSError):
-            fd = os.open(_mark(self.run, self.attempt, "beat"), os.O_WRONLY | os.O_CREAT, 0o666)
-            with open(fd, "wb") as file:
-                file.write(b"%012d %012d\n" % (self._beats, time.time()))
+    def share_lease(self, renew: Callable[[float], None]) -> None:
+        """`renew` gets the lease's end now, and from the heartbeat's thread whenever it moves."""
+        with self._news:
+            self._sharers.append(renew)
+            renew(self._lease_ends)
 
-    @contextlib.contextmanager
-    def beating(self) -> Iterator[None]:
-        """For long work outside the supervisor's loop."""
-        over = threading.Event()
-
-        def beat_on() -> None:
-            while not over.wait(BEAT_S):
-                self.beat()
-
-        (thread := threading.Thread(target=beat_on, daemon=True)).start()
-        try:
-            yield
-        finally:
-            over.set()
-            thread.join()
+    def await_lease(self) -> None:
+        """Return when the run is sure to be ours, which is mostly at once. Raises as `check` does."""
+        if self._failure or time.monotonic() > self._lease_ends:
+            with self._news:
+                self._news.wait_for(lambda: self._failure or time.monotonic() < self._lease_ends)
+            if self._failure:
+                raise self._failure
 
     def check(self) -> None:
         """Raise if another attempt has taken over, or if the run is no longer at its path."""
@@ -93,11 +103,47 @@ class Claim:
             return False
 
     def release(self, storage_failed: bool = False) -> None:
+        self._released.set()
+        self._heart.join()
         # A rename needs no space, so it can report the full disk that the journal cannot.
         with contextlib.suppress(OSError, StorageError):
             mark = _mark(self.run, self.attempt, "failed" if storage_failed else "released")
             if self.is_there():  # else that heartbeat is another run's
                 _mark(self.run, self.attempt, "beat").rename(mark)
+
+    def _keep_beating(self) -> None:
+        try:
+            beaten_at = self._lease_ends - self._lease_s
+            while not self._released.wait(min(BEAT_S, self._lease_s / 5)):
+                self.check()
+                # The lease counts from the beat before that check. One that came just too late for a rival to see it
+                # must not count before the rival's claim has had time to show.
+                self._renew(beaten_at + self._lease_s)
+                began = time.monotonic()
+                try:
+                    self._beat()
+                    beaten_at = began
+                except StorageError:
+                    if began > self._lease_ends:
+                        raise
+        except Exception as error:
+            with self._news:
+                self._failure = error
+                self._news.notify_all()
+
+    def _renew(self, until: float) -> None:
+        with self._news:
+            for renew in self._sharers:
+                renew(until)
+            self._lease_ends = until
+            self._news.notify_all()
+
+    def _beat(self) -> None:
+        self._beats += 1
+        path = _mark(self.run, self.attempt, "beat")
+        # In place and of fixed size, so that it works on a full disk. Opened anew, so that NFS sends it.
+        with files.writing(path), open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(b"%012d %012d\n" % (self._beats, time.time()))
 
 
 def owner(run: RunDirectory) -> Owner | None:
@@ -133,9 +179,10 @@ def refuse_if_held(run: RunDirectory) -> None:
         raise _held(run, current)
 
 
-def acquire(run: RunDirectory, job: tuple[str, int] | None, job_alive: JobAlive, say: Callable[[str], None]) -> Claim:
+def acquire(run: RunDirectory, job: tuple[str, int] | None, jobs: Jobs, say: Callable[[str], None]) -> Claim:
+    _patience_s()  # a bad value is refused before anything is written
     newest = max(run.numbers("attempts"), default=0)
-    if (current := owner(run)) and _is_alive(run, current, job_alive, say):
+    if (current := owner(run)) and _is_alive(run, current, jobs, say):
         raise _held(run, current)
     attempt = max([newest, *run.numbers("journal", ".log")]) + 1
     process = psutil.Process()
@@ -144,13 +191,13 @@ def acquire(run: RunDirectory, job: tuple[str, int] | None, job_alive: JobAlive,
     # The second test catches a rival that claimed, and began its journal, while we looked at the old owner.
     if max(run.numbers("attempts"), default=0) != newest or not files.create_once(run.claim(attempt), contents):
         raise _held(run, owner(run))
-    claim = Claim(run, attempt, contents)
-    claim.beat()
-    return claim
+    if current and current.machine == me.machine:
+        _kill_workers(current)
+    return Claim(run, attempt, contents)
 
 
-def _is_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive, say: Callable[[str], None]) -> bool:
-    if (alive := _evidence(run, owner, job_alive)) is not None:
+def _is_alive(run: RunDirectory, owner: Owner, jobs: Jobs, say: Callable[[str], None]) -> bool:
+    if (alive := _evidence(run, owner, jobs.is_running)) is not None:
         return alive
     say(f"{run} is claimed by {owner}. Watching it for up to {format_duration(_patience_s())}.")
     beat, end = _read_beat(run, owner.attempt), time.monotonic() + _patience_s()
@@ -158,7 +205,19 @@ def _is_alive(run: RunDirectory, owner: Owner, job_alive: JobAlive, say: Callabl
         time.sleep(BEAT_S / 4)
         if (now := _read_beat(run, owner.attempt)) != beat:
             return bool(now)  # a release takes the heartbeat away
-    return False
+    # An owner that is suspended with all its processes cannot freeze its workers, and they would wake when it does.
+    # Only on this machine can they be killed instead.
+    return owner.machine != _machine() and owner.job is not None and jobs.is_suspended(owner.job)
+
+
+def _kill_workers(owner: Owner) -> None:
+    """Only once the run is claimed: this can orphan the owner's process group, and the kernel then wakes it."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(owner.pid)
+        if process.status() == psutil.STATUS_STOPPED and abs(_born(process) - owner.born) <= 1:
+            for descendant in process.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    descendant.kill()
 
 
 def _evidence(run: RunDirectory, owner: Owner, job_alive: JobAlive) -> bool | None:

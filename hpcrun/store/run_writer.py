@@ -27,7 +27,7 @@ class RunWriter:
         self.pinned: set[Stored] = set()  # checkpoints that an upload still needs
         self.journal = JournalWriter(self.run, claim.attempt, self.reader.end)
         self.state.apply(self.journal.header, position(claim.attempt, 0))
-        self._synced_at = self._beaten_at = self._summary_due = time.monotonic()
+        self._synced_at = self._flushed_at = self._summary_due = time.monotonic()
         self._summarised = self.journal.end
 
     def record(self, record: Record) -> None:
@@ -42,15 +42,15 @@ class RunWriter:
     def flush(self) -> None:
         """Call before anyone hears of what was recorded."""
         now = time.monotonic()
-        if now - self._beaten_at > BEAT_S:
+        if now - self._flushed_at > BEAT_S:  # we have been suspended, and the heartbeat's thread may wake after us
             self.claim.check()
-            self.claim.beat()
-            self._beaten_at = now
+        self.claim.await_lease()
         self.journal.flush()
         if now - self._synced_at > _SYNC_S:
             self.sync()
             if now > self._summary_due and self.journal.end - self._summarised > _SUMMARY_BYTES:
                 self.summarise()
+        self._flushed_at = time.monotonic()
 
     def sync(self) -> None:
         self.journal.sync()

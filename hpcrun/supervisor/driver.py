@@ -58,6 +58,8 @@ class Driver:
             from hpcrun.mirror.following import Mirroring
 
             self._mirror = Mirroring(loop, writer, settings.remote, settings.mirror_lag_s, view.say)
+        writer.claim.share_lease(script.renew_lease)
+        writer.claim.share_lease(self._backend.renew_lease)
         script.listen(self._on_script, lambda code: self._tell(e.ScriptExited(code)))
         if launch.job:
             self._ask(self._scheduler.kill_wait_s, self._on_kill_wait)
@@ -105,8 +107,7 @@ class Driver:
 
         if self._mirror and self._writer.claim.is_there():  # or another run's files would go up
             self._loop.drop_all()
-            with self._writer.claim.beating():
-                self._mirror.flush(time_left_s)
+            self._mirror.flush(time_left_s)
         self._backend.wait_closed(time_left_s())
 
     def _do_chores(self, now: float) -> None:

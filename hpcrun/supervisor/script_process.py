@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import signal
 import socket
@@ -10,13 +11,16 @@ import termios
 import tty
 from collections.abc import Callable
 
+from hpcrun.ipc import lifeline, processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.launching import python_running
 from hpcrun.ipc.loop import Loop
-from hpcrun.ipc.messages import Exited, Stop
+from hpcrun.ipc.messages import Exited
 from hpcrun.ipc.signals import signals_held
 from hpcrun.ipc.wire import Item
 from hpcrun.model.view import View
+
+_SHORTEST_WAIT_S, _LONGEST_WAIT_S = 1.0, 10.0
 
 
 class ScriptProcess:
@@ -25,14 +29,14 @@ class ScriptProcess:
     def __init__(self, loop: Loop, view: View, environment: dict[str, str], cwd: str) -> None:
         self.started_with = environment, cwd
         self._code: int | None = None
-        self._killed = False
         self._loop = loop
         self._view = view
-        (lifeline, keepers), (line, scripts) = socket.socketpair(), socket.socketpair()
-        self.channel, self._lifeline = Channel(line), Channel(lifeline)
+        (keeper_line, keepers), (line, scripts) = socket.socketpair(), socket.socketpair()
+        self.channel, self._lifeline = Channel(line), Channel(keeper_line)
         self._terminal: int | None
         self._terminal, output = self._open_terminal() if view.shares_terminal else (None, None)
         fds = keepers.fileno(), scripts.fileno()
+        processes.adopt_orphans()  # the keeper's, should it be killed
         with keepers, scripts, signals_held():
             self._keeper = subprocess.Popen(
                 python_running("hpcrun.script.keeper", *fds),
@@ -65,16 +69,17 @@ class ScriptProcess:
         self._loop.send(self.channel, item)
 
     def kill(self) -> None:
-        if self._code is None and not self._killed:
-            self._killed = True
-            self._lifeline.send(Stop())
-            self._lifeline.flush()
+        lifeline.cut(self._lifeline.socket)
 
-    def close(self) -> None:
+    def renew_lease(self, until: float) -> None:
+        lifeline.renew(self._lifeline.socket, until)
+
+    def close(self, timeout_s: float = math.inf) -> None:
         """Returns when nothing that the script started is left."""
         self.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # one may be stuck in a dead file system
-            self._keeper.wait(10)
+            if self._keeper.wait(min(max(timeout_s, _SHORTEST_WAIT_S), _LONGEST_WAIT_S)):
+                processes.signal_descendants(signal.SIGKILL)
         while self._terminal is not None and self._relay():
             pass
 

@@ -19,7 +19,9 @@ from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
 from hpcrun.worker import spawned
 
-_LEASE_S = 60.0  # an engine that we joined outlives us, so a host that hears nothing for this long ends
+# An engine that we joined outlives us, so a host that hears nothing for this long ends. With the 30 s after which a
+# silent supervisor's bridge is frozen, it must stay under the 60 s after which its run can be taken over.
+_LEASE_S = 25.0
 _WAIT_S = 0.25
 _GATHER_S = 0.05
 

@@ -62,6 +62,11 @@ class SlurmQueue:
             return False
         return line.restarts <= restarts + (line.State == "COMPLETING")  # the count rises before the old start ends
 
+    def is_suspended(self, id: str) -> bool:
+        with contextlib.suppress(SchedulerError):
+            return any(line.JobArrayID == id and line.State in ("SUSPENDED", "STOPPED") for line in self._lines)
+        return False
+
     def ending_of_forgotten(self, id: str) -> JobState | None:
         return self._accounts.get(id)
 
