@@ -154,6 +154,7 @@ def test_an_attempt_whose_directory_is_gone_stops_and_leaves_a_new_run_alone(lab
         ("hpcrun start script.py --dir '~nosuch/x'", 2, "leads nowhere"),
         ("ln -s loop loop; hpcrun start script.py --dir loop", 2, "loop"),
         ("ulimit -n 100; hpcrun start script.py --dir run --workers 100000000", 2, "ulimit -Hn"),
+        ("prlimit --nproc=200 hpcrun start script.py --dir run --workers 300", 2, "ulimit -u"),
         ("hpcrun start script.py --dir run --timeout 99999999999999d", 2, "250 years"),
         ("hpcrun start script.py --dir run --timeout 0s", 0, "no limit"),
         (f"hpcrun start script.py --dir run --walltime {'9' * 400}", 0, "complete"),
@@ -200,13 +201,17 @@ COUNTING = """
     print("RESULT", hpcrun.map(evaluate, [0]))
 """
 HANGS = """
-import os, time
+import os, signal, time
 def hanging(name):
     real = getattr(os, name)
     def call(target, *args, **kwargs):
         path = os.readlink(f"/proc/self/fd/{target}") if isinstance(target, int) else str(target)
         while os.environ["HANGS_ON"] in path and os.path.exists(os.environ["LAB"] + "/hang"):
+            with open(os.environ["WITNESS"], "a") as file:
+                file.write("hanging\\n" * ("WHO" not in os.environ))
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # as in a dead file system
             time.sleep(5)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return real(target, *args, **kwargs)
     setattr(os, name, call)
 for name in ("open", "fsync", "write"):
@@ -284,3 +289,36 @@ def test_no_program_outlives_the_keeper_and_the_nursery(lab):
         process.kill()
     command.ends(1)
     lab.assert_no_process()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["signal", "time limit"])
+def test_while_the_journal_hangs_a_program_is_told_to_stop_and_the_attempt_ends_in_time(lab, ending):
+    saves = "trap 'echo saved >> witness; exit' TERM; echo holding >> witness; while :; do echo y=1; sleep 0.1; done"
+    flags = ["--grace", "4s"] if ending == "signal" else ["--walltime", "9s"]
+    command = lab.hpcrun(
+        "sweep", "--dir", "run", "--grid", "x=1", *flags, "--", "sh", "-c", saves, env=hanging_on(lab, "journal/")
+    )
+    command.until(lambda: lab.notes()["holding"])
+    lab.raise_flag("hang")
+    if ending == "signal":
+        command.until(lambda: lab.notes()["hanging"]).signal(signal.SIGTERM)
+    assert "does not answer" in command.ends(75, timeout_s=10).err
+    assert lab.notes()["saved"] == 1
+
+
+@pytest.mark.parametrize("starter", ["os.fork", "subprocess.Popen"])
+def test_no_room_for_a_process_ends_the_attempt_and_is_no_error(lab, starter):
+    lab.script(f"""
+        script, real = os.getpid(), {starter}
+        def refuse(*args, **kwargs):
+            if flag("full") and os.getpid() != script:
+                raise BlockingIOError(11, "Resource temporarily unavailable")
+            return real(*args, **kwargs)
+        {starter} = refuse
+        print("RESULT", hpcrun.map(hpcrun.Command(["echo", "y=1"]), [{{}}], on_error=str))
+    """)
+    lab.raise_flag("full")
+    assert "ulimit -u" in lab.start().ends(1).err
+    lab.drop_flag("full")
+    assert lab.resume().ends(0).result == "[{'y': 1}]"

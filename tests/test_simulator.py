@@ -8,7 +8,7 @@ import pytest
 
 from hpcrun.model import records as r
 from hpcrun.planning.drain import Planner
-from hpcrun.supervisor import evaluations, phases
+from hpcrun.supervisor import evaluations, phases, stopping
 from hpcrun.supervisor.attempt import Attempt
 from hpcrun.supervisor.dispatcher import Dispatcher
 from hpcrun.supervisor.phases import InFlight, InvalidState, Phase
@@ -34,7 +34,8 @@ def test_the_runs_take_every_transition_and_end_in_every_way(monkeypatch):
     records = [record for seed in range(250) for record in play_seed(seed).journal]
     assert taken == {(one, other) for one, others in phases.TRANSITIONS.items() for other in others}
     endings = Counter(record.reason or record.state for record in records if isinstance(record, r.Ended))
-    assert set(endings) == {"complete", "errored", "walltime", "signal", "preempted", "cancelled", "user", "skipped"}
+    reasons = {"walltime", "signal", "preempted", "cancelled", "user", "skipped"}
+    assert set(endings) == {"complete", "errored", "crashed", *reasons}
 
 
 def test_a_transition_that_is_not_in_the_table_is_refused():
@@ -95,6 +96,15 @@ def interrupt_a_held_one_after_its_cancel(patch):
     patch(Attempt, "_cancel", in_the_wrong_order)
 
 
+def count_the_grace_from_when_a_signal_is_read(patch):
+    on_signal = Attempt._on_signal
+    patch(Attempt, "_on_signal", lambda self, number, arrived_at, now: on_signal(self, number, now, now))
+
+
+def wait_out_a_hang(patch):
+    patch(stopping, "plan_for_hang", lambda stop, untold: stopping.HangPlan(math.inf, math.inf))
+
+
 def start_again_what_has_paused(patch):
     patch(Planner, "_backlog_key", lambda self, evaluation: (evaluation.pool, evaluation.kind))
 
@@ -109,6 +119,8 @@ def start_again_what_has_paused(patch):
         (take_a_batch_back_without_reading, "two workers at once|does not end"),
         (start_work_in_a_drain, "work starts after a stop"),
         (cut_nothing_at_the_deadline, "after its kill"),
+        (count_the_grace_from_when_a_signal_is_read, "after its kill"),
+        (wait_out_a_hang, "after its kill"),
         (interrupt_a_held_one_after_its_cancel, "comes after the outcome Cancelled"),
         (start_again_what_has_paused, "paused a second time"),
     ],

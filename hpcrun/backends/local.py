@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from hpcrun.backends.base import OnMessages, Wiring
 from hpcrun.ipc.channel import Channel
-from hpcrun.ipc.messages import Exited, Holds, Kill, OpenPool, Spawn, Stop
+from hpcrun.ipc.messages import Exited, Holds, Kill, LimitReached, OpenPool, Spawn, Stop
 from hpcrun.ipc.wire import Item
 
 
@@ -84,7 +84,9 @@ class LocalBackend:
 
     def _on_nursery(self, messages: list[Item]) -> None:
         for message in messages:
-            if isinstance(message, (Exited, Holds)) and message.slot in self._workers:
+            if isinstance(message, LimitReached):
+                self._broken(message.text)
+            elif isinstance(message, (Exited, Holds)) and message.slot in self._workers:
                 if isinstance(message, Exited):
                     self.read_all(message.slot)  # its last words come first
                     self._wiring.drop(self._workers.pop(message.slot)[1])

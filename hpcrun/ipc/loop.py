@@ -1,6 +1,7 @@
 """Waiting: for sockets, signals, and slow calls on other threads. All callbacks run on the main thread."""
 
 import contextlib
+import functools
 import os
 import select
 import signal
@@ -25,7 +26,9 @@ class Loop:
     """Waits on epoll. Signals are only collected, in `signals`, for its owner to take when it is ready."""
 
     def __init__(self) -> None:
-        self.signals: deque[signal.Signals] = deque()
+        self.signals: deque[tuple[signal.Signals, float]] = deque()  # each with the time that it arrived
+        self.turns = 0
+        self._caught: set[signal.Signals] = set()
         self._poll = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
         self._unsent: set[Channel] = set()
@@ -45,8 +48,15 @@ class Loop:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         for number in STOP_SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # honour nohup
-                signal.signal(number, lambda number, _: self.signals.append(signal.Signals(number)))
+                signal.signal(number, lambda number, _: self._note_signal(number))
+                self._caught.add(number)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def take_pending_signals(self) -> None:
+        """For another thread. No handler runs while the main one hangs in a file system."""
+        while pending := signal.sigtimedwait(self._caught, 0):
+            self._note_signal(pending.si_signo)
+            self.post(lambda: None)
 
     def watch_fd(self, fd: int, readable: Callable[[], None]) -> None:
         self._readers[fd] = readable
@@ -97,6 +107,7 @@ class Loop:
             self._blocked = set(self._unsent)
 
     def wait(self, timeout_s: float) -> None:
+        self.turns += 1
         for fd, _ in self._poll.poll(max(0.0, timeout_s)):
             if reader := self._readers.get(fd):
                 reader()
@@ -107,12 +118,24 @@ class Loop:
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake, b"\0")
 
-    def in_background(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
-        def run() -> None:
-            result = work()
-            self.post(lambda: done(result))
+    def in_background(
+        self, work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]
+    ) -> None:
+        """One of `done` and `failed` is sure to be called, unless `work` never returns."""
 
-        threading.Thread(target=run, daemon=True).start()
+        def run() -> None:
+            try:
+                self.post(functools.partial(done, work()))
+            except Exception as error:
+                self.post(functools.partial(failed, error))
+
+        try:
+            threading.Thread(target=run, daemon=True).start()
+        except RuntimeError as error:  # a limit on processes counts threads too
+            self.post(functools.partial(failed, error))
+
+    def _note_signal(self, number: int) -> None:
+        self.signals.append((signal.Signals(number), self.now()))
 
     def _run_callbacks(self) -> None:
         with contextlib.suppress(BlockingIOError):

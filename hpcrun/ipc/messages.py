@@ -274,6 +274,12 @@ class StorageFailed(NamedTuple):
     text: str
 
 
+class LimitReached(NamedTuple):
+    """The machine has no room for another worker or program. A nursery says this too."""
+
+    text: str
+
+
 Message = (
     Briefing
     | Result
@@ -310,4 +316,5 @@ Message = (
     | Notice
     | Warn
     | StorageFailed
+    | LimitReached
 )

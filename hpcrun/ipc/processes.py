@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import functools
 import os
 import resource
@@ -18,6 +19,12 @@ from hpcrun.ipc.signals import STOP_SIGNALS
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _QUICKEST_FORK_S = 50e-6  # no Python process starts a child faster
+LIMITS = {
+    errno.EAGAIN: "the limit on processes (ulimit -u, or the job's pids.max)",
+    errno.EMFILE: "the limit on open files (ulimit -n)",
+    errno.ENFILE: "this machine's limit on open files",
+    errno.ENOMEM: "the limit on memory",
+}
 _forking_ours = False
 _signals = 0
 _mask: set[int | signal.Signals] = set()
@@ -82,6 +89,11 @@ def fork(child: Callable[[], None]) -> int:
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def describe_limit(error: OSError) -> str:
+    limit = LIMITS.get(error.errno or 0, f"a limit ({error})")
+    return f"No more processes can be started: {limit} is reached. Raise it, or lower --workers."
 
 
 def flush_output() -> None:

@@ -8,7 +8,7 @@ from hpcrun.ipc.loop import Loop
 from hpcrun.mirror.remote import Remote
 from hpcrun.mirror.upload import Conflict, MirrorNote, Snapshot, Uploader
 from hpcrun.model import records as r
-from hpcrun.model.errors import HpcrunError, StorageError
+from hpcrun.model.errors import StorageError
 from hpcrun.model.state import Status
 from hpcrun.store import values
 from hpcrun.store.journal import Stretch, locate
@@ -73,13 +73,6 @@ class Mirroring:
         )
         self._settled, self._uploading = set(), True
 
-        def work() -> Exception | None:
-            try:
-                self._uploader.upload(snapshot)
-            except (HpcrunError, OSError, EOFError) as error:
-                return error
-            return None
-
         def done(error: Exception | None) -> None:
             self._uploading, writer.pinned = False, set()
             self._due = began + self._lag_s / 2  # the other half is for the upload itself
@@ -93,7 +86,7 @@ class Mirroring:
             with contextlib.suppress(StorageError):
                 self._note.write(writer.run)
 
-        self._loop.in_background(work, done)
+        self._loop.in_background(lambda: self._uploader.upload(snapshot), done, done)
 
     def _failed(self, error: Exception) -> None:
         self._failures += 1

@@ -27,6 +27,8 @@ from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.driver import Driver
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.script_process import ScriptProcess
+from hpcrun.supervisor.stopping import Stop
+from hpcrun.supervisor.watchdog import Watchdog
 from hpcrun.views import sentences
 
 
@@ -57,16 +59,23 @@ class Request:
         failed = False
         held = claim.acquire(run, arrival.job, schedulers.find().queue(), say)
         self.loop.catch_signals()
+        last_words = (
+            f"Time is up, and the file system of {run} does not answer. "
+            f"What was recorded is safe. Go on with: hpcrun resume {run}"
+        )
+        watchdog = Watchdog(self.loop, Stop.under(self.options), lambda: say(last_words))
         try:
-            state = self._attempt(held, arrival, how)
+            state = self._attempt(held, arrival, how, watchdog)
         except StorageError as error:
             failed = True
+            watchdog.close()  # `--on-end` may take its time
             self._ended(
                 State.FAILED, Reason.STORAGE, f"{error}\nWhat was recorded is safe. Go on with: hpcrun resume {run}"
             )
             return EXIT_CODES[State.FAILED]
         finally:
             held.release(storage_failed=failed)
+            watchdog.close()
         last = state.attempts[-1]
         assert last.state
         self._ended(last.state, last.reason, sentences.closing(run, state))
@@ -111,7 +120,7 @@ class Request:
         if not run.exists() and (how.source == "LOCAL" or not self.may_begin):
             run.identity()
 
-    def _attempt(self, held: claim.Claim, arrival: in_job.Arrival, how: policy.Resume) -> RunState:
+    def _attempt(self, held: claim.Claim, arrival: in_job.Arrival, how: policy.Resume, watchdog: Watchdog) -> RunState:
         loaded = summary.load(self.run)
         self.check(loaded.state.settings, self.options)  # again: another attempt may have come and gone
         ready = self._prepare(loaded.state.settings)
@@ -121,7 +130,7 @@ class Request:
             self.script = ScriptProcess(self.loop, self.view, *needed)
         self.run.upgrade()
         writer = RunWriter(held, loaded)
-        Driver(self.loop, writer, self.view, self._begin(writer, ready, arrival, how), self.script).run()
+        Driver(self.loop, writer, self.view, self._begin(writer, ready, arrival, how), self.script, watchdog).run()
         writer.close()
         return writer.state
 

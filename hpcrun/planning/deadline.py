@@ -35,6 +35,11 @@ class Deadline:
     def cut_at(self) -> float:
         return self.kill_at - self.margin_s
 
+    @property
+    def leave_at(self) -> float:
+        """Nothing is waited for after this."""
+        return self.kill_at - self.margin_s / 4
+
     def warn(self, now: float) -> None:
         self.allow(now, self.grace_s, math.inf if self.limit < math.inf else WARNING_GRACE_S)
 

@@ -1,12 +1,14 @@
 """`Command`: any program as an evaluation."""
 
 import contextlib
+import errno
 import functools
 import os
 import select
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -95,6 +97,8 @@ class _Program:
                 start_new_session=True,
             )
         except OSError as error:
+            if error.errno in processes.LIMITS:
+                raise evaluation.limit_reached(error) from None
             raise ProgramFailed(f"{argv[0]} cannot be run: {error.strerror}") from None
         self._groups = {self._process.pid}
         self._poll = select.poll()
@@ -107,7 +111,8 @@ class _Program:
     def run(self) -> int:
         with self._process as process:
             try:
-                self._follow()
+                with self._signalling_at_a_stop():
+                    self._follow()
             finally:
                 for group in self._groups:
                     processes.kill_group(group)
@@ -115,8 +120,31 @@ class _Program:
                 processes.reap_group(process.pid)
         return process.returncode
 
+    @contextlib.contextmanager
+    def _signalling_at_a_stop(self) -> Iterator[None]:
+        """From another thread, since passing output on can hang in the file system."""
+
+        def watch() -> None:
+            while not over.wait(_LOOK_S):
+                if self._evaluation.program_must_stop():
+                    self._groups |= processes.groups_below(self._process.pid)  # `timeout` and `mpirun` make their own
+                    for group in self._groups:
+                        processes.kill_group(group, self._stop_signal)
+                    return
+
+        over, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
+        try:
+            watcher.start()
+        except RuntimeError:
+            raise self._evaluation.limit_reached(OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))) from None
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+
     def _follow(self) -> None:
-        evaluation, pause_s, asked = self._evaluation, 0.00005, False
+        evaluation, pause_s = self._evaluation, 0.00005
         # Once it has been asked to stop, its children get the same time to save as it does.
         while self._process.poll() is None or (evaluation.stopped and self._streams):
             if self._streams:
@@ -125,11 +153,6 @@ class _Program:
                 time.sleep(pause_s := min(_LOOK_S, 2 * pause_s))
             if self._file:
                 self._report(self._file.read())
-            if not asked and evaluation.program_must_stop():
-                asked = True
-                self._groups |= processes.groups_below(self._process.pid)  # `timeout` and `mpirun` make their own
-                for group in self._groups:
-                    processes.kill_group(group, self._stop_signal)
         # A child may still be passing the last lines on, as `tee` does. One that stays must not hold us.
         end, reads = time.monotonic() + _LINGER_S, 0
         while self._streams and (time.monotonic() < end or (reads := reads + 1) < _LAST_READS):

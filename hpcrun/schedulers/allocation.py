@@ -14,6 +14,7 @@ from hpcrun.model.units import plural
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _AMD_DRIVER = "/dev/kfd"
 _OTHER_DESCRIPTORS = 32  # the supervisor's, beside one for each worker
+_OTHER_PROCESSES = 8  # and threads, beside the workers
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -77,6 +78,7 @@ def slot_environments(workers: int | None, cpus_each: int, gpus_each: int) -> li
         )
     count = workers or int(min(room, max(1, cpus() // cpus_each)))
     _allow_descriptors(count)
+    _check_processes(count)
     return [gpu_environment(devices[slot * gpus_each : (slot + 1) * gpus_each]) for slot in range(count)]
 
 
@@ -90,3 +92,12 @@ def _allow_descriptors(workers: int) -> None:
         )
     if 2 * needed > soft:  # a new worker has two for a moment
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * needed, hard), hard))
+
+
+def _check_processes(workers: int) -> None:
+    needed, limit = workers + _OTHER_PROCESSES, resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if 0 <= limit < needed:
+        raise HpcrunError(
+            f"{plural(workers, 'worker')} need {needed:,} processes, and the limit is {limit:,} (ulimit -u). "
+            "Raise it, or lower --workers."
+        )

@@ -1,7 +1,7 @@
 """The core of one attempt: events in, instructions out. It has no clock, and does no I/O."""
 
 import math
-from signal import SIGINT, Signals
+from signal import Signals
 from typing import NamedTuple
 
 from hpcrun.ipc import messages as m
@@ -12,7 +12,7 @@ from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import StorageError
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.units import format_duration, plural
-from hpcrun.planning.deadline import WARNING_GRACE_S, Deadline
+from hpcrun.planning.deadline import WARNING_GRACE_S
 from hpcrun.planning.drain import Pace, Planner
 from hpcrun.supervisor import events as e
 from hpcrun.supervisor import instructions as i
@@ -26,6 +26,7 @@ _LEAST_BETWEEN_QUESTIONS_S = 2.0  # however many outcomes wait for the scheduler
 _WORKERLESS_S = 30.0
 _STALL_S = 0.1  # a tick that is later than this shows that we could not run
 _NAMED = 5
+_AS_FROM_THE_SCRIPT = frozenset({m.Notice, m.Warn, m.StorageFailed, m.LimitReached})
 
 
 class Terms(NamedTuple):
@@ -52,7 +53,7 @@ class Attempt:
         options, settings = terms.options, terms.settings
         self.phase = AttemptPhase.STARTING
         self.step_at = 0.0  # the latest time for the next `Step`
-        self.stop = Stop(Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s))
+        self.stop = Stop.under(options)
         self.script = ScriptStatus()
         self.job = JobStatus(sets_limit=options.walltime_s is None) if terms.in_job else None
         self.planner = planner
@@ -94,7 +95,7 @@ class Attempt:
     def _on_rarer_event(self, event: e.Event, now: float) -> None:
         match event:
             case e.Signalled():
-                self._on_signal(event.number, now)
+                self._on_signal(event.number, event.at, now)
             case e.UploadTook():
                 self.stop.deadline.upload_s = event.seconds
             case e.ReadAll():
@@ -127,7 +128,7 @@ class Attempt:
     def _on_worker(self, event: e.FromWorker, now: float) -> None:
         for message in event.messages:
             kind = type(message)
-            if kind is m.Notice or kind is m.Warn or kind is m.StorageFailed:
+            if kind in _AS_FROM_THE_SCRIPT:
                 self._on_script(message, now)
             else:
                 self.dispatcher.on_message(event.slot, message, now)
@@ -166,6 +167,8 @@ class Attempt:
                 self._instruct(i.SyncJournal())
             case m.StorageFailed(text=text) | m.Exiting(reason=Reason.STORAGE, detail=text):
                 raise StorageError(text)
+            case m.LimitReached():
+                self._on_rarer_event(e.BackendBroke(message.text), now)
             case m.Exiting():
                 self._on_exiting(message, now)
 
@@ -269,15 +272,9 @@ class Attempt:
         # Soon at first and near the end, and every five minutes in between.
         job.ask_at = now + min(300.0, max(10.0, min(now, self.stop.deadline.limit - now) / 2))
 
-    def _on_signal(self, number: Signals, now: float) -> None:
+    def _on_signal(self, number: Signals, arrived_at: float, now: float) -> None:
         stop, deadline = self.stop, self.stop.deadline
-        if number == SIGINT and stop.had_ctrl_c:
-            deadline.allow(now, 0.0)
-        elif number in WARNINGS:
-            deadline.warn(now)
-        else:
-            deadline.terminate(now)
-        stop.had_ctrl_c |= number == SIGINT
+        stop.allow_for(number, arrived_at)
         if self.phase is AttemptPhase.ENDED:  # it can still shorten the last upload
             return
         self._recorder.record(r.Signalled(r.stamp(now), number.name))
@@ -325,7 +322,7 @@ class Attempt:
             wait_until = self._exited_at + HOLD_S
         elif job and job.questions and final.state is State.SUSPENDED and final.reason is not Reason.USER:
             wait_until = max(self._exited_at, stop.signalled_at or 0.0) + deadline.margin_s / 2
-        self.step_at = min(wait_until, deadline.kill_at - deadline.margin_s / 4)
+        self.step_at = min(wait_until, deadline.leave_at)
         if now >= self.step_at:
             if paces := self.planner.paces:  # durations are in the journal already
                 self._recorder.record(r.Sighted({"paces": {kind: list(pace) for kind, pace in paces.items()}}))

@@ -1,6 +1,7 @@
 """The driver: it turns sockets, signals and the clock into the core's events, and carries out its instructions."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Collection
 from typing import TypeVar
@@ -22,6 +23,8 @@ from hpcrun.supervisor.backend_setup import open_backend
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.phases import AttemptPhase
 from hpcrun.supervisor.script_process import ScriptProcess
+from hpcrun.supervisor.watchdog import Watchdog
+from hpcrun.worker.tracebacks import one_line
 
 T = TypeVar("T")
 
@@ -34,7 +37,9 @@ _MARKER_S = 0.5
 class Driver:
     """Owns the loop, the journal's file, the backend, the script's process and the mirror. It decides nothing."""
 
-    def __init__(self, loop: Loop, writer: RunWriter, view: View, launch: Launch, script: ScriptProcess) -> None:
+    def __init__(
+        self, loop: Loop, writer: RunWriter, view: View, launch: Launch, script: ScriptProcess, watchdog: Watchdog
+    ) -> None:
         self._loop, self._writer, self._view, self._launch, self._script = loop, writer, view, launch, script
         settings, planner = launch.settings, recall.planner(writer, launch.settings, launch.briefing.workers)
         self._scheduler = schedulers.find()
@@ -51,8 +56,11 @@ class Driver:
             round_trip_s=self._backend.round_trip_s,
         )
         self._core = Attempt(terms, writer, planner)
+        watchdog.stop, watchdog.kill_script = self._core.stop, script.kill
+        watchdog.stop_programs = self._backend.stop_programs
         self._slots: Collection[int] = ()  # as the core was last told
         self._chores_at = self._marker_at = 0.0
+        self._failures: set[str] = set()  # in the background, as they were reported
         self._mirror = None
         if settings.remote:
             from hpcrun.mirror.following import Mirroring
@@ -77,6 +85,9 @@ class Driver:
             raise
         self._wind_up()
 
+    def _time_left_s(self) -> float:
+        return self._core.stop.deadline.leave_at - self._loop.now()
+
     def _supervise(self) -> None:
         loop, core, woke = self._loop, self._core, 0.0
         try:
@@ -95,15 +106,13 @@ class Driver:
                 woke = loop.now()
                 loop.wait(core.step_at - woke)
         finally:
-            self._script.close()
+            self._script.close(self._time_left_s())
             self._backend.close()
 
     def _wind_up(self) -> None:
-        deadline = self._core.stop.deadline
-
         def time_left_s() -> float:
             self._pass_on_signals()
-            return deadline.kill_at - deadline.margin_s / 4 - self._loop.now()
+            return self._time_left_s()
 
         if self._mirror and self._writer.claim.is_there():  # or another run's files would go up
             self._loop.drop_all()
@@ -116,15 +125,14 @@ class Driver:
             self._mirror.tick()
             self._tell(e.UploadTook(self._mirror.took_s))
         if now >= self._marker_at:
-            self._marker_at = now + _MARKER_S
-            if files.exists(self._writer.run.stop_marker):
-                self._tell(e.StopAsked())
+            self._marker_at = math.inf  # until the answer
+            self._ask(lambda: files.exists(self._writer.run.stop_marker), self._on_marker)
         left_s, draining = core.stop.deadline.kill_at - now, core.phase >= AttemptPhase.DRAINING
         self._view.show(Progress(self._writer.state, now, left_s, draining, core.script.replayed))
 
     def _pass_on_signals(self) -> None:
         while self._loop.signals:
-            self._tell(e.Signalled(self._loop.signals.popleft()))
+            self._tell(e.Signalled(*self._loop.signals.popleft()))
 
     def _pass_on_slots(self) -> None:
         if self._backend.slots is not self._slots:
@@ -177,14 +185,20 @@ class Driver:
                 self._view.say(instruction.text)
 
     def _ask(self, question: Callable[[], T], on_answer: Callable[[T | None], None]) -> None:
-        """On another thread, so that a slow scheduler never holds up the loop."""
+        """On another thread, so that a slow scheduler or file system does not hold up the loop."""
 
-        def answer() -> T | None:
-            with contextlib.suppress(SchedulerError):
-                return question()
-            return None
+        def failed(error: Exception) -> None:
+            if not isinstance(error, SchedulerError) and (text := one_line(error)) not in self._failures:
+                self._failures.add(text)
+                self._view.say(f"Warning: a check in the background failed ({text}). The run goes on.")
+            on_answer(None)
 
-        self._loop.in_background(answer, on_answer)
+        self._loop.in_background(question, on_answer, failed)
+
+    def _on_marker(self, is_there: bool | None) -> None:
+        self._marker_at = self._loop.now() + _MARKER_S
+        if is_there:
+            self._tell(e.StopAsked())
 
     def _on_news(self, news: JobNews | None) -> None:
         stopping, end = news or JobNews()

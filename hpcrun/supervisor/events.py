@@ -44,6 +44,7 @@ class BackendBroke(NamedTuple):
 
 class Signalled(NamedTuple):
     number: Signals
+    at: float  # when it arrived, which is long ago if the driver has been hanging
 
 
 class StopAsked(NamedTuple):

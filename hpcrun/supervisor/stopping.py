@@ -1,12 +1,15 @@
 """What is known of an attempt's end, and the verdict that it comes to."""
 
+import copy
 import math
 from dataclasses import dataclass, field
+from signal import SIGINT, Signals
 from typing import NamedTuple
 
 from hpcrun.ipc.messages import Exiting
-from hpcrun.ipc.signals import describe_exit
+from hpcrun.ipc.signals import WARNINGS, describe_exit
 from hpcrun.model.endings import Reason, State
+from hpcrun.model.settings import Options
 from hpcrun.model.units import plural
 from hpcrun.planning.deadline import Deadline
 
@@ -25,6 +28,35 @@ class Stop:
     programs_signalled_by: float = -math.inf
     had_ctrl_c: bool = False  # so that a second one ends it at once
     broken: str | None = None  # what has happened to the backend
+
+    @classmethod
+    def under(cls, options: Options) -> "Stop":
+        return cls(Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s))
+
+    def allow_for(self, number: Signals, arrived_at: float) -> None:
+        if number == SIGINT and self.had_ctrl_c:
+            self.deadline.allow(arrived_at, 0.0)
+        elif number in WARNINGS:
+            self.deadline.warn(arrived_at)
+        else:
+            self.deadline.terminate(arrived_at)
+        self.had_ctrl_c |= number == SIGINT
+
+
+class HangPlan(NamedTuple):
+    """What is to be done without the core, while the file system keeps the driver from running."""
+
+    stop_programs_at: float
+    leave_at: float
+
+
+def plan_for_hang(stop: Stop, untold: list[tuple[Signals, float]]) -> HangPlan:
+    """`untold` are the signals that the core has yet to hear of."""
+    stop = copy.deepcopy(stop)
+    for number, arrived_at in untold:
+        stop.allow_for(number, arrived_at)
+    deadline, is_signalled = stop.deadline, bool(untold) or stop.signalled_at is not None
+    return HangPlan(0.0 if is_signalled else deadline.cut_at - deadline.margin_s, deadline.leave_at)
 
 
 @dataclass

@@ -91,6 +91,10 @@ class Context:
         with open(fd, "wb", closefd=False) as stream:
             stream.write(output)
 
+    def limit_reached(self, error: OSError) -> BaseException:
+        """What to raise when the machine has no room for a program."""
+        return error
+
     def was_signalled(self) -> bool:
         return False
 

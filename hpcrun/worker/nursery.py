@@ -12,7 +12,7 @@ import psutil
 
 from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
-from hpcrun.ipc.messages import Exited, Holds, Kill, Spawn
+from hpcrun.ipc.messages import Exited, Holds, Kill, LimitReached, Spawn
 from hpcrun.worker import usage
 
 Serve = Callable[[Channel, Spawn], None]
@@ -86,7 +86,11 @@ class Nursery:
             os.environ.update(order.environment)
             self._serve(Channel(sock), order)
 
-        pid = processes.fork(work)
+        try:
+            pid = processes.fork(work)
+        except OSError as error:
+            self._control.send(LimitReached(processes.describe_limit(error)))
+            return
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)  # on both sides, since either may run first
         self._slots[pid], self._memory_limit = order.slot, order.memory_limit

@@ -60,8 +60,11 @@ class Line:
             return answer.value
 
     def listen(self) -> None:
-        with self._lock:
-            self.stop_asked |= isinstance(self.channel.receive(0), m.Stop)
+        if self._lock.acquire(blocking=False):  # else `ask` is listening
+            try:
+                self.stop_asked |= isinstance(self.channel.receive(0), m.Stop)
+            finally:
+                self._lock.release()
 
 
 class SupervisedContext(Context):
@@ -125,6 +128,11 @@ class SupervisedContext(Context):
             super().pass_on(fd, output)
         except OSError as error:
             raise self._storage_failed(files.cannot_write(self._line.run.root / "logs", error)) from None
+
+    def limit_reached(self, error: OSError) -> BaseException:
+        self.stopped = True
+        self._line.tell(m.LimitReached(processes.describe_limit(error)))
+        return Suspended()
 
     def was_signalled(self) -> bool:
         """Whether a stop signal has reached the worker during this try, and so its children too."""

@@ -8,23 +8,28 @@ from signal import SIGINT, SIGKILL
 from hpcrun.ipc import messages as m
 from hpcrun.ipc.signals import WARNINGS
 from hpcrun.model.endings import Reason
+from hpcrun.model.errors import StorageError
 from hpcrun.planning.deadline import TERM_GRACE_S
 from hpcrun.stop_rules.judge import Judge
 from hpcrun.supervisor import events as e
 from hpcrun.supervisor import instructions as i
+from hpcrun.supervisor import stopping
 from hpcrun.supervisor.attempt import Attempt, Terms
 from hpcrun.supervisor.phases import AttemptPhase
+from hpcrun.supervisor.watchdog import LOOK_S, LOOKS_AT_A_HANG
 
 from simulator.kernel import Clock
 from simulator.scenario import LONGEST_SKEW_S
 from simulator.script import Script
 from simulator.worker import Worker
 
+_UNTIL_THE_WATCHDOG_S = LOOKS_AT_A_HANG * LOOK_S
+
 
 class SimulatedAttempt:
     def __init__(self, run, conditions, planner, to_skip):
         self.run, self.rng, self.clock = run, run.rng, Clock()
-        self.killed = False
+        self.killed = self.has_failed = False
         self.stalled_s = 0.0
         self.kill_at = conditions.options.walltime_s or conditions.job_limit_s or math.inf  # by the scheduler
         self._conditions = conditions
@@ -44,7 +49,7 @@ class SimulatedAttempt:
         self._unread = deque()  # events, each with the worker that it is from, if any
         self._signals = deque()
         self._last_arrival = {}  # by receiver, so that no message overtakes another
-        self._frozen_until = 0.0
+        self.frozen_until = 0.0
         self._wake_at = math.inf
         self._stopping = None  # what the scheduler would say
 
@@ -63,6 +68,7 @@ class SimulatedAttempt:
             clock.at(time, self._lose_worker)
         for time, seconds in conditions.stalls:
             clock.at(time, functools.partial(self._freeze, seconds))
+        clock.at(conditions.fails_at, lambda: self._fail_one_worker(conditions.failure))
         self._wake_by(0.0)
         while not self.killed and self.core.phase is not AttemptPhase.ENDED:
             clock.advance()
@@ -121,7 +127,7 @@ class SimulatedAttempt:
         grace_s = self._conditions.options.grace_s
         if number not in WARNINGS and number != SIGINT:  # nobody kills it after those
             self.kill_at = min(self.kill_at, self.clock.now + (grace_s or TERM_GRACE_S))
-        self._signals.append(number)
+        self._signals.append((number, self.clock.now))
         self._wake_by(self.clock.now)
 
     def _lose_worker(self):
@@ -129,8 +135,24 @@ class SimulatedAttempt:
             self.end_worker(self.rng.choice(list(self._workers.values())), -SIGKILL, lost=True)
 
     def _freeze(self, seconds):
-        self._frozen_until = max(self._frozen_until, self.clock.now + seconds)
-        self.stalled_s += seconds
+        self.frozen_until = max(self.frozen_until, self.clock.now + seconds)
+        self.stalled_s += min(seconds, _UNTIL_THE_WATCHDOG_S)
+        self.clock.after(_UNTIL_THE_WATCHDOG_S, functools.partial(self._watch_hang, self.clock.now + seconds))
+
+    def _watch_hang(self, until, has_stopped_programs=False):
+        if (now := self.clock.now) < until:
+            plan = stopping.plan_for_hang(self.core.stop, list(self._signals))
+            if now >= plan.stop_programs_at and not has_stopped_programs:
+                has_stopped_programs = True
+                for slot in self._workers:
+                    self._carry_out(i.ToWorker(slot, m.Stop()))
+            self.killed |= now + LOOK_S >= plan.leave_at
+            self.clock.after(LOOK_S, lambda: self._watch_hang(until, has_stopped_programs))
+
+    def _fail_one_worker(self, how):
+        if self._workers:
+            self.has_failed = True
+            self.rng.choice(list(self._workers.values())).fail(how)
 
     # The driver's part.
 
@@ -146,19 +168,19 @@ class SimulatedAttempt:
     def _turn(self):
         """One pass of the driver's loop. A worker can say more between the read and the step."""
         self._wake_at = math.inf
-        if self.clock.now < self._frozen_until:
-            self._wake_by(self._frozen_until)
+        if self.clock.now < self.frozen_until:
+            self._wake_by(self.frozen_until)
             return
         self._read(lambda worker: True)
         self._wake_at = -math.inf
         self.clock.after(self.latency_s(), self._step)
 
     def _step(self):
-        if self.clock.now < self._frozen_until:  # with what has come since unread
-            self.clock.at(self._frozen_until, self._step)
+        if self.clock.now < self.frozen_until:  # with what has come since unread
+            self.clock.at(self.frozen_until, self._step)
             return
         while self._signals:
-            self._tell(e.Signalled(self._signals.popleft()))
+            self._tell(e.Signalled(*self._signals.popleft()))
         self._tell(e.Step())
         self._wake_at = math.inf
         self._wake_by(self.clock.now if self._unread else self.core.step_at)
@@ -175,7 +197,12 @@ class SimulatedAttempt:
                 self._tell(event)
 
     def _tell(self, event):
-        instructions = self.core.handle(event, self.clock.now)
+        try:
+            instructions = self.core.handle(event, self.clock.now)
+        except StorageError:
+            self.core.handle(e.WritingFailed(), self.clock.now)
+            self.killed = True
+            return
         self.run.invariants.on_event(self, event, instructions)
         for instruction in instructions:
             self._carry_out(instruction)

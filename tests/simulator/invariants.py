@@ -14,6 +14,7 @@ from hpcrun.supervisor.validation import validate
 from simulator.worker import OWN_FAULT
 
 _LONGEST_ATTEMPT_S = 600  # far beyond all the work of a drawn scenario
+_WAKING_S = 0.25
 _STATUSES = {
     r.Finished: (Status.FINISHED, Status.EARLY_STOPPED),
     r.Errored: (Status.ERRORED,),
@@ -58,7 +59,8 @@ class Invariants:
     def on_event(self, attempt, event, instructions):
         validate(attempt.core, self._run.state)
         late_s = attempt.clock.now - attempt.kill_at
-        assert late_s <= attempt.stalled_s, f"the attempt has not ended {late_s:.3f} s after its kill"
+        has_just_woken = attempt.clock.now < attempt.frozen_until + _WAKING_S
+        assert late_s <= attempt.stalled_s * has_just_woken, f"the attempt has not ended {late_s:.3f} s after its kill"
         assert attempt.clock.now < _LONGEST_ATTEMPT_S, "the attempt does not end"
         self._stopped |= isinstance(event, (e.Signalled, e.StopAsked))
         for instruction in instructions if self._stopped else ():
@@ -92,7 +94,7 @@ class Invariants:
         )
 
     def on_attempt_ended(self, attempt):
-        if not attempt.killed:
+        if not (attempt.killed or attempt.has_failed):
             state = self._run.state.attempts[-1].state
             assert state in (State.COMPLETE, State.SUSPENDED, State.ERRORED), f"a signal has made the attempt {state}"
 

@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass, field
 from signal import SIGINT, SIGTERM, SIGUSR1, Signals
 
+from hpcrun.ipc.messages import LimitReached, StorageFailed
 from hpcrun.model.endings import Reason
 from hpcrun.model.settings import Options, Settings
 
@@ -66,6 +67,8 @@ class Conditions:
     losses: list[float] = field(default_factory=list)  # the times at which a worker is lost
     stalls: list[tuple[float, float]] = field(default_factory=list)  # when the supervisor freezes, and how long
     skips_unfinished: bool = False
+    fails_at: float = math.inf  # a worker meets the `failure`
+    failure: type = StorageFailed
 
 
 @dataclass
@@ -149,4 +152,6 @@ def _conditions(rng, span_s):
         losses=[moment() for _ in range(rng.choice([0, 0, 0, 1, 2]))],  # a third would rightly be an error
         stalls=[(moment(), rng.choice([0.03, 0.3, 1.0, 4.0])) for _ in range(rng.choice([0, 0, 1, 2]))],
         skips_unfinished=rng.random() < 0.15,
+        fails_at=sometimes(0.1, moment(), math.inf),
+        failure=rng.choice([StorageFailed, LimitReached]),
     )

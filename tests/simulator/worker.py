@@ -26,6 +26,12 @@ class Worker(Process):
         self._program_signalled = True
         self.wake()
 
+    def fail(self, how):
+        """Its disk is full, or its program cannot start."""
+        if self.alive:
+            self._program_signalled = self._stop_asked = True
+            self._tell(how("no room"))
+
     def live(self):
         self._tell(m.Loaded())
         while True:
