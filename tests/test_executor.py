@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+from hpcrun.store import summary
+from hpcrun.store.layout import RunDirectory
+
 from lab import ROOT
 
 CONTRACT = ROOT / "tests" / "executor_contract.py"
@@ -167,3 +170,20 @@ def test_a_program_that_has_just_ended_stays_cancelled(lab):
         print("RESULT", "cancelled" if future.cancelled() else "finished")
     """)
     assert lab.start().ends(0).result == lab.results()[0]["state"]
+
+
+def test_dropped_executors_end_their_workers_and_cancelled_futures_leave_no_state(lab):
+    lab.script("""
+        import psutil
+        assert [hpcrun.Executor().submit(abs, n).result() for n in range(3)] == [0, 1, 2]
+        def with_a_name():
+            executor = hpcrun.Executor(1)
+            futures = [executor.submit(time.sleep, 0.2 * (n == 0)) for n in range(20)]
+            assert all(future.cancel() for future in futures[:0:-1])
+            futures[0].result()
+        with_a_name()
+        while any(child.status() != "zombie" for child in psutil.Process().children()):
+            time.sleep(0.01)
+    """)
+    lab.start().ends(0, timeout_s=60)
+    assert summary.load(RunDirectory(lab.path / "run")).state.begun == {}

@@ -157,8 +157,7 @@ class RunState:
             case r.Interrupted() if self._is_open(record.id):
                 self._interrupt(record)
             case r.Cancelled() if self._is_open(record.id):
-                self._end_try(record.id, record.time)
-                self.statuses[record.id] = Status.CANCELLED
+                self._cancel(record)
             case r.Checkpointed():
                 self._checkpoint(record)
             case r.Reopened():
@@ -313,6 +312,13 @@ class RunState:
         begun.failed_last = False
         begun.at_least_s = max(begun.at_least_s, begun.banked_s + record.time - begun.banked_until)
         self.statuses[record.id] = Status.PAUSED if record.paused or begun.saves else Status.PENDING
+
+    def _cancel(self, record: r.Cancelled) -> None:
+        if record.id in self.begun:  # its count of tries stays, for `results`
+            begun = self._end_try(record.id, record.time)
+            self.garbage += [save.state for save in begun.saves]
+            begun.saves, begun.banked_s = [], 0.0
+        self.statuses[record.id] = Status.CANCELLED
 
     def _reopen(self, record: r.Reopened) -> None:
         for id in filter(self._is_open, record.ids):

@@ -5,9 +5,11 @@ Futures settle only inside the script's own calls, on its thread, one observatio
 
 import concurrent.futures as standard
 import functools
+import os
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, FIRST_EXCEPTION, _base
@@ -32,15 +34,17 @@ T = TypeVar("T")
 _standard_wait, _standard_as_completed, _standard_sleep = standard.wait, standard.as_completed, time.sleep
 # Futures of the supervised script that have not settled. Under plain Python each settles as it is made.
 _outstanding: "dict[int, Future[Any]]" = {}
-_open: "list[Executor]" = []
+_open: "weakref.WeakValueDictionary[Pool, Executor]" = weakref.WeakValueDictionary()
+_dropped: list[Pool] = []  # of executors that nothing refers to any more
 
 
 class Future(standard.Future[T]):
     """Settles only when the script asks about some future, so that the order can be recorded."""
 
-    def __init__(self, session: Session, id: int, candidate: Any) -> None:
+    def __init__(self, executor: "Executor", id: int, candidate: Any) -> None:
         super().__init__()
-        self._session = session
+        self._session = executor._session
+        self._executor: Executor | None = executor  # which this keeps alive until it has settled
         self._id = id
         self._candidate = candidate
         self._error: EvaluationError | None = None
@@ -92,14 +96,19 @@ class Future(standard.Future[T]):
 
     def _settle(self) -> None:
         self._session.wait((self._id,))
-        _outstanding.pop(self._id, None)
         result, self._error = self._session.take(self._id, self._candidate)
-        self._candidate = None
+        self._let_go()
         if self._error is None:
             self.set_result(result)
         else:
             cause = self._error.cause
             self.set_exception(cause if isinstance(cause, Exception) else self._error)
+
+    def _let_go(self) -> None:
+        assert self._executor
+        _outstanding.pop(self._id, None)
+        self._executor._futures.pop(self._id, None)
+        self._executor = self._candidate = None
 
 
 class Executor(standard.Executor):
@@ -108,6 +117,8 @@ class Executor(standard.Executor):
     At most `max_workers` evaluations run at once. Use it from the main thread. Its workers see the script's
     globals as they were at the first `submit`. `key` is as for `map`.
     """
+
+    _pid: int | None = None  # of the script, once there are workers
 
     def __init__(self, max_workers: int | None = None, *, key: Callable[[Any], Any] | None = None) -> None:
         if max_workers is not None and max_workers <= 0:
@@ -128,17 +139,17 @@ class Executor(standard.Executor):
             raise RuntimeError("cannot schedule new futures after shutdown")
         if session.changes and self._globals is None:
             self._globals = _FrozenGlobals(session.changes.warn)
+            _close_dropped()
             self._pool.open(fn)
-            _open.append(self)
+            self._pid, _open[self._pool] = os.getpid(), self
         callee, (candidate, spread) = Callee(fn), pack(args, kwargs)
         if self._globals:
             self._globals.check(callee)
         id = session.submit(Call(self._pool, callee, candidate, spread, self._key, shipped=lambda: self._ship(fn)))
         session.link.flush()
-        future: Future[T] = Future(session, id, candidate)
+        future: Future[T] = Future(self, id, candidate)
         if session.changes:
             self._futures[id] = _outstanding[id] = future
-            future.add_done_callback(lambda _: self._futures.pop(id))
         else:
             future._settle()
         return future
@@ -154,8 +165,15 @@ class Executor(standard.Executor):
             _settle_until(lambda: not self._futures, None)
         if not self._futures:
             self._pool.close()
-            if self in _open:
-                _open.remove(self)
+            _open.pop(self._pool, None)
+
+    def __del__(self) -> None:
+        """This can interrupt any code on any thread, and ours may be in the middle of a message."""
+        if self._pid == os.getpid() and not sys.is_finalizing() and not self._session.halt:
+            _dropped.append(self._pool)
+            interrupted = sys._getframe(1).f_globals.get("__name__", "")
+            if threading.current_thread() is threading.main_thread() and not interrupted.startswith("hpcrun."):
+                _close_dropped()
 
     def _ship(self, function: Any) -> Stored:
         data = pickles.dumps_function(function, self._globals.main if self._globals else None)
@@ -247,8 +265,13 @@ def wrap_standard_functions() -> None:
 
 def finish_all() -> None:
     """As `concurrent.futures` does when the interpreter exits."""
-    for executor in list(_open):
+    for executor in list(_open.values()):
         executor.shutdown()
+
+
+def _close_dropped() -> None:
+    while _dropped and not context.active:
+        _dropped.pop().close()
 
 
 def refuse_outstanding(call: str) -> None:
@@ -288,6 +311,7 @@ def _settle_one(look: Callable[[Session], int | None], certain: bool) -> bool:
     id = session.observe("settled", lambda: look(session), certain, fits=_outstanding.__contains__)
     if id is not None:
         _outstanding[id]._settle()
+        _close_dropped()
     return id is not None
 
 
@@ -311,6 +335,7 @@ def _cancel(futures: list["Future[Any]"], running: bool) -> None:
     look = lambda: session.ask(Cancel(sorted(ids), running))  # noqa: E731
     cancelled = session.observe("cancelled", look, certain=True, fits=ids.issuperset)
     session.forget(cancelled)
-    for future in [_outstanding.pop(id) for id in cancelled]:
+    for future in [_outstanding[id] for id in cancelled]:
+        future._let_go()
         standard.Future.cancel(future)
         future.set_running_or_notify_cancel()
