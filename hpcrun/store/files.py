@@ -12,15 +12,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from hpcrun.model.errors import StorageError
+from hpcrun.model.errors import HpcrunError, StorageError
 
 T = TypeVar("T")
 
 TEMPORARY = ".hpcrun-tmp-"
 FILE_MODE, FOLDER_MODE = 0o664, 0o775  # whatever the umask, since whoever can write a pickle can run code
 _READ_PAUSES_S = (0.05, 0.2, 0.8, 3.0)
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 Listing = dict[str, tuple[int, int]]  # size and modification time, by relative path
+
+
+class NoHardLinks(HpcrunError):
+    pass
 
 
 @contextlib.contextmanager
@@ -33,12 +38,12 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def reading(path: Path, read: Callable[[], T]) -> T:
-    """`read`, again if it fails: a network file system gives ESTALE or EIO in passing. A missing file stays so."""
+    """`read`, again if it fails: a network file system gives ESTALE or EIO in passing. Other errors last."""
     pauses_s = iter(_READ_PAUSES_S)
     while True:
         try:
             return read()
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             raise
         except OSError as error:
             if (pause_s := next(pauses_s, None)) is None:
@@ -49,7 +54,7 @@ def reading(path: Path, read: Callable[[], T]) -> T:
 def exists(path: Path) -> bool:
     try:
         return bool(reading(path, path.stat))
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return False
 
 
@@ -69,10 +74,28 @@ def create_once(path: Path, data: bytes) -> bool:
     """Create `path` unless it exists. Of all who race with different `data`, exactly one gets True."""
     with writing(path), _staged(path, data, FILE_MODE) as staged:
         # NFS can report a link as failed after making it, so the contents decide.
-        with contextlib.suppress(FileExistsError):
+        try:
             os.link(staged, path)
+        except OSError as error:
+            if error.errno in _NO_LINKS:
+                raise NoHardLinks(
+                    f"The file system of {path.parent} has no hard links, which keep two attempts from writing one "
+                    "run. Put --dir on another, and use this one for --remote."
+                ) from None
+            if error.errno != errno.EEXIST:
+                raise
         sync(path.parent)
         return path.read_bytes() == data
+
+
+def check_room(folder: Path) -> None:
+    """Raise if a small file cannot be written there."""
+    probe = folder / (TEMPORARY + os.urandom(8).hex())
+    with writing(folder):
+        try:
+            probe.write_bytes(bytes(4096))
+        finally:
+            probe.unlink(missing_ok=True)
 
 
 def make_folder(path: Path) -> None:

@@ -18,6 +18,7 @@ from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
 _OFFSET_BITS = 40
+_CHUNK = 1 << 20
 
 
 def position(attempt: int, offset: int) -> int:
@@ -93,15 +94,11 @@ class JournalReader:
 
     def read(self, position: int) -> Any:
         attempt, offset = locate(position)
-        if not self._open or self._open[0] != attempt:
-            self.close()
-            try:
-                self._open = attempt, self.run.segment(attempt).open("rb")
-            except FileNotFoundError:
-                raise Damaged(Damage(attempt, offset, "missing").describe(self.run)) from None
-        file = self._open[1]
-        file.seek(offset)
-        if (record := unframe(file.readline())) is None:
+        try:
+            line = self._line_at(attempt, offset)
+        except FileNotFoundError:
+            raise Damaged(Damage(attempt, offset, "missing").describe(self.run)) from None
+        if (record := unframe(line)) is None:
             raise Damaged(Damage(attempt, offset, "damaged").describe(self.run))
         return record
 
@@ -115,19 +112,29 @@ class JournalReader:
             self._open[1].close()
             self._open = None
 
+    def _line_at(self, attempt: int, offset: int) -> bytes:
+        if self._open and self._open[0] == attempt:
+            try:
+                self._open[1].seek(offset)
+                return self._open[1].readline()
+            except OSError:
+                pass  # a handle that has gone stale stays so
+        self.close()
+        path = self.run.segment(attempt)
+        self._open = attempt, files.reading(path, lambda: path.open("rb"))
+        return _one_line(path, offset)
+
     def _scan(self, extent: Extent, offset: int) -> Iterator[tuple[int, Record]]:
-        with self.run.segment(extent.attempt).open("rb") as file:
-            file.seek(offset)
-            for line in file:
-                if not line.endswith(b"\n") or (extent.limit is not None and offset >= extent.limit):
-                    break
-                here = position(extent.attempt, offset)
-                self.end = here + len(line)
-                if (record := unframe(line)) is None:
-                    self.damage.append(Damage(extent.attempt, offset, "damaged"))
-                else:
-                    yield here, record
-                offset += len(line)
+        for line in _all_lines_from(self.run.segment(extent.attempt), offset):
+            if not line.endswith(b"\n") or (extent.limit is not None and offset >= extent.limit):
+                break
+            here = position(extent.attempt, offset)
+            self.end = here + len(line)
+            if (record := unframe(line)) is None:
+                self.damage.append(Damage(extent.attempt, offset, "damaged"))
+            else:
+                yield here, record
+            offset += len(line)
         if extent.limit is not None and offset < extent.limit:
             self.damage.append(Damage(extent.attempt, offset, "cut short"))
 
@@ -141,7 +148,7 @@ class JournalReader:
             if wanted and attempt < wanted.previous:
                 self.damage.append(Damage(wanted.previous, 0, "missing"))
                 wanted = None
-            line = _first_line(self.run.segment(attempt))
+            line = _one_line(self.run.segment(attempt), 0)
             if not wanted and not line.endswith(b"\n"):
                 continue  # its attempt died while creating it
             header = record if isinstance(record := unframe(line), Segment) else None
@@ -193,6 +200,23 @@ class JournalWriter:
         self.synced = position(self.header.attempt, self._file.size + taken.rfind(b"\n") + 1)
 
 
-def _first_line(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.readline()
+def _lines_from(path: Path, offset: int, size: int) -> list[bytes]:
+    """As many as hold `size` bytes."""
+
+    def read() -> list[bytes]:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.readlines(size)
+
+    return files.reading(path, read)
+
+
+def _one_line(path: Path, offset: int) -> bytes:
+    return next(iter(_lines_from(path, offset, 1)), b"")
+
+
+def _all_lines_from(path: Path, offset: int) -> Iterator[bytes]:
+    size = _CHUNK
+    while size >= _CHUNK:
+        yield from (lines := _lines_from(path, offset, _CHUNK))
+        offset += (size := sum(map(len, lines)))

@@ -1,5 +1,6 @@
 """Where things lie in a run directory, and whether a directory is one."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -43,13 +44,16 @@ class RunDirectory:
             raise HpcrunError(f"{path} leads nowhere ({str(error).rstrip('.')}). Check the path.") from None
 
     def exists(self) -> bool:
-        return os.path.isfile(self.root / IDENTITY)
+        return files.exists(self.root / IDENTITY)
 
     def is_ours(self) -> bool:
         """Whether only this user, or a group of theirs, can have written it."""
         paths = (self.root / name for name in ("", IDENTITY, *FOLDERS))
-        statuses = (path.stat() for path in paths if os.path.exists(path))
-        return all(status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH for status in statuses)
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if (status := files.reading(path, path.stat)).st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH:
+                    return False
+        return True
 
     def identity(self) -> str:
         """The run's random id. Refuses a directory that holds no run which this release can read."""
@@ -58,7 +62,7 @@ class RunDirectory:
             what = "holds no run" if os.path.exists(self.root) else "does not exist"
             raise HpcrunError(f"{self} {what}. Check the path, or begin a run: hpcrun start SCRIPT --dir {self}")
         try:
-            identity = json.loads(path.read_bytes())
+            identity = json.loads(files.reading(path, path.read_bytes))
             version, id = int(identity["hpcrun_format"]), str(identity["id"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise HpcrunError(f"{path} is not a readable hpcrun file ({error}). Check the path.") from None
@@ -87,13 +91,23 @@ class RunDirectory:
         """Make whatever is missing. Any number of processes may do so at once."""
         if not self.exists():
             self.check_unused()
+            is_new = not self.root.exists()
             try:
                 self.root.mkdir(files.FOLDER_MODE, parents=True, exist_ok=True)
             except OSError as error:
                 raise HpcrunError(f"Cannot make {self}: {error.strerror}. Choose another --dir.") from None
-            files.create_once(self.root / IDENTITY, _identity(id or os.urandom(16).hex()))
-        for name in FOLDERS:
-            files.make_folder(self.root / name)
+            try:
+                files.create_once(self.root / IDENTITY, _identity(id or os.urandom(16).hex()))
+            except files.NoHardLinks:
+                if is_new:
+                    with contextlib.suppress(OSError):
+                        self.root.rmdir()
+                raise
+        with files.writing(self.root):
+            if missing := set(FOLDERS) - set(os.listdir(self.root)):
+                for name in missing:
+                    (self.root / name).mkdir(files.FOLDER_MODE, exist_ok=True)
+                files.sync(self.root)
 
     def take_identity(self, id: str) -> None:
         if self.identity() != id:
@@ -113,7 +127,7 @@ class RunDirectory:
     def numbers(self, folder: str, suffix: str = "") -> list[int]:
         """The attempts that have a file in `folder`, in order."""
         try:
-            names = os.listdir(self.root / folder)
+            names = files.reading(self.root / folder, lambda: os.listdir(self.root / folder))
         except FileNotFoundError:
             return []
         stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))

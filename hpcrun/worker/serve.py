@@ -117,6 +117,8 @@ class Worker:
             had_children = self._children.any_since(began)
             if not context.verdict and (context.stopped or (had_children and context.was_signalled())):
                 return context.paused()
+            if not context.ran_program and (had_children or context.has_folder):
+                self._check_room()
             returned = evaluation.returned(result, put)
         except StorageError:
             raise
@@ -124,12 +126,17 @@ class Worker:
             had_children = had_children or self._children.any_since(began)
             if context.stopped or (had_children and context.was_signalled()):
                 return context.paused()
+            self._check_room()
             return evaluation.raised(error, put, had_children)
         if self._rehearsal:
             self._take_note(self._rehearsal, context, result)
         if context.verdict:
             return returned._replace(stopped=context.verdict, left_processes=processes.has_children())
         return returned._replace(may_be_signal=True) if had_children else returned
+
+    def _check_room(self) -> None:
+        """What a try and its children write in the run can fail unseen by us, and come back as a penalty."""
+        files.check_room(self._run.root / "logs")
 
     def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
         prepared = self._function(order.function)

@@ -73,6 +73,7 @@ class SupervisedContext(Context):
     # Defaults stand here because this is built for every evaluation, and most use none of it.
     verdict: str | None = None  # why it was stopped early
     could_pause = False  # it has checkpointed, or asked whether to stop
+    ran_program = False
     _saves = 0  # on the way to the present state, in all tries
     _reports = _steps = _steps_sent = 0  # in this try
     _unsent: Mapping[str, float] = MappingProxyType({})
@@ -93,6 +94,10 @@ class SupervisedContext(Context):
     @property
     def directory_to_be(self) -> Path:
         return self._line.run.evaluation(self._order.folder)
+
+    @property
+    def has_folder(self) -> bool:
+        return self._listing is not None
 
     @cached_property
     def directory(self) -> Path:
@@ -120,6 +125,7 @@ class SupervisedContext(Context):
         return self.stopped
 
     def begin_program(self, has_folder: bool) -> None:
+        self.ran_program = True
         processes.adopt_orphans()
         self._line.tell(m.RunsProgram(has_folder))
 
@@ -202,7 +208,7 @@ class SupervisedContext(Context):
             raise Suspended
 
     def paused(self) -> m.Paused:
-        changed = self._listing is not None and self._listing != files.listing(self.directory)
+        changed = self.has_folder and self._listing != files.listing(self.directory)
         return m.Paused(
             changed, self._told_to_stop and time.monotonic() - self._told_to_stop, may_be_signal=not self.stopped
         )
