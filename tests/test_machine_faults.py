@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import time
 
 import psutil
@@ -322,3 +323,51 @@ def test_no_room_for_a_process_ends_the_attempt_and_is_no_error(lab, starter):
     assert "ulimit -u" in lab.start().ends(1).err
     lab.drop_flag("full")
     assert lab.resume().ends(0).result == "[{'y': 1}]"
+
+
+@pytest.mark.slow
+def test_a_mirror_that_hangs_holds_up_neither_the_start_nor_the_end(lab):
+    lab.script("print('RESULT', hpcrun.map(abs, range(int(sys.argv[1]))))")
+    lab.start("--remote", "mirror", "--", 1).ends(0)
+    next((lab.path / "mirror/manifests").iterdir()).with_name("000000009-a").symlink_to(lab.path / "pipe")
+    os.mkfifo(lab.path / "pipe")  # opening it waits for a writer
+    resumed = lab.resume("--", 2).ends(0, timeout_s=40)
+    assert (resumed.result, "gave no answer" in resumed.err, "is behind" in resumed.err) == ("[0, 1]", True, True)
+
+
+def test_without_hard_links_nothing_is_written(lab):
+    (lab.path / "sitecustomize.py").write_text("import os\ndef link(*_): raise OSError(1, 'No')\nos.link = link")
+    lab.script("")
+    assert "has no hard links" in lab.start(env={"PYTHONPATH": str(lab.path)}).ends(2).err
+    assert not (lab.path / "run").exists()
+
+
+@pytest.mark.slow
+def test_a_penalty_for_a_solver_that_met_a_full_disk_is_not_recorded(lab):
+    (disk := lab.path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    try:
+        lab.script("print('RESULT', hpcrun.map(lambda _: subprocess.call(['head', '-c2M', '/dev/zero']), [0]))")
+        assert "Free some space" in lab.start(run="disk/run").ends(1).err
+        subprocess.run(["mount", "-o", "remount,size=9m", disk], check=True)
+        assert lab.resume(run="disk/run").ends(0).result == "[0]"
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_resume_says_that_it_passes_over_an_evaluations_damaged_checkpoint(lab):
+    lab.script("""
+        def evaluate(_):
+            for step in range(first := hpcrun.restore(0), 2):
+                hpcrun.checkpoint(step + 1)
+            hold()
+            return first
+        print("RESULT", hpcrun.map(evaluate, [0]))
+    """)
+    lab.raise_flag()
+    lab.interrupt(lab.start("--grace", "1s"))
+    lab.drop_flag()
+    max((lab.path / "run/checkpoints").iterdir()).write_bytes(b"")
+    resumed = lab.resume().ends(0)
+    assert (resumed.result, "goes on from an earlier point" in resumed.err) == ("[1]", True)

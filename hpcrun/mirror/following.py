@@ -12,9 +12,11 @@ from hpcrun.model.errors import StorageError
 from hpcrun.model.state import Status
 from hpcrun.store import values
 from hpcrun.store.journal import Stretch, locate
+from hpcrun.store.locations import is_url
 from hpcrun.store.run_writer import RunWriter
 
-_STALLED_S = 120.0  # with no part going up, the last flush is given up after this long
+# With no answer for this long, the last flush is given up.
+_STALLED_S, _FOLDER_STALLED_S = 120.0, 10.0
 _LAST_TRIES = 2
 
 
@@ -24,7 +26,8 @@ class Mirroring:
     def __init__(self, loop: Loop, writer: RunWriter, url: str, lag_s: float, say: Callable[[str], None]) -> None:
         self.took_s = 0.0
         self._loop, self._writer, self._lag_s, self._say = loop, writer, lag_s, say
-        self._uploader = Uploader(writer.run, Remote(url), writer.journal.header.token)
+        self._remote = Remote(url)
+        self._uploader = Uploader(writer.run, self._remote, writer.journal.header.token)
         self._earlier = writer.reader.history()
         self._note = MirrorNote.of(writer.run, url)._replace(error=None)
         self._settled: set[int] = set()
@@ -41,9 +44,9 @@ class Mirroring:
 
     def flush(self, time_left_s: Callable[[], float]) -> None:
         """Uploads what the journal has synced, so it works on a full disk too."""
-        self._failures, self._uploader.active_at = 0, time.monotonic()
+        self._failures, patience_s = 0, _STALLED_S if is_url(self._remote.url) else _FOLDER_STALLED_S
         while not self._conflict and (self._uploading or self._uploaded != self._writer.journal.synced):
-            stalled = time.monotonic() - self._uploader.active_at > _STALLED_S
+            stalled = self._uploading and time.monotonic() - self._remote.answered_at > patience_s
             if stalled or self._failures >= _LAST_TRIES or time_left_s() <= 0:
                 self._say(f"Warning: the mirror {self._note.url} is behind this directory. A resume will catch it up.")
                 return
@@ -71,7 +74,7 @@ class Mirroring:
             {state.folder(id) for id in self._settled},
             {state.folder(id) for id in state.having(Status.RUNNING) if not state.begun[id].saves},
         )
-        self._settled, self._uploading = set(), True
+        self._settled, self._uploading, self._remote.answered_at = set(), True, time.monotonic()
 
         def done(error: Exception | None) -> None:
             self._uploading, writer.pinned = False, set()

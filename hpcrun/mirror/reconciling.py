@@ -1,5 +1,6 @@
 """The source in `--resume`: settling whether the directory or its mirror is the run to go on with."""
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from hpcrun import schedulers
 from hpcrun.mirror.download import Download
 from hpcrun.mirror.lineage import Relation, relate
 from hpcrun.mirror.manifest import Manifest
-from hpcrun.mirror.remote import Remote, Unreachable, promptly
+from hpcrun.mirror.remote import ANSWER_S, Remote, Unreachable, promptly
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.units import format_counts
 from hpcrun.store import claim, files, summary
@@ -22,21 +23,26 @@ from hpcrun.store.locations import is_url
 
 Say = Callable[[str], None]
 
+_FOLDER_ANSWER_S = 5.0
+
 
 def reconcile(run: RunDirectory, url: str, source: str | None, may_begin: bool, say: Say) -> None:
     """With no `source`, a new run is wanted."""
     if source == "PROMPT" and not (sys.stdin and sys.stdin.isatty()):
         raise HpcrunError("--resume PROMPT needs a terminal to ask on. Use AUTO, LOCAL or REMOTE.")
-    if not is_url(url) and (Path(url).is_relative_to(run.root) or RunDirectory.at(url).exists()):
-        raise HpcrunError(f"{url} is a run directory, or lies in this one. Give --remote a place of its own.")
+    remote = Remote(url)
     if source == "LOCAL":
+        with contextlib.suppress(Unreachable):
+            promptly(lambda: remote.refuse_if_in_a_run(run), url, _FOLDER_ANSWER_S)
         return
-    remote, history = Remote(url), summary.load(run).journal.history()
+    history = summary.load(run).journal.history()
+    can_do_without = source == "AUTO" and bool(history)
+    patience_s = _FOLDER_ANSWER_S if can_do_without and not is_url(url) else ANSWER_S
     must_hold_run = source in ("REMOTE", "PROMPT") or not (history or may_begin)
     try:
-        manifest = promptly(lambda: _look(remote, will_write=not (history or must_hold_run)), url)
+        manifest = promptly(lambda: _look(remote, run, will_write=not (history or must_hold_run)), url, patience_s)
     except Unreachable as error:
-        if source != "AUTO" or not history:
+        if not can_do_without:
             raise HpcrunError(f"{error} Check the URL and the credentials, and try again.") from None
         say(f"Warning: {error} Going on from {run}.")
         return
@@ -59,7 +65,8 @@ def scratch_copy(download: Download) -> tuple[RunDirectory, "tempfile.TemporaryD
     return run, scratch
 
 
-def _look(remote: Remote, will_write: bool) -> Manifest | None:
+def _look(remote: Remote, run: RunDirectory, will_write: bool) -> Manifest | None:
+    remote.refuse_if_in_a_run(run)
     manifest = remote.newest()
     if manifest is None and will_write:
         remote.probe()

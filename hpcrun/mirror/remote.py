@@ -8,21 +8,22 @@ import contextlib
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, TimeoutError
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
+from hpcrun.mirror.folder import Folder
 from hpcrun.mirror.manifest import Manifest, Part
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.secrets import scrub
-from hpcrun.store import files
+from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import is_url, normalise
 
 T = TypeVar("T")
 
-_ANSWER_S = 20.0
+ANSWER_S = 20.0
 _MANIFEST = re.compile(r"\d+-[0-9a-f]+")
 
 
@@ -30,7 +31,7 @@ class Unreachable(HpcrunError):
     """The mirror did not answer, or refused. It says nothing about what the mirror holds."""
 
 
-def promptly(call: Callable[[], T], url: str) -> T:
+def promptly(call: Callable[[], T], url: str, patience_s: float = ANSWER_S) -> T:
     """Drivers retry a dead server for minutes, and none of them can be interrupted."""
     answer: Future[T] = Future()
 
@@ -42,9 +43,9 @@ def promptly(call: Callable[[], T], url: str) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     try:
-        return answer.result(_ANSWER_S)
+        return answer.result(patience_s)
     except TimeoutError:
-        raise Unreachable(f"The mirror {url} gave no answer in {_ANSWER_S:.0f}s.") from None
+        raise Unreachable(f"The mirror {url} gave no answer in {patience_s:.0f}s.") from None
 
 
 class Remote:
@@ -52,6 +53,14 @@ class Remote:
 
     def __init__(self, location: str) -> None:
         self.url = normalise(location)
+        self.answered_at = time.monotonic()
+
+    def refuse_if_in_a_run(self, run: RunDirectory) -> None:
+        with self._reaching():
+            if not is_url(self.url) and self._fs.is_in_a_run(self.url, run):
+                raise HpcrunError(
+                    f"{self.url} is a run directory, or lies in this one. Give --remote a place of its own."
+                )
 
     def manifest_names(self) -> list[str]:
         """Newest first."""
@@ -87,10 +96,6 @@ class Remote:
 
     def put(self, folder: str, name: str, data: bytes) -> None:
         with self._reaching():
-            if not is_url(self.url):
-                Path(self.url, folder).mkdir(parents=True, exist_ok=True)
-                files.replace(Path(self.url, folder, name), data)  # fsspec would not sync it
-                return
             try:
                 self._fs.pipe_file(self._path(folder, name), data)
             except FileNotFoundError:
@@ -113,6 +118,8 @@ class Remote:
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
+        if not is_url(self.url):
+            return Folder(), self.url
         import fsspec
 
         try:
@@ -130,6 +137,7 @@ class Remote:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
+            self.answered_at = time.monotonic()
         except Exception as error:  # each driver has exceptions of its own
             if type(error) is HpcrunError:
                 raise

@@ -5,7 +5,6 @@ import json
 import os
 import socket
 import stat
-import time
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
@@ -62,7 +61,6 @@ class Uploader:
     """Sends what has changed since the last manifest, and then a new one, which makes it count."""
 
     def __init__(self, run: RunDirectory, remote: Remote, token: str) -> None:
-        self.active_at = time.monotonic()  # when a part last went up
         self._run = run
         self._remote = remote
         self._token = token
@@ -185,7 +183,6 @@ class Uploader:
                     raise EOFError(f"{path} is shorter than it was")
                 self._unnamed.add(name := f"{self._token}-{next(self._numbers)}{suffix}")
                 self._remote.put("objects", name, data)
-                self.active_at = time.monotonic()
                 start += len(data)
                 yield Part(name, len(data), sha256(data).hexdigest())
 

@@ -1,7 +1,6 @@
 """A mirror's location, as users give it."""
 
 import os
-from pathlib import Path
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.secrets import has_credentials
@@ -23,4 +22,5 @@ def normalise(location: str) -> str:
             "Give it through the environment or the driver's own configuration."
         )
     location = location.strip().removeprefix("file://")
-    return location.rstrip("/") if is_url(location) else str(Path(location).expanduser().resolve())
+    # Links are not followed, since that would hang on a dead mount.
+    return location.rstrip("/") if is_url(location) else os.path.abspath(os.path.expanduser(location))

@@ -1,0 +1,79 @@
+"""A mirror in a folder, reached through a helper process.
+
+A thread that hangs in a dead mount can keep its whole process from ending. The helper is simply left behind.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import weakref
+from pathlib import Path
+from typing import Any
+
+from hpcrun.ipc.launching import python_running
+from hpcrun.ipc.signals import signals_held
+from hpcrun.store import files
+from hpcrun.store.layout import RunDirectory
+
+
+class Folder:
+    """Has the methods of an fsspec file system that a mirror needs. For one thread at a time."""
+
+    def __init__(self) -> None:
+        with signals_held():  # for good: the last upload comes after the stop signal
+            self._helper = subprocess.Popen(
+                python_running(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
+        weakref.finalize(self, self._helper.kill)
+
+    def invalidate_cache(self) -> None:
+        """There is none."""
+
+    def ls(self, path: str, detail: bool) -> Any:
+        return self._call(os.listdir, path)
+
+    def cat_file(self, path: str) -> Any:
+        return self._call(Path.read_bytes, Path(path))
+
+    def pipe_file(self, path: str, data: bytes) -> None:
+        self._call(_write, Path(path), data)
+
+    def rm_file(self, path: str) -> None:
+        self._call(os.unlink, path)
+
+    def is_in_a_run(self, path: str, run: RunDirectory) -> Any:
+        return self._call(_is_in_a_run, path, run)
+
+    def _call(self, *call: Any) -> Any:
+        assert self._helper.stdin and self._helper.stdout
+        pickle.dump(call, self._helper.stdin)
+        self._helper.stdin.flush()
+        value, error = pickle.load(self._helper.stdout)
+        if error:
+            raise error
+        return value
+
+
+def main() -> None:
+    while True:
+        try:
+            function, *args = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        try:
+            answer: tuple[Any, Exception | None] = function(*args), None
+        except Exception as error:
+            answer = None, error
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    files.replace(path, data)
+
+
+def _is_in_a_run(path: str, run: RunDirectory) -> bool:
+    place = RunDirectory.at(path)
+    return place.root.is_relative_to(run.root) or place.exists()
