@@ -19,6 +19,7 @@ simulate: ready
 
 kills: ready
 	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/test_crashes.py -k kill_and_resume
+	FAULTY_ATTEMPTS=2000 $(BIN)/pytest -n 6 tests/test_differential.py
 
 # For the tests that skip without them. PyTorch is gigabytes for most users, so `make test` leaves these out.
 large-libraries: .venv/ready

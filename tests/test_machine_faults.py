@@ -371,3 +371,16 @@ def test_a_resume_says_that_it_passes_over_an_evaluations_damaged_checkpoint(lab
     max((lab.path / "run/checkpoints").iterdir()).write_bytes(b"")
     resumed = lab.resume().ends(0)
     assert (resumed.result, "goes on from an earlier point" in resumed.err) == ("[1]", True)
+
+
+@pytest.mark.parametrize("call", ["hpcrun.map(len, [bytes(70_000)])", "hpcrun.checkpoint(hpcrun.restore(0))"])
+def test_a_script_that_catches_everything_never_gets_our_storage_error(lab, call):
+    lab.script(f"""
+        os.rename("run/values", "values"), os.rename("run/checkpoints", "checkpoints")
+        try:
+            {call}
+        except Exception:
+            note("caught")
+    """)
+    assert "Cannot write" in lab.start().ends(1).err
+    assert not lab.lines()

@@ -9,11 +9,13 @@ import subprocess
 import sys
 import urllib.request
 
+import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from hpcrun.mirror.lineage import Relation, relate
 from hpcrun.mirror.manifest import File, Manifest
-from hpcrun.mirror.remote import Remote
+from hpcrun.mirror.remote import Remote, Unreachable
 from hpcrun.mirror.upload import Snapshot, Uploader
 from hpcrun.model.records import Began
 from hpcrun.store import summary
@@ -358,3 +360,24 @@ def test_a_loss_on_either_side_is_made_good_by_the_other(lab):
     lab.hpcrun("verify", "mirror").ends(0)
     assert (lab.path / "run/evaluations/3/weights").exists()
     assert len(lab.lines()) == 48
+
+
+def test_a_connection_that_has_dropped_is_made_again():
+    class Dropping(MemoryFileSystem):
+        """Like SFTP's driver, it connects once, when it is made."""
+
+        dropped = False
+
+        def pipe_file(self, *args, **kwargs):
+            if self.dropped:
+                raise OSError("Socket is closed")
+            self.dropped = True
+            super().pipe_file(*args, **kwargs)
+
+    fsspec.register_implementation("dropping", Dropping, clobber=True)
+    remote = Remote("dropping://mirror")
+    remote.put("objects", "first", b"1")
+    with pytest.raises(Unreachable, match="Socket is closed"):
+        remote.put("objects", "second", b"2")
+    remote.put("objects", "second", b"2")
+    assert remote.get("objects", "second") == b"2"

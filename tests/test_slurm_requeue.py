@@ -287,3 +287,19 @@ def test_a_stop_outlasts_a_waiting_job_a_copy_and_a_refused_submission(lab):
     assert lab.hpcrun("requeue", "runs").ends(0).out == ""
     assert (lab.status("runs/a")["reason"], len(lab.status("runs/a")["attempts"])) == ("user", 1)
     finish(lab, lab.hpcrun("requeue", "runs/a", "--force").ends(0).out.split()[2])
+
+
+def test_srun_programs_that_save_and_exit_0_in_a_preemptions_grace_time_run_again(lab):
+    (lab.path / "solver").write_text(
+        "trap 'echo y=-1; exit 0' TERM; echo $1 >> $WITNESS; while [ -e hold ]; do sleep 0.1; done; echo y=$1"
+    )
+    sweep = "hpcrun sweep --dir run --resume AUTO --requeue --grid x=1,2,3,4 -- srun -n1 -c1 --exact sh solver {x}"
+    lab.raise_flag()
+    job = sbatch(lab, "-p", "low", "-n2", "--requeue", "--wrap", f"exec {sweep}")
+    until(lambda: lab.lines(), "a program to start")
+    sbatch(lab, "-p", "high", "--exclusive", "--wrap", "true")
+    await_attempt(lab, 2, "run")
+    lab.drop_flag()
+    await_end(job)
+    assert [row["result"] for row in lab.results()] == [{"y": x} for x in (1, 2, 3, 4)]
+    assert lab.status()["attempts"][0]["reason"] == "preempted"

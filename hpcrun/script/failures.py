@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hpcrun.model.errors import EvaluationError, StorageError
+from hpcrun.model.errors import EvaluationError
 from hpcrun.model.records import Errored, Handled, Recalled
 from hpcrun.pickling import pickles
 from hpcrun.script.links import Link
@@ -26,8 +26,6 @@ class Failures:
         try:
             if record.exception:
                 cause = pickles.loads(self._link.get(record.exception))
-        except StorageError:
-            raise
         except Exception:
             pass  # many exception classes cannot be rebuilt from their pickle; the message stands in
         error = EvaluationError(record.id, candidate, record.message, cause)

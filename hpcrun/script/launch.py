@@ -9,7 +9,7 @@ from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Briefing, Exiting
 from hpcrun.model.endings import Reason, State
-from hpcrun.model.errors import Diverged, HpcrunError, StorageError, Suspended
+from hpcrun.model.errors import Diverged, HpcrunError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
 from hpcrun.script import calls, futures, scope
@@ -33,8 +33,12 @@ def run(channel: Channel) -> None:
     futures.wrap_standard_functions()
     randomness.install()
     random_scope = randomness.Scope(f"{settings.seed}/script", settings.rules, briefing.nonce)
-    link, history = SupervisorLink(channel, briefing, directory), History.of(directory)
-    changes = ChangeWarnings(link, history, briefing, source)
+    link = SupervisorLink(channel, briefing, directory)
+    try:
+        history = History.of(directory)
+        changes = ChangeWarnings(link, history, briefing, source)
+    except Suspended:  # the run could not be read, and the supervisor has been told
+        return
     session = Session(link, history, changes, briefing.recompute)
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
@@ -80,8 +84,6 @@ def _conclude(session: Session, error: BaseException | None) -> Exiting:
             return _conclude(session, late)
         # A library's SIGTERM handler may call `sys.exit(0)`, which is not the script's end.
         return Exiting(State.COMPLETE, None, "", by_handler)
-    if isinstance(error, StorageError):
-        return Exiting(State.FAILED, Reason.STORAGE, str(error))
     if session.halt or isinstance(error, Suspended):
         return Exiting(State.SUSPENDED, None, "")  # the supervisor has heard why
     if summary := session.errors.ended_script(error):

@@ -17,12 +17,12 @@ from hpcrun.ipc import messages as m
 from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.wire import Item
-from hpcrun.model.errors import Suspended
+from hpcrun.model.errors import StorageError, Suspended
 from hpcrun.model.records import Errored, Stored, Submitted
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles, shipping
 from hpcrun.script.forking import ForkGuard
-from hpcrun.store import values
+from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, spawned
 from hpcrun.worker.context import Context
@@ -78,6 +78,15 @@ class SupervisorLink:
         self._holding_files: dict[int, int] = {}  # the nurseries that have copies of the script's files, by pool
         self._fork_guard = ForkGuard(self._settings.rules, lambda text: self.send(m.Notice(text)))
         self._holds_work = False
+        self._thread = os.getpid(), threading.get_ident()
+        files.on_failure = self._storage_failed
+
+    def _storage_failed(self, error: StorageError) -> None:
+        """A script that takes any exception for a failed evaluation would go on to a wrong answer."""
+        if self._thread == (os.getpid(), threading.get_ident()):
+            self.send(m.StorageFailed(str(error)))
+            self.flush()
+            raise Suspended
 
     def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:
         pool, backend = next(self._numbers), self._settings.backend

@@ -98,7 +98,7 @@ class Claim:
         path = self.run.claim(self.attempt)
         try:
             # A new run at the same path has both another claim of this number and another id.
-            return files.reading(path, path.read_bytes) == self._contents or self.run.identity() == self._run_id
+            return files.read(path) == self._contents or self.run.identity() == self._run_id
         except FileNotFoundError:
             return False
 
@@ -152,7 +152,7 @@ def owner(run: RunDirectory) -> Owner | None:
     if not attempt or any(_mark(run, attempt, mark).exists() for mark in ("released", "failed")):
         return None
     try:
-        return Owner(*json.loads(run.claim(attempt).read_bytes())[: len(Owner._fields)])
+        return Owner(*json.loads(files.read(run.claim(attempt)))[: len(Owner._fields)])
     except (ValueError, TypeError):
         return Owner(attempt)
 
@@ -273,6 +273,6 @@ def _beat_within(run: RunDirectory, owner: Owner, seconds: float) -> bool:
 
 def _read_beat(run: RunDirectory, attempt: int) -> bytes:
     try:
-        return _mark(run, attempt, "beat").read_bytes()
+        return files.read(_mark(run, attempt, "beat"))
     except FileNotFoundError:
         return b""

@@ -23,6 +23,9 @@ _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 Listing = dict[str, tuple[int, int]]  # size and modification time, by relative path
 
+# Hears of each failed write or read before it is raised, in a process where the user's code could catch it.
+on_failure: Callable[[StorageError], None] = lambda error: None  # noqa: E731
+
 
 class NoHardLinks(HpcrunError):
     pass
@@ -47,8 +50,12 @@ def reading(path: Path, read: Callable[[], T]) -> T:
             raise
         except OSError as error:
             if (pause_s := next(pauses_s, None)) is None:
-                raise StorageError(f"Cannot read {path}: {error.strerror}. Mend that, then try again.") from error
+                raise _failure(f"Cannot read {path}: {error.strerror}. Mend that, then try again.") from error
             time.sleep(pause_s)
+
+
+def read(path: Path) -> bytes:
+    return reading(path, path.read_bytes)
 
 
 def exists(path: Path) -> bool:
@@ -60,7 +67,12 @@ def exists(path: Path) -> bool:
 
 def cannot_write(path: Path, error: OSError) -> StorageError:
     cure = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
-    return StorageError(f"Cannot write {path}: {error.strerror}. {cure}, then try again.")
+    return _failure(f"Cannot write {path}: {error.strerror}. {cure}, then try again.")
+
+
+def _failure(text: str) -> StorageError:
+    on_failure(error := StorageError(text))
+    return error
 
 
 def replace(path: Path, data: bytes, mode: int = FILE_MODE) -> None:
@@ -85,7 +97,7 @@ def create_once(path: Path, data: bytes) -> bool:
             if error.errno != errno.EEXIST:
                 raise
         sync(path.parent)
-        return path.read_bytes() == data
+        return read(path) == data
 
 
 def check_room(folder: Path) -> None:

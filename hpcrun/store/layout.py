@@ -62,7 +62,7 @@ class RunDirectory:
             what = "holds no run" if os.path.exists(self.root) else "does not exist"
             raise HpcrunError(f"{self} {what}. Check the path, or begin a run: hpcrun start SCRIPT --dir {self}")
         try:
-            identity = json.loads(files.reading(path, path.read_bytes))
+            identity = json.loads(files.read(path))
             version, id = int(identity["hpcrun_format"]), str(identity["id"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise HpcrunError(f"{path} is not a readable hpcrun file ({error}). Check the path.") from None
@@ -115,7 +115,7 @@ class RunDirectory:
 
     def upgrade(self) -> None:
         """Call before writing records, so that an older release refuses the run instead of misreading it."""
-        if (self.root / IDENTITY).read_bytes() != (current := _identity(self.identity())):
+        if files.read(self.root / IDENTITY) != (current := _identity(self.identity())):
             files.replace(self.root / IDENTITY, current)
 
     def segment(self, attempt: int) -> Path:

@@ -30,7 +30,7 @@ def edits(run: RunDirectory, sources: Mapping[str, bytes]) -> list[str]:
 
 def _kept(run: RunDirectory, name: str) -> bytes | None:
     try:
-        return (run.sources / name).read_bytes()
+        return files.read(run.sources / name)
     except FileNotFoundError:
         return None
 

@@ -165,8 +165,8 @@ class Attempt:
             case r.Checkpointed():
                 self._recorder.record(message)
                 self._instruct(i.SyncJournal())
-            case m.StorageFailed(text=text) | m.Exiting(reason=Reason.STORAGE, detail=text):
-                raise StorageError(text)
+            case m.StorageFailed():
+                raise StorageError(message.text)
             case m.LimitReached():
                 self._on_rarer_event(e.BackendBroke(message.text), now)
             case m.Exiting():
