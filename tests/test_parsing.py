@@ -58,7 +58,7 @@ def test_resume_words_in_any_order_and_case():
 def test_deadlines():
     deadline = Deadline(limit=14400)
     assert deadline.cut_at == 14340
-    assert Deadline(limit=14400, save_s=40, upload_s=10).cut_at == 14300
+    assert Deadline(limit=14400, save_s=40, ending_s=10).cut_at == 14300
     deadline.warn(14100)
     assert (deadline.kill_at, deadline.margin_s) == (14400, 15)
     deadline.terminate(14200)

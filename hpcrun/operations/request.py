@@ -128,10 +128,9 @@ class Request:
         if self.script.started_with != (needed := (ready.settings.environment, ready.cwd)):  # as after a fetch
             self.script.close()
             self.script = ScriptProcess(self.loop, self.view, *needed)
-        self.run.upgrade()
+        self.run.upgrade(held.run_id)
         writer = RunWriter(held, loaded)
         Driver(self.loop, writer, self.view, self._begin(writer, ready, arrival, how), self.script, watchdog).run()
-        writer.close()
         return writer.state
 
     def _prepare(self, old: Settings | None) -> setup.Setup:
@@ -183,7 +182,7 @@ class Request:
             attempt=number,
             script=str(script or ""),
             settings=settings._asdict(),
-            nonce=run.identity(),
+            nonce=writer.claim.run_id,
             workers=workers,
             recompute=recompute,
             from_top=options.from_top,

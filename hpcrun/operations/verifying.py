@@ -101,6 +101,6 @@ def _repair(run: RunDirectory, say: Callable[[str], None]) -> None:
         places = [[damage.attempt, damage.offset] for damage in found.loaded.damage]
         writer = RunWriter(held, found.loaded)
         writer.record(Repaired(places, found.lost, found.dropped))
-        writer.close()
+        writer.clean_up()
     finally:
         held.release()

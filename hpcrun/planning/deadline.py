@@ -16,7 +16,7 @@ class Deadline:
     chosen_margin_s: float | None = None
     kill_wait_s: float = TERM_GRACE_S
     save_s: float = 0.0  # as last measured
-    upload_s: float = 0.0
+    ending_s: float = 0.0
     _signalled_at: float = 0.0
     _signalled_kill: float = math.inf
 
@@ -29,7 +29,7 @@ class Deadline:
         if self.chosen_margin_s is not None:
             return self.chosen_margin_s
         span = max(0.0, self.kill_at - self._signalled_at)
-        return max(min(60.0, max(1.0, 0.05 * span)), min(2 * (self.save_s + self.upload_s), span / 2))
+        return max(min(60.0, max(1.0, 0.05 * span)), min(2 * (self.save_s + self.ending_s), span / 2))
 
     @property
     def cut_at(self) -> float:

@@ -55,13 +55,15 @@ class Claim:
     Each beat brings a lease: a time before which nobody who watches the heartbeat can have given it up.
     """
 
-    def __init__(self, run: RunDirectory, attempt: int, contents: bytes) -> None:
+    def __init__(self, run: RunDirectory, attempt: int, contents: bytes, took_s: float) -> None:
         self.run = run
         self.attempt = attempt
         self._sharers: list[Callable[[float], None]] = []
         self._lease_s = max(1.0, _patience_s() / 2)
         self._lease_ends = time.monotonic() + self._lease_s
-        self._contents, self._run_id = contents, run.identity()
+        self.run_id = run.identity()
+        self.took_s = took_s  # to write it, which shows how slow the file system is
+        self._contents = contents
         self._beats = 0
         self._failure: Exception | None = None  # why the heartbeat has ended
         self._news, self._released = threading.Condition(), threading.Event()
@@ -98,7 +100,7 @@ class Claim:
         path = self.run.claim(self.attempt)
         try:
             # A new run at the same path has both another claim of this number and another id.
-            return files.read(path) == self._contents or self.run.identity() == self._run_id
+            return files.read(path) == self._contents or self.run.identity() == self.run_id
         except FileNotFoundError:
             return False
 
@@ -187,13 +189,14 @@ def acquire(run: RunDirectory, job: tuple[str, int] | None, jobs: Jobs, say: Cal
     attempt = max([newest, *run.numbers("journal", ".log")]) + 1
     process = psutil.Process()
     me = Owner(attempt, socket.gethostname(), _machine(), process.pid, _born(process), *job or ())
-    contents = json.dumps(me).encode()
+    contents, began = json.dumps(me).encode(), time.monotonic()
     # The second test catches a rival that claimed, and began its journal, while we looked at the old owner.
     if max(run.numbers("attempts"), default=0) != newest or not files.create_once(run.claim(attempt), contents):
         raise _held(run, owner(run))
+    took_s = time.monotonic() - began
     if current and current.machine == me.machine:
         _kill_workers(current)
-    return Claim(run, attempt, contents)
+    return Claim(run, attempt, contents, took_s)
 
 
 def _is_alive(run: RunDirectory, owner: Owner, jobs: Jobs, say: Callable[[str], None]) -> bool:

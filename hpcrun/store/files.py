@@ -96,8 +96,10 @@ def create_once(path: Path, data: bytes) -> bool:
                 ) from None
             if error.errno != errno.EEXIST:
                 raise
+            if read(path) != data:
+                return False
         sync(path.parent)
-        return read(path) == data
+        return True
 
 
 def check_room(folder: Path) -> None:

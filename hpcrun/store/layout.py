@@ -58,12 +58,14 @@ class RunDirectory:
     def identity(self) -> str:
         """The run's random id. Refuses a directory that holds no run which this release can read."""
         path = self.root / IDENTITY
-        if not self.exists():
-            what = "holds no run" if os.path.exists(self.root) else "does not exist"
-            raise HpcrunError(f"{self} {what}. Check the path, or begin a run: hpcrun start SCRIPT --dir {self}")
         try:
             identity = json.loads(files.read(path))
             version, id = int(identity["hpcrun_format"]), str(identity["id"])
+        except (FileNotFoundError, NotADirectoryError):
+            what = "holds no run" if os.path.exists(self.root) else "does not exist"
+            raise HpcrunError(
+                f"{self} {what}. Check the path, or begin a run: hpcrun start SCRIPT --dir {self}"
+            ) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise HpcrunError(f"{path} is not a readable hpcrun file ({error}). Check the path.") from None
         if version > FORMAT:
@@ -113,9 +115,9 @@ class RunDirectory:
         if self.identity() != id:
             files.replace(self.root / IDENTITY, _identity(id))
 
-    def upgrade(self) -> None:
+    def upgrade(self, id: str) -> None:
         """Call before writing records, so that an older release refuses the run instead of misreading it."""
-        if files.read(self.root / IDENTITY) != (current := _identity(self.identity())):
+        if files.read(self.root / IDENTITY) != (current := _identity(id)):
             files.replace(self.root / IDENTITY, current)
 
     def segment(self, attempt: int) -> Path:

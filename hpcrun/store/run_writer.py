@@ -85,7 +85,8 @@ class RunWriter:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
-    def close(self) -> None:
+    def clean_up(self) -> None:
+        """At the end, time allowing. Nothing depends on it."""
         self.pinned = set()
         self.summarise()
         for log in (self.run.root / "logs").glob(f"{self.claim.attempt:06}-*"):

@@ -76,7 +76,7 @@ class Attempt:
 
     def handle(self, event: e.Event, now: float) -> list[i.Instruction]:
         """Raises `StorageError` if the script or a worker could not write to the run."""
-        if self.phase is AttemptPhase.ENDED and not isinstance(event, (e.Signalled, e.UploadTook)):
+        if self.phase is AttemptPhase.ENDED and not isinstance(event, (e.Signalled, e.EndingTakes)):
             return []
         # These three come for every evaluation, and a `match` is slower.
         if type(event) is e.Step:
@@ -96,8 +96,8 @@ class Attempt:
         match event:
             case e.Signalled():
                 self._on_signal(event.number, event.at, now)
-            case e.UploadTook():
-                self.stop.deadline.upload_s = event.seconds
+            case e.EndingTakes():
+                self.stop.deadline.ending_s = event.seconds
             case e.ReadAll():
                 self.dispatcher.on_read_all(event.slot, event.as_of)
                 self.step_at = now

@@ -32,6 +32,7 @@ _STEP = e.Step()
 _NAP_S = 0.001
 _CHORES_S = 0.09  # just under the core's tick, so that each tick finds them due
 _MARKER_S = 0.5
+_CLEAN_UP_CLAIMS = 4  # a clean-up costs a slow file system about as much as writing this many claims
 
 
 class Driver:
@@ -84,6 +85,8 @@ class Driver:
             self._wind_up()
             raise
         self._wind_up()
+        if _CLEAN_UP_CLAIMS * self._writer.claim.took_s < max(1.0, self._time_left_s()):
+            self._writer.clean_up()
 
     def _time_left_s(self) -> float:
         return self._core.stop.deadline.leave_at - self._loop.now()
@@ -123,7 +126,8 @@ class Driver:
         self._chores_at, core = now + _CHORES_S, self._core
         if self._mirror:
             self._mirror.tick()
-            self._tell(e.UploadTook(self._mirror.took_s))
+        upload_s = self._mirror.took_s if self._mirror else 0.0
+        self._tell(e.EndingTakes(upload_s + self._writer.claim.took_s))  # a release is about as slow as a claim
         if now >= self._marker_at:
             self._marker_at = math.inf  # until the answer
             self._ask(lambda: files.exists(self._writer.run.stop_marker), self._on_marker)

@@ -62,7 +62,9 @@ class KillWaitKnown(NamedTuple):
     seconds: float
 
 
-class UploadTook(NamedTuple):
+class EndingTakes(NamedTuple):
+    """The last upload and the release of the run, by the latest measurements."""
+
     seconds: float
 
 
@@ -88,7 +90,7 @@ Event = (
     | StopAsked
     | JobAnswered
     | KillWaitKnown
-    | UploadTook
+    | EndingTakes
     | CurvesRead
     | WritingFailed
 )
