@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from hpcrun.programs.command import Command
     from hpcrun.script.calls import checkpoint, current, map, replaying, report, restore
     from hpcrun.script.driving import drive
-    from hpcrun.script.futures import Executor
+    from hpcrun.script.executor import Executor
+    from hpcrun.script.pool import Pool
     from hpcrun.views.opening import open_run
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "EvaluationError",
     "Executor",
     "HpcrunError",
+    "Pool",
     "ProgramFailed",
     "Suspended",
     "checkpoint",
@@ -37,7 +39,8 @@ _HOMES = {
     "views.opening": ("open_run",),
     "script.calls": ("checkpoint", "current", "map", "replaying", "report", "restore"),
     "script.driving": ("drive",),
-    "script.futures": ("Executor",),
+    "script.executor": ("Executor",),
+    "script.pool": ("Pool",),
     "programs.command": ("Command",),
 }
 

@@ -102,6 +102,12 @@ def check_cancelling(executor):
         executor.submit(abs, 1)
 
 
+def check_the_other_arguments(_):
+    with Executor(1, None, os.chdir, ["/"], **{"max_tasks_per_child": 2} if sys.version_info >= (3, 11) else {}) as new:
+        assert new.submit(os.getcwd).result() == "/"
+        assert new.submit(os.getpid).result() != new.submit(os.getpid).result() or sys.version_info < (3, 11)
+
+
 def check_the_limit_on_processes(executor):
     assert len(set(executor.map(pid_after_nap, range(30)))) <= 2
     with pytest.raises(ValueError, match="max_workers"):

@@ -13,7 +13,7 @@ CONTRACT = ROOT / "tests" / "executor_contract.py"
 
 def test_the_contract_holds_for_both_executors(lab):
     standard = lab.shell(sys.executable, CONTRACT, "standard").ends(0)
-    assert lab.start("--workers", 4, "--", "hpcrun", script=CONTRACT).ends(0).result == standard.result == "7"
+    assert lab.start("--workers", 4, "--", "hpcrun", script=CONTRACT).ends(0).result == standard.result == "8"
 
 
 def test_polls_timeouts_and_cancels_replay_as_they_were_seen(lab):

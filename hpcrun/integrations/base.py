@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
+LARGE_ELEMENTS = 1 << 17
+
 
 class Contents(NamedTuple):
     """What a value's fingerprint is made of. Both fields are part of the disk format."""
@@ -91,6 +93,18 @@ class Library:
 
     def set_options(self, options: dict[str, Any]) -> None:
         pass
+
+    def is_needless(self, initializer: Callable[..., object]) -> bool:
+        """Whether a pool's initializer only serves output to a terminal, which workers do not have."""
+        return False
+
+    def is_shared_memory(self, value: Any) -> bool:
+        """Whether other processes see what is written to this."""
+        return False
+
+    def is_large(self, value: Any) -> bool:
+        """Whether this is an array or a table whose fingerprint is worth remembering."""
+        return False
 
     def is_array(self, value: Any) -> bool:
         """Whether `contents` and `elements` apply. An array's pickle depends on more than what it holds."""

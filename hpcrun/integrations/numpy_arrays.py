@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from hpcrun.integrations.base import Contents, Library, Parts
+from hpcrun.integrations.base import LARGE_ELEMENTS, Contents, Library, Parts
 
 _WHOLE_BYTES = 1 << 18
 _SAMPLED = 4096  # elements of a larger array
@@ -20,6 +20,12 @@ class NumpyArrays(Library):
 
     def set_options(self, options: dict[str, Any]) -> None:
         numpy.seterr(**options)
+
+    def is_shared_memory(self, value: Any) -> bool:
+        return type(value) is numpy.memmap and value.mode in ("r+", "w+")
+
+    def is_large(self, value: Any) -> bool:
+        return type(value) is numpy.ndarray and value.size >= LARGE_ELEMENTS
 
     def is_array(self, value: Any) -> bool:
         """Other subclasses hold more than their elements, such as a unit."""

@@ -6,12 +6,15 @@ from typing import Any
 import numpy
 import pandas
 
-from hpcrun.integrations.base import Library, Parts
+from hpcrun.integrations.base import LARGE_ELEMENTS, Library, Parts
 
 _WATCHED_COLUMNS = 16
 
 
 class Pandas(Library):
+    def is_large(self, value: Any) -> bool:
+        return type(value) is pandas.DataFrame and value.size >= LARGE_ELEMENTS
+
     def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
         if type(value) is pandas.DataFrame:
             kept = [(n, name) for n, name in enumerate(value.columns) if not (type(name) is str and name in left_out)]

@@ -26,6 +26,15 @@ class Result(NamedTuple):
     result: Stored
 
 
+class Asked(NamedTuple):
+    """An evaluation's `Ask`, passed on."""
+
+    id: int
+    number: int
+    question: Stored
+    is_recorded: bool
+
+
 class Stop(NamedTuple):
     """To the script: no more outcomes will come. To a worker: its program is to save and exit."""
 
@@ -46,6 +55,7 @@ class OpenPool(NamedTuple):
     pool: int
     limit: int | None
     shipment: Any
+    tries_per_worker: int | None = None
 
 
 class ClosePool(NamedTuple):
@@ -78,6 +88,19 @@ class Cancel(NamedTuple):
 
 class IsRunning(NamedTuple):
     id: int
+
+
+class Reply(NamedTuple):
+    """To the `Asked` of that `number`."""
+
+    number: int
+    answer: Stored
+
+
+class HasCallbacks(NamedTuple):
+    """Whether any future of the script has a callback that has yet to run."""
+
+    any: bool
 
 
 class Replaying(NamedTuple):
@@ -205,6 +228,13 @@ class ShouldStop(NamedTuple):
     """Answered with whether to save by the evaluation's own means and return."""
 
 
+class Ask(NamedTuple):
+    """Answered with what the script replies."""
+
+    question: Stored
+    is_recorded: bool
+
+
 class Printed(NamedTuple):
     log_size: int
 
@@ -283,6 +313,7 @@ class LimitReached(NamedTuple):
 Message = (
     Briefing
     | Result
+    | Asked
     | Stop
     | Answer
     | OpenPool
@@ -291,6 +322,8 @@ Message = (
     | Waiting
     | Cancel
     | IsRunning
+    | Reply
+    | HasCallbacks
     | Replaying
     | SavesIn
     | Exiting
@@ -307,6 +340,7 @@ Message = (
     | Used
     | Save
     | ShouldStop
+    | Ask
     | Printed
     | Returned
     | Raised

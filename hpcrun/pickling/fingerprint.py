@@ -15,8 +15,9 @@ from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from hpcrun import integrations
+from hpcrun.integrations.base import Library
 from hpcrun.model.errors import HpcrunError
-from hpcrun.pickling import names
+from hpcrun.pickling import names, pickles, pieces
 from hpcrun.pickling import rules as run_rules
 from hpcrun.pickling.binding import is_generated
 from hpcrun.pickling.reach import captured
@@ -36,6 +37,7 @@ _LEAVES: dict[type, Callable[[Any], bytes]] = {
     bytes: lambda value: _hash(b"b", value),
     bytearray: lambda value: _hash(b"B", value),
 }
+_large_digests: pieces.Recent[object, bytes] = pieces.Recent()
 
 
 class CallArguments(dict[str, Any]):
@@ -155,11 +157,37 @@ class Walk:
 
     def _of_library(self, value: Any) -> bytes | None:
         for library in integrations.loaded():
-            if library.is_array(value):
-                return self._join(*library.contents(value))
-            if self.rules.version >= 2 and (parts := library.parts(value, self.left_out)):
-                return self._join(b"L", (parts.shape, *parts.steps))
+            if library.is_large(value) and type(self) is Walk:
+                return self._of_large(library, value)
+            if digest := self._by(library, value):
+                return digest
         return None
+
+    def _by(self, library: Library, value: Any) -> bytes | None:
+        if library.is_array(value):
+            return self._join(*library.contents(value))
+        if self.rules.version >= 2 and (parts := library.parts(value, self.left_out)):
+            return self._join(b"L", (parts.shape, *parts.steps))
+        return None
+
+    def _of_large(self, library: Library, value: Any) -> bytes | None:
+        """A data set comes with every candidate. If its pickle is as it was, so is its digest."""
+        try:
+            pickled = pickles.dumps_candidate(value)
+        except pickles.Unpicklable:
+            return self._by(library, value)
+        views = [memoryview(pickled)] if isinstance(pickled, bytes) else [*pickled.stream, *pickled.buffers]
+        key = self.rules, self.left_out, self.lambdas_are_data, *map(pieces.digest, views)
+        if digest := _large_digests.get(key):
+            return digest
+        alone = _Uncached(self.rules, self.lambdas_are_data)
+        alone._open[id(value)] = 0
+        digest = alone._by(library, value)
+        if alone.met_cycle or alone.met_set_of_objects:  # so it depends on how the value was reached
+            return self._by(library, value)
+        if digest:
+            _large_digests.put(key, digest)
+        return digest
 
     def _reduced(self, value: Any) -> bytes:
         reduced = reduce(value, self.left_out)
@@ -168,6 +196,10 @@ class Walk:
         if isinstance(reduced, Refusal):
             return self._join(b"?", (type(value), reduced.state))
         return self._join(b"n", (type(value), reduced))
+
+
+class _Uncached(Walk):
+    """Only a plain `Walk` remembers large values."""
 
 
 class OrderedWalk(Walk):

@@ -8,7 +8,7 @@ import copyreg
 import io
 import pickle
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -16,10 +16,12 @@ import cloudpickle
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import generators, names
+from hpcrun.pickling.pieces import Collector, Pieces
 from hpcrun.pickling.reach import Reach, children
 
 PROTOCOL = 5
-_ATOMS = frozenset({int, float, str, bool, bytes, type(None)})
+_NUMBERS = frozenset({int, float, bool})
+_ATOMS = _NUMBERS | {str, bytes, type(None)}
 _SPARE_BYTES = 1 << 14
 _spares: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
 
@@ -66,20 +68,31 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented if type(cls) in copyreg.dispatch_table else super().reducer_override(cls)
 
 
-def dumps(value: Any, label: str, met: Generators | None = None) -> bytes:
-    """`label` names the value in an error. The random generators that the value holds are added to `met`."""
+def dumps(value: Any, label: str) -> bytes:
+    """`label` names the value in an error."""
     if type(value) in _ATOMS:
         return pickle.dumps(value, PROTOCOL)
     try:
-        return _dump(value, met=met)
+        return _dump(value)
     except Exception as error:
         raise _unpicklable(value, label, error) from None
 
 
-def dumps_function(function: Any, main: Mapping[str, Any] | None) -> bytes:
-    """For `loads_function`, in a worker that has `main` as the script's globals."""
+def dumps_candidate(candidate: Any, met: Generators | None = None) -> bytes | Pieces:
+    """The random generators that it holds are added to `met`."""
+    if type(candidate) in _NUMBERS:
+        return pickle.dumps(candidate, PROTOCOL)
     try:
-        return _dump_with_generators(function, main)
+        return _dump_in_pieces(candidate, None, met)
+    except Exception as error:
+        raise _unpicklable(candidate, "candidate", error) from None
+
+
+def dumps_function(function: Any, main: Mapping[str, Any] | None) -> bytes | Pieces:
+    """For `function_from`, in a worker that has `main` as the script's globals."""
+    met: Generators = []  # filled while the function is pickled, and so before its own turn comes
+    try:
+        return _dump_in_pieces((function, met), main, met)
     except Exception as error:
         raise _unpicklable(function, "function", error) from None
 
@@ -93,9 +106,10 @@ def dumps_checkpoint(state: Any, ours: Any, label: str = "state") -> bytes:
 
 
 def dumps_by_value(value: Any, explain: bool = False) -> bytes:
-    """For `loads_function`, in a process without the script. With `explain`, a failure names the global at fault."""
+    """For `function_from`, in a process without the script. With `explain`, a failure names the global at fault."""
+    met: Generators = []
     try:
-        return _dump_with_generators(value, main={}, find_classes=False)
+        return _dump((value, met), main={}, find_classes=False, met=met)
     except Exception as error:
         if not explain:
             raise
@@ -109,12 +123,12 @@ def dumps_by_value(value: Any, explain: bool = False) -> bytes:
         raise Unpicklable(f"{what} cannot be pickled for this backend ({error})") from None
 
 
-def loads(data: bytes) -> Any:
-    return pickle.loads(data)
+def loads(data: bytes, buffers: Sequence[Any] | None = None) -> Any:
+    return pickle.loads(data, buffers=buffers)
 
 
-def loads_function(data: bytes) -> Any:
-    function, met = pickle.loads(data)
+def function_from(loaded: tuple[Any, Generators]) -> Any:
+    function, met = loaded
     for generator, seeded_by_user in met:
         generators.note_copy(generator, seeded_by_user)
     return function
@@ -124,9 +138,12 @@ def _unpicklable(value: Any, label: str, error: Exception) -> Unpicklable:
     return Unpicklable(f"{_culprit(value, label)} cannot be pickled ({error})")
 
 
-def _dump_with_generators(value: Any, main: Mapping[str, Any] | None, find_classes: bool = True) -> bytes:
-    met: Generators = []  # filled while the value is pickled, and so before its own turn comes
-    return _dump((value, met), main, find_classes, met)
+def _dump_in_pieces(value: Any, main: Mapping[str, Any] | None, met: Generators | None) -> bytes | Pieces:
+    collector = Collector()
+    pickler = _Pickler(collector, PROTOCOL, collector.keeps_in_stream)
+    pickler.main, pickler.met = main, met
+    pickler.dump(value)
+    return collector.collected()
 
 
 def _dump(

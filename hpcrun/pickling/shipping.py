@@ -33,7 +33,7 @@ def pack(function: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    function, by_name, attributes, classes = pickles.loads_function(data)
+    function, by_name, attributes, classes = pickles.function_from(pickles.loads(data))
     _kept_alive.extend(classes)
     for path, value in by_name.items():
         module, _, name = path.rpartition(".")

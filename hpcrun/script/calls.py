@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, SupportsFloat, TypeVar
 
 from hpcrun.model.errors import EvaluationError, HpcrunError
+from hpcrun.pickling import pieces
 from hpcrun.pickling.preview import short_repr
 from hpcrun.script import futures, scope
-from hpcrun.script.submissions import Call, Callee, Pool
+from hpcrun.script.submissions import Call, Callee, WorkerPool
 from hpcrun.worker import context
 from hpcrun.worker.evaluation import pack
+from hpcrun.worker.prepared import PoolWork
 
 T = TypeVar("T")
 
@@ -33,13 +35,14 @@ def map(
             raise HpcrunError(f"{name}= takes a function, and is {short_repr(function)}. Write: {name}=lambda x: ...")
     session = scope.session()
     calls = [pack(args, {}) for args in zip(*iterables, strict=False)]
-    callee, pool = Callee(fn), Pool(session.link, fn)
+    callee, pool = Callee(fn), WorkerPool(session.link, PoolWork(fn))
     ids: list[int] = []
     results: list[Any] = []
     errors: dict[int, EvaluationError] = {}
     try:
-        for candidate, spread in calls:
-            ids.append(session.submit(Call(pool, callee, candidate, spread, key, cost)))
+        with pieces.unchanged():
+            for candidate, spread in calls:
+                ids.append(session.submit(Call(pool, callee, candidate, spread, key, cost)))
         for id, (candidate, _) in zip(ids, calls, strict=True):
             session.wait((id,))
             result, error = session.take(id, candidate)

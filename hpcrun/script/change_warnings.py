@@ -83,6 +83,16 @@ class ChangeWarnings:
             self._reported.add(name)
             self.warn(f"{name}, which {call.callee.name} reads, {self._changed[name]}.")
 
+    def look_at_initargs(self, initargs: tuple[Any, ...], position: int) -> None:
+        """They are how a pool's workers get their globals, and so count as one."""
+        if initargs:
+            self._sighted.discard("initargs")
+            self._sight({"initargs": initargs}, position)
+            if change := self._changed.pop("initargs", None):
+                self.warn(
+                    f"A pool's initargs {change.replace('has', 'have', 1)}. Earlier results came from the old ones."
+                )
+
     def warn(self, text: str) -> None:
         self._warnings.append(text)
         self._committed = False

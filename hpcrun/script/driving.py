@@ -15,7 +15,8 @@ from hpcrun.pickling.reach import Reach
 from hpcrun.pickling.rules import Rules
 from hpcrun.script import futures, scope
 from hpcrun.script.stages import Stage, Stages
-from hpcrun.script.submissions import Call, Callee, Pool
+from hpcrun.script.submissions import Call, Callee, WorkerPool
+from hpcrun.worker.prepared import PoolWork
 
 _CHECKPOINT_SHARE = 0.02
 
@@ -54,7 +55,7 @@ def drive(
     search = make_search()
     if missing := [name for name in ("ask", "tell") if not hasattr(search, name)]:
         raise HpcrunError(f"{type(search).__name__} has no {missing[0]}() method, which drive() needs.")
-    template = Call(Pool(stages.session.link, fn), Callee(fn), None, "", key, cost)
+    template = Call(WorkerPool(stages.session.link, PoolWork(fn)), Callee(fn), None, "", key, cost)
 
     def beginning(fresh: Any) -> Callable[[Rules], Any]:
         return lambda under: (fresh, (template.callee.name, template.callee.bound_under(under), ordered))

@@ -10,6 +10,7 @@ from hpcrun.integrations.base import ForkHazard
 from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import pickles, shipping
 from hpcrun.pickling.reach import Reach
+from hpcrun.worker.prepared import PoolWork
 
 
 class ForkGuard:
@@ -20,10 +21,10 @@ class ForkGuard:
         self._say = say
         self._said = self._had_openmp = False
 
-    def shipment(self, function: Any, first: Any) -> bytes | None:
-        """The pool's own function, packed for fresh workers; None if workers are to be forked.
+    def shipment(self, work: PoolWork, first: Any) -> bytes | None:
+        """The pool's work, packed for fresh workers; None if workers are to be forked.
 
-        An executor's pool has none of its own, and is judged by the `first` that it is given.
+        An executor's pool has no function of its own, and is judged by the `first` that it is given.
         """
         self._had_openmp |= native.end_openmp_threads()
         hazards = (*(library.fork_hazard() for library in integrations.loaded()), native.cuda_hazard())
@@ -33,7 +34,7 @@ class ForkGuard:
             return None
         try:
             pickles.dumps_by_value(first, explain=True)
-            packed = shipping.pack(function)
+            packed = shipping.pack(work)
         except pickles.Unpicklable as error:
             # A fork does no harm to a function that keeps clear of the hazard.
             if hazard and _uses(first, hazard):

@@ -1,54 +1,60 @@
-"""`Executor`: `concurrent.futures`, with everything that timing decides recorded for replay.
+"""`concurrent.futures`' futures and waits, with everything that timing decides recorded for replay.
 
 Futures settle only inside the script's own calls, on its thread, one observation each.
 """
 
 import concurrent.futures as standard
 import functools
-import os
 import sys
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, FIRST_EXCEPTION, _base
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from hpcrun.ipc.messages import Cancel, IsRunning
+from hpcrun.ipc.messages import Cancel, HasCallbacks, IsRunning
 from hpcrun.model.errors import EvaluationError, HpcrunError
-from hpcrun.model.records import Stored
-from hpcrun.pickling import pickles
-from hpcrun.pickling.reach import users_code
+from hpcrun.pickling.reach import is_users
 from hpcrun.pickling.stand_in import StandIn
 from hpcrun.script import scope
-from hpcrun.script.change_warnings import data_read, fingerprints
 from hpcrun.script.session import Session
-from hpcrun.script.submissions import Call, Callee, Pool
 from hpcrun.worker import context
-from hpcrun.worker.evaluation import pack
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _standard_wait, _standard_as_completed, _standard_sleep = standard.wait, standard.as_completed, time.sleep
+_standard_condition_wait = threading.Condition.wait
 # Futures of the supervised script that have not settled. Under plain Python each settles as it is made.
 _outstanding: "dict[int, Future[Any]]" = {}
-_open: "weakref.WeakValueDictionary[Pool, Executor]" = weakref.WeakValueDictionary()
-_dropped: list[Pool] = []  # of executors that nothing refers to any more
+_with_callbacks: "dict[int, Future[Any]]" = {}  # among those
+after_settling: list[Callable[[], None]] = []  # chores for which no message may be half sent
+
+
+class Owner(Protocol):
+    """What made a future. The future keeps it alive until it has settled."""
+
+    session: Session
+    futures: "dict[int, Future[Any]]"
+    settles_in_sleep: bool
 
 
 class Future(standard.Future[T]):
     """Settles only when the script asks about some future, so that the order can be recorded."""
 
-    def __init__(self, executor: "Executor", id: int, candidate: Any) -> None:
+    def __init__(self, owner: Owner, id: int, candidate: Any) -> None:
         super().__init__()
-        self._session = executor._session
-        self._executor: Executor | None = executor  # which this keeps alive until it has settled
+        self._session = owner.session
+        self._owner: Owner | None = owner
         self._id = id
         self._candidate = candidate
         self._error: EvaluationError | None = None
         self._seen_running = False
+        self._then: Callable[[Future[T]], None] | None = None
+        if self._session.changes:
+            owner.futures[id] = _outstanding[id] = self
+        else:
+            self._settle()
 
     def __hash__(self) -> int:
         return self._id  # scripts iterate over sets of futures, and that order must replay
@@ -58,7 +64,7 @@ class Future(standard.Future[T]):
         return self._state != _base.PENDING
 
     def done(self) -> bool:
-        return _settle_until(lambda: self._settled, 0)
+        return settle_until(lambda: self._settled, 0)
 
     def running(self) -> bool:
         if not self.done() and not self._seen_running:
@@ -67,7 +73,7 @@ class Future(standard.Future[T]):
         return self._seen_running and not self._settled
 
     def cancel(self) -> bool:
-        _cancel([self], running=False)
+        cancel([self], running=False)
         return self.cancelled()
 
     def result(self, timeout: float | None = None) -> T:
@@ -82,9 +88,27 @@ class Future(standard.Future[T]):
         if not self._settled and getattr(fn, "__module__", "") == "asyncio.futures":
             raise HpcrunError("asyncio cannot await hpcrun's futures. Call result() or wait() on them.")
         super().add_done_callback(fn)
+        self._note_callback()
+
+    def _when_settled(self, then: "Callable[[Future[T]], None]", is_users_callback: bool = False) -> None:
+        """Unlike a standard callback's, the exceptions of `then` are not swallowed."""
+        if self._settled:
+            then(self)
+        else:
+            self._then = then
+            if is_users_callback:
+                self._note_callback()
+
+    def _note_callback(self) -> None:
+        if not self._settled:
+            if not _with_callbacks:
+                threading.Condition.wait = _condition_wait  # type: ignore[method-assign]
+                self._session.link.send(HasCallbacks(True))
+                self._session.link.flush()
+            _with_callbacks[self._id] = self
 
     def _await(self, timeout_s: float | None) -> None:
-        if not _settle_until(lambda: self._settled, timeout_s):
+        if not settle_until(lambda: self._settled, timeout_s):
             raise standard.TimeoutError
         self._failed()
 
@@ -103,108 +127,18 @@ class Future(standard.Future[T]):
         else:
             cause = self._error.cause
             self.set_exception(cause if isinstance(cause, Exception) else self._error)
+        if then := self._then:
+            self._then = None
+            then(self)
 
     def _let_go(self) -> None:
-        assert self._executor
+        assert self._owner
         _outstanding.pop(self._id, None)
-        self._executor._futures.pop(self._id, None)
-        self._executor = self._candidate = None
-
-
-class Executor(standard.Executor):
-    """A `concurrent.futures.Executor` whose work, and what the script saw of it, survives a restart.
-
-    At most `max_workers` evaluations run at once. Use it from the main thread. Its workers see the script's
-    globals as they were at the first `submit`. `key` is as for `map`.
-    """
-
-    _pid: int | None = None  # of the script, once there are workers
-
-    def __init__(self, max_workers: int | None = None, *, key: Callable[[Any], Any] | None = None) -> None:
-        if max_workers is not None and max_workers <= 0:
-            raise ValueError("max_workers must be greater than 0")
-        self._session = scope.session()
-        self._max_workers = max_workers or self._session.link.workers  # libraries read this of any executor
-        self._pool = Pool(self._session.link, None, max_workers)
-        self._futures: dict[int, Future[Any]] = {}
-        self._globals: _FrozenGlobals | None = None
-        self._shipped: tuple[bytes, Stored] = (b"", "")
-        self._key = key
-        self._shut = False
-
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        session = self._session
-        scope.session()  # refuses other threads
-        if self._shut:
-            raise RuntimeError("cannot schedule new futures after shutdown")
-        if session.changes and self._globals is None:
-            self._globals = _FrozenGlobals(session.changes.warn)
-            _close_dropped()
-            self._pool.open(fn)
-            self._pid, _open[self._pool] = os.getpid(), self
-        callee, (candidate, spread) = Callee(fn), pack(args, kwargs)
-        if self._globals:
-            self._globals.check(callee)
-        id = session.submit(Call(self._pool, callee, candidate, spread, self._key, shipped=lambda: self._ship(fn)))
-        session.link.flush()
-        future: Future[T] = Future(self, id, candidate)
-        if session.changes:
-            self._futures[id] = _outstanding[id] = future
-        else:
-            future._settle()
-        return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False, cancel_running: bool = False) -> None:
-        """`cancel_futures` cancels what has not started; `cancel_running` kills what has, too."""
-        self._shut = True
-        if self._session.halt:
-            return
-        if cancel_futures or cancel_running:
-            _cancel(list(self._futures.values()), cancel_running)
-        if wait:
-            _settle_until(lambda: not self._futures, None)
-        if not self._futures:
-            self._pool.close()
-            _open.pop(self._pool, None)
-
-    def __del__(self) -> None:
-        """This can interrupt any code on any thread, and ours may be in the middle of a message."""
-        if self._pid == os.getpid() and not sys.is_finalizing() and not self._session.halt:
-            _dropped.append(self._pool)
-            interrupted = sys._getframe(1).f_globals.get("__name__", "")
-            if threading.current_thread() is threading.main_thread() and not interrupted.startswith("hpcrun."):
-                _close_dropped()
-
-    def _ship(self, function: Any) -> Stored:
-        data = pickles.dumps_function(function, self._globals.main if self._globals else None)
-        if data != self._shipped[0]:
-            self._shipped = data, self._session.link.put(data)
-        return self._shipped[1]
-
-
-class _FrozenGlobals:
-    """The script's globals as an executor's workers have them. Checking gets 2% of the time."""
-
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self.main = dict(vars(sys.modules["__main__"]))
-        self._warn = warn
-        self._frozen = fingerprints(data_read(users_code()))
-        self._began = time.monotonic()
-        self._spent_s = 0.0
-
-    def check(self, callee: Callee) -> None:
-        began = time.monotonic()
-        if not self._frozen or self._spent_s > 0.02 * (1 + began - self._began):
-            return
-        read = data_read({"function": callee.function})
-        for name, now in fingerprints({n: v for n, v in read.items() if n in self._frozen}).items():
-            if now != self._frozen[name]:
-                del self._frozen[name]
-                self._warn(
-                    f"{name} has changed since the executor's first submit, and {callee.name} still sees its "
-                    "old value, which may be another one after a resume. Pass it as an argument."
-                )
-        self._spent_s += time.monotonic() - began
+        self._owner.futures.pop(self._id, None)
+        self._owner = self._candidate = None
+        if _with_callbacks.pop(self._id, None) and not _with_callbacks:
+            self._session.link.send(HasCallbacks(False))
+            self._session.link.flush()
 
 
 def wait(fs: Iterable[Any], timeout: float | None = None, return_when: str = ALL_COMPLETED) -> Any:
@@ -223,7 +157,7 @@ def wait(fs: Iterable[Any], timeout: float | None = None, return_when: str = ALL
             enough |= return_when == FIRST_COMPLETED or (return_when == FIRST_EXCEPTION and future._failed())
         return enough or not left
 
-    _settle_until(satisfied, timeout)
+    settle_until(satisfied, timeout)
     while left and _settle_one(lambda session: session.first_ready(_outstanding), certain=False):
         satisfied()
     landed.close()
@@ -241,7 +175,7 @@ def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[An
     total, landed = len(futures), _Landings(futures)
     try:
         for count in range(total):
-            if not _settle_until(lambda: bool(landed), None if end is None else end - time.monotonic()):
+            if not settle_until(lambda: bool(landed), None if end is None else end - time.monotonic()):
                 raise standard.TimeoutError(f"{total - count} (of {total}) futures unfinished")
             yield landed.popleft()
     finally:
@@ -249,10 +183,32 @@ def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[An
 
 
 def _sleep(seconds: Any, /) -> None:
-    """Replay repeats each poll that found nothing. With the pauses too, it would take as long as the run did."""
-    polled = next(iter(_outstanding.values()), None) if threading.current_thread() is threading.main_thread() else None
-    if context.active or not (polled and polled._session.place.idle and polled._session.replaying):
+    """A script that sleeps may be waiting for its callbacks, which get their turn.
+
+    Replay repeats each poll that found nothing. With the pauses too, it would take as long as the run did.
+    """
+    polled = next(iter(_outstanding.values()), None) if scope.is_script() else None
+    if polled and _with_callbacks and _sleeper_lets_callbacks_run():
+        settle_until(lambda: False, seconds)
+    elif not (polled and polled._session.place.idle and polled._session.replaying):
         _standard_sleep(seconds)
+
+
+def _sleeper_lets_callbacks_run() -> bool:
+    """Not a library's own sleep, which need not come at the same place in a replay."""
+    owner = next(iter(_with_callbacks.values()))._owner
+    sleeper = sys._getframe(3).f_globals.get("__name__", "")  # beyond `_sleep` and its `StandIn`
+    return bool(owner and owner.settles_in_sleep) and is_users(sys.modules.get(sleeper))
+
+
+def _condition_wait(self: threading.Condition, timeout: float | None = None) -> bool:
+    """Queues, events and semaphores all wait here."""
+    if timeout is None and _with_callbacks and threading.active_count() == 1 and scope.is_script():
+        raise HpcrunError(
+            "The script waits for something that only a callback could give it, and callbacks run only inside calls "
+            "such as get(), result(), wait() and join(). Call one first, or leave that pool out with --adopt-only."
+        )
+    return _standard_condition_wait(self, timeout)
 
 
 def wrap_standard_functions() -> None:
@@ -261,17 +217,6 @@ def wrap_standard_functions() -> None:
     for module in (standard, _base):
         for wrapper in (wait, as_completed):
             setattr(module, wrapper.__name__, functools.wraps(getattr(module, wrapper.__name__))(wrapper))
-
-
-def finish_all() -> None:
-    """As `concurrent.futures` does when the interpreter exits."""
-    for executor in list(_open.values()):
-        executor.shutdown()
-
-
-def _close_dropped() -> None:
-    while _dropped and not context.active:
-        _dropped.pop().close()
 
 
 def refuse_outstanding(call: str) -> None:
@@ -311,24 +256,41 @@ def _settle_one(look: Callable[[Session], int | None], certain: bool) -> bool:
     id = session.observe("settled", lambda: look(session), certain, fits=_outstanding.__contains__)
     if id is not None:
         _outstanding[id]._settle()
-        _close_dropped()
+        while after_settling:
+            after_settling.pop()()
     return id is not None
 
 
-def _settle_until(satisfied: Callable[[], bool], timeout_s: float | None) -> bool:
-    """Only an empty observation ends the wait, never the clock itself, so a time-out replays."""
+def settle_until(
+    satisfied: Callable[[], bool], timeout_s: float | None, feed: Callable[[int], bool] | None = None
+) -> bool:
+    """Only an empty observation ends the wait, never the clock itself, so a time-out replays.
+
+    If workers would go idle meanwhile, `feed` is asked to submit that many more, and says whether it has any left.
+    """
     end = None if timeout_s is None else time.monotonic() + timeout_s
 
     def look(session: Session) -> int | None:
         return session.wait(_outstanding, None if end is None else end - time.monotonic())
 
     while not satisfied():
+        if feed and (room := _room()) and not feed(room):
+            feed = None
         if not _settle_one(look, certain=end is None):
             return False
     return True
 
 
-def _cancel(futures: list["Future[Any]"], running: bool) -> None:
+def _room() -> int | None:
+    """An observation, since another attempt may have other workers."""
+    session = scope.session()
+    room: int | None = session.observe(
+        "room", lambda: max(0, 2 * session.link.workers - len(_outstanding)) or None, certain=False
+    )
+    return room
+
+
+def cancel(futures: list["Future[Any]"], running: bool) -> None:
     ids = {future._id for future in futures if not future._settled}
     if not ids or (session := scope.session()).halt:
         return

@@ -12,7 +12,7 @@ from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import Diverged, HpcrunError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
-from hpcrun.script import calls, futures, scope
+from hpcrun.script import calls, futures, scope, submitter
 from hpcrun.script.change_warnings import ChangeWarnings
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
@@ -76,7 +76,7 @@ def _execute(script: Path, source: bytes, args: list[str]) -> None:
 def _conclude(session: Session, error: BaseException | None) -> Exiting:
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         try:
-            futures.finish_all()
+            submitter.finish_all()
             by_handler = error is not None and processes.signals_were_taken_over()
             if not by_handler and not session.halt:
                 session.check_end()

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hpcrun import integrations
 from hpcrun.ipc import messages as m
@@ -24,22 +24,27 @@ from hpcrun.pickling import pickles, shipping
 from hpcrun.script.forking import ForkGuard
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import evaluation, spawned
+from hpcrun.worker import evaluation, loading, spawned
 from hpcrun.worker.context import Context
 from hpcrun.worker.nursery import Nursery
 from hpcrun.worker.open_files import OpenFiles
-from hpcrun.worker.prepared import PreparedFunction
+from hpcrun.worker.prepared import PoolWork, PreparedFunction
 from hpcrun.worker.serve import serve
 
 Function = Callable[..., Any]
 _BUFFERED_BYTES = 1 << 14
 
 
+class PoolLimits(NamedTuple):
+    at_once: int | None = None
+    tries_per_worker: int | None = None
+
+
 class Link(Protocol):
     workers: int
 
-    def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:
-        """Workers that see the script as it is now. `function` serves submissions that bring none."""
+    def open_pool(self, work: PoolWork, limits: PoolLimits, first: Function | None) -> int:
+        """Workers that see the script as it is now."""
 
     def close_pool(self, pool: int) -> None: ...
 
@@ -53,7 +58,7 @@ class Link(Protocol):
     def receive(self, timeout_s: float | None) -> Item | None:
         """Flushes first, unless an item is at hand."""
 
-    def put(self, data: bytes) -> Stored: ...
+    def put(self, data: bytes | memoryview) -> Stored: ...
 
     def put_checkpoint(self, data: bytes) -> Stored: ...
 
@@ -88,21 +93,21 @@ class SupervisorLink:
             self.flush()
             raise Suspended
 
-    def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:
+    def open_pool(self, work: PoolWork, limits: PoolLimits, first: Function | None) -> int:
         pool, backend = next(self._numbers), self._settings.backend
         self._files.look()  # on any backend, what the script has written so far must be there to read
         if backend == "local":
-            packed = self._fork_guard.shipment(function, first if function is None else function)
+            packed = self._fork_guard.shipment(work, first if work.function is None else work.function)
         else:
-            packed = shipping.pack(function)
-        message = m.OpenPool(pool, limit, None if packed is None else self._ship(pool, packed))
+            packed = shipping.pack(work)
+        message = m.OpenPool(pool, limits.at_once, packed and self._ship(pool, packed), limits.tries_per_worker)
         if backend not in ("local", "spawn"):
             self.send(message)
             return pool
         supervisors, nurserys = socket.socketpair()
         with nurserys:
             if packed is None:
-                self._fork_nursery(pool, function, nurserys, supervisors)
+                self._fork_nursery(pool, work, nurserys, supervisors)
             else:
                 self._spawned = [process for process in self._spawned if process.poll() is None]
                 self._spawned.append(spawned.launch(nurserys))
@@ -119,9 +124,9 @@ class SupervisorLink:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(nursery, 0)
 
-    def _fork_nursery(self, pool: int, function: Function | None, its_end: socket.socket, other: socket.socket) -> None:
+    def _fork_nursery(self, pool: int, work: PoolWork, its_end: socket.socket, other: socket.socket) -> None:
         self._nurseries = [pid for pid in self._nurseries if _is_running(pid)]
-        prepared, threaded = PreparedFunction(function, self._settings), threading.active_count() > 1
+        prepared, threaded = PreparedFunction(work, self._settings), threading.active_count() > 1
 
         def nurse() -> None:
             other.close()
@@ -165,7 +170,7 @@ class SupervisorLink:
             self.workers = max(1, len(item.slots))
         return item
 
-    def put(self, data: bytes) -> Stored:
+    def put(self, data: bytes | memoryview) -> Stored:
         return self._writer.put(data)
 
     def put_checkpoint(self, data: bytes) -> Stored:
@@ -185,9 +190,11 @@ class InlineLink:
         self._numbers = itertools.count(1)
         self._replies: deque[Item] = deque()
 
-    def open_pool(self, function: Function | None, limit: int | None, first: Function | None) -> int:
+    def open_pool(self, work: PoolWork, limits: PoolLimits, first: Function | None) -> int:
         pool = next(self._numbers)
-        self._functions[pool] = function
+        self._functions[pool] = work.function
+        if work.initializer:
+            work.initializer()
         return pool
 
     def close_pool(self, pool: int) -> None:
@@ -208,7 +215,7 @@ class InlineLink:
     def receive(self, timeout_s: float | None) -> Item | None:
         return self._replies.popleft() if self._replies else None
 
-    def put(self, data: bytes) -> Stored:
+    def put(self, data: bytes | memoryview) -> Stored:
         return values.inline(data)
 
     put_checkpoint = put
@@ -219,10 +226,10 @@ class InlineLink:
     def _evaluate(self, submit: m.Submit, submitted: Submitted) -> Item:
         id = submitted.id
         try:
-            function: Any = (
-                pickles.loads_function(self.get(submit.function)) if submit.function else self._functions[submit.pool]
-            )
-            candidate = pickles.loads(self.get(submitted.candidate))
+            function: Any = self._functions[submit.pool]
+            if submit.function:
+                function = pickles.function_from(loading.load(submit.function, self.get))
+            candidate = loading.load(submitted.candidate, self.get)
             result = evaluation.call(Context(id), function, candidate, submit.spread)
             return m.Result(id, evaluation.returned(result, self.put).result)
         except (Exception, SystemExit) as error:

@@ -21,6 +21,7 @@ from hpcrun.pickling.reach import children
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
 from hpcrun.script.submissions import Call, Callee
+from hpcrun.worker import loading
 
 
 class Mismatch(NamedTuple):
@@ -94,7 +95,7 @@ class Matcher:
         if any(call.fingerprint(earlier) == recorded.fingerprint for earlier in rules.current.earlier()):
             return None
         try:
-            old = pickles.loads(self._link.get(recorded.candidate))
+            old = loading.load(recorded.candidate, self._link.get)
             new = pickles.loads(pickles.dumps(call.candidate, "candidate"))
             difference = self._of_copies(recorded, call.of(old), call.of(new))
         except Exception:  # its class is gone, say

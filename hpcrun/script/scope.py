@@ -28,7 +28,7 @@ def stages() -> Stages:
     if threading.current_thread() is not threading.main_thread():
         raise HpcrunError(
             "hpcrun was called from another thread, where the order of calls could not be replayed. "
-            "Make these calls from the main thread."
+            "Make these calls from the main thread, or leave an adopted pool out with --adopt-only."
         )
     if _stages is None or _pid != os.getpid():
         print(
@@ -38,6 +38,12 @@ def stages() -> Stages:
         )
         _stages, _pid = _inline(), os.getpid()
     return _stages
+
+
+def is_script() -> bool:
+    """Whether a call from here would be recorded."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return _pid == os.getpid() and on_main_thread and not context.active and bool(_stages and _stages.randomness)
 
 
 def session() -> Session:

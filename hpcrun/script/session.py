@@ -7,6 +7,7 @@ given back as it was recorded. Where history ends, the session goes on live and 
 
 import contextlib
 import functools
+import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from hpcrun.ipc import messages as m
 from hpcrun.model.endings import State
 from hpcrun.model.errors import Damaged, Diverged, EvaluationError, HpcrunError, Suspended
-from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outcome, Rewound, Stored, Submitted
+from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outcome, Rewound, Sighted, Stored, Submitted
 from hpcrun.pickling import pickles
 from hpcrun.pickling.preview import preview
 from hpcrun.script import divergence
@@ -25,6 +26,7 @@ from hpcrun.script.describing import Describer
 from hpcrun.script.failures import Failures
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
+from hpcrun.script.shared_values import SharedValues
 from hpcrun.script.submissions import Call
 
 if TYPE_CHECKING:
@@ -53,6 +55,7 @@ class Session:
         self.changes = changes
         self.recompute = recompute  # at a divergence, evaluate anew instead of stopping
         self.errors = Failures(link)
+        self.values = SharedValues(link, history.facts)
         self._submitted = self._observed = self._idle = 0  # its `Place`
         self.explain: Callable[[int], str] | None = None  # why an id diverged, where that is known
         self._restored: list[Checkpointed] = []  # the checkpoints that this attempt has gone on from
@@ -78,6 +81,18 @@ class Session:
     @property
     def replaying(self) -> bool:
         return self._submitted < self.history.submitted or self._observed < self.history.observed
+
+    def cpus(self, count: Callable[[], int | None] = os.cpu_count) -> int:
+        """As many as the run's first machine had, since libraries size their work by this."""
+        key = f"cpus/{count.__module__}"
+        if key not in self.history.facts:
+            self.history.facts[key] = count() or 1
+            self.link.send(Sighted({key: self.history.facts[key]}))
+        return int(self.history.facts[key])
+
+    def warn(self, text: str) -> None:
+        self.link.send(m.Warn(text))
+        self.link.flush()
 
     def skip_to(self, checkpoint: Checkpointed, idle: int) -> None:
         """The script has taken up the state of this checkpoint."""
@@ -274,17 +289,17 @@ class Session:
         return Matcher(self.link, self.history)
 
     def _put_candidate_again(self, call: Call, earlier: Stored) -> Stored:
-        data = pickles.dumps(call.candidate, "candidate")
+        pickled = pickles.dumps_candidate(call.candidate)
         with contextlib.suppress(Damaged):
-            if self.link.get(earlier) == data:
+            if "|" not in earlier and self.link.get(earlier) == pickled:
                 return earlier
-        return self.link.put(data)
+        return self.values.put(pickled)
 
     def _submit_new(self, id: int, call: Call, fingerprint: str) -> None:
         if id in self.ready:  # the outcome of what was recorded under this id
             self.forget([id])
         met: pickles.Generators = []
-        callee, stored = call.callee, self.link.put(pickles.dumps(call.candidate, "candidate", met))
+        callee, stored = call.callee, self.values.put(pickles.dumps_candidate(call.candidate, met))
         holds_copy = bool(met) and self._copies.repeat([generator for generator, _ in met])
         record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(call.candidate), call.hint())
         function = call.shipped and call.shipped()

@@ -14,7 +14,8 @@ from hpcrun.pickling.fingerprint import CallArguments, fingerprint
 from hpcrun.pickling.preview import short_repr
 from hpcrun.pickling.reach import names_in
 from hpcrun.pickling.rules import Rules
-from hpcrun.script.links import Function, Link
+from hpcrun.script.links import Function, Link, PoolLimits
+from hpcrun.worker.prepared import PoolWork
 
 
 class Callee:
@@ -50,19 +51,19 @@ def _combined(fingerprints: dict[str, str]) -> str:
     return fingerprint(sorted(fingerprints.items())) if fingerprints else ""
 
 
-class Pool:
+class WorkerPool:
     """Forked only when needed, so that replay forks nothing."""
 
-    def __init__(self, link: Link, function: Function | None, limit: int | None = None) -> None:
+    def __init__(self, link: Link, work: PoolWork, limits: PoolLimits | None = None) -> None:
         self._link = link
-        self._function = function
-        self._limit = limit
+        self._work = work
+        self._limits = limits or PoolLimits()
         self._number: int | None = None
 
     def open(self, first: Function | None = None) -> int:
         """A pool with no function of its own is told the `first` that it will be given."""
         if self._number is None:
-            self._number = self._link.open_pool(self._function, self._limit, first)
+            self._number = self._link.open_pool(self._work, self._limits, first)
         return self._number
 
     def close(self) -> None:
@@ -74,7 +75,7 @@ class Pool:
 class Call(NamedTuple):
     """`shipped` gives the pickled function, where that is not the pool's own."""
 
-    pool: Pool
+    pool: WorkerPool
     callee: Callee
     candidate: Any
     spread: str = ""

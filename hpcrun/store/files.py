@@ -155,7 +155,7 @@ class AppendOnly:
             self.size = os.fstat(self._fd).st_size
             sync(path.parent)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         if self._failure:
             raise self._failure
         try:
@@ -198,7 +198,7 @@ def _staged(path: Path, data: bytes, mode: int) -> Iterator[Path]:
         staged.unlink(missing_ok=True)
 
 
-def _write_all(fd: int, data: bytes) -> None:
+def _write_all(fd: int, data: bytes | memoryview) -> None:
     written = os.write(fd, data)
     while written < len(data):
         written += os.write(fd, memoryview(data)[written:])

@@ -1,4 +1,7 @@
-"""Pickles, as records name them: small ones inline in base64, the rest as `@path:offset:length:crc32`."""
+"""Pickles, as records name them: small ones inline in base64, the rest as `@path:offset:length:crc32`.
+
+A candidate may be in pieces, each spelled so: those of its pickle, a `|`, and its buffers, with spaces between.
+"""
 
 import binascii
 import re
@@ -22,7 +25,7 @@ class ValueWriter:
         self._name = f"{attempt:06}-{writer}"
         self._pack: files.AppendOnly | None = None
 
-    def put(self, data: bytes) -> Stored:
+    def put(self, data: bytes | memoryview) -> Stored:
         """Keep `data` for good. Large values share one file, because clusters cap inodes."""
         if len(data) <= INLINE_BYTES:
             return inline(data)
@@ -40,12 +43,25 @@ class ValueWriter:
         return _reference(path, 0, data)
 
 
-def inline(data: bytes) -> Stored:
+def inline(data: bytes | memoryview) -> Stored:
     return binascii.b2a_base64(data, newline=False).decode()
 
 
 def from_inline(stored: Stored) -> bytes:
     return binascii.a2b_base64(stored)
+
+
+def join(stream: list[Stored], buffers: list[Stored]) -> Stored:
+    return f"{' '.join(stream)}|{' '.join(buffers)}"
+
+
+def split(stored: Stored) -> tuple[list[Stored], list[Stored]]:
+    stream, _, buffers = stored.partition("|")
+    return stream.split(), buffers.split()
+
+
+def pieces(stored: Stored) -> list[Stored]:
+    return stored.replace("|", " ").split()
 
 
 def load(run: RunDirectory, stored: Stored) -> bytes:
@@ -78,5 +94,5 @@ def relative_path(stored: Stored) -> str:
     return match[1]
 
 
-def _reference(path: str, offset: int, data: bytes) -> Stored:
+def _reference(path: str, offset: int, data: bytes | memoryview) -> Stored:
     return f"@{path}:{offset}:{len(data)}:{zlib.crc32(data):08x}"

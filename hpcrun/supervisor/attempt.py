@@ -26,6 +26,12 @@ _LEAST_BETWEEN_QUESTIONS_S = 2.0  # however many outcomes wait for the scheduler
 _WORKERLESS_S = 30.0
 _STALL_S = 0.1  # a tick that is later than this shows that we could not run
 _NAMED = 5
+_CALLBACKS_S = 10.0
+_CALLBACKS_ARE_DUE = (
+    "All evaluations have ended, and the script has not let their callbacks run. If it is waiting for those, it will "
+    "wait for ever: callbacks run only inside calls such as get(), result(), wait() and join(). Call one first, or "
+    "leave that pool out with --adopt-only."
+)
 _AS_FROM_THE_SCRIPT = frozenset({m.Notice, m.Warn, m.StorageFailed, m.LimitReached})
 
 
@@ -154,6 +160,10 @@ class Attempt:
             case m.IsRunning():
                 self._start_work(now)
                 self._instruct(i.ToScript(m.Answer(message.id in self.planner.tries)))
+            case m.Reply():
+                self.dispatcher.on_reply(message)
+            case m.HasCallbacks():
+                self.script.has_callbacks, self.script.callbacks_due_since = message.any, None
             case m.Notice():
                 self._instruct(i.Say(message.text))
             case m.Warn():
@@ -219,11 +229,22 @@ class Attempt:
             self._complain_at = now + max(_WORKERLESS_S, now)
             backend = self._terms.settings.backend
             self._instruct(i.Say(f"Warning: the {backend} cluster has no workers for this run. Waiting."))
+        self._mind_callbacks(now)
         if now >= deadline.cut_at or self.planner.should_give_up(now):
             self._drain(Reason.WALLTIME)
             self.dispatcher.cut_all(now, let_programs_save=now < deadline.cut_at)
         if now >= deadline.kill_at - deadline.margin_s / 2:
             self._kill_script()
+
+    def _mind_callbacks(self, now: float) -> None:
+        script = self.script
+        if not script.has_callbacks or self.evaluations.by_id or script.replayed:
+            script.callbacks_due_since = None
+        elif script.callbacks_due_since is None:
+            script.callbacks_due_since = now
+        elif now > script.callbacks_due_since + _CALLBACKS_S:
+            script.callbacks_due_since = math.inf
+            self._instruct(i.Say(_CALLBACKS_ARE_DUE))
 
     def _start_work(self, now: float) -> None:
         self._count_errors()

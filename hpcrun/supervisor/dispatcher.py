@@ -11,7 +11,7 @@ from hpcrun.model.settings import Settings
 from hpcrun.model.units import format_duration, format_size
 from hpcrun.planning.drain import Pace, Planner
 from hpcrun.supervisor.evaluations import Evaluations
-from hpcrun.supervisor.instructions import Instruct, ReadWorker, ToWorker
+from hpcrun.supervisor.instructions import Instruct, ReadWorker, ToScript, ToWorker
 from hpcrun.supervisor.phases import InFlight, Phase, Program
 from hpcrun.supervisor.slots import Slots, WorkerSlot
 from hpcrun.supervisor.stopping import Stop
@@ -34,6 +34,7 @@ class Dispatcher:
         self._evaluations, self._planner, self._settings = evaluations, planner, settings
         self._stop, self._instruct = stop, instruct
         self._log_sizes: Counter[int] = Counter()  # by slot
+        self._questions = 0  # passed on to the script
 
     @property
     def busy(self) -> bool:
@@ -57,7 +58,7 @@ class Dispatcher:
             order = evaluations.order(first)
             self._start(slot, first, now)
             if planner.has_waiting and (
-                batch := evaluations.batch_after(first, batches.PLANNED_S + round_trip_s, most)
+                batch := evaluations.batch_after(first, batches.PLANNED_S + round_trip_s, min(most, slot.tries_left))
             ):
                 slot.batched.extend(batch)
                 slot.batch_until = now + batches.LONGEST_S
@@ -119,6 +120,13 @@ class Dispatcher:
         if (slot := self.slots.taken.get(number)) and as_of > (slot.batch_until or math.inf):
             self._take_back_batch(slot)
 
+    def on_reply(self, reply: m.Reply) -> None:
+        """The try that asked may have been cut since, and its slot given to another."""
+        for slot in self.slots.taken.values():
+            if slot.running and slot.question == reply.number:
+                slot.question = None
+                self._instruct(ToWorker(slot.number, m.Answer(reply.answer)))
+
     def on_message(self, number: int, message: Item, now: float) -> None:
         if (slot := self.slots.taken.get(number)) is None:
             return
@@ -154,6 +162,9 @@ class Dispatcher:
                 self._answer_whether_to_pause(slot, evaluation, message.took_s, now)
             case m.ShouldStop():
                 self._answer_whether_to_pause(slot, evaluation, margin_s, now)
+            case m.Ask():
+                slot.question = self._questions = self._questions + 1
+                self._instruct(ToScript(m.Asked(evaluation.id, slot.question, message.question, message.is_recorded)))
             case m.Report():
                 verdict = self._evaluations.report(evaluation, message, now)
                 if message.waits:
@@ -174,6 +185,7 @@ class Dispatcher:
         if declined.late and not slot.killed:
             if slot.running:  # which we took to have started
                 self._evaluations.interrupt(self._take_running(slot), now)
+                slot.tries_left += 1
             self.slots.idle.append(slot)
 
     def _on_exit(self, slot: WorkerSlot, exited: m.Exited, now: float) -> None:
@@ -192,12 +204,13 @@ class Dispatcher:
         self.slots.on_exit(slot)
 
     def _start(self, slot: WorkerSlot, evaluation: InFlight, now: float) -> None:
-        slot.running = evaluation
+        slot.running, slot.question = evaluation, None
+        slot.tries_left -= 1
         self._evaluations.start(evaluation, now, slot.number, self._log_sizes[slot.number])
 
     def _go_on(self, slot: WorkerSlot, now: float, left_processes: bool = False) -> None:
         """A try has ended by itself."""
-        if left_processes or self._settings.isolate:
+        if left_processes or self._settings.isolate or not slot.tries_left:
             self._kill(slot)
         elif slot.batched:
             self._start(slot, slot.batched.popleft(), now)

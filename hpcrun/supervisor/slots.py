@@ -1,6 +1,7 @@
 """Which worker is in which slot, and whose pool it serves."""
 
 import math
+import sys
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -15,10 +16,12 @@ class WorkerSlot:
 
     number: int
     pool: int
+    tries_left: int  # after which the worker is replaced
     running: InFlight | None = None
     batched: deque[InFlight] = field(default_factory=deque)  # these follow `running`, unless they are declined
     batch_until: float | None = None  # set until the worker has started the last of its batch, or has declined
     loaded_at: float | None = None  # when the worker had its function; a time-out counts from then at the earliest
+    question: int | None = None  # the number of the one that its try has put to the script, until the reply
     killed: bool = False  # and not yet gone
 
 
@@ -30,25 +33,25 @@ class Slots:
         self.taken: dict[int, WorkerSlot] = {}
         self.idle: list[WorkerSlot] = []
         self._instruct = instruct
-        self._limits: dict[int, float] = {}  # the most evaluations at once, for each pool that is open
+        self._pools: dict[int, OpenPool] = {}  # that are open
 
     @property
     def has_room(self) -> bool:
         return bool(self.idle) or len(self.taken) < len(self.numbers)
 
     def open_pool(self, message: OpenPool) -> None:
-        self._limits[message.pool] = message.limit or math.inf
+        self._pools[message.pool] = message
         self._instruct(message)
 
     def close_pool(self, pool: int) -> None:
-        del self._limits[pool]
+        del self._pools[pool]
         self._retire(pool)
 
     def full_pools(self) -> list[int]:
         return [
             pool
-            for pool, limit in self._limits.items()
-            if limit < len(self.numbers)
+            for pool, opened in self._pools.items()
+            if (limit := opened.limit or math.inf) < len(self.numbers)
             and sum(slot.pool == pool and slot not in self.idle for slot in self.taken.values()) >= limit
         ]
 
@@ -58,7 +61,7 @@ class Slots:
             if slot.pool == pool:
                 return self.idle.pop(index)
         if (number := next((number for number in self.numbers if number not in self.taken), None)) is not None:
-            self.taken[number] = WorkerSlot(number, pool)
+            self.taken[number] = WorkerSlot(number, pool, self._pools[pool].tries_per_worker or sys.maxsize)
             self._instruct(StartWorker(pool, number))
             return self.taken[number]
         if self.idle and not any(slot.killed for slot in self.taken.values()):
@@ -71,7 +74,7 @@ class Slots:
 
     def on_exit(self, slot: WorkerSlot) -> None:
         self._remove(slot)
-        if slot.pool not in self._limits:
+        if slot.pool not in self._pools:
             self._retire(slot.pool)
 
     def _remove(self, slot: WorkerSlot) -> None:

@@ -64,6 +64,8 @@ class ScriptStatus:
     briefed: bool = False  # it runs only from then on
     waits_after: int | None = None  # it can do nothing until it has more outcomes than this
     replayed: tuple[int, int] | None = None  # how many of how many submissions, during a replay
+    has_callbacks: bool = False
+    callbacks_due_since: float | None = None  # when they were first seen to wait for nothing but the script
     exiting: Exiting | None = None
     killed: bool = False  # by us
     code: int | None = None

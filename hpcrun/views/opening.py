@@ -7,10 +7,11 @@ from typing import Any
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import Finished, Stored
-from hpcrun.pickling import names, pickles
+from hpcrun.pickling import names
 from hpcrun.store import values
 from hpcrun.views.results import Row, rows
 from hpcrun.views.status import Standing, standing_of
+from hpcrun.worker import loading
 
 
 class RecordedEvaluation:
@@ -83,12 +84,12 @@ def _local(standing: Standing, path: str) -> Path:
 
 
 def _load(standing: Standing, stored: Stored) -> Any:
-    if stored.startswith("@"):
-        _local(standing, values.relative_path(stored))
+    for path in {values.relative_path(piece) for piece in values.pieces(stored) if piece.startswith("@")}:
+        _local(standing, path)
     run = standing.run
     outer, names.run_root = names.run_root, run.root
     try:
-        return pickles.loads(values.load(run, stored))
+        return loading.load(stored, lambda piece: values.load(run, piece))
     except (AttributeError, ImportError) as error:
         raise HpcrunError(f"A pickle in {run} cannot be loaded: {error}. Define or import that first.") from None
     finally:

@@ -128,4 +128,4 @@ class Host:
 
 
 def _is_question(item: wire.Item) -> bool:
-    return isinstance(item, (m.Save, m.ShouldStop)) or (isinstance(item, m.Report) and item.waits)
+    return isinstance(item, (m.Save, m.ShouldStop, m.Ask)) or (isinstance(item, m.Report) and item.waits)

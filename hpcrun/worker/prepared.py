@@ -1,7 +1,8 @@
 """The function that a worker evaluates, with what it inherits from the script."""
 
 import contextlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import generators
@@ -11,13 +12,23 @@ from hpcrun.pickling.reach import reach_of
 from hpcrun.worker.own_state import OwnState
 
 
+class PoolWork(NamedTuple):
+    """What the workers of a pool get from the script."""
+
+    function: Callable[..., Any] | None = None  # for submissions that bring none
+    initializer: Callable[[], object] | None = None  # called once in each worker
+    # Called in the function's place, with the function, a way to ask the script, and the candidate.
+    around: Callable[..., Any] | None = None
+
+
 class PreparedFunction:
     """Made in the script where workers are forked from it, so that they need not each go over its data."""
 
-    def __init__(self, function: Any, settings: Settings) -> None:
-        self.function = function
+    def __init__(self, work: PoolWork, settings: Settings) -> None:
+        self.work = work
+        self.function: Any = work.function
         self.settings = settings
-        self.reach = reach_of(function)
+        self.reach = reach_of(work.function)
         self.generators = generators.inherited_generators(self.reach, settings.rules)
         keeps = settings.generators == "keep"
         self._kept = [(one, generators.state_of(one)) for one in self.generators.values()] if keeps else []

@@ -29,9 +29,9 @@ from hpcrun.pickling import pickles
 from hpcrun.pickling.randomness import Scope
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.worker import evaluation
+from hpcrun.worker import evaluation, loading
 from hpcrun.worker.open_files import OpenFiles
-from hpcrun.worker.prepared import PreparedFunction
+from hpcrun.worker.prepared import PoolWork, PreparedFunction
 from hpcrun.worker.supervised import Line, SupervisedContext
 from hpcrun.worker.usage import Meter
 from hpcrun.worker.watch import Watch
@@ -67,6 +67,7 @@ class Worker:
         self._meter = Meter()
         self._pools_own = functools.cache(load)
         self._known: tuple[Stored | None, PreparedFunction] | None = None
+        self._candidates = loading.CandidateLoader(self._load)
         self._watch = Watch()
         self._children = processes.Children()
         self._pid = os.getpid()
@@ -140,11 +141,14 @@ class Worker:
 
     def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
         prepared = self._function(order.function)
-        candidate = pickles.loads(self._load(order.candidate))
+        candidate = self._candidates.load(order.candidate)
         prepared.seed(scope)
         self._watch.before(prepared, candidate, order.holds_copy)
+        function, around = prepared.function, prepared.work.around
+        if around:
+            function = functools.partial(around, function, context.ask_script)
         try:
-            return evaluation.call(context, prepared.function, candidate, order.spread)
+            return evaluation.call(context, function, candidate, order.spread)
         finally:
             if os.getpid() != self._pid:
                 os._exit(0)  # a child that the evaluation forked
@@ -175,8 +179,12 @@ class Worker:
     def _function(self, stored: Stored | None) -> PreparedFunction:
         if self._known is None or self._known[0] != stored:
             prepared = self._pools_own()  # always, since that also brings the script's names
+            if self._known is None and (initializer := prepared.work.initializer):
+                Scope(f"{prepared.settings.seed}/initializer", prepared.settings.rules).enter()
+                initializer()
             if stored is not None:
-                prepared = PreparedFunction(pickles.loads_function(self._load(stored)), self._line.settings)
+                function = pickles.function_from(loading.load(stored, self._load))
+                prepared = PreparedFunction(PoolWork(function), prepared.settings)
             if self._known is None:
                 self._line.tell(Loaded())
             self._known = stored, prepared

@@ -168,6 +168,17 @@ class SupervisedContext(Context):
             self._send_report()
             self.verdict = verdict
 
+    def ask_script(self, question: Any, is_recorded: bool) -> Any:
+        """A question must be recorded if answering it changes anything in the script."""
+        try:
+            stored = self._line.writer.put(pickles.dumps(question, "question"))
+        except StorageError as error:
+            raise self._storage_failed(error) from None
+        answer, failure = pickles.loads(values.from_inline(self._line.ask(m.Ask(stored, is_recorded))))
+        if failure:
+            raise failure
+        return answer
+
     def restore(self, default: Any) -> Any:
         self.stage += 1
         self._scope.open_stage()

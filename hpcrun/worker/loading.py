@@ -1,0 +1,52 @@
+"""Loading candidates and functions, which may be stored in pieces."""
+
+import mmap
+import os
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+from hpcrun.model.records import Stored
+from hpcrun.pickling import pickles
+from hpcrun.store import values
+
+_MAPPED_BYTES = 1 << 20
+_MOST_MAPPED = 64  # each takes two descriptors
+
+Read = Callable[[Stored], bytes]
+
+
+def load(stored: Stored, read: Read) -> Any:
+    stream, buffers = values.split(stored)
+    return pickles.loads(b"".join(map(read, stream)), [bytearray(read(buffer)) for buffer in buffers])
+
+
+class CandidateLoader:
+    """Keeps the pieces of the latest candidate, since the next may share them.
+
+    A large buffer is kept as a file in memory, which each evaluation maps for itself. That copies nothing, and what
+    the evaluation changes stays its own. A map of the run's own file would crash the worker when a read fails.
+    """
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self._pieces: dict[Stored, bytes] = {}
+        self._files: dict[Stored, BinaryIO] = {}
+
+    def load(self, stored: Stored) -> Any:
+        if "|" not in stored:
+            return pickles.loads(self._read(stored))
+        stream, buffers = values.split(stored)
+        self._pieces = {piece: self._pieces.get(piece) or self._read(piece) for piece in stream}
+        for gone in self._files.keys() - set(buffers):
+            self._files.pop(gone).close()
+        views = [self._buffer(buffer, may_map=number < _MOST_MAPPED) for number, buffer in enumerate(buffers)]
+        return pickles.loads(b"".join(map(self._pieces.__getitem__, stream)), views)
+
+    def _buffer(self, stored: Stored, may_map: bool) -> Any:
+        if stored not in self._files or not may_map:
+            if len(data := self._read(stored)) < _MAPPED_BYTES or not may_map:
+                return bytearray(data)
+            file = self._files[stored] = open(os.memfd_create("hpcrun"), "wb")  # noqa: SIM115 - closed in `load`
+            file.write(data)
+            file.flush()
+        return mmap.mmap(self._files[stored].fileno(), 0, access=mmap.ACCESS_COPY)
