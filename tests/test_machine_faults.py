@@ -384,3 +384,15 @@ def test_a_script_that_catches_everything_never_gets_our_storage_error(lab, call
     """)
     assert "Cannot write" in lab.start().ends(1).err
     assert not lab.lines()
+
+
+def test_an_evaluation_is_not_given_a_folder_in_another_run(lab):
+    lab.script("""
+        def evaluate(_):
+            identity = open("run/run.json").read()
+            open("run/run.json", "w").write(identity.replace('"id": "', '"id": "another'))
+            note(hpcrun.current().directory)
+        hpcrun.map(evaluate, [0])
+    """)
+    assert "replaced while running" in lab.start().ends(1).err
+    assert not lab.lines()

@@ -89,9 +89,7 @@ class Claim:
     def check(self) -> None:
         """Raise if another attempt has taken over, or if the run is no longer at its path."""
         if not self.is_there():
-            raise StorageError(
-                f"{self.run} has been deleted, moved or replaced while running. If it was moved, resume it there."
-            )
+            raise self.run.gone()
         if files.exists(self.run.claim(self.attempt + 1)):
             raise RunHeld(f"Attempt {self.attempt + 1} has taken over {self.run}, so this one changes nothing.")
 

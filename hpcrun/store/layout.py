@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from hpcrun.model.errors import HpcrunError
+from hpcrun.model.errors import HpcrunError, StorageError
 from hpcrun.store import files
 
 FORMAT = 2
@@ -73,6 +73,15 @@ class RunDirectory:
                 f"{self} has format {version}, and this hpcrun reads up to format {FORMAT}. Upgrade hpcrun."
             )
         return id
+
+    def check_is(self, id: str) -> None:
+        if not self.exists() or self.identity() != id:
+            raise self.gone()
+
+    def gone(self) -> StorageError:
+        return StorageError(
+            f"{self} has been deleted, moved or replaced while running. If it was moved, resume it there."
+        )
 
     def check_unused(self) -> None:
         """Refuse to put a new run among someone's other files."""

@@ -24,11 +24,10 @@ from hpcrun.ipc.messages import (
 )
 from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
 from hpcrun.model.records import Stored
-from hpcrun.model.settings import Rehearsal, Settings
+from hpcrun.model.settings import Rehearsal
 from hpcrun.pickling import pickles
 from hpcrun.pickling.randomness import Scope
 from hpcrun.store import files, values
-from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, loading
 from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.prepared import PoolWork, PreparedFunction
@@ -59,9 +58,8 @@ class Worker:
         channel: Channel,
         slot: int,
     ) -> None:
-        self._run = RunDirectory.at(briefing.root)
-        writer = values.ValueWriter(self._run, briefing.attempt, str(slot))
-        self._line = Line(channel, self._run, writer, Settings(**briefing.settings), open_files)
+        self._line = Line(channel, briefing, slot, open_files)
+        self._run = self._line.run
         self._rehearsal = Rehearsal(*briefing.rehearsal) if briefing.rehearsal else None
         self._has_evaluated = False
         self._meter = Meter()

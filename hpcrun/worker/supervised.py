@@ -32,13 +32,11 @@ _ALL_REPORTS = 10_000  # of steps, and of the others; beyond these, one a second
 class Line:
     """A worker's way to its supervisor and its run."""
 
-    def __init__(
-        self, channel: Channel, run: RunDirectory, writer: values.ValueWriter, settings: Settings, open_files: OpenFiles
-    ) -> None:
+    def __init__(self, channel: Channel, briefing: m.Briefing, slot: int, open_files: OpenFiles) -> None:
         self.channel = channel
-        self.run = run
-        self.writer = writer
-        self.settings = settings
+        self.run, self.run_id = RunDirectory.at(briefing.root), briefing.nonce
+        self.writer = values.ValueWriter(self.run, briefing.attempt, str(slot))
+        self.settings = Settings(**briefing.settings)
         self.open_files = open_files
         self.stop_asked = False
         self._lock = threading.Lock()  # frameworks call back from threads of their own
@@ -102,6 +100,7 @@ class SupervisedContext(Context):
     @cached_property
     def directory(self) -> Path:
         try:
+            self._line.run.check_is(self._line.run_id)  # the supervisor may take a second to notice
             files.make_folder(path := self.directory_to_be)
         except StorageError as error:
             raise self._storage_failed(error) from None
