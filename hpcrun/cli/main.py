@@ -66,6 +66,8 @@ class _TakesArguments(click.Command):
 
 STATES = ["pending", "running", "paused", "finished", "early_stopped", "errored", "cancelled", "superseded"]
 DIRECTORY = click.Path(readable=False)
+SCRIPT = click.argument("script", type=click.Path(readable=False), required=False)
+MODULE = click.option("-m", "module", metavar="MODULE", help="Run this module in place of a script, as python -m does.")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -76,14 +78,17 @@ def main() -> None:
 
 
 @main.command(cls=_TakesArguments)
-@click.argument("script", type=click.Path(readable=False))
+@SCRIPT
+@MODULE
 @click.option("--dir", "directory", required=True, type=DIRECTORY, metavar="DIR", help="The run's directory.")
 @run_options
-def start(script: str, directory: str, args: list[str] | None, **flags: Any) -> None:
+def start(script: str | None, module: str | None, directory: str, args: list[str] | None, **flags: Any) -> None:
     """Run SCRIPT, recording its evaluations in DIR."""
-    from hpcrun.operations import running
+    from hpcrun.operations import running, script_choice
 
-    sys.exit(running.start(directory, script, args or [], *split(flags), make_view()))
+    given, options = split(flags)
+    given |= script_choice.script_settings(script, module)
+    sys.exit(running.start(directory, args or [], given, options, make_view()))
 
 
 @main.command(cls=_TakesArguments)
@@ -101,23 +106,30 @@ def sweep(directory: str, params: str | None, grid: tuple[str, ...], args: list[
 @main.command(cls=_TakesArguments)
 @click.argument("directory", type=DIRECTORY, metavar="DIR")
 @click.option("--script", type=click.Path(readable=False), help="Where the script is now.")
+@MODULE
 @run_options
-def resume(directory: str, script: str | None, args: list[str] | None, **flags: Any) -> None:
+def resume(directory: str, script: str | None, module: str | None, args: list[str] | None, **flags: Any) -> None:
     """Go on with the run in DIR."""
-    from hpcrun.operations import running
+    from hpcrun.operations import running, script_choice
 
-    sys.exit(running.resume(directory, script, args, *split(flags), make_view()))
+    given, options = split(flags)
+    if (script, module) != (None, None):
+        given |= script_choice.script_settings(script, module)
+    sys.exit(running.resume(directory, args, given, options, make_view()))
 
 
 @main.command(cls=_TakesArguments)
-@click.argument("script", type=click.Path(readable=False))
+@SCRIPT
+@MODULE
 @click.option("--time", "budget_s", type=DURATION, default="60s", help="How long the check may take. Default: 60s.")
 @run_options
-def check(script: str, args: list[str] | None, budget_s: float, **flags: Any) -> None:
+def check(script: str | None, module: str | None, args: list[str] | None, budget_s: float, **flags: Any) -> None:
     """Rehearse SCRIPT: kill it, resume it, run evaluations again, and exit 4 if anything differs."""
-    from hpcrun.operations import checking
+    from hpcrun.operations import checking, script_choice
 
-    sys.exit(checking.check(script, args or [], *split(flags), budget_s, _print))
+    given, options = split(flags)
+    given |= script_choice.script_settings(script, module)
+    sys.exit(checking.check(args or [], given, options, budget_s, _print))
 
 
 @main.command(cls=_TakesArguments)

@@ -8,7 +8,7 @@ import click
 
 from hpcrun.ipc.signals import parse_signal
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.settings import Options
+from hpcrun.model.settings import ADOPTABLE, Options
 from hpcrun.model.units import parse_duration, parse_size, parse_walltime
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,6 +30,13 @@ DURATION = Parsed("T", parse_duration)
 WALLTIME = Parsed("T", parse_walltime)
 
 
+def _parse_kinds(text: str) -> list[str]:
+    kinds = text.lower().replace(",", " ").split()
+    if unknown := [kind for kind in kinds or [text] if kind not in ADOPTABLE]:
+        raise HpcrunError(f"{unknown[0]!r} cannot be adopted. Give some of: {','.join(ADOPTABLE)}")
+    return kinds
+
+
 def _count(flag: str, least: int, help: str) -> Callable[[F], F]:
     return click.option(flag, type=click.IntRange(min=least), metavar="N", help=help)
 
@@ -44,6 +51,8 @@ _UNATTENDED_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--on-end", metavar="COMMAND", help="A shell command for when the run ends or is given up."),
 ]
 _RUN_OPTIONS: list[Callable[[Any], Any]] = [
+    click.option("--adopt/--no-adopt", default=None, help="Record the script's own pools, joblib and Optuna."),
+    click.option("--adopt-only", type=Parsed("LIST", _parse_kinds), help=f"Only some of: {', '.join(ADOPTABLE)}."),
     _count("--workers", 1, "Evaluations at once. Default: what the allocation holds."),
     _count("--cpus-per-eval", 1, "CPUs, and maths library threads, for each evaluation. Default: 1."),
     _count("--gpus-per-eval", 0, "GPUs of its own for each evaluation."),
@@ -101,5 +110,7 @@ def split(flags: dict[str, Any]) -> tuple[dict[str, Any], Options]:
         for name, value in flags.items()
         if value not in (None, ())
     }
+    if "adopt" in given or "adopt_only" in given:
+        given["adopt"] = given.pop("adopt_only", None) or list(ADOPTABLE) * given["adopt"]
     options = {name: given.pop(name) for name in Options._fields if name in given}
     return given, Options(**options)

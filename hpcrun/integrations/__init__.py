@@ -24,6 +24,8 @@ _MODULES = {
     "sklearn": "sklearn",
     "deap.gp": "deap",
     "pyarrow": "pyarrow",
+    "joblib": "joblib",
+    "optuna": "optuna",
 }
 
 

@@ -3,7 +3,10 @@
 import _random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from hpcrun.integrations.adoption import Script
 
 LARGE_ELEMENTS = 1 << 17
 
@@ -79,10 +82,18 @@ class Library:
     global_generator: GlobalGenerator | None = None
     generators: GeneratorKind | None = None
     harmless_names: frozenset[str] = frozenset()  # as if given to `--ignore`; they are part of the disk format
+    adopted_as: str | None = None  # its name in `--adopt-only`
     has_harmless_threads = False  # native ones, which do not stand in the way of a fork
 
     def make_repeatable(self, entropy: Callable[[], int]) -> None:
         """Patch the library, which has just been imported. `entropy` gives 128 bits from the run's seed."""
+
+    def adopt(self, script: "Script") -> None:
+        """Take over the parallel work of the library, which has just been imported."""
+
+    def has_worked(self) -> bool:
+        """Whether there are signs of work that `adopt` would have taken over."""
+        return False
 
     def fork_hazard(self) -> ForkHazard | None:
         return None

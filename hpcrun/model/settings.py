@@ -2,10 +2,12 @@
 
 # ruff: noqa: RUF012 - the shared defaults are never changed in place
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcrun.model.errors import HpcrunError
 
+ADOPTABLE = ("multiprocessing", "futures", "joblib", "optuna")
 RULES = 2  # for new runs; docs/format.md lists what each number means
 
 
@@ -45,6 +47,8 @@ class Settings(NamedTuple):
     isolate: bool = False
     generators: str = "split"
     ignore: list[str] = []
+    adopt: list[str] = []  # of `ADOPTABLE`
+    module: str = ""  # the name of the script, if it is run as with `python -m`
     rules: int = 1  # how seeds and fingerprints are derived; a run keeps those that it began with
 
     @classmethod
@@ -52,6 +56,15 @@ class Settings(NamedTuple):
         if unknown := sorted(fields.keys() - cls._fields):
             raise HpcrunError(f"This run has the setting {unknown[0]!r}, from a newer hpcrun. Upgrade hpcrun.")
         return cls(**fields)
+
+    @property
+    def script_name(self) -> str:
+        """Its path among the run's copies of the code."""
+        return "/".join([*self.module.split(".")[:-1], Path(self.script).name])
+
+    def home_of(self, script: Path) -> Path:
+        """The folder that those paths start from, given where the script is now."""
+        return script.absolute().parents[self.module.count(".")] if self.module else script.resolve().parent
 
     @property
     def stops_early(self) -> bool:

@@ -1,5 +1,6 @@
 """`check`: a rehearsal before the queue, which vouches only for what it has tried."""
 
+import os
 import tempfile
 import time
 from collections import defaultdict
@@ -13,7 +14,6 @@ from hpcrun.model.settings import Options
 from hpcrun.model.state import RunState, Status
 from hpcrun.model.units import format_duration, plural
 from hpcrun.operations.rehearsing import Ended, ScratchRun
-from hpcrun.operations.running import script_path
 from hpcrun.pickling.difference import first_difference
 from hpcrun.pickling.outline import StoredNode
 from hpcrun.store import values
@@ -34,23 +34,20 @@ class _Fault(Exception):
     """Ends the check, with its text and its exit code."""
 
 
-def check(
-    script: str, args: list[str], given: dict[str, Any], options: Options, budget_s: float, say: Callable[[str], None]
-) -> int:
+def check(args: list[str], given: dict[str, Any], options: Options, budget_s: float, say: Callable[[str], None]) -> int:
     """Returns 0 if nothing was found wrong, 4 for a difference, else the exit code that a real run would give."""
     unused = [flag for name, flag in _LEFT_OUT.items() if given.get(name) or getattr(options, name, None)]
     given = {"seed": 1} | {name: value for name, value in given.items() if name not in _LEFT_OUT}
     options = Options(workers=options.workers, address=options.address, from_top=options.from_top)
-    path = script_path(script)
     with tempfile.TemporaryDirectory(prefix="hpcrun-check-", ignore_cleanup_errors=True) as scratch:
 
         def new_run(isolate: bool = False, workers: int | None = None) -> ScratchRun:
             its_options = options._replace(workers=workers or options.workers)
-            return ScratchRun(Path(scratch), path, args, given | ({"isolate": True} if isolate else {}), its_options)
+            return ScratchRun(Path(scratch), args, given | ({"isolate": True} if isolate else {}), its_options)
 
         rehearsals = _Check(new_run, budget_s, say)
         try:
-            rehearsals.carry_out(script)
+            rehearsals.carry_out(given["module"] or os.path.relpath(given["script"]))
         except _Fault as fault:
             say(fault.args[0])
             return int(fault.args[1])

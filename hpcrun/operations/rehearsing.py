@@ -42,10 +42,10 @@ class Ended(NamedTuple):
 class ScratchRun:
     """Every one lies at the same path, since a result may hold that of its evaluation's folder."""
 
-    def __init__(self, scratch: Path, script: str, args: list[str], given: dict[str, Any], options: Options) -> None:
+    def __init__(self, scratch: Path, args: list[str], given: dict[str, Any], options: Options) -> None:
         self.code: int | None = None  # of the last attempt; None if it was killed
         self._run, self._notes, self._log = RunDirectory.at(scratch / "run"), scratch / "notes", scratch / "log"
-        self._request = [str(self._run.root), script, args, given]
+        self._request = [str(self._run.root), args, given]
         self._options = options._replace(resume="AUTO")
         for folder in (self._run.root, self._notes):
             shutil.rmtree(folder, ignore_errors=True)
@@ -117,9 +117,9 @@ class _Silent:
 
 
 def main() -> None:
-    directory, script, args, given, options = json.loads(sys.argv[1])
+    directory, args, given, options = json.loads(sys.argv[1])
     try:
-        sys.exit(running.start(directory, script, args, given, Options(*options), _Silent()))
+        sys.exit(running.start(directory, args, given, Options(*options), _Silent()))
     except HpcrunError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)

@@ -172,8 +172,8 @@ class Request:
         for record in [*plan.records, *map(r.Noted, changes)]:
             writer.record(record)
         writer.tidy()
-        if script and not (run.sources / script.name).exists():
-            sources.keep(run, {script.name: script.read_bytes()})
+        if script and not (run.sources / settings.script_name).exists():
+            sources.keep(run, {settings.script_name: script.read_bytes()})
         if not arrival.known:
             run.stop_marker.unlink(missing_ok=True)
         in_job.settle_in(run, arrival, say)

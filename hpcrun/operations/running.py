@@ -13,6 +13,7 @@ from hpcrun.model.errors import HpcrunError
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.view import View
 from hpcrun.operations import attempt_settings
+from hpcrun.operations.script_choice import script_path
 from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.supervisor.script_process import ScriptProcess
@@ -21,9 +22,9 @@ from hpcrun.views import sentences
 Check = Callable[[Settings | None, Options], None]
 
 
-def start(directory: str, script: str, args: list[str], given: dict[str, Any], options: Options, view: View) -> int:
-    """`given` holds the settings that the user named. Returns the exit code."""
-    return _start(directory, given | {"script": script_path(script), "args": args, "sweep": False}, options, view)
+def start(directory: str, args: list[str], given: dict[str, Any], options: Options, view: View) -> int:
+    """`given` holds the settings that the user named, with those of `script_settings`. Returns the exit code."""
+    return _start(directory, given | {"args": args, "sweep": False}, options, view)
 
 
 def sweep(
@@ -50,7 +51,8 @@ def _start(directory: str, given: dict[str, Any], options: Options, view: View) 
                 f"{run} already holds a run. Go on with it by adding --resume AUTO, or choose another --dir."
             )
         if old and (old.sweep, sentences.command(old)) != (new.sweep, sentences.command(new)):
-            change = shlex.join([*(() if new.sweep else ("--script", os.path.relpath(new.script))), "--", *new.args])
+            script = ("-m", new.module) if new.module else ("--script", os.path.relpath(new.script or os.curdir))
+            change = shlex.join([*(() if new.sweep else script), "--", *new.args])
             meant = f", or if the change is meant: hpcrun resume {run} {change}" if old.sweep == new.sweep else "."
             was, now = sentences.command(old), sentences.command(new)
             place = "--dir and --remote" if new.remote and old.remote else "--dir"
@@ -59,12 +61,10 @@ def _start(directory: str, given: dict[str, Any], options: Options, view: View) 
     return _carry_out(run, given | {"cwd": os.getcwd()}, options, view, check, may_begin=True)
 
 
-def resume(
-    directory: str, script: str | None, args: list[str] | None, given: dict[str, Any], options: Options, view: View
-) -> int:
+def resume(directory: str, args: list[str] | None, given: dict[str, Any], options: Options, view: View) -> int:
     run = RunDirectory.at(directory)
-    if script is not None:
-        given = given | {"script": script_path(script), "cwd": os.getcwd()}
+    if "script" in given:
+        given = given | {"cwd": os.getcwd()}
     if args is not None:
         given = given | {"args": args}
 
@@ -76,12 +76,6 @@ def resume(
             )
 
     return _carry_out(run, given, options, view, check, may_begin=False)
-
-
-def script_path(script: str) -> str:
-    if not os.path.isfile(script) or not os.access(script, os.R_OK):
-        raise HpcrunError(f"{script} is not a file that can be read. Check the path, and try again.")
-    return os.path.abspath(script)
 
 
 def _carry_out(

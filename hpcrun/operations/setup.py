@@ -57,7 +57,7 @@ def _check_metrics(settings: Settings) -> None:
 def _find_script(run: RunDirectory, settings: Settings) -> Path | None:
     if not settings.script:
         return None
-    for path in (Path(settings.script), run.sources / Path(settings.script).name):
+    for path in (Path(settings.script), run.sources / settings.script_name):
         if path.is_file():
             return path
     raise HpcrunError(f"{settings.script} is gone. Say where it is now: hpcrun resume {run} --script PATH")

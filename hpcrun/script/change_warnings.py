@@ -10,6 +10,7 @@ from typing import Any
 
 from hpcrun.ipc.messages import Briefing, Notice
 from hpcrun.model.records import Noted, Sighted
+from hpcrun.model.settings import Settings
 from hpcrun.pickling import rules
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.preview import short_repr
@@ -46,14 +47,15 @@ class ChangeWarnings:
 
     def __init__(self, link: Link, history: History, briefing: Briefing, source: bytes) -> None:
         facts, earlier = history.facts, history.earlier_settings
-        script = Path(briefing.script)
-        seed, self._is_sweep = briefing.settings["seed"], briefing.settings["sweep"]
+        script, settings = Path(briefing.script), Settings(**briefing.settings)
+        seed, self._is_sweep = settings.seed, settings.sweep
         self.reseeded = facts.get("seed", seed) != seed
         self._link = link
         self._facts = facts
         self._run = RunDirectory.at(briefing.root)
-        self._home = script.resolve().parent
-        self._sources = {script.name: source} if briefing.script else {}
+        self._home = settings.home_of(script).resolve()
+        self._folder = (self._home / settings.script_name).parent  # the script's
+        self._sources = {settings.script_name: source} if briefing.script else {}
         self._unsearched = b"" if self._is_sweep else source  # for what its functions import
         self._functions: set[object] = set()
         self._reported: set[str] = set()  # of the changed globals
@@ -62,7 +64,7 @@ class ChangeWarnings:
         self._warnings: list[str] = []
         self._new_facts: dict[str, Any] = {"seed": seed}
         self._edits: list[str] = []
-        if earlier and earlier.args != briefing.settings["args"]:
+        if earlier and earlier.args != settings.args:
             self._edits.append(f"The script's arguments were `{shlex.join(earlier.args)}` in the attempt before.")
         self._committed = True
         self._compare_sources(self._sources)
@@ -75,7 +77,7 @@ class ChangeWarnings:
         if call.callee.code_key in self._functions:
             return
         self._functions.add(call.callee.code_key)
-        self._compare_sources(source_files.beside(self._home, self._sources, self._unsearched))
+        self._compare_sources(source_files.beside(self._home, self._sources, self._unsearched, self._folder))
         self._unsearched = b""
         read = data_read({"function": call.callee.function, "candidate": call.candidate})
         self._sight(read, position)

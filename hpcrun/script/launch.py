@@ -1,13 +1,15 @@
 """Runs the user's script as `__main__`, and tells the supervisor how it ended."""
 
+import importlib.util
 import os
 import sys
 import types
 from pathlib import Path
 
+from hpcrun import integrations
 from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
-from hpcrun.ipc.messages import Briefing, Exiting
+from hpcrun.ipc.messages import Briefing, Exiting, Notice
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import Diverged, HpcrunError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
@@ -42,6 +44,10 @@ def run(channel: Channel) -> None:
     session = Session(link, history, changes, briefing.recompute)
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
+    if settings.adopt:
+        from hpcrun.script.adopting import Adoption
+
+        Adoption(session, briefing.nonce).install(settings.adopt)
     if briefing.rehearsal and Rehearsal(*briefing.rehearsal).scatters:
         from hpcrun.worker.rehearsal import scatter_addresses
 
@@ -56,27 +62,55 @@ def run(channel: Channel) -> None:
             session.explain = sweep.explain_divergence
             sweep.run(calls.map)
         else:
-            _execute(script, source, settings.args)
+            _execute(script, source, settings)
     except BaseException as caught:
         if os.getpid() != pid:
             raise  # a child that the script forked
         error = caught
     if os.getpid() == pid:
-        session.exit(_conclude(session, error))
+        ending = _conclude(session, error)
+        if ending.state is State.COMPLETE and not session.place.submitted and (cure := _cure_for_nothing(settings)):
+            link.send(Notice(cure))
+        session.exit(ending)
 
 
-def _execute(script: Path, source: bytes, args: list[str]) -> None:
+def _execute(script: Path, source: bytes, settings: Settings) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = str(script)
-    sys.argv = [str(script), *args]
-    sys.path.insert(0, str(script.resolve().parent))
+    sys.argv = [str(script), *settings.args]
+    home = str(settings.home_of(script))
+    if settings.module:
+        sys.path[:0] = dict.fromkeys([os.getcwd(), *[home] * (home not in sys.path)])
+        main.__spec__ = importlib.util.spec_from_file_location(settings.module, script)
+        if package := settings.module.rpartition(".")[0]:
+            importlib.import_module(package)
+        main.__package__ = package
+    else:
+        sys.path.insert(0, home)
     exec(compile(source, script, "exec", dont_inherit=True), vars(main))
+
+
+def _cure_for_nothing(settings: Settings) -> str | None:
+    """For a script that has submitted no evaluation."""
+    has_started_processes = "multiprocessing.process" in sys.modules and (
+        next(sys.modules["multiprocessing.process"]._process_counter) > 1
+    )
+    kinds = [library.adopted_as for library in integrations.loaded() if library.has_worked()]
+    for kind, module in (("multiprocessing", "multiprocessing.pool"), ("futures", "concurrent.futures.process")):
+        kinds += [kind] * (not kinds and has_started_processes and module in sys.modules)
+    if any(kind not in settings.adopt for kind in kinds):
+        return "The script has a process pool, joblib or Optuna. To record that work as it is, add --adopt."
+    if "joblib" in sys.modules and not settings.adopt:
+        return "To record joblib's work, as in a scikit-learn search, give it n_jobs=-1 and add --adopt."
+    return None
 
 
 def _conclude(session: Session, error: BaseException | None) -> Exiting:
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         try:
             submitter.finish_all()
+            for then in () if session.halt else session.at_end:
+                then()
             by_handler = error is not None and processes.signals_were_taken_over()
             if not by_handler and not session.halt:
                 session.check_end()

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import os
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -58,10 +58,12 @@ class Session:
         self.values = SharedValues(link, history.facts)
         self._submitted = self._observed = self._idle = 0  # its `Place`
         self.explain: Callable[[int], str] | None = None  # why an id diverged, where that is known
+        self.at_end: list[Callable[[], None]] = []  # called if the script comes to its end
         self._restored: list[Checkpointed] = []  # the checkpoints that this attempt has gone on from
         self.halt: type[BaseException] | None = None  # once set, every call raises it
         # In the order they became known. A plain dict gets slow to find its first as its front is emptied.
         self.ready: OrderedDict[int, Outcome | m.Result] = OrderedDict()
+        self.questions: deque[m.Asked] = deque()  # from evaluations, and not yet answered
         self._loaded: dict[int, bytes] = {}  # the pickles of recorded results, read early to check them
         # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
         self._deferred: dict[int, Callable[[], None]] = {}
@@ -128,11 +130,15 @@ class Session:
     def rejoin(self, id: int, call: Call) -> None:
         """Take up an evaluation that was in flight at the checkpoint that has just been restored."""
         if (recorded := self._recall(id)) is None:
-            self._submit_new(id, call, call.fingerprint())
+            self.submit_again(id, call)
         elif id not in self.ready:
             self._defer(call, recorded)  # as it was then: the search may have changed its copy since
 
-    def first_ready(self, among: Collection[int], patience_s: float = 0.0) -> int | None:
+    def submit_again(self, id: int, call: Call) -> None:
+        """In place of a recorded outcome that cannot be used."""
+        self._submit_new(id, call, call.fingerprint())
+
+    def first_ready(self, among: Collection[int], patience_s: float = 0.0, or_question: bool = False) -> int | None:
         """The first of `among` to have an outcome. This is no observation, so it must decide nothing."""
         shorter, longer = (among, self.ready) if len(among) == 1 else (self.ready, among)
         while True:
@@ -140,7 +146,7 @@ class Session:
                 if id in longer:
                     return id
             self.release()
-            if self._receive(patience_s) is None:
+            if (or_question and self.questions) or self._receive(patience_s) is None:
                 return None
 
     def wait(
@@ -148,11 +154,14 @@ class Session:
         among: Collection[int],
         timeout_s: float | None = None,
         on_stop: Callable[[], None] | None = None,
+        or_question: bool = False,
     ) -> int | None:
         """Like `first_ready`, but the script has nothing else to do. Raises `Suspended` if none will come."""
         self.check()
         end = None if timeout_s is None else time.monotonic() + timeout_s
-        while (found := self.first_ready(among, _BRIEF_WAIT_S if end is None else 0.0)) is None:
+        while (found := self.first_ready(among, _BRIEF_WAIT_S if end is None else 0.0, or_question)) is None:
+            if or_question and self.questions:
+                break
             if self._stop_asked:
                 if on_stop:
                     on_stop()
@@ -382,6 +391,8 @@ class Session:
         if isinstance(item, (m.Result, Errored)):
             self.ready[item.id] = item
             self._received += 1
+        elif isinstance(item, m.Asked):
+            self.questions.append(item)
         elif isinstance(item, m.Stop):
             self._stop_asked = True
         return item

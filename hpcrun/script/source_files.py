@@ -11,13 +11,13 @@ from hpcrun.pickling.reach import users_modules
 _INDENTED_IMPORT = re.compile(rb"[:;\n][ \t]+(import|from) ")
 
 
-def beside(home: Path, known: Collection[str], script: bytes = b"") -> dict[str, bytes]:
+def beside(home: Path, known: Collection[str], script: bytes, folder: Path) -> dict[str, bytes]:
     """Those that are not `known` yet, by their path from `home`: what has been imported, and what functions would
-    import when they run in a worker."""
+    import when they run in a worker. `script` is the text of the script, which lies in `folder`."""
     modules = (module for name, module in users_modules().items() if name != "__main__")
     paths = [Path(module.__file__ or "").resolve() for module in modules]
     loaded, found = set(paths), {}
-    paths += _imported(script, home, home) if _INDENTED_IMPORT.search(script) else ()
+    paths += _imported(script, folder, home) if _INDENTED_IMPORT.search(script) else ()
     for path in paths:  # which grows
         if path.suffix != ".py" or not path.is_relative_to(home):
             continue

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from hpcrun import integrations
@@ -94,6 +94,12 @@ class Submitter:
                 made.append(Future(self, id, candidate))
         session.link.flush()
         return made
+
+    def when_settled(self, future: Any, then: Callable[[Any], None]) -> None:
+        future._when_settled(then)
+
+    def wait(self, satisfied: Callable[[], bool], timeout_s: float | None, feed: Callable[[int], bool]) -> bool:
+        return futures.settle_until(satisfied, timeout_s, feed)
 
     def shutdown(self, wait: bool = True, cancel_waiting: bool = False, cancel_running: bool = False) -> None:
         if self.session.halt:

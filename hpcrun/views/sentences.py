@@ -26,7 +26,8 @@ REASONS: dict[str, str] = {
 
 
 def command(settings: Settings) -> str:
-    return shlex.join(settings.args if settings.sweep else [Path(settings.script).name, *settings.args])
+    script = ["-m", settings.module] if settings.module else [Path(settings.script).name]
+    return shlex.join(settings.args if settings.sweep else [*script, *settings.args])
 
 
 def best(state: RunState) -> str | None:
@@ -89,7 +90,7 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     assert settings
     workers = plural(attempt.workers, "worker") if attempt.workers else settings.backend
     if len(state.attempts) == 1:
-        what = "a sweep" if settings.sweep else Path(settings.script).name
+        what = "a sweep" if settings.sweep else settings.module or Path(settings.script).name
         return f"Starting {what} in {run} on {workers}, with seed {settings.seed}."
     text = f"Resuming {run} on {workers} (attempt {attempt.number}): {format_counts(state.counts())}."
     if plan.reopened:
@@ -102,11 +103,22 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     return text
 
 
+def _nothing_recorded(state: RunState) -> str:
+    attempt, settings = state.attempts[-1], state.settings
+    if state.statuses or state.checkpoints or attempt.state not in (State.COMPLETE, State.SUSPENDED):
+        return ""
+    # A script that has ended has given its own advice. One that was stopped could not.
+    may_adopt = attempt.state == State.SUSPENDED and settings and not (settings.adopt or settings.sweep)
+    cure = " If the script has a process pool, joblib or Optuna, add --adopt." if may_adopt else ""
+    return f"Nothing was recorded, so a resume starts from the beginning.{cure}"
+
+
 def closing(run: RunDirectory, state: RunState) -> str:
     attempt = state.attempts[-1]
     assert attempt.state
     lines = [
         attempt.detail,
+        _nothing_recorded(state),
         f"Attempt {attempt.number}: {tally(attempt)}",
         f"The run {verdict(attempt.state, attempt.reason)}.\n{next_step(run, state, attempt.state)}",
     ]
