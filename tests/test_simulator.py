@@ -130,3 +130,11 @@ def test_a_planted_fault_is_found_and_its_seed_printed(monkeypatch, plant, sympt
     with pytest.raises(AssertionError, match=rf"Seed \d+: .*({symptom})"):
         for seed in range(SEEDS):
             play_seed(seed)
+
+
+def test_a_program_that_a_signal_ends_while_the_supervisor_is_stalled_runs_again(monkeypatch):
+    play_seed(rare := 12974)
+    unmoved = property(lambda stop: (stop.signalled_at or 0) + evaluations.HOLD_S, lambda *_: None)
+    monkeypatch.setattr(stopping.Stop, "signal_reaches_until", unmoved)
+    with pytest.raises(AssertionError, match="a wrong result"):
+        play_seed(rare)

@@ -214,6 +214,8 @@ class Attempt:
     def _tick(self, now: float) -> None:
         if (late_s := now - self._ticked_at - self._terms.tick_s) > _STALL_S:
             self.dispatcher.excuse(late_s, now)
+        if late_s > self._terms.tick_s / 5 and self._ticked_at < self.stop.signal_reaches_until:
+            self.stop.signal_reaches_until += now - self._ticked_at  # we hear late of what has ended meanwhile
         self._ticked_at = now
         self._tick_at, deadline = now + self._terms.tick_s, self.stop.deadline
         self.dispatcher.check_clocks(now)
@@ -305,6 +307,7 @@ class Attempt:
         warns_of_limit = self.job and number in WARNINGS and deadline.limit < math.inf
         self._drain(Reason.WALLTIME if warns_of_limit else Reason.SIGNAL)
         stop.signalled_at, stop.pause_at_once, self._tick_at = now, True, now
+        stop.signal_reaches_until = now + HOLD_S
         self._announce_drain(number.name, now)
 
     def _on_replay(self, progress: m.Replaying, now: float) -> None:

@@ -153,7 +153,7 @@ class Evaluations:
         if stop.signalled_at is None:
             return False
         # A program that returns long after our signal was not reached by it. An error may take any time to show.
-        return isinstance(evaluation.outcome, m.Raised) or evaluation.ended_at < stop.signalled_at + HOLD_S
+        return isinstance(evaluation.outcome, m.Raised) or evaluation.ended_at < stop.signal_reaches_until
 
     def _enqueue(self, evaluation: InFlight) -> None:
         if earlier := self._state.begun.get(evaluation.id):

@@ -23,6 +23,7 @@ class Stop:
     too_many_errors: bool = False  # `--max-errors` was reached before any reason came up
     pause_at_once: bool = False  # evaluations pause at their next checkpoint, not at the last that fits
     signalled_at: float | None = None  # of the latest signal
+    signal_reaches_until: float = -math.inf  # a program whose end we hear of by then may have been ended by it
     # In a job: the scheduler has said that it had signalled nothing by the first time, and something by the second.
     cleared_until: float = math.inf
     programs_signalled_by: float = -math.inf
