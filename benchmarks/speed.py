@@ -1,6 +1,6 @@
 """hpcrun's speed and size, each beside a peer in the same run.
 
-python benchmarks/speed.py [throughput] [latency] [workers] [scale] [large] [engines]
+python benchmarks/speed.py [throughput] [latency] [workers] [scale] [large] [adopted] [engines]
 """
 
 import contextlib
@@ -141,6 +141,20 @@ def large():
         row(f"A 200 MB {kind}: the largest process", [peak], "its size", [size], "{:.0f} MiB")
 
 
+def adopted():
+    script, runs = LOADS.with_name("fits.py"), []
+
+    def under_hpcrun():
+        runs.append(fresh())
+        return timed(*HPCRUN, "start", script, "--dir", runs[-1], "--workers", 2, "--adopt")[0]
+
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    times = in_turn({"ours": under_hpcrun, "plain": lambda: timed(sys.executable, script, env=one_thread)[0]}, 3)
+    row("200 fits on 100 MB under `--adopt`", times["ours"], "joblib", times["plain"], "{:.1f} s")
+    size = sum(path.stat().st_size for path in Path(runs[0]).rglob("*") if path.is_file()) / 1e6
+    row("What they leave in the run", [size], "the data", [100], "{:.0f} MB")
+
+
 def engines():
     Path("ray_bootstrap_config.yaml").write_text("{}")  # with these, Ray stays on loopback
     local = {"HOME": os.getcwd(), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -150,7 +164,7 @@ def engines():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (throughput, latency, workers, scale, large, engines)}
+    parts = {part.__name__: part for part in (throughput, latency, workers, scale, large, adopted, engines)}
     os.chdir(scratch := tempfile.mkdtemp(prefix="hpcrun-bench-"))
     print("| What | hpcrun | Against | Ratio |\n|---|---|---|---|")
     try:

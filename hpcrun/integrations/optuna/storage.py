@@ -7,6 +7,7 @@ ended, with a mark by which a replay knows that it is there.
 
 import contextlib
 import copy
+import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import optuna
-from optuna.storages import InMemoryStorage
+from optuna.storages import InMemoryStorage, JournalStorage
 from optuna.trial import TrialState
 
 from hpcrun.integrations.adoption import Script
@@ -98,6 +99,14 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
     def set_study_system_attr(self, study_id: int, key: str, value: Any) -> None:
         self.database.set_study_system_attr(self._pairings[study_id].database_id, key, value)
         super().set_study_system_attr(study_id, key, value)
+
+    def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
+        """As the database would give it back: through JSON, and from SQL in the order of the keys."""
+        with self._lock:
+            super().set_trial_user_attr(trial_id, key, json.loads(json.dumps(value)))
+            if not isinstance(self.database, JournalStorage):
+                trial = self.get_trial(trial_id)
+                trial.user_attrs = dict(sorted(trial.user_attrs.items()))
 
     def create_new_trial(self, study_id: int, template_trial: Any = None) -> int:
         id = int(super().create_new_trial(study_id, template_trial))
