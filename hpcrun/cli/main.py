@@ -104,6 +104,16 @@ def sweep(directory: str, params: str | None, grid: tuple[str, ...], args: list[
 
 
 @main.command(cls=_TakesArguments)
+@click.option("--dir", "directory", required=True, type=DIRECTORY, metavar="DIR", help="The run's directory.")
+@run_options
+def run(directory: str, args: list[str] | None, **flags: Any) -> None:
+    """Run one program that has restart files of its own. ARGS are the program and its arguments."""
+    from hpcrun.operations import running
+
+    sys.exit(running.run_program(directory, args or [], *split(flags), make_view()))
+
+
+@main.command(cls=_TakesArguments)
 @click.argument("directory", type=DIRECTORY, metavar="DIR")
 @click.option("--script", type=click.Path(readable=False), help="Where the script is now.")
 @MODULE

@@ -71,6 +71,8 @@ def _details(one: Standing) -> Iterator[str]:
     yield f"Evaluations: {format_counts(one.folded.counts())}"
     if best := sentences.best(one.folded):
         yield best[0].upper() + best[1:]
+    if curve := sentences.curve(one.folded):
+        yield curve
     if one.work_left_s and attempts:
         workers = attempts[-1].workers or 1
         yield f"Known work left: about {format_duration(one.work_left_s / workers)} on {plural(workers, 'worker')}"

@@ -17,6 +17,7 @@ class Briefing(NamedTuple):
     recompute: bool
     from_top: bool
     rehearsal: Any  # the fields of a `Rehearsal`, or None
+    run_began: float = 0.0  # in epoch seconds
 
 
 class Result(NamedTuple):
@@ -120,7 +121,32 @@ class Exiting(NamedTuple):
     state: str
     reason: str | None
     detail: str
-    by_handler: bool = False  # it called `sys.exit(0)` while a library had taken a stop signal over
+
+
+class Handling(NamedTuple):
+    """The script's own handler of this signal is about to run."""
+
+    signal: str
+
+
+class SavesTo(NamedTuple):
+    """Folders in which the script may be saving by its own means."""
+
+    folders: list[str]
+
+
+class MayPause(NamedTuple):
+    """The script has checkpointed work of its own. Answered with whether to suspend here."""
+
+    interval_s: float
+    save_s: float
+
+
+# Keeper to supervisor. It also says `Exited`.
+
+
+class Forked(NamedTuple):
+    script_pid: int
 
 
 # Supervisor to nursery, and back.
@@ -263,6 +289,7 @@ class Paused(NamedTuple):
     folder_changed: bool
     saving_s: float | None  # what a program took from its stop signal to its exit
     may_be_signal: bool = False  # nobody asked it to: a stop signal reached its worker while it had children
+    unsaved_s: float = 0.0  # since it last saved in its folder
 
     @property
     def left_processes(self) -> bool:
@@ -327,6 +354,10 @@ Message = (
     | Replaying
     | SavesIn
     | Exiting
+    | Handling
+    | SavesTo
+    | MayPause
+    | Forked
     | Spawn
     | Kill
     | Exited

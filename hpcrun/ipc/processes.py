@@ -48,8 +48,8 @@ def leave_signals_to_supervisor() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
-def signals_were_taken_over() -> bool:
-    return any(signal.getsignal(number) is not _shrug for number in STOP_SIGNALS)
+def is_our_handler(handler: object) -> bool:
+    return handler is _shrug
 
 
 def spare_users_forks() -> None:

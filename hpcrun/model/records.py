@@ -153,12 +153,16 @@ class Errored(NamedTuple):
 
 
 class Interrupted(NamedTuple):
-    """A try ended unfinished: it paused itself, or it was cut."""
+    """A try ended unfinished: it paused itself, or it was cut.
+
+    `folder_changed`: it saved work by its own means, `unsaved_s` before its end.
+    """
 
     id: int
     time: float
     paused: bool
     folder_changed: bool = False
+    unsaved_s: float = 0.0
 
 
 class Cancelled(NamedTuple):
@@ -202,7 +206,7 @@ class Checkpointed(NamedTuple):
     """A checkpoint of the script.
 
     `origin` fingerprints how its stage began. `repeats` counts the checkpoints just before it that no
-    submission separates from it.
+    submission separates from it. `own_s` is what the script worked by itself to get to a new state, if it did.
     """
 
     stage: int
@@ -211,6 +215,21 @@ class Checkpointed(NamedTuple):
     observed: int
     repeats: int
     state: Stored
+    own_s: float = 0.0
+    time: float = 0.0
+
+
+class SavedItself(NamedTuple):
+    """The script has saved its work, up to this time, by its own means."""
+
+    time: float
+
+
+class ScriptReported(NamedTuple):
+    """Replaces the script's reports from later steps, and joins one from this step."""
+
+    step: int
+    metrics: dict[str, float]
 
 
 class Rewound(NamedTuple):
@@ -252,6 +271,8 @@ Record = (
     | Recalled
     | Observed
     | Checkpointed
+    | SavedItself
+    | ScriptReported
     | Rewound
     | Repaired
 )

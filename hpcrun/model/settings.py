@@ -33,6 +33,7 @@ class Settings(NamedTuple):
     gpus_per_eval: int = 0
     memory_limit: int | None = None
     sweep: bool = False
+    single: bool = False  # a sweep of one row with no parameters, as `hpcrun run` makes
     grid: list[str] = []
     eval_dir: bool = False
     stop_signal: str = "SIGTERM"
@@ -76,6 +77,7 @@ class Rehearsal(NamedTuple):
 
     notes: str  # the folder in which workers describe each result
     interrupts: bool = False  # evaluations pause at some of their checkpoints, and go on at once
+    suspends_at: int = 0  # the script stops at this checkpoint of its own work
     scatters: bool = False  # the script's objects get other addresses than they usually have
 
 

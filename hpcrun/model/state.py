@@ -19,6 +19,7 @@ from hpcrun.model.settings import Settings
 KEPT_SAVES = 2
 KEPT_CHECKPOINTS = 4
 KEPT_TIMINGS = 512
+KEPT_POINTS = 64
 
 
 class Status(IntEnum):
@@ -90,6 +91,8 @@ class RunState:
     earlier_warnings: int = 0  # how many there were then
     facts: dict[str, Any] = field(default_factory=dict)  # from `Sighted` records
     checkpoints: dict[int, list[r.Checkpointed]] = field(default_factory=dict)  # the script's, by stage
+    furthest: list[int] = field(default_factory=list)  # of those that hold its own work: stage, submitted, repeats
+    curve: list[r.ScriptReported] = field(default_factory=list)  # its last report, and an even choice of the others
     begun: dict[int, Unfinished] = field(default_factory=dict)
     # Of finished evaluations: the submission, and the seconds from start to end without the work lost on the way.
     timings: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
@@ -194,6 +197,12 @@ class RunState:
                     self.extremes = None
                 self.earlier_settings, self.settings = self.settings, Settings.from_stored(record.settings)
                 self.earlier_warnings = len(self.warnings)
+                if not record.automatic:  # a person may have had a reason to make the script start over
+                    self.furthest = []
+            case r.SavedItself():
+                self._count_own_work(record.time - self._attempt.useful_s / max(1, self._attempt.workers))
+            case r.ScriptReported():
+                self._extend_curve(record)
             case r.Resized():
                 self._attempt.workers = max(self._attempt.workers, record.workers)
             case r.Signalled():
@@ -303,7 +312,8 @@ class RunState:
 
     def _interrupt(self, record: r.Interrupted) -> None:
         if record.paused:
-            self._bank(record.id, record.time)
+            if record.folder_changed and (begun := self.begun.get(record.id)):
+                self._bank(record.id, max(begun.banked_until, record.time - record.unsaved_s))
             self._attempt.paused += 1
             self._attempt.progressed |= record.folder_changed
         else:
@@ -336,10 +346,29 @@ class RunState:
 
     def _checkpoint(self, record: r.Checkpointed) -> None:
         kept = self.checkpoints.setdefault(record.stage, [])
-        if kept and kept[-1].submitted == record.submitted:
-            self.garbage.append(kept.pop().state)
+        here = [old.state for old in kept if old.submitted == record.submitted]
+        # Replay could not make up for a damaged checkpoint of the script's own work, so the one before it stays.
+        self._drop(here[:-1] if record.own_s and record.repeats > 2 else here, record.stage)
         kept.append(record)
         self._drop([old.state for old in kept[:-KEPT_CHECKPOINTS]], record.stage)
+        self._attempt.seconds = max(self._attempt.seconds, record.time)
+        if record.own_s and (place := [record.stage, record.submitted, record.repeats]) > self.furthest:
+            self.furthest = place
+            self._count_own_work(record.own_s)
+
+    def _count_own_work(self, seconds: float) -> None:
+        """A script that works by itself has the whole allocation."""
+        self._attempt.useful_s += max(0.0, seconds) * self._attempt.workers
+        self._attempt.progressed = True
+
+    def _extend_curve(self, record: r.ScriptReported) -> None:
+        curve = self.curve
+        while curve and curve[-1].step >= record.step:
+            if (old := curve.pop()).step == record.step:
+                record = record._replace(metrics=old.metrics | record.metrics)
+        if len(curve) >= KEPT_POINTS:  # drop the one that leaves the smallest gap
+            del curve[min(range(1, len(curve) - 1), key=lambda n: curve[n + 1].step - curve[n - 1].step)]
+        curve.append(record)
 
     def _drop(self, states: list[r.Stored], *stages: int) -> None:
         for stage in stages or self.checkpoints:

@@ -19,6 +19,8 @@ def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
     threads = os.environ.get("OMP_NUM_THREADS", str(new.cpus_per_eval))
     fresh = {name: os.environ.get(name, threads) for name in allocation.THREAD_VARIABLES}
     environment = fresh if old is None or old.cpus_per_eval != new.cpus_per_eval else old.environment
+    if new.single and old is None and "cpus_per_eval" not in given:  # the program decides, as it does without us
+        environment = {}
     environment = environment | {"PYTHONHASHSEED": str(new.seed % 2**32)}
     # Names add up, in order, so every list that an earlier attempt had is the start of this one.
     ignore = list(dict.fromkeys([*(old.ignore if old else ()), *new.ignore]))

@@ -17,6 +17,7 @@ from hpcrun.operations.rehearsing import Ended, ScratchRun
 from hpcrun.pickling.difference import first_difference
 from hpcrun.pickling.outline import StoredNode
 from hpcrun.store import values
+from hpcrun.worker.rehearsal import NOTED_CHECKPOINTS
 
 _ENOUGH = 200  # evaluations to replay; more would rarely show anything new
 _RUN_AGAIN = 16  # evaluations of each function
@@ -28,6 +29,7 @@ _LEFT_OUT = {"remote": "--remote", "on_end": "--on-end", "requeue": "--requeue",
 _NEW_WORKER = "whether an evaluation gives the same result on a new worker"
 _AFTER_OTHERS = "whether an evaluation gives the same result after others"
 _INTERRUPTED = "whether an evaluation that is interrupted at a checkpoint gives the same result"
+_OWN_WORK = "whether the script, stopped at a checkpoint, goes on as an unbroken run does"
 
 
 class _Fault(Exception):
@@ -71,11 +73,50 @@ class _Check:
     def carry_out(self, script: str) -> None:
         run = self._new_run()
         self._say(f"Running {script} for up to {format_duration(self._share_s(0.3))}, then killing it.")
-        first = self._attempt(run, 0.3, _has_enough, "The script ended before it could be checked.")
-        completed, ended = run.code == 0, run.ended()
-        if not first.statuses:
+
+        def enough(state: RunState) -> bool:
+            return _has_enough(state) or (not state.statuses and len(run.states()) == NOTED_CHECKPOINTS)
+
+        first = self._attempt(run, 0.3, enough, "The script ended before it could be checked.")
+        completed, states = run.code == 0, run.states()
+        if first.statuses:
+            self._check_evaluations(run, first)
+        if len(states) > 1:
+            self._check_own_work(states)
+        elif not first.statuses:
             why = "ended without" if completed else "had not got as far as"
-            raise _Fault(f"Nothing was checked: the script {why} submitting an evaluation. --time allows more time.", 1)
+            raise _Fault(
+                f"Nothing was checked: the script {why} submitting an evaluation or making two checkpoints. "
+                "--time allows more time.",
+                1,
+            )
+        if not (completed or first.statuses):
+            self.gaps.append("what the script does later on")
+        if self._out_of_time:
+            self._say("No difference was found, but there was no time to try everything. --time allows more.")
+        elif self._warnings:
+            self._say("No difference was found, but see the warning above.")
+        else:
+            self._say("It resumes exactly, as far as it was run.")
+
+    def _check_own_work(self, unbroken: list[bytes]) -> None:
+        run, stop = self._new_run(), min(2, len(unbroken) - 1)
+        self._say(f"Running it anew, stopping it at checkpoint {stop}, and resuming it.")
+        run.attempt(self._share_s(0.5), lambda _: False, suspends_at=stop)
+        if len(run.states()) == stop:
+            self._attempt(run, 1, lambda _: len(run.states()) >= len(unbroken), "It does not resume.")
+        for number, pair in enumerate(zip(unbroken, run.states(), strict=False), 1):
+            if difference := _between(*pair, "state"):
+                raise _Fault(_other_state(number, stop, difference), EXIT_CODES[State.DIVERGED])
+        if (compared := min(len(unbroken), len(run.states())) - stop) > 0:
+            self._say(f"Checked on {plural(compared, 'checkpoint')}: {_OWN_WORK}.")
+        elif run.code in (0, EXIT_CODES[State.SUSPENDED]) and len(run.states()) == stop:
+            raise _Fault(f"It does not resume exactly: it ended after checkpoint {stop}.", EXIT_CODES[State.DIVERGED])
+        else:
+            self._no_time(_OWN_WORK)
+
+    def _check_evaluations(self, run: ScratchRun, first: RunState) -> None:
+        completed, ended = run.code == 0, run.ended()
         self._resume(run, first)
         self._unbroken.append(ended)
         if errors := [f"{id}: {one.error}" for id, one in ended.items() if one.error]:
@@ -99,12 +140,6 @@ class _Check:
                 else "what it collects"
             )
             self.gaps.append(f"whether the script's checkpoints hold {what}")
-        if self._out_of_time:
-            self._say("No difference was found, but there was no time to try everything. --time allows more.")
-        elif self._warnings:
-            self._say("No difference was found, but see the warning above.")
-        else:
-            self._say("It resumes exactly, as far as it was run.")
 
     def _resume(self, run: ScratchRun, first: RunState) -> None:
         def goes_on(state: RunState) -> bool:
@@ -197,14 +232,28 @@ def _has_enough(state: RunState) -> bool:
     return state.counts()["finished"] >= _ENOUGH and not 0 < _most_checkpoints(state) < _TESTED_CHECKPOINTS
 
 
+def _between(old: bytes, new: bytes, label: str) -> str | None:
+    """Of two outlines."""
+    if (found := first_difference(StoredNode.load(old), StoredNode.load(new), label)) is None:
+        return None
+    name = found.last_name()
+    harmless = f" If that does not matter, as for a duration, add --ignore {name}." if name else ""
+    return f"{found.spelled('was', 'then')}.{harmless}"
+
+
+def _other_state(number: int, stop: int, difference: str) -> str:
+    if number > stop:
+        when = f"after it was resumed from checkpoint {stop}"
+        cure = "Something that the script carries from one pass of its loop to the next is missing from its state."
+    else:
+        when, cure = "when it was run twice", "It uses the clock, a file or a generator that hpcrun does not seed."
+    what = f"the script had another state at checkpoint {number} {when}"
+    return f"It does not resume exactly: {what}.\n  {difference}\n{cure}"
+
+
 def _difference(old: Ended, new: Ended) -> str | None:
     if old.note and new.note:
-        before, after = (StoredNode.load(values.from_inline(note.outline)) for note in (old.note, new.note))
-        if (found := first_difference(before, after, "result")) is None:
-            return None
-        name = found.last_name()
-        harmless = f" If that does not matter, as for a duration, add --ignore {name}." if name else ""
-        return f"{found.spelled('was', 'then')}.{harmless}"
+        return _between(values.from_inline(old.note.outline), values.from_inline(new.note.outline), "result")
     if old.note or new.note:
         return (
             "It "

@@ -21,7 +21,7 @@ from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
 from hpcrun.views.results import rows
 from hpcrun.views.status import standing
-from hpcrun.worker.rehearsal import Note, read_note
+from hpcrun.worker.rehearsal import Note, read_checkpoint_notes, read_note
 
 _LOOK_S = 0.05
 _SHOWN_LINES = 30
@@ -55,7 +55,7 @@ class ScratchRun:
     def failed(self) -> bool:
         return self.code not in (None, 0)
 
-    def attempt(self, limit_s: float, enough: Callable[[RunState], bool], **how: bool) -> RunState:
+    def attempt(self, limit_s: float, enough: Callable[[RunState], bool], **how: Any) -> RunState:
         """`enough` is asked only once this attempt has begun. `how` are fields of `Rehearsal`."""
         earlier, end = len(self._state().attempts), time.monotonic() + limit_s
         rehearsal = Rehearsal(str(self._notes), **how)
@@ -90,6 +90,10 @@ class ScratchRun:
                 elif isinstance(row.outcome, Finished) and not row.outcome.stopped:
                     found[row.id] = Ended(call, read_note(self._notes, row.id), None)
         return found
+
+    def states(self) -> list[bytes]:
+        """The outlines of the script's first checkpoints of its own work."""
+        return read_checkpoint_notes(self._notes)
 
     def failure(self) -> str:
         """Why the last attempt failed, with the end of what the script wrote to standard error."""

@@ -187,6 +187,7 @@ class Request:
             recompute=recompute,
             from_top=options.from_top,
             rehearsal=options.rehearsal,
+            run_began=state.attempts[0].epoch,
         )
         return Launch(briefing, settings, options, plan.skipped, job, ready.environments)
 

@@ -1,4 +1,4 @@
-"""`start`, `sweep` and `resume`: what each of them asks for, and the head start that all give the script."""
+"""`start`, `sweep`, `run` and `resume`: what each of them asks for, and the head start that all give the script."""
 
 import contextlib
 import os
@@ -42,6 +42,12 @@ def sweep(
     return _start(directory, given | what, options, view)
 
 
+def run_program(directory: str, argv: list[str], given: dict[str, Any], options: Options, view: View) -> int:
+    if given.get("backend", "local") != "local":
+        raise HpcrunError("hpcrun run starts its program on this node. Leave --backend out.")
+    return _start(directory, given | {"args": argv, "sweep": True, "single": True}, options, view)
+
+
 def _start(directory: str, given: dict[str, Any], options: Options, view: View) -> int:
     run, new = RunDirectory.at(directory), Settings(**given)
 
@@ -50,7 +56,7 @@ def _start(directory: str, given: dict[str, Any], options: Options, view: View) 
             raise HpcrunError(
                 f"{run} already holds a run. Go on with it by adding --resume AUTO, or choose another --dir."
             )
-        if old and (old.sweep, sentences.command(old)) != (new.sweep, sentences.command(new)):
+        if old and (old.sweep, old.single, sentences.command(old)) != (new.sweep, new.single, sentences.command(new)):
             script = ("-m", new.module) if new.module else ("--script", os.path.relpath(new.script or os.curdir))
             change = shlex.join([*(() if new.sweep else script), "--", *new.args])
             meant = f", or if the change is meant: hpcrun resume {run} {change}" if old.sweep == new.sweep else "."

@@ -37,7 +37,9 @@ def prepare(run: RunDirectory, old: Settings | None, given: dict[str, Any], opti
         return Setup(settings, script, cwd, [])
     if options.address:
         raise HpcrunError(f"--address names a cluster to join, and the backend is {settings.backend}. Add --backend.")
-    slots = allocation.slot_environments(options.workers, settings.cpus_per_eval, settings.gpus_per_eval)
+    slots = allocation.slot_environments(
+        1 if settings.single else options.workers, settings.cpus_per_eval, settings.gpus_per_eval
+    )
     return Setup(settings, script, cwd, slots)
 
 
@@ -50,7 +52,7 @@ def _check_metrics(settings: Settings) -> None:
         parse_rule(rule)
     if settings.metric_regex:
         compile_pattern(settings.metric_regex, settings.metric)
-    if (path := settings.metrics_file) and not template.names([path]):
+    if (path := settings.metrics_file) and not (template.names([path]) or settings.single):
         raise HpcrunError(f"All evaluations would share --metrics-file {path}. Write: {{eval.dir}}/{Path(path).name}")
 
 

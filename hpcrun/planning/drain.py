@@ -35,6 +35,11 @@ class Pace(NamedTuple):
     def reach_s(self) -> float:
         return self.interval_s * _SAFETY + self.save_s
 
+    @classmethod
+    def after(cls, earlier: "Pace | None", gap_s: float, save_s: float) -> "Pace":
+        """One short gap among long ones moves the estimate only half way."""
+        return cls(max(gap_s, (gap_s + (earlier.interval_s if earlier else 0.0)) / 2), save_s)
+
 
 @dataclass(slots=True)
 class Try:
@@ -156,9 +161,7 @@ class Planner:
     def should_pause(self, id: int, now: float, save_s: float, pause_at_once: bool) -> bool:
         """The evaluation could pause here. Unless it must `pause_at_once`, it goes on while another such point fits."""
         running = self.tries[id]
-        gap_s = now - running.offered
-        earlier_s = running.pace.interval_s if running.pace else 0.0
-        running.pace = self.paces[running.evaluation.kind] = Pace(max(gap_s, (gap_s + earlier_s) / 2), save_s)
+        running.pace = self.paces[running.evaluation.kind] = Pace.after(running.pace, now - running.offered, save_s)
         running.offered = now
         if not pause_at_once and now + running.pace.reach_s < self.cut_at:
             return False

@@ -52,7 +52,8 @@ class Command:
         settings = evaluation.settings
         words = [*self.argv, settings.metrics_file or ""]
         template.check(words, candidate)
-        has_folder = settings.eval_dir or any("{eval.dir}" in word or "HPCRUN_EVAL_DIR" in word for word in words)
+        has_folder = settings.eval_dir or settings.single
+        has_folder |= any("{eval.dir}" in word or "HPCRUN_EVAL_DIR" in word for word in words)
         folder = evaluation.directory if has_folder else evaluation.directory_to_be
         values = {**candidate, "eval.id": evaluation.id, "eval.dir": folder}
         *argv, metrics_file = (template.fill(word, values) for word in words)
@@ -90,7 +91,7 @@ class _Program:
             self._process = subprocess.Popen(
                 argv,
                 executable=None if os.sep in argv[0] else _find(argv[0], os.environ.get("PATH")),
-                stdin=subprocess.DEVNULL,
+                stdin=None if settings.single and not os.isatty(0) else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,

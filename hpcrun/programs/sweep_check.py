@@ -12,11 +12,12 @@ from hpcrun.programs import table, template
 def check(settings: Settings, params: Path | None) -> None:
     """Refuse, before anything runs, what would make every row fail."""
     if not settings.args:
-        raise HpcrunError("A sweep needs a program. End the command with: -- PROGRAM ARG {NAME} ...")
+        what, example = ("hpcrun run", "ARG ...") if settings.single else ("A sweep", "ARG {NAME} ...")
+        raise HpcrunError(f"{what} needs a program. End the command with: -- PROGRAM {example}")
     rows = iter(table.of_sweep(settings, params.read_bytes() if params else b""))
     first = next(rows)
-    template.check([*settings.args, settings.metrics_file or ""], first.values)
-    program = settings.args[0]
+    program, *arguments = template.of_program(settings)
+    template.check([program, *arguments, settings.metrics_file or ""], first.values)
     if not (names := template.names([program])) & set(template.OWN):
         for name in {template.fill(program, row.values) for row in [first, *(rows if names else ())]}:
             if not shutil.which(os.path.join(settings.cwd, name) if os.sep in name else name):

@@ -29,6 +29,8 @@ class TableRow(NamedTuple):
 
 def of_sweep(settings: Settings, data: bytes) -> Iterable[TableRow]:
     """`data` is what the sweep's file holds, if it has one."""
+    if settings.single:
+        return [TableRow(0, {})]
     wanted = template.names([*settings.args, settings.metrics_file or ""]) - set(template.OWN)
     return from_grid(settings.grid) if settings.grid else from_file(data, settings.script, wanted)
 

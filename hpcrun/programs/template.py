@@ -4,13 +4,22 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.settings import Settings
 
 OWN = ("eval.id", "eval.dir")
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+_OWN_OR_BRACE = re.compile(r"\{(eval\.(?:id|dir))\}|[{}]")
 
 
 def names(words: Iterable[str]) -> set[str]:
     return {match[1] for word in words for match in _FIELD.finditer(word) if match[1] is not None}
+
+
+def of_program(settings: Settings) -> list[str]:
+    """A sweep's arguments. Those of a single program have no parameters, so only our own names are filled in."""
+    if not settings.single:
+        return settings.args
+    return [_OWN_OR_BRACE.sub(lambda match: match[0] if match[1] else 2 * match[0], word) for word in settings.args]
 
 
 def check(words: Iterable[str], known: Collection[str]) -> None:

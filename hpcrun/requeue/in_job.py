@@ -101,9 +101,10 @@ def depart(run: RunDirectory, job: Job, state: RunState, requeue_asked: bool, sa
     assert last.state and state.settings
     if run.stop_marker.exists():
         return
-    if last.reason == Reason.REQUEUED:
+    wants_requeue = requeue_asked and policy.wants_own_requeue(last.state, last.reason)
+    if last.reason == Reason.REQUEUED or (wants_requeue and _was_requeued(job)):
         jobs.issue(job=job.id)
-    elif requeue_asked and policy.wants_own_requeue(last.state, last.reason):
+    elif wants_requeue:
         tries = policy.count_tries(state.attempts, jobs.tickets)
         if why := policy.reason_to_give_up(tries, limits(state.settings)):
             jobs.give_up(why, state.settings.on_end, say)
@@ -112,6 +113,13 @@ def depart(run: RunDirectory, job: Job, state: RunState, requeue_asked: bool, sa
                 _requeue(jobs, ticket, job, say)
             except SchedulerError as error:
                 say(f"The job could not be requeued: {error}. Try again with: hpcrun requeue {run}")
+
+
+def _was_requeued(job: Job) -> bool:
+    """As by a library of the script, just before it exited."""
+    with contextlib.suppress(SchedulerError):
+        return schedulers.find().news(job).was_requeued
+    return False
 
 
 def _requeue(jobs: Jobs, ticket: Ticket, job: Job, say: Say) -> None:

@@ -71,6 +71,7 @@ class JobNews(NamedTuple):
 
     stopping: Reason | None = None
     end: float | None = None  # epoch seconds; infinity for no limit, and None if the answer does not tell
+    was_requeued: bool = False  # whatever else is stopping it
 
 
 class Origin(NamedTuple):

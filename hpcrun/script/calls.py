@@ -96,13 +96,11 @@ def current() -> context.CurrentEvaluation:
 
 
 def report(**metrics: SupportsFloat) -> None:
-    """Record one step of the evaluation that is calling. Raises `EarlyStop` if a stopping rule ends it."""
-    if context.active is None:
-        raise HpcrunError("hpcrun.report() works only inside an evaluation. Call it from the mapped function.")
+    """Record one step of the script, or of the evaluation that is calling, which a rule may end with `EarlyStop`."""
     numbers: dict[str, float] = {}
     for name, value in metrics.items():
         try:
             numbers[name] = value if type(value) is int else float(value)
         except (TypeError, ValueError):
             raise HpcrunError(f"report() takes numbers, and {name} is {short_repr(value)}.") from None
-    context.active.report(numbers)
+    (context.active or scope.stages().own_work).report(numbers)

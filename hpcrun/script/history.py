@@ -23,6 +23,9 @@ class History:
         self.attempts = self._state.attempts
         self.earlier_settings = self._state.earlier_settings
         self.checkpoints: dict[int, list[Checkpointed]] = self._state.checkpoints
+        # A script that saves by its own means does not say where it goes on, and is taken to have lost nothing.
+        goes_on = self._state.curve and not self.checkpoints and not self.submitted and "saves to" in self.facts
+        self.reports_kept = self._state.curve[-1].step if goes_on else 0
         self._observation: Observed | None = None
 
     @classmethod

@@ -7,15 +7,16 @@ import os
 import socket
 import sys
 
-from hpcrun.ipc import lifeline, processes
+from hpcrun.ipc import handlers, lifeline, processes
 from hpcrun.ipc.channel import Channel
-from hpcrun.ipc.messages import Exited
+from hpcrun.ipc.messages import Exited, Forked
 from hpcrun.script import launch
 
 
 def main() -> None:
     own_line, line = (Channel(socket.socket(fileno=int(fd))) for fd in sys.argv[1:])
     processes.leave_signals_to_supervisor()
+    handlers.accept_requests()
     processes.adopt_orphans()
     script = os.fork()
     if script == 0:
@@ -25,6 +26,8 @@ def main() -> None:
         return
     line.close()
     os.setpgid(0, 0)  # to outlive a SIGKILL for the whole group; the script stays, to keep the terminal
+    own_line.send(Forked(script))
+    own_line.flush()
     own_line.send(Exited(0, lifeline.keep(script, own_line.socket.fileno())))
     own_line.flush()
     os._exit(0)

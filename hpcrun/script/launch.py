@@ -1,5 +1,6 @@
 """Runs the user's script as `__main__`, and tells the supervisor how it ended."""
 
+import functools
 import importlib.util
 import os
 import sys
@@ -7,7 +8,7 @@ import types
 from pathlib import Path
 
 from hpcrun import integrations
-from hpcrun.ipc import processes
+from hpcrun.ipc import handlers, processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Briefing, Exiting, Notice
 from hpcrun.model.endings import Reason, State
@@ -18,6 +19,7 @@ from hpcrun.script import calls, futures, scope, submitter
 from hpcrun.script.change_warnings import ChangeWarnings
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
+from hpcrun.script.own_handlers import HandlerReports
 from hpcrun.script.session import Session
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker.tracebacks import one_line, users_traceback
@@ -44,14 +46,19 @@ def run(channel: Channel) -> None:
     session = Session(link, history, changes, briefing.recompute)
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
+    handlers.on_call = HandlerReports(channel, history.facts.get("saves to", ()))
+    handlers.watch()
     if settings.adopt:
         from hpcrun.script.adopting import Adoption
 
         Adoption(session, briefing.nonce).install(settings.adopt)
-    if briefing.rehearsal and Rehearsal(*briefing.rehearsal).scatters:
-        from hpcrun.worker.rehearsal import scatter_addresses
+    if briefing.rehearsal:
+        from hpcrun.worker import rehearsal
 
-        scatter_addresses()
+        how = Rehearsal(*briefing.rehearsal)
+        scope.stages().own_work.on_checkpoint = functools.partial(rehearsal.note_checkpoint, how, settings)
+        if how.scatters:
+            rehearsal.scatter_addresses()
 
     error: BaseException | None = None
     try:
@@ -68,8 +75,13 @@ def run(channel: Channel) -> None:
             raise  # a child that the script forked
         error = caught
     if os.getpid() == pid:
+        scope.stages().own_work.send_last_report()
         ending = _conclude(session, error)
-        if ending.state is State.COMPLETE and not session.place.submitted and (cure := _cure_for_nothing(settings)):
+        if (
+            ending.state is State.COMPLETE
+            and not (session.place.submitted or handlers.calls)
+            and (cure := _cure_for_nothing(settings))
+        ):
             link.send(Notice(cure))
         session.exit(ending)
 
@@ -111,13 +123,11 @@ def _conclude(session: Session, error: BaseException | None) -> Exiting:
             submitter.finish_all()
             for then in () if session.halt else session.at_end:
                 then()
-            by_handler = error is not None and processes.signals_were_taken_over()
-            if not by_handler and not session.halt:
+            if not (session.halt or handlers.calls):  # a handler may have ended the script early
                 session.check_end()
         except (Suspended, Diverged, HpcrunError) as late:
             return _conclude(session, late)
-        # A library's SIGTERM handler may call `sys.exit(0)`, which is not the script's end.
-        return Exiting(State.COMPLETE, None, "", by_handler)
+        return Exiting(State.COMPLETE, None, "")
     if session.halt or isinstance(error, Suspended):
         return Exiting(State.SUSPENDED, None, "")  # the supervisor has heard why
     if summary := session.errors.ended_script(error):

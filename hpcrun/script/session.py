@@ -214,7 +214,7 @@ class Session:
             self._record(kind, value)
         return value
 
-    def ask(self, question: m.Cancel | m.IsRunning) -> Any:
+    def ask(self, question: m.Cancel | m.IsRunning | m.MayPause) -> Any:
         self.release()
         self.link.send(question)
         self._told_waiting = None  # a question shows the supervisor a script that is not waiting

@@ -1,5 +1,6 @@
 """The script's checkpoints. Each `restore` or `drive` opens a stage, which has checkpoints of its own."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from hpcrun.pickling import pickles, rules
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.randomness import Scope
 from hpcrun.pickling.rules import Rules
+from hpcrun.script.own_work import OwnWork
 from hpcrun.script.session import Session
 from hpcrun.worker.context import NO_STAGE
 
@@ -43,6 +45,7 @@ class Stages:
     def __init__(self, session: Session, randomness: Scope | None, from_top: bool) -> None:
         self.session = session
         self.randomness = randomness
+        self.own_work = OwnWork(session)
         self._from_top = from_top
         self._opened = 0
         self._current: Stage | None = None
@@ -52,7 +55,9 @@ class Stages:
         if self.randomness:
             self.randomness.open_stage()
         restored = self.load(self._current, "The default given to restore()")
-        return default if restored is None else restored[0]
+        state = default if restored is None else restored[0]
+        self.own_work.begin(state, is_from_own_work=restored is not None and not self.session.replaying)
+        return state
 
     def checkpoint(self, state: Any) -> None:
         session, stage = self.session, self._current
@@ -61,9 +66,9 @@ class Stages:
         session.check()
         stage.repeats = stage.repeats + 1 if stage.last_saved_at == session.place.submitted else 0
         stage.last_saved_at = session.place.submitted
-        self.save(stage, state)
-        if stage.repeats and not session.replaying and session.stop_was_asked():
-            session.suspend()  # such a script may never come to a call that waits
+        began = time.monotonic()
+        self.save(stage, state, may_be_own_work=True)
+        self.own_work.after_checkpoint(state, stage.repeats + 1, began)
 
     def open(self, beginning: Callable[[Rules], Any]) -> Stage:
         """`beginning` gives what the stage starts from, as it is compared under some rules."""
@@ -105,13 +110,15 @@ class Stages:
                 session.link.send(Notice(f"{error}, so the script goes on from an earlier point."))
                 continue
             self.randomness.rewind(kept_with["randomness"])
-            self._opened = kept_with["stages"]
+            self._opened, self.own_work.reports = kept_with["stages"], kept_with.get("reports", 0)
             session.skip_to(checkpoint, kept_with["idle"])
             stage.last_saved_at, stage.repeats = checkpoint.submitted, checkpoint.repeats
             return state, kept_with["extra"]
         return None
 
-    def save(self, stage: Stage, state: Any, extra: Any = None, label: str = "state") -> None:
+    def save(
+        self, stage: Stage, state: Any, extra: Any = None, label: str = "state", may_be_own_work: bool = False
+    ) -> None:
         session = self.session
         if not self.randomness:
             return
@@ -123,11 +130,15 @@ class Stages:
             "stages": self._opened,
             "idle": session.place.idle,
             "extra": extra,
+            "reports": self.own_work.reports,
         }
         stored = session.link.put_checkpoint(pickles.dumps_checkpoint(state, kept_with, label))
         session.errors.commit()
         submitted, observed, _ = session.place
-        session.link.send(Checkpointed(stage.number, stage.origin, submitted, observed, stage.repeats, stored))
+        own_s = self.own_work.seconds_in(state) if may_be_own_work else 0.0
+        if session.changes:
+            session.changes.commit()
+        session.link.send(Checkpointed(stage.number, stage.origin, submitted, observed, stage.repeats, stored, own_s))
         session.link.flush()
 
     @staticmethod

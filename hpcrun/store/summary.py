@@ -8,14 +8,14 @@ import zlib
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from hpcrun.model.records import Checkpointed, Saved
+from hpcrun.model.records import Checkpointed, Saved, ScriptReported
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import AttemptSummary, RunState, Unfinished
 from hpcrun.store import files
 from hpcrun.store.journal import Damage, JournalReader, locate
 from hpcrun.store.layout import RunDirectory
 
-_LAYOUT = 4  # raise this with any change to RunState or to how records are folded
+_LAYOUT = 5  # raise this with any change to RunState or to how records are folded
 
 
 class Loaded(NamedTuple):
@@ -51,6 +51,8 @@ def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
         "earlier_warnings": state.earlier_warnings,
         "facts": state.facts,
         "checkpoints": list(state.checkpoints.items()),
+        "furthest": state.furthest,
+        "curve": state.curve,
         "begun": [(id, asdict(begun)) for id, begun in state.begun.items()],
         "timings": list(state.timings),
         "repaired": state.repaired,
@@ -101,6 +103,8 @@ def _from_head(head: dict[str, Any]) -> RunState:
         earlier_warnings=head["earlier_warnings"],
         facts=head["facts"],
         checkpoints={stage: [Checkpointed(*c) for c in kept] for stage, kept in head["checkpoints"]},
+        furthest=head["furthest"],
+        curve=[ScriptReported(*point) for point in head["curve"]],
         begun={id: Unfinished(**b | {"saves": [Saved(*save) for save in b["saves"]]}) for id, b in head["begun"]},
         repaired=head["repaired"],
         extremes=head["extremes"],

@@ -17,9 +17,10 @@ from hpcrun.planning.drain import Pace, Planner
 from hpcrun.supervisor import events as e
 from hpcrun.supervisor import instructions as i
 from hpcrun.supervisor.dispatcher import Dispatcher
-from hpcrun.supervisor.evaluations import HOLD_S, Evaluations
+from hpcrun.supervisor.evaluations import Evaluations
+from hpcrun.supervisor.own_work import OwnWork
 from hpcrun.supervisor.phases import ATTEMPT_TRANSITIONS, AttemptPhase, InvalidState, Phase
-from hpcrun.supervisor.stopping import JobStatus, ScriptStatus, Stop, may_be_signal, own_verdict, verdict
+from hpcrun.supervisor.stopping import HOLD_S, JobStatus, ScriptStatus, Stop, may_be_signal, own_verdict, verdict
 
 _FIRST_ANSWER_S = 3.0  # the job's end is worth a short wait, not a long one
 _LEAST_BETWEEN_QUESTIONS_S = 2.0  # however many outcomes wait for the scheduler's word
@@ -61,6 +62,7 @@ class Attempt:
         self.step_at = 0.0  # the latest time for the next `Step`
         self.stop = Stop.under(options)
         self.script = ScriptStatus()
+        self.own_work = OwnWork(recorder.state.facts.get("own save_s", 0.0))
         self.job = JobStatus(sets_limit=options.walltime_s is None) if terms.in_job else None
         self.planner = planner
         self._instructions: list[i.Instruction] = []  # for the event at hand
@@ -112,7 +114,10 @@ class Attempt:
             case e.ScriptExited():
                 # Nothing is cut before the next step, since outcomes may still be among what has arrived.
                 self.script.code, self._exited_at, self.step_at = event.code, now, now
-            case e.BackendBroke() if not (self.script.killed or self.script.code is not None):
+                self._on_script_exit(now)
+            case e.OwnSavesFound():
+                self._recorder.record(r.SavedItself(r.stamp(event.at)))
+            case e.BackendBroke() if not (self.script.killed or self.script.exiting or self.script.code is not None):
                 # The script is killed at the next step, and not here: its own end may be the cause, and about to come.
                 self.stop.broken = self.stop.broken or event.why
             case e.StopAsked() if self.stop.reason is not Reason.USER and self.phase is not AttemptPhase.ENDING:
@@ -144,7 +149,16 @@ class Attempt:
             case m.Submit():
                 self.script.waits_after = None
                 self.evaluations.submit(message, self._terms.to_skip)
-            case r.Observed() | r.Bound() | r.Handled() | r.Recalled() | r.Rewound() | r.Noted() | r.Sighted():
+            case (
+                r.Observed()
+                | r.Bound()
+                | r.Handled()
+                | r.Recalled()
+                | r.Rewound()
+                | r.Noted()
+                | r.Sighted()
+                | r.ScriptReported()
+            ):
                 self._recorder.record(message)
             case m.Waiting():
                 self.script.waits_after = message.received
@@ -173,8 +187,16 @@ class Attempt:
             case m.SavesIn():
                 self.stop.deadline.save_s = message.seconds
             case r.Checkpointed():
-                self._recorder.record(message)
+                self._recorder.record(message._replace(time=r.stamp(now)))
                 self._instruct(i.SyncJournal())
+            case m.MayPause():
+                if pauses := self.own_work.should_pause(message, self.stop, now):
+                    self._drain(None if self.stop.pause_at_once else Reason.WALLTIME)
+                self._instruct(i.ToScript(m.Answer(pauses)))
+            case m.Handling():
+                self._on_handling(Signals[message.signal], now)
+            case m.SavesTo():
+                self._recorder.record(r.Sighted({"saves to": message.folders}))
             case m.StorageFailed():
                 raise StorageError(message.text)
             case m.LimitReached():
@@ -232,11 +254,33 @@ class Attempt:
             backend = self._terms.settings.backend
             self._instruct(i.Say(f"Warning: the {backend} cluster has no workers for this run. Waiting."))
         self._mind_callbacks(now)
+        if self.script.briefed and not (self.evaluations.by_id or self.script.exiting or self.script.replayed):
+            self._tell_script_to_save(now)
         if now >= deadline.cut_at or self.planner.should_give_up(now):
             self._drain(Reason.WALLTIME)
             self.dispatcher.cut_all(now, let_programs_save=now < deadline.cut_at)
         if now >= deadline.kill_at - deadline.margin_s / 2:
             self._kill_script()
+
+    def _tell_script_to_save(self, now: float) -> None:
+        if self.own_work.should_tell(self.stop, now):
+            self._instruct(i.SignalScript(self.stop.signal or Signals[self._terms.settings.stop_signal]))
+
+    def _on_handling(self, number: Signals, now: float) -> None:
+        self.own_work.on_handling(number, now)
+        if self.own_work.tell_at and not self.stop.pause_at_once:  # we have told it, since the deadline is near
+            self._drain(Reason.WALLTIME)
+
+    def _on_script_exit(self, now: float) -> None:
+        script, own_work, state = self.script, self.own_work, self._recorder.state
+        if own_work.handled_at is not None and now < own_work.stopping_until:
+            script.left_on_signal = True
+            # One that we had to kill was still saving, and needs longer than it got.
+            self._recorder.record(r.Sighted({"own save_s": (now - own_work.handled_at) * (1 + script.killed)}))
+        if own_verdict(script, self.stop).state in (State.SUSPENDED, State.CRASHED) or self.stop.signal:
+            has_no_other_means = not (state.statuses or state.checkpoints)
+            if not state.attempts[-1].progressed and (script.left_on_signal or has_no_other_means):
+                self._instruct(i.LookForOwnSaves())
 
     def _mind_callbacks(self, now: float) -> None:
         script = self.script
@@ -307,7 +351,7 @@ class Attempt:
         warns_of_limit = self.job and number in WARNINGS and deadline.limit < math.inf
         self._drain(Reason.WALLTIME if warns_of_limit else Reason.SIGNAL)
         stop.signalled_at, stop.pause_at_once, self._tick_at = now, True, now
-        stop.signal_reaches_until = now + HOLD_S
+        stop.signal, stop.signal_reaches_until = number, now + HOLD_S
         self._announce_drain(number.name, now)
 
     def _on_replay(self, progress: m.Replaying, now: float) -> None:
@@ -342,7 +386,8 @@ class Attempt:
         stop, job, deadline = self.stop, self.job, self.stop.deadline
         own, final = own_verdict(self.script, stop), verdict(self.script, stop, job, self.evaluations.errors)
         wait_until = now
-        if stop.signalled_at is None and own.state is not State.FAILED and may_be_signal(self.script, own):
+        may_get_signal = stop.signalled_at is None and not (self.script.left_on_signal and stop.reason)
+        if may_get_signal and own.state is not State.FAILED and may_be_signal(self.script, own):
             wait_until = self._exited_at + HOLD_S
         elif job and job.questions and final.state is State.SUSPENDED and final.reason is not Reason.USER:
             wait_until = max(self._exited_at, stop.signalled_at or 0.0) + deadline.margin_s / 2

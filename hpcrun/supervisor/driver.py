@@ -22,6 +22,7 @@ from hpcrun.supervisor.attempt import Attempt, Terms
 from hpcrun.supervisor.backend_setup import open_backend
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.phases import AttemptPhase
+from hpcrun.supervisor.script_files import ScriptFiles
 from hpcrun.supervisor.script_process import ScriptProcess
 from hpcrun.supervisor.watchdog import Watchdog
 from hpcrun.worker.tracebacks import one_line
@@ -59,6 +60,7 @@ class Driver:
         self._core = Attempt(terms, writer, planner)
         watchdog.stop, watchdog.kill_script = self._core.stop, script.kill
         watchdog.stop_programs = self._backend.stop_programs
+        self._script_files = ScriptFiles(writer, launch)
         self._slots: Collection[int] = ()  # as the core was last told
         self._chores_at = self._marker_at = 0.0
         self._failures: set[str] = set()  # in the background, as they were reported
@@ -181,6 +183,10 @@ class Driver:
                 self._backend.close_pool(instruction.pool)
             case i.KillScript():
                 self._script.kill()
+            case i.SignalScript():
+                self._script.run_handler(instruction.signal)
+            case i.LookForOwnSaves() if (saved_at := self._in_attempts_time(self._script_files.saved_at())) is not None:
+                self._tell(e.OwnSavesFound(saved_at))
             case i.SyncJournal():
                 self._writer.sync()
             case i.AskScheduler() if job := self._launch.job:
@@ -205,8 +211,8 @@ class Driver:
             self._tell(e.StopAsked())
 
     def _on_news(self, news: JobNews | None) -> None:
-        stopping, end = news or JobNews()
-        self._tell(e.JobAnswered(stopping, self._in_attempts_time(end)))
+        news = news or JobNews()
+        self._tell(e.JobAnswered(news.stopping, self._in_attempts_time(news.end)))
 
     def _on_kill_wait(self, seconds: float | None) -> None:
         if seconds is not None:

@@ -9,15 +9,11 @@ from hpcrun.model.settings import Settings
 from hpcrun.planning.drain import Planner
 from hpcrun.supervisor.instructions import Instruct, Recorder, Say, ToScript
 from hpcrun.supervisor.phases import InFlight, Phase
-from hpcrun.supervisor.stopping import Stop
+from hpcrun.supervisor.stopping import HOLD_S, Stop
 
 if TYPE_CHECKING:
     from hpcrun.stop_rules.judge import Judge
 
-# A scheduler may signal an evaluation's processes before it signals us. An end that a signal could explain is
-# therefore held this long, and is an interruption if one comes. In a job it is also held until the scheduler has been
-# asked: a preemption signals the job's steps a whole grace time before it signals us.
-HOLD_S = 0.5
 _ERRORS_SHOWN = 5
 
 
@@ -122,8 +118,10 @@ class Evaluations:
             now = evaluation.ended_at
         else:
             self._planner.end(evaluation.id, now, finished=False)
-        changed = paused is not None and paused.folder_changed
-        self._recorder.record(r.Interrupted(evaluation.id, r.stamp(now), paused is not None, changed))
+        record = r.Interrupted(evaluation.id, r.stamp(now), paused is not None)
+        if paused:
+            record = record._replace(folder_changed=paused.folder_changed, unsaved_s=r.stamp(paused.unsaved_s))
+        self._recorder.record(record)
         self.wait_again(evaluation)
 
     def release_held(self, now: float, stop: Stop) -> None:

@@ -22,6 +22,12 @@ class ScriptExited(NamedTuple):
     code: int  # negative for a signal
 
 
+class OwnSavesFound(NamedTuple):
+    """The answer to `LookForOwnSaves`, if the script has saved work."""
+
+    at: float
+
+
 class FromWorker(NamedTuple):
     slot: int
     messages: list[Item]
@@ -82,6 +88,7 @@ Event = (
     Step
     | FromScript
     | ScriptExited
+    | OwnSavesFound
     | FromWorker
     | ReadAll
     | SlotsChanged

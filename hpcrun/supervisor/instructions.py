@@ -1,6 +1,7 @@
 """What the core tells the driver to do, in order. No message leaves before the records made so far are written."""
 
 from collections.abc import Callable
+from signal import Signals
 from typing import NamedTuple, Protocol
 
 from hpcrun.ipc.messages import ClosePool, OpenPool
@@ -47,6 +48,16 @@ class KillScript(NamedTuple):
     """With all that it has started."""
 
 
+class SignalScript(NamedTuple):
+    """Have its own handler run, if it has one."""
+
+    signal: Signals
+
+
+class LookForOwnSaves(NamedTuple):
+    """Among the files that the script has written."""
+
+
 class SyncJournal(NamedTuple):
     pass
 
@@ -68,6 +79,8 @@ Instruction = (
     | OpenPool
     | ClosePool
     | KillScript
+    | SignalScript
+    | LookForOwnSaves
     | SyncJournal
     | AskScheduler
     | Say

@@ -11,11 +11,11 @@ import termios
 import tty
 from collections.abc import Callable
 
-from hpcrun.ipc import lifeline, processes
+from hpcrun.ipc import handlers, lifeline, processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.launching import python_running
 from hpcrun.ipc.loop import Loop
-from hpcrun.ipc.messages import Exited
+from hpcrun.ipc.messages import Exited, Forked
 from hpcrun.ipc.signals import signals_held
 from hpcrun.ipc.wire import Item
 from hpcrun.model.view import View
@@ -29,6 +29,7 @@ class ScriptProcess:
     def __init__(self, loop: Loop, view: View, environment: dict[str, str], cwd: str) -> None:
         self.started_with = environment, cwd
         self._code: int | None = None
+        self._pid: int | None = None  # of the script, once the keeper has forked it
         self._loop = loop
         self._view = view
         (keeper_line, keepers), (line, scripts) = socket.socketpair(), socket.socketpair()
@@ -59,7 +60,9 @@ class ScriptProcess:
 
         def on_keeper(messages: list[Item]) -> None:
             for message in messages:
-                if isinstance(message, Exited):
+                if isinstance(message, Forked):
+                    self._pid = message.script_pid
+                elif isinstance(message, Exited):
                     exited(message.code)
 
         self._loop.watch(self.channel, on_messages, lambda: None)
@@ -67,6 +70,11 @@ class ScriptProcess:
 
     def send(self, item: Item) -> None:
         self._loop.send(self.channel, item)
+
+    def run_handler(self, number: signal.Signals) -> None:
+        if self._pid and self._code is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, handlers.request_for(number))
 
     def kill(self) -> None:
         lifeline.cut(self._lifeline.socket)

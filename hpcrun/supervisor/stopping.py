@@ -13,6 +13,11 @@ from hpcrun.model.settings import Options
 from hpcrun.model.units import plural
 from hpcrun.planning.deadline import Deadline
 
+# A scheduler may signal an evaluation's processes before it signals us. An end that a signal could explain is
+# therefore held this long, and is an interruption if one comes. In a job it is also held until the scheduler has been
+# asked: a preemption signals the job's steps a whole grace time before it signals us.
+HOLD_S = 0.5
+
 
 @dataclass
 class Stop:
@@ -23,6 +28,7 @@ class Stop:
     too_many_errors: bool = False  # `--max-errors` was reached before any reason came up
     pause_at_once: bool = False  # evaluations pause at their next checkpoint, not at the last that fits
     signalled_at: float | None = None  # of the latest signal
+    signal: Signals | None = None  # the latest
     signal_reaches_until: float = -math.inf  # a program whose end we hear of by then may have been ended by it
     # In a job: the scheduler has said that it had signalled nothing by the first time, and something by the second.
     cleared_until: float = math.inf
@@ -69,6 +75,7 @@ class ScriptStatus:
     callbacks_due_since: float | None = None  # when they were first seen to wait for nothing but the script
     exiting: Exiting | None = None
     killed: bool = False  # by us
+    left_on_signal: bool = False  # after a handler of its own had run
     code: int | None = None
 
 
@@ -91,6 +98,8 @@ class Verdict(NamedTuple):
 
 def own_verdict(script: ScriptStatus, stop: Stop) -> Verdict:
     """How the script's end looks if no signal is behind it. A suspension gets its reason from `verdict`."""
+    if script.left_on_signal and not (script.exiting and script.exiting.state == State.DIVERGED):
+        return Verdict(State.SUSPENDED)
     if exiting := script.exiting:
         if exiting.state != State.COMPLETE:
             return Verdict(State(exiting.state), Reason(exiting.reason) if exiting.reason else None, exiting.detail)
@@ -110,7 +119,7 @@ def own_verdict(script: ScriptStatus, stop: Stop) -> Verdict:
 
 def may_be_signal(script: ScriptStatus, own: Verdict) -> bool:
     """Whether a stop signal that reached the script first could explain its end. A true failure will come again."""
-    return own.state in (State.CRASHED, State.FAILED) or bool(script.exiting and script.exiting.by_handler)
+    return own.state in (State.CRASHED, State.FAILED) or script.left_on_signal
 
 
 def verdict(script: ScriptStatus, stop: Stop, job: JobStatus | None, errors: int) -> Verdict:
@@ -121,4 +130,5 @@ def verdict(script: ScriptStatus, stop: Stop, job: JobStatus | None, errors: int
         return Verdict(State.SUSPENDED, Reason.USER)
     if stop.too_many_errors:
         return Verdict(State.ERRORED, None, f"Stopped after {plural(errors, 'error')}, as --max-errors asks.")
-    return Verdict(State.SUSPENDED, (job and job.stopping) or stop.reason or Reason.WALLTIME)
+    unasked = Reason.SIGNAL if script.left_on_signal else Reason.WALLTIME
+    return Verdict(State.SUSPENDED, (job and job.stopping) or stop.reason or unasked)

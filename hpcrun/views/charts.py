@@ -1,8 +1,9 @@
 """The report's pictures. They are bitmaps, so the page opens as fast at any size of run."""
 
+import functools
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import matplotlib
@@ -16,17 +17,23 @@ _COLOURS = {
     "finished": "#0072b2",
     "stopped early": "#56b4e9",
     "paused": "#009e73",
+    "saved by the script": "#009e73",
     "running": "#999999",
     "cut": "#e69f00",
     "errored": "#cc3311",
 }
 _STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 _CURVES = 400
+_SCRIPT_CURVES = 6
 
 
 def draw(timeline: Timeline, mode: str) -> Iterator[tuple[str, bytes]]:
     """The title and PNG of each chart that has something to show."""
-    charts = [
+    charts: list[tuple[str, object, Callable[[Any, Timeline], None]]] = [
+        *(
+            (f"The script's {_label(name)}", True, functools.partial(_script_curve, name=name))
+            for name in sorted(timeline.script_curves)[:_SCRIPT_CURVES]
+        ),
         ("Workers across attempts", timeline.spans, _timeline),
         ("Best result over time", timeline.scores, lambda axes, timeline: _best(axes, timeline, mode)),
         ("Learning curves", timeline.curves, _curves),
@@ -101,6 +108,13 @@ def _curves(axes: Any, timeline: Timeline) -> None:
     axes.set(xlabel="step", ylabel=_label(timeline.curve_metric or ""))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.autoscale_view()
+
+
+def _script_curve(axes: Any, timeline: Timeline, name: str) -> None:
+    steps, values = zip(*sorted(timeline.script_curves[name].items()), strict=True)
+    axes.plot(steps, values, marker="." * (len(steps) < 100), color=_COLOURS["finished"], label="as reported")
+    axes.set(xlabel="step", ylabel=_label(name), yscale="log" if 0 < 100 * min(values) < max(values) else "linear")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def _durations(axes: Any, timeline: Timeline) -> None:

@@ -48,7 +48,7 @@ def _page(standing: Standing) -> Iterator[str]:
     yield from (_tag("p", f"Warning: {text}") for text in state.warnings)
     for heading, png in charts.draw(timeline, state.settings.mode if state.settings else "min"):
         yield _tag("h2", heading)
-        yield f'<img alt="{heading}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+        yield f'<img alt="{escape(heading)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
     if timeline.causes:
         yield _tag("h2", "Errors by cause")
     for cause in sorted(timeline.causes.values(), key=lambda cause: -len(cause.ids))[:_MOST_ROWS]:

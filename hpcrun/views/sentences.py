@@ -1,15 +1,19 @@
 """Sentences about a run, shared by an attempt's own messages and by `status`."""
 
+import math
 import shlex
 from pathlib import Path
 
 from hpcrun.model.endings import Reason, State
+from hpcrun.model.metrics import COUNTERS
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import AttemptSummary, RunState, Status
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.planning.resume import Plan
 from hpcrun.store.layout import RunDirectory
 
+_BARS = "▁▂▃▄▅▆▇█"
+_SHOWN_METRICS = 6
 REASONS: dict[str, str] = {
     Reason.WALLTIME: "its time was up",
     Reason.SIGNAL: "it got a stop signal",
@@ -40,6 +44,22 @@ def best(state: RunState) -> str | None:
     return f"results from {lowest} to {highest}"
 
 
+def curve(state: RunState) -> str | None:
+    """The script's last report, with the course of its first metric."""
+    if not state.curve:
+        return None
+    step, metrics = state.curve[-1]
+    names = [name for name in metrics if name not in COUNTERS]
+    text = f"At step {step:,}: " + ", ".join(f"{name} {metrics[name]:.6g}" for name in names[:_SHOWN_METRICS])
+    drawn = state.settings.metric if state.settings and state.settings.metric in names else next(iter(names), "")
+    values = [value for point in state.curve if math.isfinite(value := point.metrics.get(drawn, math.nan))]
+    if len(values) < 2:
+        return text
+    low, span = min(values), max(values) - min(values) or 1.0
+    bars = "".join(_BARS[round((value - low) / span * (len(_BARS) - 1))] for value in values)
+    return f"{text}\n  {drawn} from {values[0]:.4g}: {bars}"
+
+
 def useful_share(attempt: AttemptSummary) -> float | None:
     """Core-time of finished or checkpointed work, over core-time charged."""
     charged_s = attempt.workers * attempt.seconds
@@ -48,11 +68,13 @@ def useful_share(attempt: AttemptSummary) -> float | None:
 
 def tally(attempt: AttemptSummary, alive: bool = False) -> str:
     """Two lines: what became of its evaluations, and of its time."""
+    useful = f"{useful_share(attempt) or 0:.0%} of the core-time was useful"
     errored = f"{attempt.errored:,} errored, " if attempt.errored else ""
     work = f"{attempt.finished:,} done, {errored}{attempt.paused:,} paused, {attempt.cut:,} cut"
+    if attempt.progressed and not (attempt.finished or attempt.errored or attempt.paused or attempt.cut or alive):
+        return f"the script's own work was saved.\nIn {format_duration(attempt.seconds)}, {useful}."
     if alive:  # whether what runs now is useful remains to be seen
         return f"{work} so far.\nRunning for {format_duration(attempt.seconds)}."
-    useful = f"{useful_share(attempt) or 0:.0%} of the core-time was useful"
     return f"{work}, {attempt.held_back:,} held back.\nIn {format_duration(attempt.seconds)}, {useful}."
 
 
@@ -90,7 +112,13 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     assert settings
     workers = plural(attempt.workers, "worker") if attempt.workers else settings.backend
     if len(state.attempts) == 1:
-        what = "a sweep" if settings.sweep else settings.module or Path(settings.script).name
+        what = (
+            settings.args[0]
+            if settings.single
+            else "a sweep"
+            if settings.sweep
+            else settings.module or Path(settings.script).name
+        )
         return f"Starting {what} in {run} on {workers}, with seed {settings.seed}."
     text = f"Resuming {run} on {workers} (attempt {attempt.number}): {format_counts(state.counts())}."
     if plan.reopened:
@@ -105,12 +133,17 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
 
 def _nothing_recorded(state: RunState) -> str:
     attempt, settings = state.attempts[-1], state.settings
-    if state.statuses or state.checkpoints or attempt.state not in (State.COMPLETE, State.SUSPENDED):
+    if (
+        state.statuses
+        or state.checkpoints
+        or attempt.progressed
+        or attempt.state not in (State.COMPLETE, State.SUSPENDED)
+    ):
         return ""
     # A script that has ended has given its own advice. One that was stopped could not.
     may_adopt = attempt.state == State.SUSPENDED and settings and not (settings.adopt or settings.sweep)
     cure = " If the script has a process pool, joblib or Optuna, add --adopt." if may_adopt else ""
-    return f"Nothing was recorded, so a resume starts from the beginning.{cure}"
+    return f"Nothing was recorded, so a resume runs all of the script again.{cure}"
 
 
 def closing(run: RunDirectory, state: RunState) -> str:

@@ -14,6 +14,7 @@ from hpcrun.mirror.remote import Remote, promptly
 from hpcrun.mirror.upload import MirrorNote
 from hpcrun.model.endings import State
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.metrics import strict
 from hpcrun.model.state import AttemptSummary, RunState
 from hpcrun.model.units import format_duration
 from hpcrun.requeue.condition import condition
@@ -94,6 +95,10 @@ class Standing:
             "seed": settings and settings.seed,
             "counts": self.folded.counts(),
             "work_left_seconds": self.work_left_s,
+            "curve": [
+                {"step": step, "metrics": {name: strict(value) for name, value in metrics.items()}}
+                for step, metrics in self.folded.curve
+            ],
             "warnings": self.folded.warnings,
             "mirror": self.mirror,
             "attempts": [_attempt_json(a, self.is_alive(a)) for a in attempts],

@@ -48,6 +48,7 @@ class Timeline:
         self.drains: list[tuple[float, float]] = []
         self.scores: dict[int, tuple[float, float]] = {}  # when, and how good
         self.curves: defaultdict[int, dict[int, float]] = defaultdict(dict)
+        self.script_curves: defaultdict[str, dict[int, float]] = defaultdict(dict)  # by metric and step
         self.stopped: set[int] = set()
         self.timings: list[tuple[float, float]] = []  # estimated, and taken
         self.causes: dict[str, Cause] = {}
@@ -80,6 +81,13 @@ class Timeline:
                 self._last_start = now
             case r.Reported():
                 self._report(record)
+            case r.ScriptReported():
+                for name in record.metrics.keys() - set(COUNTERS):
+                    self.script_curves[name][record.step] = record.metrics[name]
+            case r.Checkpointed() if record.own_s:
+                self.spans["saved by the script"].append(Span(0, now - record.own_s, now))
+            case r.SavedItself():
+                self.spans["saved by the script"].append(Span(0, self._zero, now))
             case r.Finished():
                 self._finish(record, now)
             case r.Errored():
@@ -91,7 +99,7 @@ class Timeline:
             case r.Signalled():
                 self.signals.append((now, record.name))
             case r.Ended() if record.state == State.SUSPENDED:
-                self.drains.append((self._last_start, now))
+                self.drains += [(self._last_start, now)] * bool(self._last_start > self._zero)
             case r.Rewound():
                 self.scores = {id: one for id, one in self.scores.items() if id < record.submitted}
 

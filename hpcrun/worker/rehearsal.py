@@ -1,6 +1,7 @@
 """What an attempt does differently when it is one of the rehearsals of `hpcrun check`."""
 
 import inspect
+import itertools
 import json
 import os
 import sys
@@ -14,6 +15,7 @@ from hpcrun.pickling.reach import is_users
 from hpcrun.pickling.rules import Rules
 from hpcrun.store import values
 
+NOTED_CHECKPOINTS = 6
 _NODES = 5000
 _SCATTERED_CALLS = 5000
 _gaps: list[object] = []
@@ -35,6 +37,22 @@ def write_note(rehearsal: Rehearsal, settings: Settings, id: int, result: Any, *
 
 def read_note(folder: Path, id: int) -> Note:
     return Note(*json.loads((folder / str(id)).read_text()))
+
+
+def note_checkpoint(rehearsal: Rehearsal, settings: Settings, number: int, state: Any) -> bool:
+    """Of the script's own work. Returns whether the script is to stop here."""
+    if number <= NOTED_CHECKPOINTS and not (path := Path(rehearsal.notes, f"script-{number}")).exists():
+        path.with_suffix(".part").write_bytes(
+            outline.store(state, Rules(settings.rules, tuple(settings.ignore)), _NODES)
+        )
+        path.with_suffix(".part").rename(path)
+    return number == rehearsal.suspends_at
+
+
+def read_checkpoint_notes(folder: Path) -> list[bytes]:
+    """The outlines of the script's first states."""
+    paths = (folder / f"script-{number}" for number in itertools.count(1))
+    return [path.read_bytes() for path in itertools.takewhile(Path.exists, paths)]
 
 
 def scatter_addresses() -> None:

@@ -86,7 +86,10 @@ class Worker:
         self._line.stop_asked = False
         if timeout_s:  # shows where it hung, just before the supervisor kills it
             faulthandler.dump_traceback_later(timeout_s, file=self._log)
-        outcome, self._has_evaluated = self._evaluate(order), True
+        scope = Scope(f"{self._line.settings.seed}/{order.id}", self._line.settings.rules)
+        context = SupervisedContext(order, self._line, scope, bool(self._rehearsal and self._rehearsal.interrupts))
+        outcome, self._has_evaluated = self._evaluate(order, context, scope), True
+        context.close()
         if timeout_s:
             faulthandler.cancel_dump_traceback_later()
         processes.flush_output()
@@ -99,9 +102,7 @@ class Worker:
             channel.send(used)
         return outcome
 
-    def _evaluate(self, order: Evaluate) -> Message:
-        scope = Scope(f"{self._line.settings.seed}/{order.id}", self._line.settings.rules)
-        context = SupervisedContext(order, self._line, scope, bool(self._rehearsal and self._rehearsal.interrupts))
+    def _evaluate(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Message:
         put, began = self._line.writer.put, time.monotonic()
         had_children = False
         try:
@@ -114,7 +115,7 @@ class Worker:
             finally:
                 context.send_last_report()
             had_children = self._children.any_since(began)
-            if not context.verdict and (context.stopped or (had_children and context.was_signalled())):
+            if not context.verdict and context.was_interrupted(had_children):
                 return context.paused()
             if not context.ran_program and (had_children or context.has_folder):
                 self._check_room()
@@ -123,7 +124,7 @@ class Worker:
             raise
         except BaseException as error:
             had_children = had_children or self._children.any_since(began)
-            if context.stopped or (had_children and context.was_signalled()):
+            if context.was_interrupted(had_children):
                 return context.paused()
             self._check_room()
             return evaluation.raised(error, put, had_children)
@@ -192,6 +193,8 @@ class Worker:
         path = self._run.log(attempt, slot)
         with files.writing(path):
             log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        if self._line.settings.single:  # its streams are hpcrun's own
+            return log
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
         for fd in (1, 2):

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hpcrun import integrations
-from hpcrun.ipc import processes
+from hpcrun.ipc import handlers, processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.launching import python_running
 from hpcrun.ipc.messages import Briefing, Spawn
@@ -47,6 +47,7 @@ def launch(control: socket.socket, environment: Mapping[str, str] | None = None)
 
 def main() -> None:
     processes.spare_users_forks()
+    handlers.watch()
     randomness.install()
     Nursery(Channel(socket.socket(fileno=int(sys.argv[1]))), _serve).run()
 

@@ -1,5 +1,6 @@
 """An evaluation's side of its talk with the supervisor: checkpoints, reports and stops."""
 
+import os
 import threading
 import time
 from collections.abc import Mapping
@@ -8,8 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from hpcrun.ipc import handlers, processes
 from hpcrun.ipc import messages as m
-from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
 from hpcrun.model.metrics import Metrics
@@ -24,6 +25,8 @@ from hpcrun.worker.open_files import OpenFiles
 if TYPE_CHECKING:
     from numpy.random import Generator
 
+    from hpcrun.store.own_saves import OwnSaves
+
 _ASK_EVERY_S = 0.1
 _REHEARSED_SAVES = frozenset(4**n for n in range(16))  # early and late ones, without a new worker for each
 _ALL_REPORTS = 10_000  # of steps, and of the others; beyond these, one a second is recorded
@@ -35,6 +38,7 @@ class Line:
     def __init__(self, channel: Channel, briefing: m.Briefing, slot: int, open_files: OpenFiles) -> None:
         self.channel = channel
         self.run, self.run_id = RunDirectory.at(briefing.root), briefing.nonce
+        self.run_began = briefing.run_began
         self.writer = values.ValueWriter(self.run, briefing.attempt, str(slot))
         self.settings = Settings(**briefing.settings)
         self.open_files = open_files
@@ -78,7 +82,7 @@ class SupervisedContext(Context):
     _restored_reports: int | None = None
     _asked = _reported = 0.0
     _told_to_stop: float | None = None
-    _listing: files.Listing | None = None
+    _own_saves: "OwnSaves | None" = None  # once it has asked for its folder
 
     def __init__(self, order: m.Evaluate, line: Line, scope: Scope, interrupts_itself: bool) -> None:
         super().__init__(order.id, order.tries)
@@ -87,6 +91,7 @@ class SupervisedContext(Context):
         self._line = line
         self._scope = scope
         self._signals_before = processes.stop_signals_received()
+        self._handled_before = handlers.calls
         self._interrupts_itself = interrupts_itself  # for `hpcrun check`
 
     @property
@@ -95,7 +100,7 @@ class SupervisedContext(Context):
 
     @property
     def has_folder(self) -> bool:
-        return self._listing is not None
+        return self._own_saves is not None
 
     @cached_property
     def directory(self) -> Path:
@@ -104,8 +109,10 @@ class SupervisedContext(Context):
             files.make_folder(path := self.directory_to_be)
         except StorageError as error:
             raise self._storage_failed(error) from None
-        self._listing = files.listing(path)
-        if self._listing and not self._order.saves:  # it goes on by its own means, and may not report these again
+        self._own_saves = self._watch_saves(path)
+        if (
+            self._own_saves.had_files and not self._order.saves
+        ):  # it goes on by its own means, and may not report these again
             self.metrics = (self._order.metrics or {}) | self.metrics
         return path
 
@@ -142,6 +149,11 @@ class SupervisedContext(Context):
     def was_signalled(self) -> bool:
         """Whether a stop signal has reached the worker during this try, and so its children too."""
         return processes.stop_signals_received() != self._signals_before and not self._order.signals_itself
+
+    def was_interrupted(self, had_children: bool) -> bool:
+        """A signal may have ended a child, or run a library's handler that made the function return early."""
+        ran_handler = handlers.calls != self._handled_before and not self._order.signals_itself
+        return self.stopped or ran_handler or (had_children and self.was_signalled())
 
     def program_must_stop(self) -> bool:
         self._line.listen()
@@ -218,16 +230,31 @@ class SupervisedContext(Context):
             raise Suspended
 
     def paused(self) -> m.Paused:
-        changed = self.has_folder and self._listing != files.listing(self.directory)
-        return m.Paused(
-            changed, self._told_to_stop and time.monotonic() - self._told_to_stop, may_be_signal=not self.stopped
-        )
+        saving_s = self._told_to_stop and time.monotonic() - self._told_to_stop
+        saved_at = self._own_saves.saved_at() if self._own_saves else None
+        unsaved_s = 0.0 if saved_at is None else max(0.0, time.time() - saved_at)
+        return m.Paused(saved_at is not None, saving_s, not self.stopped, unsaved_s)
+
+    def close(self) -> None:
+        if self._own_saves:
+            self._own_saves.close()
+
+    def _watch_saves(self, folder: Path) -> "OwnSaves":
+        from hpcrun import schedulers
+        from hpcrun.store.own_saves import OwnSaves, folders_named
+
+        if self.settings.single:  # such a program mostly saves where it is started
+            folders, since = [folder, *folders_named(self.settings.args[1:], os.curdir)], self._line.run_began
+        else:
+            folders, since = [folder], 0.0
+        return OwnSaves(folders, since, time.time(), sees_all_reads=schedulers.find().nodes() == 1)
 
     def _send_report(self) -> None:
         # An evaluation that uses `restore` says exactly where it is, even if that is the very start.
         restored = self._restored_reports or 0 if self.stage else None
         steps, metrics = self._steps - self._steps_sent, dict(self._unsent)
-        report = m.Report(self._reports, steps, metrics, restored, bool(self._listing), self.settings.stops_early)
+        has_saved = bool(self._own_saves and self._own_saves.had_files)
+        report = m.Report(self._reports, steps, metrics, restored, has_saved, self.settings.stops_early)
         self._steps_sent, self._unsent, self._reported = self._steps, {}, time.monotonic()
         if report.waits:
             verdict = self._line.ask(report)

@@ -69,7 +69,8 @@ class Slurm:
         if (line := look_up(job.id, self._environment)) is None:
             return JobNews()
         is_this_start = line.State == "RUNNING" and line.restarts == job.restarts  # else it gives the next one's end
-        return JobNews(_why_stopping(job, line), epoch(line.EndTime) or math.inf if is_this_start else None)
+        end = epoch(line.EndTime) or math.inf if is_this_start else None
+        return JobNews(_why_stopping(job, line), end, line.restarts > job.restarts)
 
     def kill_wait_s(self) -> float | None:
         config = call("scontrol", "show", "config", environment=self._environment)
