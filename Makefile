@@ -23,7 +23,7 @@ kills: ready
 
 # For the tests that skip without them. PyTorch is gigabytes for most users, so `make test` leaves these out.
 large-libraries: .venv/ready
-	$(BIN)/python -m pip install -q torch==2.13.0 numba h5py hydra-core jax
+	$(BIN)/python -m pip install -q torch==2.13.0 numba h5py hydra-core jax lightning xgboost-cpu
 
 # Needs GNU parallel.
 bench: ready
