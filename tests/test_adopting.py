@@ -150,6 +150,7 @@ def test_what_libraries_size_their_work_by_stays_as_on_the_first_machine(lab):
         ("multiprocessing.Manager().Queue()", "an object of a Manager"),
         ("multiprocessing.Manager().Lock()", "an object of a Manager"),
         ("shared_memory.SharedMemory(create=True, size=1)", "shared memory"),
+        ("numpy.frombuffer(multiprocessing.RawArray('d', 2))[1:]", "shared memory"),
         ("numpy.memmap('out', mode='w+', shape=1)", "shared memory"),
     ],
 )
@@ -165,6 +166,28 @@ def test_tasks_that_share_state_are_refused_and_can_be_left_out(lab, shared, wha
     assert lab.resume("--adopt-only", "Joblib, optuna").ends(0).result == "[True]"
 
 
+def test_shared_memory_that_a_task_attaches_to_by_name_is_refused(lab):
+    lab.script("""
+        import multiprocessing.shared_memory
+        multiprocessing.Pool().map(lambda name: multiprocessing.shared_memory.SharedMemory(name), ["block"])
+    """)
+    assert "use shared memory (in <lambda>)" in lab.start("--adopt").ends(1).err
+
+
+def test_an_adopted_pool_passes_for_the_original_and_is_never_cut_short_in_silence(lab):
+    lab.script("""
+        import multiprocessing.pool
+        with multiprocessing.Pool() as pool:
+            identity = pool.apply(lambda: multiprocessing.current_process()._identity)
+            note(isinstance(pool, multiprocessing.pool.Pool), identity)
+            items = pool.imap(abs, range(600))
+            time.sleep(0.5)  # in which the first part may end
+        note(len(list(items)))
+    """)
+    assert "terminated before" in lab.start("--adopt", "--workers", 1).ends(1).err
+    assert lab.lines() == ["True (1,)"]
+
+
 def test_a_counter_that_workers_inherit_is_refused(lab):
     lab.script("""
         import multiprocessing
@@ -178,7 +201,8 @@ def test_a_counter_that_workers_inherit_is_refused(lab):
 
 def test_a_wait_on_a_queue_that_only_callbacks_feed_is_an_error(lab):
     lab.script("""
-        import multiprocessing, queue
+        import multiprocessing, queue, tqdm
+        bar = tqdm.tqdm()  # with a thread of its own
         results, pool = queue.Queue(), multiprocessing.Pool()
         pool.apply_async(abs, [1], callback=results.put)
         results.get()

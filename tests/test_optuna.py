@@ -174,3 +174,57 @@ def test_the_script_sees_the_trials_that_its_pool_has_stored(lab):
     print("RESULT", len(study.trials))
     """)
     assert lab.start("--adopt").ends(0).result == lab.resume().ends(0).result == "4" == str(len(stored(lab)))
+
+
+def test_what_objectives_do_with_their_trials_works_as_in_plain_python(lab):
+    lab.script(f"""{HEAD}
+    import copy, pickle
+    def objective(trial):
+        x = pickle.loads(pickle.dumps(copy.deepcopy(trial))).number + trial.suggest_float("x", -3, 3)
+        for _ in range(2 * (trial.number == 1)):
+            trial.study.enqueue_trial({{"x": 0.5}})
+        for step in (9, 3, 8, 1, 7, 0, 2, 5):
+            trial.report(x + step / 99, step)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return x
+    study = optuna.create_study(storage=STORAGE, sampler=RandomSampler(1), pruner=optuna.pruners.WilcoxonPruner())
+    study.optimize(objective, 8)
+    pickle.dump(study, open("study.pkl", "wb"))
+    print("RESULT", [(*one[:4], sorted(one[4])) for one in summary(study)])
+    """)
+    expected = lab.shell(sys.executable, "script.py", env={"DATABASE": "plain.db"}).ends(0).result
+    assert (lab.start("--adopt").ends(0).result, "PRUNED" in expected) == (expected, True)
+    assert b"hpcrun.integrations" not in (lab.path / "study.pkl").read_bytes()
+
+
+def test_trials_that_the_script_asks_and_tells_itself_reach_the_storage(lab):
+    earlier = optuna.create_study(study_name="s", storage=f"sqlite:///{lab.path / 'study.db'}")
+    earlier.ask()
+    lab.script(f"""{HEAD}
+    study = optuna.load_study(study_name="s", storage=STORAGE)
+    study.tell(0, 1.5)
+    study.ask().suggest_int("n", 4, 4)
+    study.tell(study.ask(), 2.5)
+    """)
+    for _ in range(2):
+        lab.start("--adopt", "--resume", "AUTO").ends(0)
+        assert [one[1:4] for one in stored(lab)] == [
+            ("COMPLETE", {}, [1.5]),
+            ("RUNNING", {"n": 4}, None),
+            ("COMPLETE", {}, [2.5]),
+        ]
+
+
+def test_check_leaves_the_storage_alone(lab):
+    lab.script(f"{HEAD}{SIMPLE}    optuna.create_study(study_name='s', storage=STORAGE).optimize(objective, 3)")
+    assert "Checked on" in lab.hpcrun("check", "script.py", "--adopt").ends(0).out
+    assert optuna.get_all_study_names(f"sqlite:///{lab.path / 'study.db'}") == []
+
+
+def test_an_objective_that_fills_a_global_gets_a_warning(lab):
+    lab.script(f"""{HEAD}
+    scores = {{}}
+    optuna.create_study().optimize(lambda trial: scores.setdefault(trial.number, 1), 2)
+    """)
+    assert "changes scores as it runs. Adopted" in lab.start("--adopt").ends(0).err

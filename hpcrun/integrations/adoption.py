@@ -55,6 +55,7 @@ class Conversation(Protocol):
 
 class Script(Protocol):
     run_id: str
+    is_rehearsal: bool  # of `hpcrun check`, which must leave the user's storage as it is
 
     def is_calling(self) -> bool:
         """False inside an evaluation, on another thread and during a conversation. There the original must run."""
@@ -71,10 +72,10 @@ class Script(Protocol):
     def place(self) -> object:
         """Changes whenever evaluations may have run."""
 
-    def once(self, kind: str, read: Callable[[], T]) -> T:
+    def read_once(self, kind: str, read: Callable[[], T]) -> T:
         """What `read` gave here in the first attempt. That is on record before this returns."""
 
-    def if_any(self, kind: str, read: Callable[[], T | None]) -> T | None:
+    def look_for_news(self, kind: str, read: Callable[[], T | None]) -> T | None:
         """The same for a look that mostly finds nothing."""
 
     def at_end(self, then: Callable[[], None]) -> None: ...

@@ -105,8 +105,8 @@ class Library:
     def set_options(self, options: dict[str, Any]) -> None:
         pass
 
-    def is_needless(self, initializer: Callable[..., object]) -> bool:
-        """Whether a pool's initializer only serves output to a terminal, which workers do not have."""
+    def only_draws(self, value: object) -> bool:
+        """Whether a thread, or a pool's initializer, serves nothing but a display on the terminal."""
         return False
 
     def is_shared_memory(self, value: Any) -> bool:

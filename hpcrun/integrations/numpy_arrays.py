@@ -1,5 +1,6 @@
 """NumPy's arrays, by what they hold, whatever their layout in memory."""
 
+import mmap
 import sys
 import zlib
 from collections.abc import Iterable
@@ -22,7 +23,12 @@ class NumpyArrays(Library):
         numpy.seterr(**options)
 
     def is_shared_memory(self, value: Any) -> bool:
-        return type(value) is numpy.memmap and value.mode in ("r+", "w+")
+        if not (isinstance(value, numpy.ndarray) and value.flags.writeable) or getattr(value, "mode", None) == "c":
+            return False
+        while isinstance(value, (numpy.ndarray, memoryview)):
+            value = value.obj if isinstance(value, memoryview) else value.base
+        # `_wrapper` is how multiprocessing marks the ctypes arrays that it has put in shared memory.
+        return isinstance(value, mmap.mmap) or hasattr(value, "_wrapper")
 
     def is_large(self, value: Any) -> bool:
         return type(value) is numpy.ndarray and value.size >= LARGE_ELEMENTS

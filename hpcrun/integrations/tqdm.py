@@ -1,16 +1,16 @@
 """tqdm."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from tqdm.std import tqdm
+from tqdm.std import TMonitor, tqdm
 
 from hpcrun.integrations.base import Library
 
 
 class Tqdm(Library):
-    def is_needless(self, initializer: Callable[..., object]) -> bool:
-        return getattr(initializer, "__func__", None) is tqdm.set_lock.__func__  # its lock could not be pickled
+    def only_draws(self, value: object) -> bool:
+        return isinstance(value, TMonitor) or getattr(value, "__func__", None) is tqdm.set_lock.__func__
 
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
         return [] if issubclass(type(value), tqdm) else None  # no result depends on a progress bar

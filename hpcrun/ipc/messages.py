@@ -91,6 +91,10 @@ class IsRunning(NamedTuple):
     id: int
 
 
+class AwaitJournal(NamedTuple):
+    """Answered once all that came before it is written."""
+
+
 class Reply(NamedTuple):
     """To the `Asked` of that `number`."""
 
@@ -349,6 +353,7 @@ Message = (
     | Waiting
     | Cancel
     | IsRunning
+    | AwaitJournal
     | Reply
     | HasCallbacks
     | Replaying

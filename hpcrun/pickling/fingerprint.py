@@ -37,7 +37,7 @@ _LEAVES: dict[type, Callable[[Any], bytes]] = {
     bytes: lambda value: _hash(b"b", value),
     bytearray: lambda value: _hash(b"B", value),
 }
-_large_digests: pieces.Recent[object, bytes] = pieces.Recent()
+_large_digests: pieces.RecentlyUsed[object, bytes] = pieces.RecentlyUsed()
 
 
 class CallArguments(dict[str, Any]):

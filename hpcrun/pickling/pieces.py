@@ -50,7 +50,7 @@ class Collector:
         return Pieces([memoryview(piece) for piece in stream], self._buffers)
 
 
-class Recent(Generic[K, V]):
+class RecentlyUsed(Generic[K, V]):
     """Keeps the entries that were used last."""
 
     def __init__(self, most: int = 256) -> None:
@@ -79,13 +79,13 @@ class _Seen(NamedTuple):
     span: object | None  # the `unchanged` block in which that was
 
 
-_seen: Recent[tuple[int, int], _Seen] = Recent()
+_seen: RecentlyUsed[tuple[int, int], _Seen] = RecentlyUsed()
 _span: object | None = None
 
 
 @contextlib.contextmanager
 def unchanged() -> Iterator[None]:
-    """Within this block, the script gets no turn in which it could change a large array."""
+    """Within this block, a large array that has been looked at is only sampled. It is for one call's candidates."""
     global _span
     outer, _span = _span, _span or object()
     try:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from hpcrun import integrations
 from hpcrun.integrations.adoption import Function, Listener
 from hpcrun.integrations.base import Library
-from hpcrun.ipc.messages import IsRunning, Notice
+from hpcrun.ipc.messages import AwaitJournal, Notice
 from hpcrun.pickling import pickles, pieces
 from hpcrun.script import scope
 from hpcrun.script.conversation import Conversation
@@ -25,8 +25,8 @@ class Adoption:
 
     unchanged = staticmethod(pieces.unchanged)
 
-    def __init__(self, session: Session, run_id: str) -> None:
-        self.run_id = run_id
+    def __init__(self, session: Session, run_id: str, is_rehearsal: bool) -> None:
+        self.run_id, self.is_rehearsal = run_id, is_rehearsal
         self.warn, self.cpus, self.at_end = session.warn, session.cpus, session.at_end.append
         self._session = session
         self._said: set[str] = set()
@@ -65,19 +65,19 @@ class Adoption:
     def place(self) -> object:
         return self._session.place.submitted, self._session.place.observed
 
-    def once(self, kind: str, read: Callable[[], T]) -> T:
+    def read_once(self, kind: str, read: Callable[[], T]) -> T:
         is_new = not self._session.replaying
         found: T = self._observe(kind, lambda: (read(),), certain=True)[0]
         if is_new:
-            self._session.ask(IsRunning(-1))  # the supervisor writes its journal before it answers anything
+            self._session.ask(AwaitJournal())
         return found
 
-    def if_any(self, kind: str, read: Callable[[], T | None]) -> T | None:
+    def look_for_news(self, kind: str, read: Callable[[], T | None]) -> T | None:
         found: T | None = self._observe(kind, read, certain=False)
         return found
 
     def tasks(self, initializer: Function, initargs: tuple[Any, ...], tasks_per_worker: int | None) -> Submitter:
-        manner = Manner("this call began", stands_in=True, waits_at_exit=False)
+        manner = Manner("this call began", waits_at_exit=False)
         return Submitter(manner, PoolLimits(None, tasks_per_worker), initializer, initargs)
 
     @contextlib.contextmanager
@@ -101,7 +101,7 @@ class Adoption:
 
     def _replace(self, original: type, ours: type, name: str) -> None:
         """By `__new__`, so that every name and context leads here, and subclasses such as `ThreadPool` stay whole."""
-        adopted = type(original.__name__, (ours,), {"_is_adopted": True})
+        adopted = type(original.__name__, (ours,), {"_is_adopted": True, "__class__": original})  # for `isinstance`
 
         def new(cls: type, *args: Any, **kwargs: Any) -> Any:
             if self.is_calling():

@@ -29,7 +29,7 @@ class Conversation:
         self._frozen = FrozenData(session.changes.warn, "the search began", labelled(work.function))
         self._flying: dict[int, Call] = {}
         self._began = time.monotonic()  # as if all attempts had been one
-        self._reply: Reply | None = None  # to send once its question is on record
+        self._reply: Reply | None = None  # to a live question, until that is on record; a replayed one needs none
         self._template.pool.open()
 
     def submit(self, candidate: Any) -> int:

@@ -37,7 +37,9 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("max_tasks_per_child must be an integer")
         if max_tasks_per_child is not None and max_tasks_per_child <= 0:
             raise ValueError("max_tasks_per_child must be >= 1")
-        manner = Manner("the executor's first submit", stands_in=self._is_adopted)
+        manner = Manner(
+            "the executor's first submit", refuses_shared_state=self._is_adopted, settles_in_sleep=self._is_adopted
+        )
         limits = PoolLimits(None if self._is_adopted else max_workers, max_tasks_per_child)
         self._submitter = Submitter(manner, limits, initializer, initargs, key)
         session = self._submitter.session

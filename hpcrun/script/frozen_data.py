@@ -33,6 +33,7 @@ class FrozenData:
                 del self._frozen[name]
                 self._warn(
                     f"{name} has changed since {self._since}, and {callee.name} still sees its "
-                    "old value, which may be another one after a resume. Pass it as an argument."
+                    "old value, which may be another one after a resume. Give it to each evaluation, as an argument "
+                    "or as an attribute of its trial."
                 )
         self._spent_s += time.monotonic() - began

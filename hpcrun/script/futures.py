@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, FIRST_EXCEPTION, _base
 from typing import Any, Protocol, TypeVar
 
+from hpcrun import integrations
 from hpcrun.ipc.messages import Cancel, HasCallbacks, IsRunning
 from hpcrun.model.errors import EvaluationError, HpcrunError
 from hpcrun.pickling.reach import is_users
@@ -196,19 +197,24 @@ def _sleep(seconds: Any, /) -> None:
 
 def _sleeper_lets_callbacks_run() -> bool:
     """Not a library's own sleep, which need not come at the same place in a replay."""
-    owner = next(iter(_with_callbacks.values()))._owner
+    owners = (future._owner for future in _with_callbacks.values())
     sleeper = sys._getframe(3).f_globals.get("__name__", "")  # beyond `_sleep` and its `StandIn`
-    return bool(owner and owner.settles_in_sleep) and is_users(sys.modules.get(sleeper))
+    return is_users(sys.modules.get(sleeper)) and any(owner and owner.settles_in_sleep for owner in owners)
 
 
 def _condition_wait(self: threading.Condition, timeout: float | None = None) -> bool:
     """Queues, events and semaphores all wait here."""
-    if timeout is None and _with_callbacks and threading.active_count() == 1 and scope.is_script():
+    if timeout is None and _with_callbacks and scope.is_script() and _is_only_thread():
         raise HpcrunError(
             "The script waits for something that only a callback could give it, and callbacks run only inside calls "
             "such as get(), result(), wait() and join(). Call one first, or leave that pool out with --adopt-only."
         )
     return _standard_condition_wait(self, timeout)
+
+
+def _is_only_thread() -> bool:
+    others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
+    return all(any(library.only_draws(thread) for library in integrations.loaded()) for thread in others)
 
 
 def wrap_standard_functions() -> None:

@@ -51,7 +51,7 @@ def run(channel: Channel) -> None:
     if settings.adopt:
         from hpcrun.script.adopting import Adoption
 
-        Adoption(session, briefing.nonce).install(settings.adopt)
+        Adoption(session, briefing.nonce, bool(briefing.rehearsal)).install(settings.adopt)
     if briefing.rehearsal:
         from hpcrun.worker import rehearsal
 
@@ -76,6 +76,11 @@ def run(channel: Channel) -> None:
         error = caught
     if os.getpid() == pid:
         scope.stages().own_work.send_last_report()
+        try:
+            for then in () if session.halt else session.at_end:
+                then()
+        except Exception as late:
+            error = error or late
         ending = _conclude(session, error)
         if (
             ending.state is State.COMPLETE
@@ -121,8 +126,6 @@ def _conclude(session: Session, error: BaseException | None) -> Exiting:
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         try:
             submitter.finish_all()
-            for then in () if session.halt else session.at_end:
-                then()
             if not (session.halt or handlers.calls):  # a handler may have ended the script early
                 session.check_end()
         except (Suspended, Diverged, HpcrunError) as late:

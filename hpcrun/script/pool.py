@@ -40,7 +40,7 @@ class Pool:
             raise ValueError("Number of processes must be at least 1")
         if maxtasksperchild is not None and not (isinstance(maxtasksperchild, int) and maxtasksperchild > 0):
             raise ValueError("maxtasksperchild must be a positive int or None")
-        manner = Manner("the pool was made", stands_in=True, waits_at_exit=False)
+        manner = Manner("the pool was made", waits_at_exit=False)
         limits = PoolLimits(None if self._is_adopted else processes, maxtasksperchild)
         self._submitter = Submitter(manner, limits, initializer, initargs)
         self._processes = processes or self._submitter.session.cpus()  # libraries read this of any pool
@@ -192,6 +192,7 @@ class MapIterator:
         self._pool, self._function, self._inputs, self._ordered = pool, function, iter(inputs), ordered
         self._line: deque[concurrent.futures.Future[Any]] = deque()  # in the order in which the script gets them
         self._unread = 0
+        self._has_read_all = False
 
     def __iter__(self) -> "MapIterator":
         return self
@@ -199,7 +200,7 @@ class MapIterator:
     def next(self, timeout: float | None = None) -> Any:
         if self._unread <= _READ_AHEAD // 2:
             self._feed(_READ_AHEAD - self._unread)
-        if not self._unread:
+        if self._has_read_all and not self._unread:
             raise StopIteration
         if not self._has_next() and not self._pool._submitter.futures:
             raise ValueError("The pool was terminated before this result was ready")
@@ -222,6 +223,7 @@ class MapIterator:
                 item = next(self._inputs)  # and submitted at once, since the input may fill one buffer again and again
             except Exception as error:
                 self._pool._reading.remove(self)
+                self._has_read_all = True
                 if not isinstance(error, StopIteration):  # the script gets it in its turn
                     self._line.append(concurrent.futures.Future())
                     self._line[-1].set_exception(error)

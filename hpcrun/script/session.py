@@ -58,7 +58,7 @@ class Session:
         self.values = SharedValues(link, history.facts)
         self._submitted = self._observed = self._idle = 0  # its `Place`
         self.explain: Callable[[int], str] | None = None  # why an id diverged, where that is known
-        self.at_end: list[Callable[[], None]] = []  # called if the script comes to its end
+        self.at_end: list[Callable[[], None]] = []  # called when the script has ended, unless it was stopped
         self._restored: list[Checkpointed] = []  # the checkpoints that this attempt has gone on from
         self.halt: type[BaseException] | None = None  # once set, every call raises it
         # In the order they became known. A plain dict gets slow to find its first as its front is emptied.
@@ -214,7 +214,7 @@ class Session:
             self._record(kind, value)
         return value
 
-    def ask(self, question: m.Cancel | m.IsRunning | m.MayPause) -> Any:
+    def ask(self, question: m.Cancel | m.IsRunning | m.MayPause | m.AwaitJournal) -> Any:
         self.release()
         self.link.send(question)
         self._told_waiting = None  # a question shows the supervisor a script that is not waiting

@@ -1,12 +1,12 @@
 """Refusing tasks that talk to the script by other means than their results, which a replay could not repeat."""
 
-from collections.abc import Callable
+import sys
+from types import FunctionType
 from typing import Any
 
 from hpcrun import integrations
-from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling.binding import labelled
-from hpcrun.pickling.reach import Reach
+from hpcrun.pickling.reach import Reach, is_users_code, names_in
 
 # By the module of a class or of one of its bases.
 _SHARED = {
@@ -18,22 +18,40 @@ _SHARED = {
     "multiprocessing.heap": "shared memory",
     "multiprocessing.synchronize": "a lock or an event",
 }
+_ATTACHERS = {"SharedMemory", "ShareableList"}  # with which a task can reach shared memory by its name
 
 
-def refuse(name: str, function: Any, arguments: Any, initargs: Any, warn: Callable[[str], None]) -> None:
+def may_be_in_arguments() -> bool:
+    """Whether it is worth looking at every task, and not only at each function's first."""
+    return "multiprocessing.managers" in sys.modules or "multiprocessing.shared_memory" in sys.modules
+
+
+def in_arguments(arguments: Any) -> str | None:
+    """What is shared, and where."""
+    return _find({"arguments": arguments}, locks_pass=False)
+
+
+def in_workers(function: Any, initializer: Any, initargs: Any) -> str | None:
     """A lock that workers inherit is let through, since it carries nothing. So is the queue of a logging handler."""
-    inherited = labelled(function) | {"function": function, "initargs": initargs}
-    for roots, locks_pass in (({"arguments": arguments}, False), (inherited, True)):
-        for path, value in Reach(roots).objects.values():
-            is_lock = any(base.__name__ == "SemLock" for base in type(value).__mro__)
-            if (what := _what(value)) and not (is_lock and locks_pass) and ".handlers[" not in path:
-                text = (
-                    f"The tasks of {name} use {what} ({path.removeprefix('__main__.')}), so they cannot be replayed: "
-                    "a resume would skip what finished tasks did with it. Return those values instead, or leave "
-                    "this kind of pool out with --adopt-only."
-                )
-                warn(text)  # the script may well catch the error
-                raise HpcrunError(text)
+    roots = labelled(function) | {"function": function, "initializer": initializer, "initargs": initargs}
+    return _find(roots, locks_pass=True)
+
+
+def refusal(function: str, found: str) -> str:
+    return (
+        f"The tasks of {function} use {found}, so they cannot be replayed: a resume would skip what finished tasks did "
+        "with it. Return those values instead, or leave this kind of pool out with --adopt-only."
+    )
+
+
+def _find(roots: dict[str, Any], locks_pass: bool) -> str | None:
+    for path, value in Reach(roots).objects.values():
+        is_lock = any(base.__name__ == "SemLock" for base in type(value).__mro__)
+        if (what := _what(value)) and not (is_lock and locks_pass) and ".handlers[" not in path:
+            return f"{what} ({path.removeprefix('__main__.')})"
+        if type(value) is FunctionType and is_users_code(value) and names_in(value.__code__) & _ATTACHERS:
+            return f"shared memory (in {value.__qualname__})"
+    return None
 
 
 def _what(value: Any) -> str | None:

@@ -17,7 +17,7 @@ class SharedValues:
     def __init__(self, link: Link, facts: Mapping[str, Any]) -> None:
         self._link = link
         self._facts = facts
-        self._stored: pieces.Recent[str, Stored] = pieces.Recent()  # by digest
+        self._stored: pieces.RecentlyUsed[str, Stored] = pieces.RecentlyUsed()  # by digest
 
     def put(self, pickled: bytes | pieces.Pieces) -> Stored:
         if isinstance(pickled, bytes):

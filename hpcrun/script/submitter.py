@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from hpcrun import integrations
+from hpcrun.model.errors import HpcrunError
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles, pieces
-from hpcrun.script import futures, scope
+from hpcrun.script import futures, scope, shared_state
 from hpcrun.script.frozen_data import FrozenData
 from hpcrun.script.futures import Future
 from hpcrun.script.links import Function, PoolLimits
@@ -28,7 +29,8 @@ class Manner(NamedTuple):
     """How the kinds of pool differ."""
 
     freezes_at: str  # when its workers get their copy of the script, in the words of a warning
-    stands_in: bool = False  # for one whose tasks may share memory, and whose callbacks run while the script sleeps
+    refuses_shared_state: bool = True
+    settles_in_sleep: bool = True  # so that callbacks run during the script's own `time.sleep`
     waits_at_exit: bool = True  # else what is outstanding then is cancelled
 
 
@@ -47,12 +49,13 @@ class Submitter:
     ) -> None:
         if not (initializer is None or callable(initializer)):
             raise TypeError("initializer must be a callable")
-        if initializer and any(library.is_needless(initializer) for library in integrations.loaded()):
+        if initializer and any(library.only_draws(initializer) for library in integrations.loaded()):
             initializer, initargs = None, ()
         self.session = scope.session()
         self.futures: dict[int, Future[Any]] = {}  # that have not settled
-        self.settles_in_sleep = manner.stands_in
-        self._manner, self._key, self._initargs = manner, key, tuple(initargs)
+        self.settles_in_sleep = manner.settles_in_sleep
+        self._manner, self._key = manner, key
+        self._initializer, self._initargs = initializer, tuple(initargs)
         work = PoolWork(initializer=initializer and functools.partial(initializer, *self._initargs))
         self._pool = WorkerPool(self.session.link, work, limits)
         self._frozen: FrozenData | None = None
@@ -88,7 +91,7 @@ class Submitter:
             if self._frozen:
                 self._frozen.check(callee)
             for candidate, spread in (pack(*call) for call in calls):
-                if self._manner.stands_in and callee.code_key not in self._inspected:
+                if self._manner.refuses_shared_state and session.changes:
                     self._inspect(callee, candidate)
                 id = session.submit(Call(self._pool, callee, candidate, spread, self._key, shipped=ship))
                 made.append(Future(self, id, candidate))
@@ -123,10 +126,14 @@ class Submitter:
                 futures.after_settling.append(_close_dropped)
 
     def _inspect(self, callee: Callee, candidate: Any) -> None:
-        from hpcrun.script import shared_state
-
-        if self.session.changes:
-            shared_state.refuse(callee.name, callee.function, candidate, self._initargs, self.session.warn)
+        found = None
+        if is_first := callee.code_key not in self._inspected:
+            found = shared_state.in_workers(callee.function, self._initializer, self._initargs)
+        if is_first or shared_state.may_be_in_arguments():
+            found = found or shared_state.in_arguments(candidate)
+        if found:
+            self.session.warn(text := shared_state.refusal(callee.name, found))  # the script may catch the error
+            raise HpcrunError(text)
         self._inspected.add(callee.code_key)
 
     def _ship(self, function: Function) -> Stored:

@@ -174,6 +174,8 @@ class Attempt:
             case m.IsRunning():
                 self._start_work(now)
                 self._instruct(i.ToScript(m.Answer(message.id in self.planner.tries)))
+            case m.AwaitJournal():
+                self._instruct(i.ToScript(m.Answer(None)))
             case m.Reply():
                 self.dispatcher.on_reply(message)
             case m.HasCallbacks():

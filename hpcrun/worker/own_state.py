@@ -65,13 +65,13 @@ class OwnState:
         self._silenced = tuple(name + follower for name in silenced for follower in ".[ ")  # with all that they hold
         self._last = self._glance()
 
-    def changes(self) -> list[str]:
+    def changes(self, with_caches: bool = False) -> list[str]:
         """The paths that have changed since the last look, outermost first."""
         before, self._last = self._last, self._glance()
         changed = {path: (old, new) for path, old in before.items() if (new := self._last.get(path, old)) != old}
-        if any(self._is_first_load(path, *tokens) for path, tokens in changed.items()):
+        if not with_caches and any(self._is_first_load(path, *tokens) for path, tokens in changed.items()):
             return []  # a flag or a size may have been set with it; what goes on changing shows at the next look
-        paths = (path for path, tokens in changed.items() if not self._is_cache(path, *tokens))
+        paths = (path for path, tokens in changed.items() if with_caches or not self._is_cache(path, *tokens))
         return [path for path in paths if not f"{path} ".startswith(self._silenced)]
 
     def _is_first_load(self, path: str, old: object, new: object) -> bool:

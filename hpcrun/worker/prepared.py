@@ -27,6 +27,7 @@ class PreparedFunction:
     def __init__(self, work: PoolWork, settings: Settings) -> None:
         self.work = work
         self.function: Any = work.function
+        self.ran_in_script = work.around is not None  # without us, so the script would have seen all that it changes
         self.settings = settings
         self.reach = reach_of(work.function)
         self.generators = generators.inherited_generators(self.reach, settings.rules)
@@ -37,7 +38,7 @@ class PreparedFunction:
         self.own_state: OwnState | None = None
 
     def watch_own_state(self) -> None:
-        if self.own_state is None and self.function is not None and not self.settings.isolate:
+        if self.own_state is None and self.function is not None and (self.ran_in_script or not self.settings.isolate):
             reseeded = self.generators.values()
             with contextlib.suppress(Exception):  # only a warning hangs on it
                 self.own_state = OwnState(labelled(self.function), self.reach, reseeded, self.settings.ignore)

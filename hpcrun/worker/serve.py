@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import importlib
 import os
 import sys
 import time
@@ -73,6 +74,9 @@ class Worker:
         self._log = self._capture_output(briefing.attempt, slot)
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
         open_files.take_own_positions()
+        if self._line.settings.adopt:  # scripts choose a worker's GPU or scratch folder by these
+            process: Any = importlib.import_module("multiprocessing").current_process()
+            process._identity, process.name = (slot + 1,), f"ForkPoolWorker-{slot + 1}"
 
     def run(self) -> None:
         while (order := self._line.channel.receive()) is not None:

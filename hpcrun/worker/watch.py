@@ -66,8 +66,12 @@ class Watch:
             yield "replaced", _seed_replaced(_names_of(used, prepared))
         if _drawn_from(self._copied):
             yield "copied", _generator_copied(bound_data(prepared.function)[0])
-        if prepared.own_state and "state" not in self._warned and (paths := prepared.own_state.changes()):
-            yield "state", _state_changed(bound_data(prepared.function)[0], paths)
+        if (
+            prepared.own_state
+            and "state" not in self._warned
+            and (paths := prepared.own_state.changes(prepared.ran_in_script))
+        ):
+            yield "state", _state_changed(bound_data(prepared.function)[0], paths, prepared.ran_in_script)
 
 
 class _CopySpy:
@@ -133,8 +137,14 @@ def _generator_copied(function: str) -> str:
     )
 
 
-def _state_changed(function: str, paths: list[str]) -> str:
+def _state_changed(function: str, paths: list[str], ran_in_script: bool) -> str:
     names = _listed(paths)
+    if ran_in_script:
+        return (
+            f"{function} changes {', '.join(names[:_NAMED])} as it runs. Adopted, it runs in a worker, so the script "
+            "and its callbacks never see that. Keep such values with the trial, as a user attribute or a file. If "
+            f"it is only a cache, turn this warning off with --ignore {SILENCING}NAME."
+        )
     return (
         f"{function} changes {', '.join(names[:_NAMED])}{', ...' * (len(names) > _NAMED)} as it runs. The script never "
         "sees that, and what an evaluation finds there depends on which ran before it, so a resume can give another "

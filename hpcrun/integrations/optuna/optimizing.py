@@ -35,6 +35,7 @@ def adopt(script: Script) -> None:
             storage.leave_copy_if_forked(study)
             _optimize(study, func, n_trials, timeout, n_jobs, catch, callbacks, gc_after_trial, show_progress_bar)
             return
+        storage.enter_copy(study)
         script.say_adopted("optuna.Study.optimize")
         at_once = script.cpus(os.cpu_count) if n_jobs == -1 else n_jobs
         if at_once < 1:
@@ -56,7 +57,9 @@ class _Running:
     trial: Any
     # A try that starts over must be told what the first was told, although the study has later steps by then.
     verdicts: dict[int, bool] = field(default_factory=dict)
-    added: dict[str, int] = field(default_factory=dict)  # the ids of trials that it has enqueued, by their settings
+    added: dict[str, int] = field(
+        default_factory=dict
+    )  # the ids of trials that it has enqueued, by their turn and settings
 
 
 class _Trials:
@@ -100,6 +103,8 @@ class _Trials:
             return self._should_prune(running, details[0], recorded)
         if name == "storage":
             return self._use_storage(running, *details)
+        if name == "relative_params":
+            return running.trial.relative_params
         if name == "stop":
             self._stopped = True
             return None
@@ -155,12 +160,12 @@ class _Trials:
             running.verdicts[step] = verdict
         return verdict
 
-    def _use_storage(self, running: _Running, method: str, args: Any, kwargs: Any) -> Any:
+    def _use_storage(self, running: _Running, method: str, args: Any, kwargs: Any, nth: int) -> Any:
         call = functools.partial(getattr(self._study._storage, method), *args, **kwargs)
         if method != "create_new_trial":  # the only one that would do something else a second time
             return call()
         template = kwargs.get("template_trial")
-        settings = repr(template and (template.params, template.system_attrs, template.values))
+        settings = repr(template and (nth, template.params, template.system_attrs, template.values))
         if settings not in running.added:
             running.added[settings] = call()
         return running.added[settings]

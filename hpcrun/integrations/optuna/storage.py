@@ -21,7 +21,7 @@ from optuna.trial import TrialState
 from hpcrun.integrations.adoption import Script
 
 _MARK = "hpcrun"  # a system attribute of each trial that we have written
-_get_storage = optuna.storages.get_storage
+_get_storage, _getstate = optuna.storages.get_storage, optuna.Study.__getstate__
 _script: Script
 
 
@@ -38,14 +38,26 @@ def adopt(script: Script) -> None:
             script.at_end(copies[storage].write_the_rest)
         return copies[storage]
 
-    optuna.storages.get_storage = get_storage
+    def getstate(study: Any) -> dict[str, Any]:
+        """A pickled study names its database, as it does without us, and so can be loaded anywhere."""
+        state: dict[str, Any] = _getstate(study)
+        if isinstance(study._storage, StorageCopy):
+            state |= {"_storage": study._storage.database, "_study_id": study._storage.database_id(study._study_id)}
+        return state
+
+    optuna.storages.get_storage, optuna.Study.__getstate__ = get_storage, getstate
+
+
+def enter_copy(study: Any) -> None:
+    """For a study that was unpickled, or made on another thread."""
+    study._storage = optuna.storages.get_storage(study._storage)
+    study._study_id = study._storage.get_study_id_from_name(study.study_name)
 
 
 def leave_copy_if_forked(study: Any) -> None:
     """A study that another process optimizes belongs in the database, where the script will find its trials."""
     if isinstance(study._storage, StorageCopy) and study._storage.pid != os.getpid():
-        study._storage = study._storage.database
-        study._study_id = study._storage.get_study_id_from_name(study.study_name)
+        study._storage, study._study_id = study._storage.database, study._storage.database_id(study._study_id)
 
 
 @dataclass
@@ -56,7 +68,8 @@ class _Pairing:
     read: set[int]  # the database's numbers of the trials that the copy has taken from there
     settled: set[int]  # the copy's numbers of those that need no writing
     marks: set[str] = field(default_factory=set)  # of the finished trials that the database holds
-    unfinished: dict[int, Any] = field(default_factory=dict)  # trials there that are ours to finish, by number
+    unfinished: dict[int, int] = field(default_factory=dict)  # the database's ids of those that wait or run there
+    finished: set[int] = field(default_factory=set)  # the copy's numbers of those that have ended there
     written: int = 0  # trials before this number have been seen to
 
 
@@ -65,10 +78,14 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
 
     def __init__(self, database: Any) -> None:
         super().__init__()
-        self.database, self.pid = database, os.getpid()
+        self.pid, self._source = os.getpid(), database
+        self.database = InMemoryStorage() if _script.is_rehearsal else database  # to write to
         self._named: set[str] = set()
         self._pairings: dict[int, _Pairing] = {}
         self._looked_at: dict[int, object] = {}  # the script's place at the last look for others' trials
+
+    def database_id(self, study_id: int) -> int:
+        return self._pairings[study_id].database_id
 
     def create_new_study(self, directions: Sequence[Any], study_name: str | None = None) -> int:
         if study_name is not None:
@@ -88,7 +105,7 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
         return int(super().get_study_id_from_name(study_name))
 
     def get_all_studies(self) -> Any:
-        for name in _once(lambda: [study.study_name for study in self.database.get_all_studies()]):
+        for name in _once(lambda: [study.study_name for study in self._source.get_all_studies()]):
             self._fetch(name)
         return super().get_all_studies()
 
@@ -115,7 +132,10 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
 
     def set_trial_state_values(self, trial_id: int, state: Any, values: Sequence[float] | None = None) -> bool:
         changed = bool(super().set_trial_state_values(trial_id, state, values))
-        self._write_in_order(self._trial_id_to_study_id_and_number[trial_id][0])
+        study_id, number = self._trial_id_to_study_id_and_number[trial_id]
+        if number < self._pairings[study_id].written and state.is_finished():
+            self._write(self._pairings[study_id], self.get_trial(trial_id))
+        self._write_in_order(study_id)
         return changed
 
     def get_all_trials(self, study_id: int, *args: Any, **kwargs: Any) -> Any:
@@ -128,8 +148,8 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
 
     def write_the_rest(self) -> None:
         for id, pairing in self._pairings.items():
-            for trial in self._studies[id].trials[pairing.written :]:
-                if trial.state != TrialState.RUNNING:
+            for trial in self._studies[id].trials:
+                if trial.number >= pairing.written or (trial.number in pairing.unfinished and trial.params):
                     self._write(pairing, trial)
 
     def _fetch(self, name: str) -> None:
@@ -146,7 +166,7 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
             self._pair(id, trials)
 
     def _read_study(self, name: str) -> Any:
-        database = self.database
+        database = self._source
         try:
             id = database.get_study_id_from_name(name)
         except KeyError:
@@ -161,17 +181,19 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
             database_id = self.database.get_study_id_from_name(name)
         except KeyError:
             database_id = self.database.create_new_study(self.get_study_directions(id), name)
-        waiting = {trial.number for trial in history if trial.state == TrialState.WAITING}
+        waiting = {trial.number for trial in history if not trial.state.is_finished()}
         numbers = {trial.number for trial in history}
-        pairing = self._pairings[id] = _Pairing(database_id, numbers, numbers - waiting)
+        pairing = self._pairings[id] = _Pairing(database_id, numbers, numbers - waiting, written=len(history))
         self._looked_at[id] = _script.place()
         for trial in self.database.get_all_trials(database_id, deepcopy=False):
+            number = int(trial.system_attrs[_MARK].split("/")[1]) if _is_ours(trial) else trial.number
+            if not (_is_ours(trial) or number in numbers):
+                continue
             if trial.state.is_finished():
                 pairing.marks.add(trial.system_attrs.get(_MARK, ""))
-            elif _is_ours(trial):
-                pairing.unfinished[int(trial.system_attrs[_MARK].split("/")[1])] = trial
-            elif trial.number in waiting:
-                pairing.unfinished[trial.number] = trial
+                pairing.finished.add(number)
+            elif _is_ours(trial) or number in waiting:
+                pairing.unfinished[number] = trial._trial_id
 
     def _take_in_others_trials(self, id: int) -> None:
         """Those of the script's own pools, or of other jobs. Not during `optimize`, whose course they would change."""
@@ -185,37 +207,43 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
                 t for t in trials if t.state.is_finished() and t.number not in pairing.read and not _is_ours(t)
             ] or None
 
-        for trial in _script.if_any("trials", read) or ():
+        for trial in _script.look_for_news("trials", read) or ():
             pairing.read.add(trial.number)
             pairing.settled.add(len(self._studies[id].trials))
             super().create_new_trial(id, trial)
         self._looked_at[id] = _script.place()
 
     def _write_in_order(self, id: int) -> None:
-        """So that a trial has the same number in both places."""
+        """So that a trial has the same number in both places. Only those of `optimize` wait until they have ended."""
         pairing, trials = self._pairings[id], self._studies[id].trials
         with self._lock:
             while pairing.written < len(trials) and (
-                pairing.written in pairing.settled or trials[pairing.written].state.is_finished()
+                _script.is_calling() or trials[pairing.written].state.is_finished()
             ):
                 self._write(pairing, trials[pairing.written])
                 pairing.written += 1
 
     def _write(self, pairing: _Pairing, trial: Any) -> None:
         mark = f"{_script.run_id}/{trial.number}/{trial.state.name}/{trial.values}"
+        has_ended = trial.state.is_finished()
         if trial.number in pairing.settled or mark in pairing.marks:
             return
-        if trial.number not in pairing.unfinished:
+        if trial.number in pairing.unfinished:
+            if trial.state != TrialState.WAITING:
+                self._update(pairing.unfinished[trial.number], trial, mark)
+        elif has_ended or trial.number not in pairing.finished:  # else a replay has yet to come to its end
             marked = copy.copy(trial)
             marked.system_attrs = trial.system_attrs | {_MARK: mark}
-            self.database.create_new_trial(pairing.database_id, marked)
-        elif trial.state.is_finished():
-            self._finish(pairing.unfinished.pop(trial.number), trial, mark)
-        pairing.marks.add(mark)
+            pairing.unfinished[trial.number] = self.database.create_new_trial(pairing.database_id, marked)
+        if has_ended:
+            pairing.marks.add(mark)
+            pairing.unfinished.pop(trial.number)
 
-    def _finish(self, there: Any, trial: Any, mark: str) -> None:
-        """One that was enqueued in the database. If a kill comes in between, the mark lets a replay go on with it."""
-        database, id = self.database, there._trial_id
+    def _update(self, id: int, trial: Any, mark: str) -> None:
+        """If a kill comes in between, the mark lets a replay go on with it."""
+        database = self.database
+        if (there := database.get_trial(id)).state.is_finished():  # by someone else
+            return
         for key, value in (trial.system_attrs | {_MARK: mark}).items():
             database.set_trial_system_attr(id, key, value)
         database.set_trial_state_values(id, TrialState.RUNNING)
@@ -226,7 +254,8 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
             database.set_trial_intermediate_value(id, step, value)
         for key, value in trial.user_attrs.items():
             database.set_trial_user_attr(id, key, value)
-        database.set_trial_state_values(id, trial.state, trial.values)
+        if trial.state.is_finished():
+            database.set_trial_state_values(id, trial.state, trial.values)
 
 
 def _is_ours(trial: Any) -> bool:
@@ -234,7 +263,7 @@ def _is_ours(trial: Any) -> bool:
 
 
 def _once(read: Any) -> Any:
-    return _script.once("study", read) if _script.is_calling() else read()
+    return _script.read_once("study", read) if _script.is_calling() else read()
 
 
 @contextlib.contextmanager
