@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader
 
 
 class Model(lightning.LightningModule):
+    first_epoch = 0
+
     def __init__(self, rate):
         super().__init__()
         torch.manual_seed(0)
@@ -19,7 +21,12 @@ class Model(lightning.LightningModule):
 
     # Lightning's checkpoints hold no random generator, so the order and the dropout are seeded by the epoch.
     def train_dataloader(self):
-        return DataLoader(self.x, 64, shuffle=True, generator=torch.Generator().manual_seed(self.current_epoch))
+        generator = torch.Generator().manual_seed(max(self.first_epoch, self.current_epoch))
+        order = torch.randperm(len(self.x), generator=generator).tolist()
+        return DataLoader(self.x, 64, sampler=order, generator=generator)  # which would else draw from the global one
+
+    def on_load_checkpoint(self, checkpoint):
+        self.first_epoch = checkpoint["epoch"] + 1  # the first loader is made before `current_epoch` is restored
 
     def on_train_epoch_start(self):
         torch.manual_seed(self.current_epoch)
