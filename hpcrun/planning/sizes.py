@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hpcrun.model.resources import Need
+
 Fields = dict[str, float | str]
 Term = Callable[[Fields], float]
 
@@ -28,7 +30,12 @@ class Evaluation:
     banked_s: float = 0.0  # the work that its checkpoints hold
     at_least_s: float = 0.0  # the most work that it was seen to need
     begun: bool = False  # it has had a try, in this attempt or an earlier one
+    need: Need | None = None  # only where sizes are mixed; else each takes one worker
     _fields: Fields | None = None
+
+    @property
+    def cores(self) -> int:
+        return self.need.cores if self.need else 1
 
     @property
     def fields(self) -> Fields:
