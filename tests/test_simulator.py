@@ -106,7 +106,7 @@ def wait_out_a_hang(patch):
 
 
 def start_again_what_has_paused(patch):
-    patch(Planner, "_backlog_key", lambda self, evaluation: (evaluation.pool, evaluation.kind))
+    patch(Planner, "_backlog_key", lambda self, evaluation: (evaluation.pool, evaluation.kind, evaluation.need))
 
 
 @pytest.mark.slow

@@ -49,9 +49,9 @@ class LocalBackend:
 
     def spawn(self, pool: int, slot: int) -> None:
         ours, theirs = socket.socketpair()
-        self._nurseries[pool].send_socket(
-            Spawn(slot, self._environments[slot], self._memory_limit, self._shipments[pool]), theirs
-        )
+        # Where sizes are mixed there can be more slots, and each try's grant names its GPUs.
+        environment = self._environments[slot] if slot in self.slots else {}
+        self._nurseries[pool].send_socket(Spawn(slot, environment, self._memory_limit, self._shipments[pool]), theirs)
         channel = Channel(ours)
         self._workers[slot] = pool, channel
         self._wiring.watch(channel, functools.partial(self._on_messages, slot), lambda: None)

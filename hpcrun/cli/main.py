@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from hpcrun.cli.options import DURATION, run_options, split, unattended_options
+from hpcrun.cli.options import DURATION, Parsed, run_options, split, unattended_options
 from hpcrun.cli.progress import make_view
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.text import inert
@@ -67,6 +67,7 @@ class _TakesArguments(click.Command):
 STATES = ["pending", "running", "paused", "finished", "early_stopped", "errored", "cancelled", "superseded"]
 DIRECTORY = click.Path(readable=False)
 SCRIPT = click.argument("script", type=click.Path(readable=False), required=False)
+SAMPLES = click.option("--samples", type=click.IntRange(min=1), metavar="N", help="How many rows --sample draws.")
 MODULE = click.option("-m", "module", metavar="MODULE", help="Run this module in place of a script, as python -m does.")
 
 
@@ -93,14 +94,22 @@ def start(script: str | None, module: str | None, directory: str, args: list[str
 
 @main.command(cls=_TakesArguments)
 @click.option("--dir", "directory", required=True, type=DIRECTORY, metavar="DIR", help="The run's directory.")
-@click.option("--params", type=click.Path(readable=False), help="A table: CSV, TSV or JSON Lines.")
+@click.option("--params", type=click.Path(readable=False), help="A table: CSV, TSV, aligned text or JSON.")
+@click.option("--columns", type=Parsed("A,B", lambda text: text.split(",")), help="Names for a table with no header.")
+@click.option("--commands", type=click.Path(readable=False), help="A file with one shell command on each line.")
 @click.option("--grid", multiple=True, metavar="NAME=A,B,C", help="One axis of a grid; give it once for each.")
+@click.option("--sample", "distributions", multiple=True, metavar="NAME=DIST", help="As in 'lr=loguniform(1e-5,0.1)'.")
+@SAMPLES
+@click.option("--dry-run", is_flag=True, help="Show the first commands and decks, and run nothing.")
 @run_options
-def sweep(directory: str, params: str | None, grid: tuple[str, ...], args: list[str] | None, **flags: Any) -> None:
+def sweep(directory: str, dry_run: bool, args: list[str] | None, **flags: Any) -> None:
     """Run a program for each row of a table or grid. ARGS are the program and its arguments, with {NAME} in them."""
     from hpcrun.operations import running
 
-    sys.exit(running.sweep(directory, params, list(grid), args or [], *split(flags), make_view()))
+    if dry_run:
+        running.show_sweep(directory, args or [], split(flags)[0], _print)
+    else:
+        sys.exit(running.sweep(directory, args or [], *split(flags), make_view()))
 
 
 @main.command(cls=_TakesArguments)
@@ -117,6 +126,7 @@ def run(directory: str, args: list[str] | None, **flags: Any) -> None:
 @click.argument("directory", type=DIRECTORY, metavar="DIR")
 @click.option("--script", type=click.Path(readable=False), help="Where the script is now.")
 @MODULE
+@SAMPLES
 @run_options
 def resume(directory: str, script: str | None, module: str | None, args: list[str] | None, **flags: Any) -> None:
     """Go on with the run in DIR."""

@@ -1,6 +1,7 @@
 """The options that `start`, `sweep` and `resume` share, and how they become settings."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -41,6 +42,29 @@ def _count(flag: str, least: int, help: str) -> Callable[[F], F]:
     return click.option(flag, type=click.IntRange(min=least), metavar="N", help=help)
 
 
+def _size(flag: str, least: int, help: str) -> Callable[[F], F]:
+    """A number, or in a sweep a column's name in braces."""
+
+    def parse(text: str) -> int | str:
+        if text.startswith("{") and text.endswith("}"):
+            return text[1:-1]
+        if not (text.isdecimal() and len(text) < 10 and int(text) >= least):
+            raise HpcrunError(f"{text!r} is neither a whole number from {least} on, nor a {{column}}.")
+        return int(text)
+
+    return click.option(flag, type=Parsed("N", parse), help=help)
+
+
+def _paths(flag: str, name: str, help: str) -> Callable[[F], F]:
+    return click.option(flag, name, multiple=True, type=Parsed("PATH", _existing), help=help)
+
+
+def _existing(path: str) -> str:
+    if not os.path.exists(path):
+        raise HpcrunError(f"{path} does not exist. Check the path.")
+    return os.path.abspath(path)
+
+
 def _choice(flag: str, words: str, help: str) -> Callable[[F], F]:
     return click.option(flag, type=click.Choice(words.split(), case_sensitive=False), help=help)
 
@@ -54,8 +78,9 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--adopt/--no-adopt", default=None, help="Record the script's own pools, joblib and Optuna."),
     click.option("--adopt-only", type=Parsed("LIST", _parse_kinds), help=f"Only some of: {', '.join(ADOPTABLE)}."),
     _count("--workers", 1, "Evaluations at once. Default: what the allocation holds."),
-    _count("--cpus-per-eval", 1, "CPUs, and maths library threads, for each evaluation. Default: 1."),
-    _count("--gpus-per-eval", 0, "GPUs of its own for each evaluation."),
+    _size("--cpus-per-eval", 1, "CPUs, and maths library threads, for each evaluation or rank. Default: 1."),
+    _size("--gpus-per-eval", 0, "GPUs of its own for each evaluation."),
+    _size("--ranks", 1, "Launch each program as this many MPI ranks."),
     click.option("--memory-limit", type=Parsed("SIZE", parse_size), help="An evaluation errors above this, as in 4G."),
     _choice("--backend", "local spawn dask ray", "Where evaluations run. Default: local."),
     click.option("--address", help="A Dask or Ray cluster to join. Default: start one."),
@@ -82,6 +107,9 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--metrics-file", metavar="PATH", help="Read a program's metrics there, as in {eval.dir}/log."),
     click.option("--stop-signal", type=Parsed("NAME", parse_signal), help="Tells a program to save. Default: TERM."),
     click.option("--eval-dir", is_flag=True, default=None, help="Make each program's folder, named or not."),
+    _paths("--template", "templates", "Fill this in, and write it in each program's folder. Can be repeated."),
+    click.option("--chdir/--no-chdir", default=None, help="Run each program in its own folder."),
+    _paths("--input", "inputs", "Warn if this file changes between attempts. Can be repeated."),
     click.option("--remote", metavar="URL", help="Mirror the run there: any fsspec URL, or a path."),
     click.option("--mirror-lag", "mirror_lag_s", type=DURATION, help="How far the mirror may trail. Default: 60s."),
     click.option("--trust", is_flag=True, default=None, help="Resume a directory that others could have written."),

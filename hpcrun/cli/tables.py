@@ -74,8 +74,8 @@ def _details(one: Standing) -> Iterator[str]:
     if curve := sentences.curve(one.folded):
         yield curve
     if one.work_left_s and attempts:
-        workers = attempts[-1].workers or 1
-        yield f"Known work left: about {format_duration(one.work_left_s / workers)} on {plural(workers, 'worker')}"
+        count, unit = attempts[-1].capacity or 1, "core" if attempts[-1].cores else "worker"
+        yield f"Known work left: about {format_duration(one.work_left_s / count)} on {plural(count, unit)}"
     for attempt in attempts[-_ATTEMPTS_SHOWN:]:
         where = attempt.host + (f", job {attempt.job}" if attempt.job else "")
         yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"

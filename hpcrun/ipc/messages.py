@@ -18,6 +18,7 @@ class Briefing(NamedTuple):
     from_top: bool
     rehearsal: Any  # the fields of a `Rehearsal`, or None
     run_began: float = 0.0  # in epoch seconds
+    nodes: Any = None  # the fields of each `Node`; None on an engine
 
 
 class Result(NamedTuple):
@@ -72,6 +73,7 @@ class Submit(NamedTuple):
     spread: str
     holds_copy: bool  # of a random generator that an earlier candidate held in the same state
     submitted: Any
+    need: Any = None  # the fields of a `Need`, if it has one of its own
 
 
 class Waiting(NamedTuple):
@@ -203,6 +205,7 @@ class Evaluate(NamedTuple):
     saves: list[Any]
     metrics: dict[str, float] | None
     signals_itself: bool  # a signal has cost it a try although nothing was stopping, so it may be its own doing
+    grant: Any = None  # the fields of a `Grant`, where sizes are mixed
 
 
 class Batch(NamedTuple):

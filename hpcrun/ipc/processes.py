@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import psutil
 
@@ -139,12 +139,13 @@ def reap_group(leader: int) -> None:
             os.waitpid(-leader, 0)
 
 
-def kill_tree(pid: int, with_root: bool = True) -> None:
+def kill_tree(pid: int, with_root: bool = True, spared: Collection[psutil.Process] = ()) -> None:
     with contextlib.suppress(psutil.Error):
         root = psutil.Process(pid)
         for process in [root] * with_root + root.children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                if process not in spared:
+                    process.kill()
 
 
 def signal_descendants(number: int) -> None:

@@ -57,6 +57,12 @@ class Resized(NamedTuple):
     workers: int
 
 
+class Packed(NamedTuple):
+    """The attempt's evaluations have mixed sizes, so its time is counted in this many cores and not in workers."""
+
+    cores: int
+
+
 class Noted(NamedTuple):
     """A warning that `status` keeps showing."""
 
@@ -96,6 +102,7 @@ class Started(NamedTuple):
     time: float
     slot: int
     log_offset: int
+    cores: int = 1  # or one worker, in an attempt that is not `Packed`
 
 
 class Saved(NamedTuple):
@@ -240,6 +247,12 @@ class Rewound(NamedTuple):
     dropped: list[Stored]
 
 
+class Replaced(NamedTuple):
+    """A sweep's rows with these ids are superseded. An id stays empty unless it is submitted again."""
+
+    ids: list[int]
+
+
 class Repaired(NamedTuple):
     """Writes off damage: `places` in the journal as [attempt, offset], `lost` results, `dropped` checkpoints."""
 
@@ -255,6 +268,7 @@ Record = (
     | Ended
     | Signalled
     | Resized
+    | Packed
     | Noted
     | Sighted
     | Bound
@@ -274,5 +288,6 @@ Record = (
     | SavedItself
     | ScriptReported
     | Rewound
+    | Replaced
     | Repaired
 )

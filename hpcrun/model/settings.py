@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.resources import Need
 
 ADOPTABLE = ("multiprocessing", "futures", "joblib", "optuna")
 RULES = 2  # for new runs; docs/format.md lists what each number means
@@ -35,6 +36,15 @@ class Settings(NamedTuple):
     sweep: bool = False
     single: bool = False  # a sweep of one row with no parameters, as `hpcrun run` makes
     grid: list[str] = []
+    columns: list[str] = []  # the names for a table that has no header
+    commands: bool = False  # the table is a list of shell commands
+    distributions: list[str] = []  # of `--sample`
+    samples: int = 0
+    ranks: int = 0
+    resource_columns: dict[str, str] = {}  # by the field of `Need` that each gives
+    templates: list[str] = []
+    inputs: list[str] = []
+    chdir: bool = False
     eval_dir: bool = False
     stop_signal: str = "SIGTERM"
     metric: str | None = None
@@ -57,6 +67,11 @@ class Settings(NamedTuple):
         if unknown := sorted(fields.keys() - cls._fields):
             raise HpcrunError(f"This run has the setting {unknown[0]!r}, from a newer hpcrun. Upgrade hpcrun.")
         return cls(**fields)
+
+    @property
+    def need(self) -> Need:
+        """Of an evaluation that has none of its own."""
+        return Need(self.cpus_per_eval, self.gpus_per_eval, self.ranks)
 
     @property
     def script_name(self) -> str:

@@ -6,6 +6,7 @@ and did not finish have an object.
 
 import math
 from array import array
+from bisect import bisect_right
 from collections import deque
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -20,6 +21,7 @@ KEPT_SAVES = 2
 KEPT_CHECKPOINTS = 4
 KEPT_TIMINGS = 512
 KEPT_POINTS = 64
+ROW_ORDER = "row order"  # the fact that holds a rearranged sweep's ids in its table's order, as ranges
 
 
 class Status(IntEnum):
@@ -30,6 +32,7 @@ class Status(IntEnum):
     EARLY_STOPPED = 4
     ERRORED = 5
     CANCELLED = 6
+    REMOVED = 7  # no evaluation has this id any more
 
 
 DONE = (Status.FINISHED, Status.EARLY_STOPPED)
@@ -47,6 +50,7 @@ class Unfinished:
     started: float = 0.0  # its latest try, in that attempt's time
     banked_until: float = 0.0  # the time in that try up to which its work is in `banked_s`
     saves: list[r.Saved] = field(default_factory=list)
+    cores: int = 1  # of its latest try
     highest_save: int = 0  # only a checkpoint beyond this one is progress
     metrics: dict[str, float] | None = None
     steps: int = 0
@@ -63,6 +67,7 @@ class AttemptSummary:
     epoch: float = 0.0
     host: str = ""
     workers: int = 0
+    cores: int = 0  # where sizes were mixed
     job: str | None = None
     ticket: int | None = None  # that asked for its job
     automatic: bool = False  # no person started it
@@ -78,6 +83,11 @@ class AttemptSummary:
     useful_s: float = 0.0  # core-seconds of work that finished or was checkpointed
     work_left_s: float | None = None
     progressed: bool = False  # which keeps a requeued run from being given up
+
+    @property
+    def capacity(self) -> int:
+        """What its useful time is counted in."""
+        return self.cores or self.workers
 
 
 @dataclass
@@ -108,9 +118,10 @@ class RunState:
     superseded: "array[int]" = field(default_factory=lambda: array("q"))  # submission, outcome, ...
     # Checkpoints that the journal has stopped naming. Whoever owns the run deletes them.
     garbage: list[r.Stored] = field(default_factory=list, compare=False)
+    _edges: tuple[list[int], list[int]] = field(default=([], []), compare=False)  # the rewinds' starts and ends, sorted
 
     def counts(self) -> dict[str, int]:
-        counts = {status.name.lower(): self.statuses.count(status) for status in Status}
+        counts = {status.name.lower(): self.statuses.count(status) for status in Status if status != Status.REMOVED}
         return counts | {"superseded": len(self.superseded) // 2}
 
     def having(self, *statuses: Status) -> list[int]:
@@ -124,8 +135,14 @@ class RunState:
     def folder(self, id: int, era: int | None = None) -> str:
         """The name of an evaluation's folder. An id that is used again gets a new one."""
         if era is None:
-            era = sum(first <= id < end for first, end in self.rewinds) if self.rewinds else 0
+            era = self._era(id) if self.rewinds else 0
         return f"{id}.{era}" if era else str(id)
+
+    def _era(self, id: int) -> int:
+        """How many of the rewinds hold it. An edited sweep may have thousands."""
+        if len(self._edges[0]) != len(self.rewinds):
+            self._edges = sorted(first for first, _ in self.rewinds), sorted(end for _, end in self.rewinds)
+        return bisect_right(self._edges[0], id) - bisect_right(self._edges[1], id)
 
     def stored_checkpoints(self) -> list[r.Stored]:
         scripts = [checkpoint.state for kept in self.checkpoints.values() for checkpoint in kept]
@@ -200,11 +217,15 @@ class RunState:
                 if not record.automatic:  # a person may have had a reason to make the script start over
                     self.furthest = []
             case r.SavedItself():
-                self._count_own_work(record.time - self._attempt.useful_s / max(1, self._attempt.workers))
+                self._count_own_work(record.time - self._attempt.useful_s / max(1, self._attempt.capacity))
             case r.ScriptReported():
                 self._extend_curve(record)
             case r.Resized():
                 self._attempt.workers = max(self._attempt.workers, record.workers)
+            case r.Packed():
+                self._attempt.cores = record.cores
+            case r.Replaced():
+                self._replace(record.ids)
             case r.Signalled():
                 self._attempt.seconds = record.time
             case r.Ended():
@@ -248,7 +269,7 @@ class RunState:
         begun = self.begun.setdefault(record.id, Unfinished())
         begun.tries += 1
         begun.started = begun.banked_until = self._attempt.seconds = record.time
-        begun.stale_folder = False
+        begun.stale_folder, begun.cores = False, record.cores
         self.statuses[record.id], self.outcomes[record.id] = Status.RUNNING, 0
 
     def _end_try(self, id: int, time: float) -> Unfinished:
@@ -265,7 +286,7 @@ class RunState:
         begun, attempt = self.begun[id], self._attempt
         work_s = time - begun.banked_until
         begun.banked_s += work_s
-        attempt.useful_s += work_s
+        attempt.useful_s += work_s * begun.cores
         begun.banked_until = attempt.seconds = time
         return True
 
@@ -358,7 +379,7 @@ class RunState:
 
     def _count_own_work(self, seconds: float) -> None:
         """A script that works by itself has the whole allocation."""
-        self._attempt.useful_s += max(0.0, seconds) * self._attempt.workers
+        self._attempt.useful_s += max(0.0, seconds) * self._attempt.capacity
         self._attempt.progressed = True
 
     def _extend_curve(self, record: r.ScriptReported) -> None:
@@ -391,6 +412,15 @@ class RunState:
         for begun in self.begun.values():
             begun.saves = [save for save in begun.saves if save.state not in record.dropped]
         self._drop(record.dropped)
+
+    def _replace(self, ids: list[int]) -> None:
+        for id in (id for id in ids if id < len(self.statuses)):
+            self.superseded.extend((self.submissions[id], self.outcomes[id]))
+            self.rewinds.append([id, id + 1])
+            self.statuses[id], self.submissions[id], self.outcomes[id] = Status.REMOVED, 0, 0
+            self._forget(id)
+        if any(self.statuses[int(id)] == Status.REMOVED for _, id in self.extremes or ()):
+            self.extremes = None
 
     def _rewind(self, record: r.Rewound) -> None:
         first, end = record.submitted, len(self.statuses)

@@ -15,6 +15,12 @@ _NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"), rules=RULES)
 
 def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
     new = (old or _NEW_RUN)._replace(**given)
+    for field, name in (("cpus", "cpus_per_eval"), ("gpus", "gpus_per_eval"), ("ranks", "ranks")):
+        if name in given:  # as a number, or as the name of a column
+            columns = {other: column for other, column in new.resource_columns.items() if other != field}
+            if isinstance(given[name], str):
+                columns[field], new = given[name], new._replace(**{name: Settings._field_defaults[name]})
+            new = new._replace(resource_columns=columns)
     # Floating point depends on thread counts, and the order of sets on the hash seed, so both are kept.
     threads = os.environ.get("OMP_NUM_THREADS", str(new.cpus_per_eval))
     fresh = {name: os.environ.get(name, threads) for name in allocation.THREAD_VARIABLES}
@@ -24,7 +30,12 @@ def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
     environment = environment | {"PYTHONHASHSEED": str(new.seed % 2**32)}
     # Names add up, in order, so every list that an earlier attempt had is the start of this one.
     ignore = list(dict.fromkeys([*(old.ignore if old else ()), *new.ignore]))
-    return new._replace(environment=environment, ignore=ignore, grid=[] if new.script else new.grid)
+    return new._replace(
+        environment=environment,
+        ignore=ignore,
+        grid=[] if new.script else new.grid,
+        distributions=[] if new.script else new.distributions,
+    )
 
 
 def working_directory(settings: Settings) -> str:

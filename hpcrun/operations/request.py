@@ -124,7 +124,7 @@ class Request:
         loaded = summary.load(self.run)
         self.check(loaded.state.settings, self.options)  # again: another attempt may have come and gone
         ready = self._prepare(loaded.state.settings)
-        self.given = ready.settings._asdict()
+        self.given = self.given | {"on_end": ready.settings.on_end}
         if self.script.started_with != (needed := (ready.settings.environment, ready.cwd)):  # as after a fetch
             self.script.close()
             self.script = ScriptProcess(self.loop, self.view, *needed)
@@ -186,6 +186,7 @@ class Request:
             workers=workers,
             recompute=recompute,
             from_top=options.from_top,
+            nodes=ready.nodes,
             rehearsal=options.rehearsal,
             run_began=state.attempts[0].epoch,
         )

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from hpcrun.ipc.loop import Loop
@@ -27,19 +28,44 @@ def start(directory: str, args: list[str], given: dict[str, Any], options: Optio
     return _start(directory, given | {"args": args, "sweep": False}, options, view)
 
 
-def sweep(
-    directory: str,
-    params: str | None,
-    grid: list[str],
-    argv: list[str],
-    given: dict[str, Any],
-    options: Options,
-    view: View,
-) -> int:
-    if bool(params) == bool(grid):
-        raise HpcrunError("A sweep takes its rows from either --params FILE or --grid NAME=A,B,C. Give one of them.")
-    what = {"script": script_path(params) if params else "", "grid": grid, "args": argv, "sweep": True}
-    return _start(directory, given | what, options, view)
+def sweep(directory: str, argv: list[str], given: dict[str, Any], options: Options, view: View) -> int:
+    return _start(directory, _sweep_settings(argv, given), options, view)
+
+
+def show_sweep(directory: str, argv: list[str], given: dict[str, Any], say: Callable[[str], None]) -> None:
+    from hpcrun.operations import setup
+    from hpcrun.programs import sweep_check
+
+    run = RunDirectory.at(directory)
+    old = summary.load(run).state.settings if run.exists() else None
+    settings = attempt_settings.merge(old, _sweep_settings(argv, given) | {"cwd": os.getcwd()})
+    sweep = setup.read_sweep(run, settings, Path(settings.script) if settings.script else None)
+    sweep_check.check_fit(sweep, settings, None)  # the job's size is not known here
+    for line in sweep_check.rehearsal(sweep, settings, run):
+        say(line)
+    if settings.distributions and not old and "seed" not in given:
+        say(f"For these very samples, add --seed {settings.seed}.")
+
+
+def _sweep_settings(argv: list[str], given: dict[str, Any]) -> dict[str, Any]:
+    given = dict(given)
+    params, commands = given.pop("params", None), given.pop("commands", None)
+    if sum(map(bool, (params, commands, given.get("grid"), given.get("distributions")))) != 1:
+        raise HpcrunError(
+            "A sweep takes its rows from --params FILE or --grid, --commands or --sample. Give one of them."
+        )
+    if commands and argv:
+        raise HpcrunError("With --commands each line is a whole command. Leave out what follows --.")
+    for flag, name, needed, is_there in (
+        ("--columns", "columns", "--params", params),
+        ("--samples", "samples", "--sample", given.get("distributions")),
+    ):
+        if name in given and not is_there:
+            raise HpcrunError(f"{flag} goes with {needed}. Leave it out.")
+    script = script_path(params or commands) if params or commands else ""
+    argv = ["sh", "-c", "{command}"] if commands else argv
+    what = {"script": script, "args": argv, "sweep": True, "commands": bool(commands)}
+    return {"grid": [], "distributions": [], "columns": []} | given | what
 
 
 def run_program(directory: str, argv: list[str], given: dict[str, Any], options: Options, view: View) -> int:

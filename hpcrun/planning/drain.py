@@ -12,6 +12,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hpcrun.model.resources import Need
+from hpcrun.planning.allocator import Allocator
 from hpcrun.planning.backlog import WINDOW, Backlog
 from hpcrun.planning.durations import Durations
 from hpcrun.planning.sizes import Evaluation
@@ -59,13 +61,15 @@ class Planner:
 
     def __init__(self, mode: str, workers: int, cut_at: float = math.inf) -> None:
         self.mode = mode  # of `--drain`
-        self.workers = workers
+        self.workers = workers  # or cores, once there is an allocator
+        self.allocator: Allocator | None = None
+        self._busy = 0  # of those
         self.cut_at = cut_at  # when all must have ended; the caller keeps it current
         self.closed = False  # nothing starts any more
         self.tries: dict[int, Try] = {}  # those that run, by id
         self.durations: defaultdict[str, Durations] = defaultdict(Durations)  # by kind
         self.paces: dict[str, Pace] = {}  # of the kinds that can pause
-        self._backlogs: dict[tuple[int, str], Backlog] = {}  # by pool and kind; none is empty
+        self._backlogs: dict[tuple[int, str, Need | None], Backlog] = {}  # by pool, kind and size; none is empty
         self._told_to_pause: set[int] = set()  # for lack of time, so a new try would be paused again at once
         self._useful_s = 0.0  # core-seconds of the tries that finished
         self._starts = 0
@@ -102,7 +106,7 @@ class Planner:
         """Bring the estimates up to date. Cheap when they are."""
         for kind, durations in self.durations.items():
             if durations.is_stale(now):
-                backlogs = [backlog for (_, its), backlog in self._backlogs.items() if its == kind]
+                backlogs = [backlog for (_, its, _), backlog in self._backlogs.items() if its == kind]
                 running = (one for one in self.tries.values() if one.evaluation.kind == kind)
                 bounds = [(one.evaluation, max(one.worked_s(now), one.evaluation.at_least_s)) for one in running]
                 bounds += [(cut, cut.at_least_s) for backlog in backlogs for cut in backlog.begun.values()]
@@ -114,10 +118,13 @@ class Planner:
         """The evaluation for a free worker, if any should start."""
         if self.closed or now >= self.cut_at:
             return None
-        best = None
-        for (pool, kind), backlog in self._backlogs.items():
+        best, offers = None, []
+        for (pool, kind, _), backlog in self._backlogs.items():
             if pool != _LATER and pool not in full_pools and (evaluation := self._choose(backlog, kind, now)):
                 best = best if best and best.id < evaluation.id else evaluation
+                offers.append(evaluation)
+        if self.allocator:
+            best = self.allocator.pick(offers)
         # With nothing running, as between generations, the attempt can end at no loss at all.
         free_to_end = self.mode == "auto" and not self.tries and self._useful_s and self.cut_at < math.inf
         return None if best and free_to_end and not self._worth_waiting([], best, now) else best
@@ -126,19 +133,21 @@ class Planner:
         self.withdraw(evaluation)
         self.tries[evaluation.id] = Try(evaluation, now, now)
         self._starts += 1
+        self._busy += evaluation.cores
         self._count_unneeded(now)
 
     def end(self, id: int, now: float, finished: bool, stopped_early: bool = False) -> None:
         running = self.tries.pop(id)
+        self._busy -= (cores := running.evaluation.cores)
         self._count_unneeded(now)
         if finished:
-            self._useful_s += now - running.started
+            self._useful_s += (now - running.started) * cores
             if not stopped_early:
                 self.durations[running.evaluation.kind].add(running.evaluation, running.worked_s(now))
 
     def batch_after(self, evaluation: Evaluation, span_s: float, most: int) -> list[Evaluation]:
         """Takes others to send along with `evaluation`, as many as are likely to end within `span_s`."""
-        backlog = self._backlogs.get((evaluation.pool, evaluation.kind))
+        backlog = self._backlogs.get((evaluation.pool, evaluation.kind, None))
         if (
             not backlog
             or (size := min(len(backlog) // (2 * self.workers), most, self.durations[evaluation.kind].fitting(span_s)))
@@ -191,21 +200,21 @@ class Planner:
     def work_left_s(self) -> float | None:
         """Core-seconds that the waiting evaluations need; None if some cannot be estimated."""
         total = 0.0
-        for (_, kind), backlog in self._backlogs.items():
+        for (_, kind, _), backlog in self._backlogs.items():
             durations, evaluations = self.durations[kind], list(itertools.islice(backlog, WINDOW))
             if not durations.rates:
                 return None
             needs = (max(durations.mean * durations.sizes.of(t), t.at_least_s) - t.banked_s for t in evaluations)
-            total += sum(max(0.0, need) for need in needs) * len(backlog) / len(evaluations)
+            total += sum(max(0.0, need) for need in needs) * evaluations[0].cores * len(backlog) / len(evaluations)
         return total
 
-    def _backlog_key(self, evaluation: Evaluation) -> tuple[int, str]:
-        return _LATER if evaluation.id in self._told_to_pause else evaluation.pool, evaluation.kind
+    def _backlog_key(self, evaluation: Evaluation) -> tuple[int, str, Need | None]:
+        return _LATER if evaluation.id in self._told_to_pause else evaluation.pool, evaluation.kind, evaluation.need
 
     def _count_unneeded(self, now: float) -> None:
         since, workers = self._unneeded
         self._unneeded_s += (now - since) * workers
-        self._unneeded = now, 0 if self._backlogs else self.workers - len(self.tries)
+        self._unneeded = now, 0 if self._backlogs else self.workers - self._busy
 
     def _choose(self, backlog: Backlog, kind: str, now: float) -> Evaluation | None:
         left_s, oldest = self.cut_at - now, next(iter(backlog))
@@ -273,7 +282,9 @@ class Planner:
                 totals := self.durations[running.evaluation.kind].outlook(running.evaluation, running.worked_s(now))
             ):
                 return True
-            prospects.append(Prospect(running.worked_s(now), totals, len(self.tries) / len(sample)))
-        idle = max(0, self.workers - len(self.tries))
+            prospects.append(
+                Prospect(running.worked_s(now), totals, running.evaluation.cores * len(self.tries) / len(sample))
+            )
+        idle = max(0, self.workers - self._busy)
         rate = self._useful_s / max(now - self._unneeded_s / self.workers, self._useful_s / self.workers)
         return worth_waiting(prospects, idle, refill, left_s, rate)

@@ -1,27 +1,56 @@
-"""The script that `hpcrun sweep` runs: one `map` of a `Command` over a table."""
+"""A sweep as the user has given it: its rows, its command and its templates."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from hpcrun.model.settings import Settings
-from hpcrun.programs import table, template
+from hpcrun.programs import grids, odd_rows, table, template
 from hpcrun.programs.command import Command
+from hpcrun.programs.table import TableRow
+from hpcrun.store import sources
+from hpcrun.store.layout import RunDirectory
 
 
 class Sweep:
-    def __init__(self, settings: Settings, data: bytes) -> None:
+    def __init__(self, settings: Settings, data: bytes, run: RunDirectory) -> None:
+        """`data` is what the sweep's file holds, if it has one."""
         self._settings = settings
-        self._rows = list(table.of_sweep(settings, data))
+        self.command = Command(template.of_program(settings))
+        self.templates = {os.path.basename(path): sources.template(run, path) for path in settings.templates}
+        named = template.names([*self.command.argv, settings.metrics_file or ""]) | {
+            *settings.resource_columns.values()
+        }
+        in_decks = {name for text in self.templates.values() for name in template.names_in_deck(text)}
+        self.rows = list(_rows(settings, data, named - set(template.OWN), in_decks))
+        self._used = sorted((named | in_decks) & {name for row in self.rows for name in row.values})
+        # A program that gets its row's number may well look the row up by itself.
+        self._goes_by_position = "eval.id" in named | in_decks or not self._used
 
-    def run(self, map: Callable[..., object]) -> None:
-        map(
-            Command(template.of_program(self._settings)),
-            [row.values for row in self._rows],
-            key=lambda row: sorted(row.items()),
-        )
+    def identity(self, values: Mapping[str, str], position: int) -> Hashable:
+        """Equal for rows that give the same command, decks and resources."""
+        if self._goes_by_position:
+            return position, *sorted(values.items())
+        return tuple(map(values.get, self._used))
 
-    def explain_divergence(self, id: int) -> str:
-        if self._settings.single:
-            return "The program's arguments have changed."
-        line = self._rows[id].line
-        where = f"Line {line} of {self._settings.script}" if line else "The grid"
-        return f"{where} has changed at row {id + 1}, or the program's arguments have. Add new rows at the end."
+    def resources(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {field: values[column] for field, column in self._settings.resource_columns.items()}
+
+    def place_of(self, position: int) -> str:
+        line = self.rows[position].line
+        return f"Line {line} of {self._settings.script}" if line else f"Row {position + 1} of the sweep"
+
+    def doubts(self) -> Iterator[str]:
+        for position, what in odd_rows.find(self.rows) if self._settings.script else ():
+            yield f"{self.place_of(position)} looks like {what}, and is run as a row. If it is none, remove it."
+
+
+def _rows(settings: Settings, data: bytes, wanted: set[str], optional: set[str]) -> Iterable[TableRow]:
+    if settings.single:
+        return [TableRow(0, {})]
+    if settings.grid:
+        return grids.from_grid(settings.grid)
+    if settings.distributions:
+        return grids.from_distributions(settings.distributions, settings.samples, settings.seed)
+    if settings.commands:
+        return table.from_commands(data, settings.script)
+    return table.from_file(data, settings.script, wanted, optional, settings.columns)

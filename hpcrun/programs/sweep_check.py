@@ -1,28 +1,68 @@
-"""`sweep`: a run whose script is a table and a program."""
+"""Looking at a sweep before anything runs."""
+
+from __future__ import annotations
 
 import os
+import shlex
 import shutil
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.resources import Node
 from hpcrun.model.settings import Settings
-from hpcrun.programs import table, template
+from hpcrun.model.units import plural
+from hpcrun.planning.allocator import never_fits
+from hpcrun.programs import template
+from hpcrun.store.layout import RunDirectory
+
+if TYPE_CHECKING:
+    from hpcrun.programs.sweep import Sweep
+
+_ROWS_SHOWN, _DECKS_SHOWN = 20, 2
 
 
-def check(settings: Settings, params: Path | None) -> None:
-    """Refuse, before anything runs, what would make every row fail."""
-    if not settings.args:
-        what, example = ("hpcrun run", "ARG ...") if settings.single else ("A sweep", "ARG {NAME} ...")
-        raise HpcrunError(f"{what} needs a program. End the command with: -- PROGRAM {example}")
-    rows = iter(table.of_sweep(settings, params.read_bytes() if params else b""))
-    first = next(rows)
-    program, *arguments = template.of_program(settings)
-    template.check([program, *arguments, settings.metrics_file or ""], first.values)
+def check(sweep: Sweep, settings: Settings) -> None:
+    """Refuse what would make every row fail."""
+    first, (program, *arguments) = sweep.rows[0], sweep.command.argv
+    columns = [f"{{{column}}}" for column in settings.resource_columns.values()]
+    template.check([program, *arguments, settings.metrics_file or "", *columns], first.values)
     if not (names := template.names([program])) & set(template.OWN):
-        for name in {template.fill(program, row.values) for row in [first, *(rows if names else ())]}:
+        for name in {template.fill(program, row.values) for row in (sweep.rows if names else [first])}:
+            if settings.chdir and os.path.normpath(name) in sweep.templates:
+                continue
             if not shutil.which(os.path.join(settings.cwd, name) if os.sep in name else name):
                 here = os.path.isfile(os.path.join(settings.cwd, name))
                 cure = (
                     f"Make it executable, and write ./{name.removeprefix('./')}" if here else "Check its name and PATH"
                 )
                 raise HpcrunError(f"The program {name} cannot be run. {cure}.")
+
+
+def check_fit(sweep: Sweep, settings: Settings, nodes: Sequence[Node] | None) -> None:
+    """Without `nodes`, only that each row's resources are numbers."""
+    sizes = {
+        tuple(sweep.resources(row.values).items()): position for position, row in reversed([*enumerate(sweep.rows)])
+    }
+    for size, position in sorted(sizes.items(), key=lambda item: item[1]):
+        try:
+            need = settings.need.changed_by(dict(size))
+        except HpcrunError as error:
+            raise HpcrunError(f"{sweep.place_of(position)}: {error}") from None
+        if nodes and (why := never_fits(need, nodes)):
+            raise HpcrunError(f"{sweep.place_of(position)} {why}")
+
+
+def rehearsal(sweep: Sweep, settings: Settings, run: RunDirectory) -> Iterator[str]:
+    """What `--dry-run` shows."""
+    yield from (f"Warning: {doubt}" for doubt in sweep.doubts())
+    for id, row in enumerate(sweep.rows[:_ROWS_SHOWN]):
+        values = {**row.values, "eval.id": id, "eval.dir": run.evaluation(str(id))}
+        need = settings.need.changed_by(sweep.resources(row.values))
+        size = f"  # {need}" if need.ranks or settings.resource_columns else ""
+        yield f"{id}: {shlex.join(template.fill(word, values) for word in sweep.command.argv)}{size}"
+        for name, text in sweep.templates.items() if id < _DECKS_SHOWN else ():
+            yield f"    {name}:"
+            yield from (f"    | {line}" for line in os.fsdecode(template.fill_deck(text, values)).splitlines())
+    more = f", of which the first {_ROWS_SHOWN} are shown" if len(sweep.rows) > _ROWS_SHOWN else ""
+    yield f"{plural(len(sweep.rows), 'row')}{more}. Nothing was run."

@@ -1,4 +1,4 @@
-"""A sweep's rows, from a table as people save it or from a grid. Values stay text, as they were typed."""
+"""A sweep's rows, from a table as people save it. Values stay text, as they were typed."""
 
 import csv
 import io
@@ -6,16 +6,17 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.settings import Settings
-from hpcrun.programs import template
+from hpcrun.model.metrics import as_number
 
 MOST_ROWS = 10_000_000
 _JSON = re.compile(r'(?:\s*(?:#|//).*\n)*\s*(\[\s*)?\{\s*"')
-_SEPARATORS = ",\t;|"
+_YAML = re.compile(r"(?:\s*#.*\n|\s*\n|---\s*\n)*- +[\w\"']+: ")
+_BETWEEN_ITEMS = re.compile(r"\s*,?\s*")
+_SEPARATORS = ",\t;| "
 _LINES_BEFORE_HEADER = 30
 
 
@@ -27,29 +28,44 @@ class TableRow(NamedTuple):
     values: dict[str, str]
 
 
-def of_sweep(settings: Settings, data: bytes) -> Iterable[TableRow]:
-    """`data` is what the sweep's file holds, if it has one."""
-    if settings.single:
-        return [TableRow(0, {})]
-    wanted = template.names([*settings.args, settings.metrics_file or ""]) - set(template.OWN)
-    return from_grid(settings.grid) if settings.grid else from_file(data, settings.script, wanted)
+def from_commands(data: bytes, name: str) -> list[TableRow]:
+    lines = enumerate(map(str.strip, io.StringIO(_decode(data, name), newline=None)), 1)
+    rows = [TableRow(number, {"command": line}) for number, line in lines if line and not line.startswith("#")]
+    if continued := next((row for row in rows if row.values["command"].endswith("\\")), None):
+        raise HpcrunError(f"{name}, line {continued.line}: it ends in a backslash. Put each command on one line.")
+    return _counted(rows, name)
 
 
-def from_grid(axes: list[str]) -> Iterator[TableRow]:
-    """The last axis varies fastest."""
-    grid: dict[str, list[str]] = {}
-    for axis in axes:
-        name, _, listed = (part.strip() for part in axis.partition("="))
-        if not name or not listed or name in grid:
-            raise HpcrunError(f"--grid {axis} is not a new name with its values. Write: --grid NAME=A,B,C")
-        grid[name] = [value.strip() for value in listed.split(",")]
-    if (size := math.prod(map(len, grid.values()))) > MOST_ROWS:
-        raise HpcrunError(f"The grid has {size:,} rows, and a sweep holds {MOST_ROWS:,}. Split it into several.")
-    return (TableRow(0, dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values()))
+def from_file(
+    data: bytes, name: str, wanted: Collection[str], optional: Collection[str] = (), columns: Sequence[str] = ()
+) -> list[TableRow]:
+    """`wanted` are the placeholders, and `optional` what may be some. They tell the header from a title above it,
+    and settle its letter case. With `columns` the table has no header."""
+    text, known = _decode(data, name), {*wanted, *optional}
+    spelling = {placeholder.casefold(): placeholder for placeholder in (*optional, *wanted)}
+
+    def respell(names: list[str], line: int) -> list[str]:
+        names = [name.strip() for name in names]
+        names = [
+            n if n in known or spelling.get(n.casefold()) in names else spelling.get(n.casefold(), n) for n in names
+        ]
+        if twice := [name for name in names if name and names.count(name) > 1]:
+            raise _Fault(line, f"the name {twice[0]!r} stands twice. Rename one")
+        return names
+
+    if _YAML.match(text) or (name.lower().endswith((".yaml", ".yml")) and not _JSON.match(text)):
+        raise HpcrunError(f"{name} looks like YAML, which is not read. Save the table as CSV or as JSON.")
+    try:
+        if start := _JSON.match(text):
+            found = _json_rows(_array(text, start.end(1)) if start[1] else _json_lines(text), wanted, respell)
+        else:
+            found = _delimited(text, known, respell, columns)
+        return _counted(list(itertools.islice(found, MOST_ROWS + 1)), name)
+    except _Fault as fault:
+        raise HpcrunError(f"{name}, line {fault.args[0]}: {fault.args[1]}.") from None
 
 
-def from_file(data: bytes, name: str, wanted: Collection[str]) -> list[TableRow]:
-    """`wanted` are the placeholders. They tell the header from a title above it, and settle its letter case."""
+def _decode(data: bytes, name: str) -> str:
     try:
         text = data.decode("utf-8-sig")
         if "\0" in text:
@@ -57,22 +73,10 @@ def from_file(data: bytes, name: str, wanted: Collection[str]) -> list[TableRow]
     except ValueError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise HpcrunError(f"{name}, line {line}: this is not UTF-8 text. Save the table as CSV UTF-8.") from None
-    spelling = {placeholder.casefold(): placeholder for placeholder in wanted}
+    return text
 
-    def respell(names: list[str], line: int) -> list[str]:
-        names = [name.strip() for name in names]
-        names = [
-            n if n in wanted or spelling.get(n.casefold()) in names else spelling.get(n.casefold(), n) for n in names
-        ]
-        if twice := [name for name in names if name and names.count(name) > 1]:
-            raise _Fault(line, f"the name {twice[0]!r} stands twice. Rename one")
-        return names
 
-    try:
-        reader = _json_lines if _JSON.match(text) else _delimited
-        rows = list(itertools.islice(reader(text, wanted, respell), MOST_ROWS + 1))
-    except _Fault as fault:
-        raise HpcrunError(f"{name}, line {fault.args[0]}: {fault.args[1]}.") from None
+def _counted(rows: list[TableRow], name: str) -> list[TableRow]:
     if not 0 < len(rows) <= MOST_ROWS:
         raise HpcrunError(f"{name} has {len(rows):,} rows below its header. A sweep needs 1 to {MOST_ROWS:,}.")
     return rows
@@ -82,10 +86,29 @@ class _Fault(Exception):
     """A line number, and what is wrong there."""
 
 
-def _json_lines(text: str, wanted: Collection[str], respell: Respell) -> Iterator[TableRow]:
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if not line.strip() or line.startswith(("#", "//")):
-            continue
+def _json_lines(text: str) -> Iterator[tuple[int, str]]:
+    """The text of each object, with its line."""
+    lines = enumerate(io.StringIO(text, newline=None), 1)
+    return ((number, line) for number, line in lines if line.strip() and not line.startswith(("#", "//")))
+
+
+def _array(text: str, at: int) -> Iterator[tuple[int, str]]:
+    """The same for an array whose first object begins `at`."""
+    line, decoder = text.count("\n", 0, at) + 1, json.JSONDecoder()
+    while not text.startswith("]", at):
+        try:
+            end = decoder.raw_decode(text, at)[1]
+        except (ValueError, RecursionError):
+            raise _Fault(line, "this is not a JSON array of objects") from None
+        yield line, text[at:end]
+        following = between.end() if (between := _BETWEEN_ITEMS.match(text, end)) else end
+        line, at = line + text.count("\n", at, following), following
+    if text[at + 1 :].strip():
+        raise _Fault(line, "there is more after the JSON array. Remove it")
+
+
+def _json_rows(objects: Iterable[tuple[int, str]], wanted: Collection[str], respell: Respell) -> Iterator[TableRow]:
+    for number, line in objects:
         try:
             typed, parsed = json.loads(line, parse_int=str, parse_float=str, parse_constant=str), json.loads(line)
             values = [typed[key] if isinstance(typed[key], str) else json.dumps(item) for key, item in parsed.items()]
@@ -99,40 +122,79 @@ def _json_lines(text: str, wanted: Collection[str], respell: Respell) -> Iterato
         yield TableRow(number, row)
 
 
-def _delimited(text: str, wanted: Collection[str], respell: Respell) -> Iterator[TableRow]:
+def _delimited(text: str, known: Collection[str], respell: Respell, columns: Sequence[str]) -> Iterator[TableRow]:
     lines = io.StringIO(text, newline="").readlines()
-    top, separator = _find_header(lines, wanted)
-    reader = csv.reader(lines[top:], delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        header = respell(next(reader, []), top + 1)
-        for cells in reader:
-            number, cells = top + reader.line_num, [cell.strip() for cell in cells]
-            if not any(cells) or cells[0].startswith("# " if len(cells) >= len(header) else "#"):
-                continue
-            if [cell.casefold() for cell in cells] == [name.casefold() for name in header]:
-                continue  # the header again, as where two files were joined
-            if any(name in wanted and cell == name for name, cell in zip(header, cells, strict=False)):
-                raise _Fault(number, f"this looks like the header, and so does line {top + 1}. Remove one of them")
-            if any(cells[len(header) :]) or any(header[len(cells) :]):
-                raise _Fault(number, f"it has {len(cells)} values for {len(header)} names. Mend or remove it")
-            yield TableRow(number, {name: cell for name, cell in zip(header, cells, strict=False) if name})
-    except csv.Error as error:
-        raise _Fault(top + reader.line_num, f"{error}. Check its quotes") from None
-
-
-def _find_header(lines: list[str], wanted: Collection[str]) -> tuple[int, str]:
-    """The first line, and the separator, that give the most wanted names, and then the most names."""
-    sought = {name.casefold() for name in wanted}
-    best = (0, False, 0, 0, 0), 0, _SEPARATORS[0]
-    for (index, line), separator in itertools.product(enumerate(lines[:_LINES_BEFORE_HEADER]), _SEPARATORS):
-        cells = next(
-            csv.reader([line.rstrip("\r\n")[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), []
-        )
-        names = [name for cell in cells if (name := cell.strip().casefold())]
-        found = len(sought.intersection(names))
-        if not names:
+    if columns:
+        top, separator, header = -1, _find_separator(lines, len(columns)), respell(list(columns), 1)
+    else:
+        top, separator = _find_header(lines, known)
+        header = respell(_header_cells(lines[top], separator) if lines else [], top + 1)
+        if not set(header) & set(known) and any(
+            not math.isnan(as_number(word)) for name in header for word in name.split()[-1:]
+        ):
+            raise _Fault(top + 1, "this looks like values, not names. If there is no header, add --columns A,B")
+    # R's write.table quotes its names, and begins each row with a quoted name of its own.
+    may_name_rows = top >= 0 and bool(lines) and lines[top].startswith('"')
+    for number, cells in _cells(lines, top + 1, separator):
+        if not any(cells) or cells[0].startswith("# " if len(cells) >= len(header) else "#") or cells[0] == "#":
             continue
-        # With no name to go by, only a line of one cell can be told to be a title.
-        score = found, not line.startswith("#"), min(len(names), 2), -index, len(names)
-        best = max(best, (score, index, separator), key=lambda option: option[0])
+        if [cell.casefold() for cell in cells] == [name.casefold() for name in header] or _is_rule(cells):
+            continue  # the header again, as where two files were joined
+        if may_name_rows and len(cells) == len(header) + 1 and lines[number - 1].startswith('"'):
+            cells = cells[1:]
+        elif cells[-1]:
+            may_name_rows = False
+        if any(name in known and cell == name for name, cell in zip(header, cells, strict=False)):
+            other = "--columns names them already" if columns else f"so does line {top + 1}"
+            raise _Fault(number, f"this looks like the header, and {other}. Remove one of them")
+        if len(header) == 1 and any(cells[1:]) and any(math.isnan(as_number(cell)) for cell in cells):
+            cells = [lines[number - 1].strip()]  # one column has no separator, but "0,5" could be two things
+        if any(cells[len(header) :]) or any(header[len(cells) :]):
+            raise _Fault(number, f"it has {len(cells)} values for {len(header)} names. Fix or remove it")
+        yield TableRow(number, {name: cell for name, cell in zip(header, cells, strict=False) if name})
+
+
+def _cells(lines: list[str], first: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Of each row from line `first` on, with the number of its last line."""
+    rest = (_for_reader(line, separator) for line in lines[first:])
+    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            yield first + reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise _Fault(first + reader.line_num, f"{error}. Check its quotes") from None
+
+
+def _for_reader(line: str, separator: str) -> str:
+    return line.replace("\t", " ").strip() if separator == " " else line
+
+
+def _is_rule(cells: list[str]) -> bool:
+    """A line under the header, as in Markdown."""
+    return all(re.fullmatch(r":?[-=]{3,}:?", cell) for cell in cells if cell)
+
+
+def _header_cells(line: str, separator: str) -> list[str]:
+    """`numpy.savetxt` puts a # before its header."""
+    text = _for_reader(line.rstrip("\r\n").removeprefix("# ")[: csv.field_size_limit()], separator)
+    return next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+
+
+def _find_header(lines: list[str], known: Collection[str]) -> tuple[int, str]:
+    """The first line, and the separator, that give the most known names, and then the most names."""
+    sought = {name.casefold() for name in known}
+    best = (0, False, False, 0, 0, 0), 0, _SEPARATORS[0]
+    for (index, line), separator in itertools.product(enumerate(lines[:_LINES_BEFORE_HEADER]), _SEPARATORS):
+        names = [name for cell in _header_cells(line, separator) if (name := cell.strip().casefold())]
+        found = len(sought.intersection(names))
+        if names and (found or separator != " "):  # spaces part a title's words too
+            # With no name to go by, only a line of one cell can be told to be a title.
+            score = found, not line.startswith("#"), separator != " ", min(len(names), 2), -index, len(names)
+            best = max(best, (score, index, separator), key=lambda option: option[0])
     return best[1:]
+
+
+def _find_separator(lines: list[str], count: int) -> str:
+    """The one that gives the most lines `count` cells."""
+    some = [line for line in lines[:_LINES_BEFORE_HEADER] if line.strip() and not line.startswith("#")]
+    return max(_SEPARATORS, key=lambda one: sum(len(_header_cells(line, one)) == count for line in some))

@@ -1,5 +1,6 @@
-"""`{name}` in a program's arguments. No shell is involved, so a value is always one piece of text."""
+"""`{name}` in a program's arguments and input decks. No shell is involved, so a value is always one piece of text."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 
@@ -8,6 +9,7 @@ from hpcrun.model.settings import Settings
 
 OWN = ("eval.id", "eval.dir")
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+_DECK_FIELD = re.compile(r"(?<!\$)\{([^{}\n]+)\}")  # `${name}` is the deck's own, in LAMMPS and in a shell
 _OWN_OR_BRACE = re.compile(r"\{(eval\.(?:id|dir))\}|[{}]")
 
 
@@ -32,3 +34,13 @@ def check(words: Iterable[str], known: Collection[str]) -> None:
 
 def fill(word: str, values: Mapping[str, object]) -> str:
     return _FIELD.sub(lambda match: match[0][0] if match[1] is None else str(values[match[1]]), word)
+
+
+def names_in_deck(text: bytes) -> set[str]:
+    """All that could be names. Only those that a row has are."""
+    return set(_DECK_FIELD.findall(os.fsdecode(text)))
+
+
+def fill_deck(text: bytes, values: Mapping[str, object]) -> bytes:
+    """A deck has braces of its own, so all but the known names stay as they are."""
+    return os.fsencode(_DECK_FIELD.sub(lambda match: str(values.get(match[1], match[0])), os.fsdecode(text)))

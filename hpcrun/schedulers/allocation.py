@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hpcrun import schedulers
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.resources import Node
 from hpcrun.model.units import plural
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -80,6 +81,17 @@ def slot_environments(workers: int | None, cpus_each: int, gpus_each: int) -> li
     _allow_descriptors(count)
     _check_processes(count)
     return [gpu_environment(devices[slot * gpus_each : (slot + 1) * gpus_each]) for slot in range(count)]
+
+
+def nodes(at_least_cpus: int = 0) -> list[Node]:
+    """This one first. The others are taken to have as many GPUs. Outside a job, `--workers` may ask for more CPUs."""
+    devices = gpus()
+    return [Node(count, devices) for count in schedulers.find().cpus_of_nodes() or [max(cpus(), at_least_cpus)]]
+
+
+def make_room_for(workers: int) -> None:
+    """As far as the limit allows: so many run at once only if all are of the smallest size."""
+    _allow_descriptors(min(workers, resource.getrlimit(resource.RLIMIT_NOFILE)[1] - _OTHER_DESCRIPTORS))
 
 
 def _allow_descriptors(workers: int) -> None:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
+from signal import Signals
 from typing import NamedTuple, Protocol
 
 from hpcrun.model.endings import Reason
+from hpcrun.model.resources import Grant
 
 Environment = Mapping[str, str]
 
@@ -122,6 +124,8 @@ class Queue(Protocol):
 class Scheduler(Protocol):
     """A scheduler, as one environment reaches it. Whatever asks it may raise `SchedulerError`, and may be slow."""
 
+    launcher: str | None  # the program that starts tasks, which live on when it is killed
+
     # The allocation that this process runs in. These ask nobody.
 
     def this_job(self) -> Job | None: ...
@@ -135,6 +139,15 @@ class Scheduler(Protocol):
     def nodes(self) -> int:
         """Those that this process can launch on."""
 
+    def cpus_of_nodes(self) -> list[int] | None:
+        """Of each that this process can launch on, its own first."""
+
+    def launch_ranks(self, grant: Grant) -> tuple[list[str], dict[str, str]] | None:
+        """What goes before an MPI program's command, and its environment. None outside a job."""
+
+    def launch_failure(self, errors: bytes) -> str | None:
+        """The line of a program's standard error, if any, in which the launcher says that it could not start a task."""
+
     def this_node(self) -> tuple[str | None, int]:
         """Its name, and its number among those of a launch."""
 
@@ -147,6 +160,9 @@ class Scheduler(Protocol):
     # The job that this process runs in.
 
     def news(self, job: Job) -> JobNews: ...
+
+    def signal_tasks(self, launcher_pid: int, number: Signals) -> bool:
+        """Those of one launch, on every node. False if it has none."""
 
     def kill_wait_s(self) -> float | None:
         """From its last signal to the kill."""

@@ -41,8 +41,15 @@ class NoScheduler:
     def _refuse(self, *request: object, **named: object) -> NoReturn:
         raise SchedulerError(_ABSENT)
 
-    this_job = planned_end = cpus = kill_wait_s = cluster = _nothing
-    news = origin = recover_submission = requeue = submit = _refuse
+    launcher: str | None = None
+    this_job = planned_end = cpus = cpus_of_nodes = kill_wait_s = cluster = _nothing
+    news = signal_tasks = origin = recover_submission = requeue = submit = _refuse
+
+    def launch_ranks(self, grant: object) -> None:
+        return None
+
+    def launch_failure(self, errors: bytes) -> None:
+        return None
 
     def nodes(self) -> int:
         return 1

@@ -1,12 +1,13 @@
 """`map`, and the small calls that go with it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, SupportsFloat, TypeVar
 
 from hpcrun.model.errors import EvaluationError, HpcrunError
 from hpcrun.pickling import pieces
 from hpcrun.pickling.preview import short_repr
 from hpcrun.script import futures, scope
+from hpcrun.script.session import Session
 from hpcrun.script.submissions import Call, Callee, WorkerPool
 from hpcrun.worker import context
 from hpcrun.worker.evaluation import pack
@@ -21,29 +22,46 @@ def map(
     key: Callable[[Any], Any] | None = None,
     cost: Callable[[Any], float] | None = None,
     on_error: Callable[[EvaluationError], T] | None = None,
+    resources: Callable[[Any], Mapping[str, int]] | None = None,
 ) -> list[T]:
     """A parallel `map` whose results are recorded, and returned at once when the run is resumed.
 
     `key(candidate)` stands in for a candidate that holds something which differs from run to run.
     `cost(candidate)` is any number roughly proportional to its duration. If an evaluation errors, the others
     finish and `EvaluationError` is raised, unless `on_error(error)` gives a value in its place.
+    `resources(candidate)` gives a dict with any of `cpus`, `gpus` and `ranks`.
     """
     if not iterables:
         raise TypeError("map() needs at least one iterable")
-    for name, function in (("key", key), ("cost", cost), ("on_error", on_error)):
+    for name, function in (("key", key), ("cost", cost), ("on_error", on_error), ("resources", resources)):
         if not (function is None or callable(function)):
             raise HpcrunError(f"{name}= takes a function, and is {short_repr(function)}. Write: {name}=lambda x: ...")
     session = scope.session()
-    calls = [pack(args, {}) for args in zip(*iterables, strict=False)]
+    packed = [pack(args, {}) for args in zip(*iterables, strict=False)]
     callee, pool = Callee(fn), WorkerPool(session.link, PoolWork(fn))
+    calls = [Call(pool, callee, candidate, spread, key, cost, None, resources) for candidate, spread in packed]
+    for call in calls if resources else ():
+        session.needs.of(call)  # what can never fit is refused before anything runs
+    return evaluate_all(session, pool, calls, on_error)
+
+
+def evaluate_all(
+    session: Session, pool: WorkerPool, calls: Iterable[Call | None], on_error: Callable[[EvaluationError], Any] | None
+) -> list[Any]:
+    """None in place of a call leaves its id empty."""
     ids: list[int] = []
+    candidates: list[Any] = []
     results: list[Any] = []
     errors: dict[int, EvaluationError] = {}
     try:
         with pieces.unchanged():
-            for candidate, spread in calls:
-                ids.append(session.submit(Call(pool, callee, candidate, spread, key, cost)))
-        for id, (candidate, _) in zip(ids, calls, strict=True):
+            for call in calls:
+                if call is None:
+                    session.pass_over_id()
+                else:
+                    ids.append(session.submit(call))
+                    candidates.append(call.candidate)
+        for id, candidate in zip(ids, candidates, strict=True):
             session.wait((id,))
             result, error = session.take(id, candidate)
             if error:

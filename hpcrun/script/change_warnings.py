@@ -1,9 +1,11 @@
 """What may change between attempts without being a divergence: code, globals, libraries, the CPU."""
 
 import contextlib
+import os
 import platform
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -15,12 +17,13 @@ from hpcrun.pickling import rules
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.preview import short_repr
 from hpcrun.pickling.reach import Reach, captured, users_code
-from hpcrun.script import source_files
+from hpcrun.programs.arranging import as_ranges
+from hpcrun.script import input_files, source_files
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
 from hpcrun.script.submissions import Call
 from hpcrun.store import sources
-from hpcrun.store.layout import RunDirectory
+from hpcrun.store.layout import RunDirectory, template_copy
 
 
 def data_read(roots: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +71,10 @@ class ChangeWarnings:
             self._edits.append(f"The script's arguments were `{shlex.join(earlier.args)}` in the attempt before.")
         self._committed = True
         self._compare_sources(self._sources)
+        self._history = history
+        for path in settings.templates:  # workers fill in the run's copy, which stays as it is for the attempt
+            self._sources[template_copy(os.path.basename(path))] = sources.template(self._run, path)
+        self._compare_files([*settings.templates, *settings.inputs])
 
     def look_around(self, position: int) -> None:
         """Before a checkpoint is restored: it is the last moment that looks the same in every attempt."""
@@ -81,6 +88,9 @@ class ChangeWarnings:
         self._unsearched = b""
         read = data_read({"function": call.callee.function, "candidate": call.candidate})
         self._sight(read, position)
+        for command in (call.callee.function, *read.values()):
+            if (type(command).__module__, type(command).__name__) == ("hpcrun", "Command"):
+                self._compare_files(input_files.of_command(vars(command)["argv"]))
         for name in [name for name in self._changed if name in read and name not in self._reported]:
             self._reported.add(name)
             self.warn(f"{name}, which {call.callee.name} reads, {self._changed[name]}.")
@@ -133,6 +143,22 @@ class ChangeWarnings:
             self._edits.append(f"The code was edited between attempts: {edit}.")
             self.warn(f"The code was edited between attempts: {edit}. Earlier results came from the old code.")
         self._sources.update(new)
+
+    def _compare_files(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            key = f"file/{path}"
+            if key in self._sighted or (now := input_files.describe(path, before := self._facts.get(key))) is None:
+                continue
+            self._sighted.add(key)
+            self._new_facts[key], self._committed = now, False
+            if before and before[2] != now[2]:
+                finished = as_ranges(self._history.finished())
+                spans = [str(first) if end == first + 1 else f"{first}-{end - 1}" for first, end in finished]
+                which = f"The results of evaluations {', '.join(spans[:8])}{', ...' * (len(spans) > 8)}"
+                attempt = self._history.attempts[-1].number
+                self.warn(
+                    f"{path} changed before attempt {attempt}. {which if spans else 'No results'} came before that."
+                )
 
     def _sight(self, data: dict[str, Any], position: int) -> None:
         """A global is compared with what it was at the same place in an earlier attempt."""

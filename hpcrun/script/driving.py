@@ -1,7 +1,7 @@
 """`drive`: an asynchronous ask/tell loop whose search is checkpointed with its pending candidates."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -38,12 +38,13 @@ def drive(
     cost: Callable[[Any], float] | None = None,
     in_flight: int | None = None,
     ordered: bool = False,
+    resources: Callable[[Any], Mapping[str, int]] | None = None,
 ) -> S:
     """Evaluate what a search asks for and tell it the results, until it asks for nothing; return the search.
 
     `make_search()` builds an object with `ask()` (a candidate, or None for nothing now), `tell(candidate,
     result)` and optionally `tell_error(candidate, error)`. With `ordered`, results are told in the order
-    asked, so timing cannot change the outcome. `key` and `cost` are as for `map`.
+    asked, so timing cannot change the outcome. `key`, `cost` and `resources` are as for `map`.
     """
     if in_flight is not None and in_flight < 1:
         raise HpcrunError(f"in_flight is {in_flight}. Give 1 or more, or leave it out to use every worker.")
@@ -55,7 +56,7 @@ def drive(
     search = make_search()
     if missing := [name for name in ("ask", "tell") if not hasattr(search, name)]:
         raise HpcrunError(f"{type(search).__name__} has no {missing[0]}() method, which drive() needs.")
-    template = Call(WorkerPool(stages.session.link, PoolWork(fn)), Callee(fn), None, "", key, cost)
+    template = Call(WorkerPool(stages.session.link, PoolWork(fn)), Callee(fn), None, "", key, cost, None, resources)
 
     def beginning(fresh: Any) -> Callable[[Rules], Any]:
         return lambda under: (fresh, (template.callee.name, template.callee.bound_under(under), ordered))

@@ -1,11 +1,12 @@
 """What earlier attempts recorded, as the script reads it during replay."""
 
+import contextlib
 import functools
 from typing import Any
 
 from hpcrun.model.errors import Damaged
-from hpcrun.model.records import Bound, Checkpointed, Observed, Outcome, Stored, Submitted
-from hpcrun.model.state import RunState, Status
+from hpcrun.model.records import Bound, Checkpointed, Observed, Outcome, Replaced, Stored, Submitted
+from hpcrun.model.state import DONE, RunState, Status
 from hpcrun.store import summary
 from hpcrun.store.journal import JournalReader
 from hpcrun.store.layout import RunDirectory
@@ -37,6 +38,22 @@ class History:
         if id >= self.submitted:
             return None, None
         return self._read(self._state.submissions[id]), self._read(self._state.outcomes[id])
+
+    def submission(self, id: int) -> Submitted | None:
+        """None if it is damaged, or if the id is empty."""
+        with contextlib.suppress(Damaged):
+            recorded: Submitted | None = self._read(self._state.submissions[id])
+            return recorded
+        return None
+
+    def is_empty(self, id: int) -> bool:
+        return self._state.statuses[id] == Status.REMOVED
+
+    def finished(self) -> list[int]:
+        return self._state.having(*DONE)
+
+    def apply(self, record: Replaced) -> None:
+        self._state.apply(record, 0)
 
     def was_cancelled(self, id: int) -> bool:
         return id < self.submitted and self._state.statuses[id] == Status.CANCELLED

@@ -15,10 +15,11 @@ from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import Diverged, HpcrunError, Suspended
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
-from hpcrun.script import calls, futures, scope, submitter
+from hpcrun.script import futures, scope, submitter
 from hpcrun.script.change_warnings import ChangeWarnings
 from hpcrun.script.history import History
 from hpcrun.script.links import SupervisorLink
+from hpcrun.script.needs import Needs
 from hpcrun.script.own_handlers import HandlerReports
 from hpcrun.script.session import Session
 from hpcrun.store.layout import RunDirectory
@@ -43,7 +44,7 @@ def run(channel: Channel) -> None:
         changes = ChangeWarnings(link, history, briefing, source)
     except Suspended:  # the run could not be read, and the supervisor has been told
         return
-    session = Session(link, history, changes, briefing.recompute)
+    session = Session(link, history, changes, briefing.recompute, Needs(briefing, link))
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
     handlers.on_call = HandlerReports(channel, history.facts.get("saves to", ()))
@@ -63,11 +64,9 @@ def run(channel: Channel) -> None:
     error: BaseException | None = None
     try:
         if settings.sweep:
-            from hpcrun.programs.sweep import Sweep
+            from hpcrun.script import sweeping
 
-            sweep = Sweep(settings, source)
-            session.explain = sweep.explain_divergence
-            sweep.run(calls.map)
+            sweeping.run(session, settings, source, directory)
         else:
             _execute(script, source, settings)
     except BaseException as caught:

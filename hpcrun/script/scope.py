@@ -8,6 +8,7 @@ from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling.randomness import Scope
 from hpcrun.script.history import History
 from hpcrun.script.links import InlineLink
+from hpcrun.script.needs import Needs
 from hpcrun.script.session import Session
 from hpcrun.script.stages import Stages
 from hpcrun.worker import context
@@ -51,4 +52,5 @@ def session() -> Session:
 
 
 def _inline() -> Stages:
-    return Stages(Session(InlineLink(), History(), None, recompute=False), None, from_top=False)
+    link = InlineLink()
+    return Stages(Session(link, History(), None, False, Needs(None, link)), None, from_top=False)

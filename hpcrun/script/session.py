@@ -26,6 +26,7 @@ from hpcrun.script.describing import Describer
 from hpcrun.script.failures import Failures
 from hpcrun.script.history import History
 from hpcrun.script.links import Link
+from hpcrun.script.needs import Needs
 from hpcrun.script.shared_values import SharedValues
 from hpcrun.script.submissions import Call
 
@@ -49,7 +50,10 @@ class Place(NamedTuple):
 class Session:
     """The script's side of a run: its submissions and observations, replayed or live. Only it moves its place."""
 
-    def __init__(self, link: Link, history: History, changes: ChangeWarnings | None, recompute: bool) -> None:
+    def __init__(
+        self, link: Link, history: History, changes: ChangeWarnings | None, recompute: bool, needs: Needs
+    ) -> None:
+        self.needs = needs
         self.link = link
         self.history = history
         self.changes = changes
@@ -57,7 +61,6 @@ class Session:
         self.errors = Failures(link)
         self.values = SharedValues(link, history.facts)
         self._submitted = self._observed = self._idle = 0  # its `Place`
-        self.explain: Callable[[int], str] | None = None  # why an id diverged, where that is known
         self.at_end: list[Callable[[], None]] = []  # called when the script has ended, unless it was stopped
         self._restored: list[Checkpointed] = []  # the checkpoints that this attempt has gone on from
         self.halt: type[BaseException] | None = None  # once set, every call raises it
@@ -126,6 +129,13 @@ class Session:
         self._idle = 0
         self._keep_listening()
         return id
+
+    def pass_over_id(self) -> None:
+        """One that a sweep's row has left."""
+        self._submitted += 1
+
+    def diverge(self, text: str) -> NoReturn:
+        self._halt(Diverged, m.Exiting(State.DIVERGED, None, text))
 
     def rejoin(self, id: int, call: Call) -> None:
         """Take up an evaluation that was in flight at the checkpoint that has just been restored."""
@@ -253,7 +263,7 @@ class Session:
         """The script has ended by itself. Straight from a checkpoint, it may hold a later state than it asks for."""
         if self._submitted < self.history.submitted:
             if self._restored and self._restored[-1].submitted == self._submitted:
-                self._halt(Diverged, m.Exiting(State.DIVERGED, None, divergence.ended_early(self._submitted)))
+                self.diverge(divergence.ended_early(self._submitted))
             self.link.send(m.Notice(f"The script ended before evaluation {self._submitted}, which is on record."))
 
     def exit(self, how: m.Exiting) -> None:
@@ -311,7 +321,7 @@ class Session:
         callee, stored = call.callee, self.values.put(pickles.dumps_candidate(call.candidate, met))
         holds_copy = bool(met) and self._copies.repeat([generator for generator, _ in met])
         record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(call.candidate), call.hint())
-        function = call.shipped and call.shipped()
+        function, need = call.shipped and call.shipped(), self.needs.of(call)
         if not self._extended and id >= self.history.submitted:
             self._cut_history()
         if not self.replaying:
@@ -320,12 +330,12 @@ class Session:
             self.changes.commit()
         if callee.bound and self.changes:
             self._describer.describe(callee)
-        self.link.send(m.Submit(call.pool.open(), True, function, call.spread, holds_copy, record))
+        self.link.send(m.Submit(call.pool.open(), True, function, call.spread, holds_copy, record, need))
 
     def _defer(self, call: Call, record: Submitted) -> None:
-        function = call.shipped and call.shipped()
+        function, need = call.shipped and call.shipped(), self.needs.of(call)
         self._deferred[record.id] = lambda: self.link.send(
-            m.Submit(call.pool.open(), False, function, call.spread, False, record)
+            m.Submit(call.pool.open(), False, function, call.spread, False, record, need)
         )
 
     def _record(self, kind: str, value: Any) -> None:
@@ -343,7 +353,7 @@ class Session:
         """The script has left its history. That is harmless if no recorded submission is left."""
         if self._submitted < self.history.submitted:
             if not self.recompute:
-                self._halt(Diverged, m.Exiting(State.DIVERGED, None, self._explained(difference, mismatch)))
+                self.diverge(self._explained(difference, mismatch))
             self.link.send(m.Notice(divergence.recomputing(self._submitted, self.history.submitted)))
         self._cut_history()
 
@@ -351,8 +361,6 @@ class Session:
         from hpcrun.script import causes
 
         assert self.changes
-        if self.explain:
-            return "\n".join((difference, self.explain(self._submitted), divergence.RECOMPUTE))
         found = causes.find(mismatch, self.history, self.changes, self._restored)
         return divergence.report(difference, found, mismatch)
 

@@ -82,9 +82,10 @@ class Call(NamedTuple):
     key: Function | None = None
     cost: Function | None = None
     shipped: Callable[[], Stored] | None = None
+    resources: Function | None = None
 
     def of(self, candidate: Any) -> "Call":
-        return Call(self.pool, self.callee, candidate, self.spread, self.key, self.cost, self.shipped)
+        return Call(self.pool, self.callee, candidate, self.spread, self.key, self.cost, self.shipped, self.resources)
 
     def compared(self) -> Any:
         """What stands for the candidate in a comparison."""

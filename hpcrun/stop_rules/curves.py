@@ -1,5 +1,6 @@
 """What evaluations have reported: a fold over the journal."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ class Curves:
         self.unfinished: defaultdict[int, Curve] = defaultdict(Curve)
         self.ended: dict[int, Curve] = {}  # kept only where a rule compares evaluations
         self.ended_version = 0  # rises with each change of `ended`, for rules that keep what they compute from it
+        self._openings: dict[str, list[float]] = {}  # the counters at the first two steps of some evaluation
         self._keeps_ended = bool(settings.early_stop)
 
     def __iter__(self) -> Iterator[Curve]:
@@ -51,10 +53,15 @@ class Curves:
                     self.ended[record.id] = curve
                     self.ended_version += 1
             case r.Rewound():
-                for table in (self.unfinished, self.ended):
-                    for id in [id for id in table if id >= record.submitted]:
-                        del table[id]
-                self.ended_version += 1
+                self._forget([id for id in (*self.unfinished, *self.ended) if id >= record.submitted])
+            case r.Replaced():
+                self._forget(record.ids)
+
+    def _forget(self, ids: list[int]) -> None:
+        for id in ids:
+            self.unfinished.pop(id, None)
+            self.ended.pop(id, None)
+        self.ended_version += 1
 
     def reports_kept(self, id: int, first: Metrics, restored: int | None, has_saved: bool) -> int:
         """How many of the earlier tries' reports come before `first`, the first of this try."""
@@ -73,6 +80,21 @@ class Curves:
         counted = any(name in self.unfinished[id].latest for name in COUNTERS)
         return counted and not any(name in metrics for name in (*COUNTERS, self.metric))
 
+    def steps_lost(self, id: int, number: int, metrics: Metrics) -> int:
+        """How many steps the program's counter shows between the reports before `number` and this, a try's first.
+
+        A kill can take a report although the program had saved the step.
+        """
+        if (counter := next((name for name in COUNTERS if name in metrics), None)) is None:
+            return 0
+        kept = [old for old in self.unfinished[id].reports if old.number < number]
+        own, usual = _counts(kept, counter), self._openings.get(counter, [])
+        stride = _stride(own) or _stride(usual) or (counter == "epoch" and len(own) < 2)
+        if not (stride and (own or usual)):
+            return 0
+        lost = (metrics[counter] - own[-1]) / stride - 1 if own else (metrics[counter] - usual[0]) / stride
+        return int(lost) if 0 < lost < math.inf and lost == int(lost) else 0
+
     def steps_before(self, id: int, number: int) -> int:
         return next((old.step for old in reversed(self.unfinished[id].reports) if old.number < number), 0)
 
@@ -84,6 +106,8 @@ class Curves:
                 self._report(old)
         curve = self.unfinished[record.id]
         curve.reports.append(record)
+        if record.step == 2 and not self._openings:
+            self._openings = {name: _counts(curve.reports, name) for name in COUNTERS if name in curve.latest}
         curve.latest |= record.metrics
         curve.counts.update(record.metrics.keys())
         if self.metric in record.metrics:
@@ -93,3 +117,20 @@ class Curves:
                 curve.steps.append(record.step)
                 curve.means.append(curve.total / len(curve.steps))
             curve.bests[record.step] = math.inf if math.isnan(curve.best) else curve.best
+
+
+def _counts(reports: list[r.Reported], counter: str) -> list[float]:
+    """What the counter stood at in each step."""
+    counts, count, step = [], None, 0
+    for report in reports:
+        count = report.metrics.get(counter, count)
+        if report.step > step and count is not None:
+            counts.append(count)
+        step = report.step
+    return counts
+
+
+def _stride(counts: list[float]) -> float | None:
+    """By how much the counter rises in a step, if that is always the same."""
+    strides = {later - earlier for earlier, later in itertools.pairwise(counts[-20:])}
+    return stride if len(strides) == 1 and (stride := strides.pop()) > 0 else None

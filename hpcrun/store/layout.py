@@ -189,3 +189,8 @@ def find_runs(paths: Iterable[str]) -> Iterator[RunDirectory]:
             if is_run and folder not in seen:
                 seen.add(folder)
                 yield RunDirectory.at(folder)
+
+
+def template_copy(name: str) -> str:
+    """Its path among the run's copies of the code."""
+    return f"templates/{name}"

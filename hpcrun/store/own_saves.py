@@ -10,6 +10,7 @@ import ctypes
 import os
 import re
 import struct
+import time
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,7 @@ from hpcrun.store.layout import IDENTITY
 _IN_ACCESS, _IN_MODIFY, _IN_CLOSE_NOWRITE, _IN_ONESHOT = 0x1, 0x2, 0x10, 0x80000000
 _EVENT = struct.Struct("iIII")
 _COARSE_S = 0.02  # a file's time comes from a clock that lags by up to a tick
+_PREPARING = 0.1  # the share of a try in which a new kind of file is taken for its input
 _MOST_ENTRIES = 20_000
 _MOST_FILES = 500  # the newest
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
@@ -40,6 +42,7 @@ class OwnSaves:
         self._before = _files(self._folders, self._since)
         self._checksums = {path: _checksum(path, file.size) for path, file in self._before.items()}
         self._watches: dict[int, Path] = {}
+        self._ours: set[Path] = set()
         self._inotify = -1
         if self._before and sees_all_reads:
             libc = ctypes.CDLL(None)
@@ -51,7 +54,13 @@ class OwnSaves:
 
     @property
     def had_files(self) -> bool:
-        return bool(self._before)
+        return len(self._before) > len(self._ours)
+
+    def overlook(self, path: Path) -> None:
+        """One that we have written."""
+        self._before[path] = _File(path.stat().st_mtime, path.stat().st_size)
+        self._checksums[path] = _checksum(path, self._before[path].size)
+        self._ours.add(path)
 
     def saved_at(self, more_folders: Iterable[Path] = ()) -> float | None:
         """When work was last saved, if any was. Call once, after the program has ended."""
@@ -62,7 +71,9 @@ class OwnSaves:
         series = {(path.parent, _kind(path)) for path in self._before}
         added = Counter((path.parent, _kind(path)) for path in changed if path not in self._before)
         continued = {kind for (folder, kind), count in added.items() if count > 1 and (folder, kind) in series}
-        saves = [path for path in changed if _kind(path) in kinds_read | continued or _kind(path) not in kinds_before]
+        prepared_by = self._began + _PREPARING * (time.time() - self._began)
+        first = {path for path in changed if _kind(path) not in kinds_before and now[path].modified > prepared_by}
+        saves = [path for path in changed if _kind(path) in kinds_read | continued or path in first]
         return max((now[path].modified for path in saves), default=None)
 
     def close(self) -> None:

@@ -1,10 +1,12 @@
 """The run's copy of the script and of the modules beside it, for when the originals are gone."""
 
 import ast
+import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from hpcrun.store import files
-from hpcrun.store.layout import RunDirectory
+from hpcrun.store.layout import RunDirectory, template_copy
 
 
 def keep(run: RunDirectory, sources: Mapping[str, bytes]) -> None:
@@ -45,3 +47,8 @@ def _definitions(text: bytes) -> dict[str, str]:
         name = getattr(statement, "name", "top-level code")
         parts[name] = parts.get(name, "") + ast.dump(statement)
     return parts
+
+
+def template(run: RunDirectory, path: str) -> bytes:
+    """From the run's copy, if the original is gone."""
+    return files.read(Path(path) if os.path.isfile(path) else run.sources / template_copy(os.path.basename(path)))

@@ -10,8 +10,10 @@ from hpcrun.ipc.wire import Item
 from hpcrun.model import records as r
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import StorageError
+from hpcrun.model.resources import Node
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.units import format_duration, plural
+from hpcrun.planning.allocator import Allocator
 from hpcrun.planning.deadline import WARNING_GRACE_S
 from hpcrun.planning.drain import Pace, Planner
 from hpcrun.supervisor import events as e
@@ -148,6 +150,8 @@ class Attempt:
         match message:
             case m.Submit():
                 self.script.waits_after = None
+                if message.need and not self.planner.allocator:
+                    self._mix_sizes()
                 self.evaluations.submit(message, self._terms.to_skip)
             case (
                 r.Observed()
@@ -159,6 +163,8 @@ class Attempt:
                 | r.Sighted()
                 | r.ScriptReported()
             ):
+                self._recorder.record(message)
+            case r.Replaced():
                 self._recorder.record(message)
             case m.Waiting():
                 self.script.waits_after = message.received
@@ -205,6 +211,11 @@ class Attempt:
                 self._on_rarer_event(e.BackendBroke(message.text), now)
             case m.Exiting():
                 self._on_exiting(message, now)
+
+    def _mix_sizes(self) -> None:
+        allocator = Allocator([Node(*fields) for fields in self._terms.briefing.nodes])
+        self.dispatcher.mix_sizes(allocator, self._terms.options.workers)
+        self._recorder.record(r.Packed(allocator.cores))
 
     def _step(self, now: float) -> None:
         if self.script.code is not None:

@@ -9,6 +9,7 @@ from hpcrun.ipc.signals import describe_exit
 from hpcrun.ipc.wire import Item
 from hpcrun.model.settings import Settings
 from hpcrun.model.units import format_duration, format_size
+from hpcrun.planning.allocator import Allocator
 from hpcrun.planning.drain import Pace, Planner
 from hpcrun.supervisor.evaluations import Evaluations
 from hpcrun.supervisor.instructions import Instruct, ReadWorker, ToScript, ToWorker
@@ -35,6 +36,7 @@ class Dispatcher:
         self._stop, self._instruct = stop, instruct
         self._log_sizes: Counter[int] = Counter()  # by slot
         self._questions = 0  # passed on to the script
+        self._awaits_needs = False  # some evaluations were submitted before sizes were mixed
 
     @property
     def busy(self) -> bool:
@@ -48,13 +50,25 @@ class Dispatcher:
                 return False
         return bool(self.slots.taken)
 
+    def mix_sizes(self, allocator: Allocator, most_at_once: int | None) -> None:
+        """From here on a slot is only a process, and it is the allocator that says what fits."""
+        self._planner.allocator, self._planner.workers, self._awaits_needs = allocator, allocator.cores, True
+        self.slots.numbers = list(range(most_at_once or max(allocator.cores, len(self.slots.numbers))))
+
     def start_work(self, now: float, round_trip_s: float) -> None:
         planner, slots, evaluations = self._planner, self.slots, self._evaluations
-        most = 0 if self._settings.isolate else batches.MOST
+        most = 0 if self._settings.isolate or planner.allocator else batches.MOST
+        if self._awaits_needs:
+            if any(running.evaluation.need is None for running in planner.tries.values()):
+                return  # they hold CPUs and GPUs that the allocator knows nothing of
+            self._awaits_needs = False
+            evaluations.give_needs()
         while planner.has_waiting and slots.has_room and (chosen := planner.choose(now, slots.full_pools())):
             if (slot := slots.take_free(chosen.pool)) is None:
                 return
             first = evaluations.by_id[chosen.id]
+            if planner.allocator:
+                first.grant = slot.grant = planner.allocator.take(first)
             order = evaluations.order(first)
             self._start(slot, first, now)
             if planner.has_waiting and (
@@ -201,6 +215,7 @@ class Dispatcher:
                 how = "was lost" if exited.lost and not exited.code else describe_exit(exited.code)
                 why = f"its process {how}" + f", {evaluation.losses} times over" * exited.lost
                 self._evaluations.end(evaluation, m.Raised(why, "", None, may_be_signal=True), now)
+        self._give_back(slot)  # only now is all that it started gone
         self.slots.on_exit(slot)
 
     def _start(self, slot: WorkerSlot, evaluation: InFlight, now: float) -> None:
@@ -210,8 +225,13 @@ class Dispatcher:
 
     def _go_on(self, slot: WorkerSlot, now: float, left_processes: bool = False) -> None:
         """A try has ended by itself."""
-        if left_processes or self._settings.isolate or not slot.tries_left:
+        # CUDA reads its list of devices once, so a worker that may have used its own cannot be given others.
+        holds_gpus = slot.grant is not None and slot.grant.need.gpus > 0
+        if left_processes or self._settings.isolate or not slot.tries_left or holds_gpus:
             self._kill(slot)
+        elif slot.grant:
+            self._give_back(slot)
+            self.slots.idle.append(slot)
         elif slot.batched:
             self._start(slot, slot.batched.popleft(), now)
             if not slot.batched:
@@ -220,6 +240,11 @@ class Dispatcher:
         # that arrives, the message would be taken to decline the new work.
         elif slot.batch_until is None:
             self.slots.idle.append(slot)
+
+    def _give_back(self, slot: WorkerSlot) -> None:
+        if slot.grant and self._planner.allocator:
+            self._planner.allocator.give_back(slot.grant)
+            slot.grant = None
 
     def _answer_whether_to_pause(self, slot: WorkerSlot, evaluation: InFlight, save_s: float, now: float) -> None:
         pause = self._planner.should_pause(evaluation.id, now, save_s, self._stop.pause_at_once)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from hpcrun.ipc import messages as m
 from hpcrun.model import records as r
+from hpcrun.model.resources import Need
 from hpcrun.model.settings import Settings
 from hpcrun.planning.drain import Planner
 from hpcrun.supervisor.instructions import Instruct, Recorder, Say, ToScript
@@ -34,6 +35,8 @@ class Evaluations:
         evaluation = InFlight(record.id, record.function, record.cost, record.preview, message.pool)
         evaluation.function, evaluation.spread = message.function, message.spread
         evaluation.candidate, evaluation.holds_copy = record.candidate, message.holds_copy
+        if message.need or self._planner.allocator:
+            evaluation.need = Need(*message.need) if message.need else self._settings.need
         self.by_id[record.id] = evaluation
         if message.new:
             self._recorder.record(record)
@@ -41,6 +44,15 @@ class Evaluations:
             evaluation.move(Phase.SKIPPED)
         else:
             self._enqueue(evaluation)
+
+    def give_needs(self) -> None:
+        """To those that were submitted before sizes were mixed, once none of them runs."""
+        for evaluation in self.by_id.values():
+            if evaluation.need is None:
+                was_waiting = self._planner.withdraw(evaluation)
+                evaluation.need = self._settings.need
+                if was_waiting:
+                    self._planner.add(evaluation)
 
     def order(self, evaluation: InFlight) -> m.Evaluate:
         """For its next try, which has not been recorded yet."""
@@ -60,6 +72,7 @@ class Evaluations:
             saves,
             metrics,
             evaluation.had_stray_signal,
+            evaluation.grant,
         )
 
     def batch_after(self, first: InFlight, span_s: float, most: int) -> list[InFlight]:
@@ -77,7 +90,7 @@ class Evaluations:
         evaluation.cpu_s = evaluation.excused_s = 0.0
         evaluation.peak_bytes = evaluation.reports_before = evaluation.program = None
         self._planner.start(evaluation, now)
-        self._recorder.record(r.Started(evaluation.id, r.stamp(now), slot, log_offset))
+        self._recorder.record(r.Started(evaluation.id, r.stamp(now), slot, log_offset, evaluation.cores))
 
     def save(self, evaluation: InFlight, save: m.Save, now: float) -> None:
         id = evaluation.id
@@ -88,14 +101,16 @@ class Evaluations:
     def report(self, evaluation: InFlight, report: m.Report, now: float) -> str | None:
         """Returns why the evaluation should stop early, if it should."""
         assert self.judge
-        id, curves = evaluation.id, self.judge.curves
+        id, curves, lost = evaluation.id, self.judge.curves, 0
         if evaluation.reports_before is None:
             if report.restored is None and curves.is_preamble(id, report.metrics):
                 return None
             kept = curves.reports_kept(id, report.metrics, report.restored, report.has_saved)
             evaluation.reports_before = kept + 1 - report.number
+            if report.restored is None and report.has_saved:
+                lost = curves.steps_lost(id, kept + 1, report.metrics)
         number = evaluation.reports_before + report.number
-        step = curves.steps_before(id, number) + report.steps
+        step = curves.steps_before(id, number) + lost + report.steps
         self._recorder.record(r.Reported(id, self._state.submissions[id], r.stamp(now), number, step, report.metrics))
         return self.judge.verdict(id)
 
@@ -131,8 +146,8 @@ class Evaluations:
                 if stop.signalled_at is None and now <= evaluation.ended_at + HOLD_S:
                     return
                 evaluation.had_stray_signal |= stop.signalled_at is None
-                # A function that was not asked to save has not.
-                self.interrupt(evaluation, now, outcome if evaluation.program else None)
+                # A function that was not asked to save has not, unless its folder shows otherwise.
+                self.interrupt(evaluation, now, outcome if evaluation.program or outcome.folder_changed else None)
             elif self._may_have_been_signalled(evaluation, stop):
                 self.interrupt(evaluation, now)
             elif evaluation.ended_at + HOLD_S < now and evaluation.ended_at <= stop.cleared_until:

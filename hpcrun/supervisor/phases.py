@@ -6,6 +6,7 @@ from enum import IntEnum, auto
 
 from hpcrun.ipc.messages import Paused, Raised, Returned
 from hpcrun.model.records import Stored
+from hpcrun.model.resources import Grant
 from hpcrun.planning.sizes import Evaluation
 
 
@@ -75,6 +76,7 @@ class InFlight(Evaluation):
     cpu_s: float = 0.0
     peak_bytes: int | None = None
     reports_before: int | None = None  # those of earlier tries that still count; known from its first report on
+    grant: Grant | None = None
     program: Program | None = None
     outcome: Returned | Raised | Paused | None = None
     ended_at: float = 0.0

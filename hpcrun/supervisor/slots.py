@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from hpcrun.ipc.messages import ClosePool, OpenPool
+from hpcrun.model.resources import Grant
 from hpcrun.supervisor.instructions import Instruct, KillWorker, StartWorker
 from hpcrun.supervisor.phases import InFlight
 
@@ -22,6 +23,7 @@ class WorkerSlot:
     batch_until: float | None = None  # set until the worker has started the last of its batch, or has declined
     loaded_at: float | None = None  # when the worker had its function; a time-out counts from then at the earliest
     question: int | None = None  # the number of the one that its try has put to the script, until the reply
+    grant: Grant | None = None  # until its try has ended by itself, or the worker is gone
     killed: bool = False  # and not yet gone
 
 

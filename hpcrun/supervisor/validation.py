@@ -25,6 +25,9 @@ def validate(attempt: Attempt, journal: RunState) -> None:
         "no worker is idle twice": (len(slots.idle), len(set(slots.idle))),
         "the planner is closed from the drain on": (planner.closed, attempt.phase >= AttemptPhase.DRAINING),
     }
+    if allocator := planner.allocator:
+        granted = sum(slot.grant.need.cores for slot in taken if slot.grant)
+        pairs["all cores are free or granted to a slot"] = allocator.free_cores + granted, allocator.cores
     if attempt.phase is not AttemptPhase.ENDED:
         started = sorted(ids[Phase.RUNNING] + ids[Phase.HELD])
         pairs["the journal has the same ones running"] = started, journal.having(Status.RUNNING)

@@ -10,7 +10,7 @@ from typing import Any
 from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.metrics import as_number, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
-from hpcrun.model.state import Status, Unfinished
+from hpcrun.model.state import ROW_ORDER, Status, Unfinished
 from hpcrun.views.status import Standing
 
 LAST_COLUMNS = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_seconds", "peak_memory")
@@ -74,7 +74,7 @@ class Row:
 
 
 def rows(standing: Standing) -> Iterator[Row]:
-    """In order of id. Superseded evaluations come just before the one that took their id."""
+    """In order of id, or of a sweep's table. Superseded evaluations come just before the one that took their id."""
     state = standing.folded
 
     def read(position: int) -> Any:
@@ -85,10 +85,12 @@ def rows(standing: Standing) -> Iterator[Row]:
     ids = (id for first, end in state.rewinds for id in range(first, end))
     for id, submission, outcome in zip(ids, state.superseded[::2], state.superseded[1::2], strict=True):
         earlier[id].append((submission, outcome))
-    for id in range(max(len(state.statuses), max(earlier, default=-1) + 1)):
+    arranged = [id for first, end in state.facts.get(ROW_ORDER, ()) for id in range(first, end)]
+    every = range(max(len(state.statuses), max(earlier, default=-1) + 1))
+    for id in dict.fromkeys([*arranged, *every]) if arranged else every:
         for era, (submission, outcome) in enumerate(earlier.get(id, ())):
             yield Row(id, "superseded", state.folder(id, era), read(submission), read(outcome), Unfinished())
-        if id < len(state.statuses):
+        if id < len(state.statuses) and state.statuses[id] != Status.REMOVED:
             submitted, ended = read(state.submissions[id]), read(state.outcomes[id])
             lost = state.outcomes[id] and not (submitted and ended)
             name = "pending" if lost else Status(state.statuses[id]).name.lower()

@@ -62,7 +62,7 @@ def curve(state: RunState) -> str | None:
 
 def useful_share(attempt: AttemptSummary) -> float | None:
     """Core-time of finished or checkpointed work, over core-time charged."""
-    charged_s = attempt.workers * attempt.seconds
+    charged_s = attempt.capacity * attempt.seconds
     return min(1.0, attempt.useful_s / charged_s) if charged_s else None
 
 
@@ -111,6 +111,8 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     attempt, settings = state.attempts[-1], state.settings
     assert settings
     workers = plural(attempt.workers, "worker") if attempt.workers else settings.backend
+    if settings.ranks or settings.resource_columns:
+        workers = "as many workers as fit"
     if len(state.attempts) == 1:
         what = (
             settings.args[0]

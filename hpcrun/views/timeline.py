@@ -102,6 +102,9 @@ class Timeline:
                 self.drains += [(self._last_start, now)] * bool(self._last_start > self._zero)
             case r.Rewound():
                 self.scores = {id: one for id, one in self.scores.items() if id < record.submitted}
+            case r.Replaced():
+                for id in record.ids:
+                    self.scores.pop(id, None)
 
     def _report(self, record: r.Reported) -> None:
         self.curve_metric = self.curve_metric or next((name for name in record.metrics if name not in COUNTERS), None)

@@ -1,13 +1,16 @@
 """What an evaluation can ask for while it runs."""
 
 import importlib
+import sys
 import tempfile
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.metrics import Metrics
+from hpcrun.model.resources import Grant
 from hpcrun.model.settings import Settings
 from hpcrun.pickling.randomness import nested_seed
 
@@ -55,6 +58,7 @@ class Context:
     """An evaluation under plain Python or inside another, where nothing lasts and nothing stops it."""
 
     settings = Settings()
+    grant: Grant | None = None
 
     def __init__(self, id: int, tries: int = 1) -> None:
         self.id = id
@@ -83,8 +87,15 @@ class Context:
             name: value for name, value in metrics.items() if name in self.metrics or len(self.metrics) < _MOST_METRICS
         }
 
-    def begin_program(self, has_folder: bool) -> None:
+    def begin_program(self, has_folder: bool) -> Metrics:
+        """Returns what the program had reported in the try that it goes on from."""
+        return {}
+
+    def write_decks(self, fill: Callable[[bytes], bytes]) -> None:
         pass
+
+    def warn(self, text: str) -> None:
+        print(f"hpcrun: Warning: {text}", file=sys.stderr)
 
     def pass_on(self, fd: int, output: bytes) -> None:
         """What a program has written, to our own standard output or error."""

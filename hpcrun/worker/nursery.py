@@ -13,7 +13,7 @@ import psutil
 from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Exited, Holds, Kill, LimitReached, Spawn
-from hpcrun.worker import usage
+from hpcrun.worker import launchers, usage
 
 Serve = Callable[[Channel, Spawn], None]
 
@@ -43,8 +43,9 @@ class Nursery:
                 self._sample()
                 for pid, code in self._reaper.reap().items():
                     if pid in self._slots:
+                        slot = self._slots.pop(pid)
                         self._kill_orphans()  # or its program would run on beside the next try
-                        self._control.send(Exited(self._slots.pop(pid), code))
+                        self._control.send(Exited(slot, code))
                 self._control.flush()
         finally:
             for pid in self._slots:
@@ -61,12 +62,16 @@ class Nursery:
                         self._spawn(message, sock)
                 case Kill(slot):
                     for pid in [pid for pid, its in self._slots.items() if its == slot]:
-                        processes.kill_tree(pid)
+                        processes.kill_tree(pid, spared=(spared := launchers.below(pid)))
+                        launchers.end(spared, wait=False)  # which `_kill_orphans` does, for all of them at once
 
     def _kill_orphans(self) -> None:
-        for child in psutil.Process().children():
-            if child.pid not in self._slots:
-                processes.kill_tree(child.pid)
+        orphans = [child for child in psutil.Process().children() if child.pid not in self._slots]
+        if orphans:
+            living = {launcher for pid in self._slots for launcher in launchers.below(pid)}
+            launchers.end([launcher for launcher in launchers.below(os.getpid()) if launcher not in living])
+        for child in orphans:
+            processes.kill_tree(child.pid)
 
     @property
     def _sample_s(self) -> float:

@@ -145,6 +145,10 @@ class Worker:
     def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
         prepared = self._function(order.function)
         candidate = self._candidates.load(order.candidate)
+        if context.grant:
+            from hpcrun.worker import granted
+
+            granted.apply(context.grant, context.settings)
         prepared.seed(scope)
         self._watch.before(prepared, candidate, order.holds_copy)
         function, around = prepared.function, prepared.work.around

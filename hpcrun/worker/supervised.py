@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -14,11 +14,12 @@ from hpcrun.ipc import messages as m
 from hpcrun.ipc.channel import Channel
 from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
 from hpcrun.model.metrics import Metrics
+from hpcrun.model.resources import Grant
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles
 from hpcrun.pickling.randomness import Scope, derive
 from hpcrun.store import files, values
-from hpcrun.store.layout import RunDirectory
+from hpcrun.store.layout import RunDirectory, template_copy
 from hpcrun.worker.context import Context, new_generator
 from hpcrun.worker.open_files import OpenFiles
 
@@ -82,12 +83,14 @@ class SupervisedContext(Context):
     _restored_reports: int | None = None
     _asked = _reported = 0.0
     _told_to_stop: float | None = None
+    _carried: Metrics | None = None  # from the last try, until a program has taken them
     _own_saves: "OwnSaves | None" = None  # once it has asked for its folder
 
     def __init__(self, order: m.Evaluate, line: Line, scope: Scope, interrupts_itself: bool) -> None:
         super().__init__(order.id, order.tries)
         self.settings = line.settings
         self._order = order
+        self.grant = order.grant and Grant.from_fields(order.grant)
         self._line = line
         self._scope = scope
         self._signals_before = processes.stop_signals_received()
@@ -113,7 +116,8 @@ class SupervisedContext(Context):
         if (
             self._own_saves.had_files and not self._order.saves
         ):  # it goes on by its own means, and may not report these again
-            self.metrics = (self._order.metrics or {}) | self.metrics
+            self._carried = self._order.metrics
+            self.metrics = (self._carried or {}) | self.metrics
         return path
 
     @cached_property
@@ -130,10 +134,26 @@ class SupervisedContext(Context):
             self._asked = time.monotonic()
         return self.stopped
 
-    def begin_program(self, has_folder: bool) -> None:
-        self.ran_program = True
+    def begin_program(self, has_folder: bool) -> Metrics:
+        carried, self._carried, self.ran_program = self._carried, None, True
         processes.adopt_orphans()
         self._line.tell(m.RunsProgram(has_folder))
+        return carried or {}
+
+    def write_decks(self, fill: Callable[[bytes], bytes]) -> None:
+        """Only those that are missing, since a program may keep its own state in its deck."""
+        try:
+            for name in map(os.path.basename, self.settings.templates):
+                if not files.exists(path := self.directory / name):
+                    text = files.read(self._line.run.sources / template_copy(name))
+                    files.replace(path, fill(text), files.FOLDER_MODE if text.startswith(b"#!") else files.FILE_MODE)
+                    assert self._own_saves
+                    self._own_saves.overlook(path)
+        except StorageError as error:
+            raise self._storage_failed(error) from None
+
+    def warn(self, text: str) -> None:
+        self._line.tell(m.Warn(text))
 
     def pass_on(self, fd: int, output: bytes) -> None:
         try:

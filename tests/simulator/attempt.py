@@ -33,7 +33,7 @@ class SimulatedAttempt:
         self.stalled_s = 0.0
         self.kill_at = conditions.options.walltime_s or conditions.job_limit_s or math.inf  # by the scheduler
         self._conditions = conditions
-        briefing = m.Briefing("", 1, "", {}, "", conditions.workers, False, False, None)
+        briefing = m.Briefing("", 1, "", {}, "", conditions.workers, False, False, None, nodes=conditions.nodes)
         terms = Terms(
             briefing,
             run.scenario.settings,

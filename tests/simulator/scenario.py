@@ -7,6 +7,7 @@ from signal import SIGINT, SIGTERM, SIGUSR1, Signals
 
 from hpcrun.ipc.messages import LimitReached, StorageFailed
 from hpcrun.model.endings import Reason
+from hpcrun.model.resources import Need, Node
 from hpcrun.model.settings import Options, Settings
 
 FAULTY_ATTEMPTS = 4  # the later ones have no faults and no limit, so every run can end
@@ -26,6 +27,7 @@ class Work:
     reports: bool = False
     cost: float | None = None
     preview: object = None
+    need: Need | None = None
 
 
 @dataclass
@@ -69,6 +71,7 @@ class Conditions:
     skips_unfinished: bool = False
     fails_at: float = math.inf  # a worker meets the `failure`
     failure: type = StorageFailed
+    nodes: list[Node] = field(default_factory=lambda: [Node(2, ["0"]), Node(3, [])])
 
 
 @dataclass
@@ -98,6 +101,9 @@ def draw(seed):
     )
     span_s = 0.1 + sum(work.seconds for call in calls for work in call.work) / 3
     attempts = [_conditions(rng, span_s) for _ in range(rng.randint(1, FAULTY_ATTEMPTS))]
+    if rng.random() < 0.15:  # sizes are mixed from one of the calls on
+        for work in rng.choice(calls).work:
+            work.need = rng.choice([Need(), Need(2), Need(1, 1), Need(1, 0, 4), Need(3, 0, 1)])
     return Scenario(calls, settings, [*attempts, Conditions(rng.randint(1, 4))], seed)
 
 

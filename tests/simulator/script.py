@@ -41,7 +41,7 @@ class Script(Process):
                     self._send(m.OpenPool(pool, call.limit, None))
                 self._awaited.add(id)
                 record = Submitted(id, work.function, "", "", "", work.preview, None, work.cost)
-                self._send(m.Submit(pool, is_new, None, "", False, record))
+                self._send(m.Submit(pool, is_new, None, "", False, record, work.need))
         return bool(self._awaited)
 
     def _wait(self, call):

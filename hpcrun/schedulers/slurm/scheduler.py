@@ -5,16 +5,20 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from signal import Signals
 
 from hpcrun.model.endings import Reason
+from hpcrun.model.resources import Grant
 from hpcrun.schedulers.base import Environment, Job, JobNews, Origin, RequeueForbidden, SchedulerError, Submission
-from hpcrun.schedulers.slurm import sbatch
+from hpcrun.schedulers.slurm import sbatch, steps
 from hpcrun.schedulers.slurm.commands import call, epoch
 from hpcrun.schedulers.slurm.queue import SlurmQueue, SqueueLine, look_up
 
 
 class Slurm:
     """Reads a job's variables from its environment, and runs Slurm's commands in it."""
+
+    launcher: str | None = "srun"
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
@@ -47,6 +51,21 @@ class Slurm:
     def nodes(self) -> int:
         return 1 if self._in_step else int(self._environment.get("SLURM_JOB_NUM_NODES") or 1)
 
+    def cpus_of_nodes(self) -> list[int] | None:
+        listed = self._environment.get("SLURM_JOB_CPUS_PER_NODE")
+        return steps.cpus_of_nodes(listed) if listed and not self._in_step else None
+
+    def launch_ranks(self, grant: Grant) -> tuple[list[str], dict[str, str]] | None:
+        if self.cpus_of_nodes() is None:
+            return None
+        return steps.launch_ranks(grant, self._environment), steps.environment_for_step(self._environment)
+
+    def launch_failure(self, errors: bytes) -> str | None:
+        return steps.launch_failure(errors)
+
+    def signal_tasks(self, launcher_pid: int, number: Signals) -> bool:
+        return steps.signal_tasks(self._environment.get("SLURM_JOB_ID", ""), launcher_pid, number, self._environment)
+
     def this_node(self) -> tuple[str | None, int]:
         return self._environment.get("SLURMD_NODENAME"), int(self._environment.get("SLURM_NODEID", 0))
 
@@ -54,8 +73,7 @@ class Slurm:
         nodes = self.nodes()
         step = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole", "--overlap"]
         step += ["--export=ALL", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
-        environment = {name: value for name, value in self._environment.items() if not name.endswith("_CPUS_PER_TASK")}
-        return step * (nodes > 1) + command, environment
+        return step * (nodes > 1) + command, steps.environment_for_step(self._environment)
 
     def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
         if self._in_step:
