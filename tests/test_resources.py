@@ -1,0 +1,104 @@
+"""Evaluations of mixed sizes, and MPI programs outside a job."""
+
+import itertools
+import random
+import signal
+from collections import Counter
+
+import pytest
+from mpi import heat_after, needs_mpi, prepare_campaign, starts
+
+from hpcrun.model import records as r
+from hpcrun.model.resources import Need, Node
+from hpcrun.model.settings import Settings
+from hpcrun.planning.allocator import Allocator, never_fits
+from hpcrun.planning.sizes import Evaluation
+
+from simulator.run import Run
+from simulator.scenario import Call, Conditions, Scenario, Work
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_cpu_or_gpu_is_given_twice(seed):
+    rng = random.Random(seed)
+    nodes = [Node(rng.randint(1, 8), list("abcd")[: rng.randint(0, 4)]) for _ in range(3)]
+    allocator, held = Allocator(nodes), []
+    for id in range(300):
+        need = Need(rng.randint(1, 3), rng.choice([0, 0, 1, 2]), rng.choice([0, 1, 2, 4, 6]))
+        if allocator.pick([evaluation := Evaluation(id, need=need)]):
+            held.append(grant := allocator.take(evaluation))
+            assert sum(share.ranks for share in grant.shares) == max(1, need.ranks)
+            assert sum(len(share.gpus) for share in grant.shares) == need.gpus
+            assert need.ranks or grant.shares[0].node == 0
+        elif held:
+            allocator.give_back(held.pop(rng.randrange(len(held))))
+        else:
+            assert never_fits(need, nodes)
+        for index, node in enumerate(nodes):
+            here = [(one.need, share) for one in held for share in one.shares if share.node == index]
+            assert sum(need.cpus * share.ranks for need, share in here) <= node.cpus
+            assert Counter(gpu for _, share in here for gpu in share.gpus) <= Counter(node.gpus)
+
+
+def play(work, nodes):
+    run = Run(Scenario([Call(work)], Settings(), [Conditions(1, nodes=nodes)], tick_s=1), watched=False).play()
+    began = {record.id: record.time for record in run.journal if isinstance(record, r.Started)}
+    return run, began
+
+
+@pytest.mark.parametrize("eight", [Need(1, 0, 8), Need(8, 0, 1)])
+@pytest.mark.parametrize("weights", [(1, 1, 1), (64, 8, 1), (10, 10, 1)])
+def test_a_mix_of_sizes_keeps_nine_tenths_of_the_cores_busy(eight, weights):
+    rng = random.Random(1)
+    needs = rng.choices([Need(1, 0, 1), eight, Need(1, 0, 64)], weights, k=1200)
+    work = [Work(rng.uniform(20, 100), need=need) for need in needs]
+    run, began = play(work, [Node(32, [])] * 16)
+    waits_until = max(began.values())
+    busy = sum(one.need.cores * min(one.seconds, waits_until - began[id]) for id, one in enumerate(work))
+    assert 0.9 < busy / (512 * waits_until) <= 1
+    assert run.state.attempts[0].useful_s == pytest.approx(sum(one.need.cores * one.seconds for one in work), rel=0.01)
+
+
+def test_a_wide_one_is_not_starved():
+    rng = random.Random(1)
+    work = [Work(rng.uniform(5, 15), need=Need(1, 0, 8 if id == 8 else 1)) for id in range(500)]
+    assert play(work, [Node(4, [])] * 2)[1][8] < 45
+
+
+def test_functions_get_their_own_threads_and_gpus(lab):
+    lab.script("""
+        import numpy, threadpoolctl
+        def evaluate(size):
+            note("+", size)
+            time.sleep(0.1)
+            note("-", size)
+            return threadpoolctl.threadpool_info()[0]["num_threads"], len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+        print("RESULT", hpcrun.map(evaluate, [1, 2, 1, 1, 2], resources=lambda size: {"cpus": size, "gpus": size}))
+    """)
+    assert lab.start("--workers", 4, env={"CUDA_VISIBLE_DEVICES": "a,b"}).ends(0).result == str(
+        [(n, n) for n in (1, 2, 1, 1, 2)]
+    )
+    assert max(itertools.accumulate(int(line.replace(" ", "")) for line in lab.lines())) == 2
+
+
+def test_what_can_never_fit_is_refused_before_anything_runs(lab):
+    lab.script("hpcrun.map(note, [1, 9999], resources=lambda size: {'cpus': size})")
+    assert "9999 needs 9,999 CPUs, which can never fit" in lab.start().ends(1).err
+    for sizes, saying in (("1,9999", "Row 2 of the sweep needs 9,999 CPUs"), ("1,two", "cpus is 'two'")):
+        line = "sweep", "--dir", "other", "--grid", f"n={sizes}", "--cpus-per-eval", "{n}", "--", "touch", "ran"
+        assert saying in lab.hpcrun(*line).ends(2).err
+    assert (lab.lines(), (lab.path / "ran").exists()) == ([], False)
+
+
+@needs_mpi
+@pytest.mark.slow
+def test_under_mpirun_every_rank_gets_the_stop_signal_and_its_time(lab):
+    prepare_campaign(lab)
+    (lab.path / "rows.txt").write_text("ranks rate steps pause_ms\n2 0.2 6 1200\n")
+    flags = "--params", "rows.txt", "--ranks", "{ranks}", "--template", "heat.in", "--chdir", "--workers", 2
+    lab.hpcrun("sweep", "--dir", "run", *flags, "--", "./heat").until(lambda: starts(lab)).signal(signal.SIGUSR1).ends(
+        75
+    )
+    lab.resume("--workers", 2).ends(0)
+    result = lab.results()[0]["result"]
+    assert (result["heat"], result["size"], result["first_step"] > 0) == (heat_after(0.2, 6), 2, True)
