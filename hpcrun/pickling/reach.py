@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import itertools
-import os
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterator, Mapping
 from types import (
@@ -19,17 +17,14 @@ from types import (
 )
 from typing import Any
 
+from hpcrun.pickling import rules
+from hpcrun.pickling.installed import is_library
+
 # The walk runs for every `map`, so it looks at the front of a long container, and gives up at some size.
 _ITEMS = 1024
 _OBJECTS = 20_000
 _CO_OPTIMIZED = 1  # the flag of a function's code; importing `inspect` for it would slow every start
 PLAIN = frozenset({int, float, complex, str, bytes, bool, type(None)})
-_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
-
-
-@functools.cache
-def _is_users_file(path: str) -> bool:
-    return not (path.startswith(_LIBRARIES) or "site-packages" in path or "dist-packages" in path)
 
 
 def is_users(module: object) -> bool:
@@ -38,7 +33,9 @@ def is_users(module: object) -> bool:
         return False
     namespace = object.__getattribute__(module, "__dict__")  # which does not wake a lazy module
     path = namespace.get("__file__")
-    return namespace.get("__name__") == "__main__" or (isinstance(path, str) and _is_users_file(path))
+    return namespace.get("__name__") == "__main__" or (
+        isinstance(path, str) and not is_library(path, rules.current.version)
+    )
 
 
 def users_modules() -> dict[str, ModuleType]:

@@ -16,7 +16,7 @@ from hpcrun.ipc.messages import Briefing, Spawn
 from hpcrun.ipc.signals import signals_held
 from hpcrun.model.records import Stored
 from hpcrun.model.settings import Settings
-from hpcrun.pickling import names, randomness, shipping
+from hpcrun.pickling import names, randomness, rules, shipping
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker.nursery import Nursery
@@ -60,9 +60,10 @@ def _serve(channel: Channel, order: Spawn) -> None:
     def load() -> PreparedFunction:
         os.chdir(shipment.cwd)
         integrations.set_options(shipment.options)
-        return PreparedFunction(shipping.unpack(values.load(run, shipment.function)), Settings(**briefing.settings))
+        return PreparedFunction(shipping.unpack(values.load(run, shipment.function)), settings)
 
-    names.run_root = run.root
+    settings = Settings(**briefing.settings)
+    names.run_root, rules.current = run.root, rules.Rules(settings.rules, tuple(settings.ignore))
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     script.__file__ = briefing.script
     sys.argv, sys.path[:] = shipment.argv, [*dict.fromkeys([*shipment.path, *sys.path]), str(run.sources)]
