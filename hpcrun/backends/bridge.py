@@ -21,7 +21,7 @@ from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
 from hpcrun.model.endings import State
 from hpcrun.model.errors import HpcrunError
-from hpcrun.schedulers import allocation
+from hpcrun.schedulers import gpus
 from hpcrun.worker import host
 
 _LOOK_S = 1.0
@@ -128,12 +128,12 @@ class Bridge:
                 "checkpoints and logs. Put --dir on a file system that all nodes share."
             )
         with self._lock:
-            free = [(node, device) for device in allocation.gpus(variables) if (node, device) not in self._devices]
+            free = [(node, device) for device in gpus.visible(variables) if (node, device) not in self._devices]
             if len(taken := free[: self._request.gpus_per_eval]) < self._request.gpus_per_eval:
                 raise HpcrunError(f"The node {node} has too few GPUs for its workers. Lower --workers.")
             self._devices.update(taken)
         cleanup.callback(self._devices.difference_update, taken)
-        return allocation.gpu_environment([device for _, device in taken])
+        return gpus.variables_for([device for _, device in taken], variables)
 
     def _carry(
         self,

@@ -18,7 +18,7 @@ from hpcrun.backends.base import EngineRequest
 from hpcrun.ipc import guard
 from hpcrun.ipc.launching import python_running
 from hpcrun.model.errors import HpcrunError
-from hpcrun.schedulers import allocation
+from hpcrun.schedulers import allocation, gpus
 
 _STARTS = 5
 
@@ -69,6 +69,9 @@ def main() -> None:
     share = slots(request, nodes)
     here = {"address": address(nodes), "cpus": share * request.cpus_per_eval, "gpus": share * request.gpus_per_eval}
     here["node"] = schedulers.find().this_node()[1]
+    if request.engine == "ray":
+        os.environ.pop("HIP_VISIBLE_DEVICES", None)  # the first node's
+        os.environ |= gpus.variables_for_ray()
     for _ in range(_STARTS):  # Ray's nodes do not come back by themselves, and can race for ports as they start
         code = guard.run([word.format(**here) for word in sys.argv[3:]])
         if select.select([sys.stdin], [], [], random.uniform(0, 2))[0]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from hpcrun.backends import nodes
 from hpcrun.backends.base import EngineRequest, RemoteCall
+from hpcrun.schedulers import gpus
 
 _SMALL_STORE = 100 << 20  # only messages pass through Ray
 
@@ -21,6 +22,7 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
     count = nodes.count()
     # Ray reads its settings as it is imported.
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+    os.environ |= gpus.variables_for_ray()
     if not request.address:
         scratch = cleanup.enter_context(
             tempfile.TemporaryDirectory(prefix="hpcrun-", dir="/tmp", ignore_cleanup_errors=True)

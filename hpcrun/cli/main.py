@@ -158,7 +158,7 @@ def submit(directory: str, args: list[str] | None) -> None:
     """Submit a job for the run in DIR, and record it for requeueing. ARGS are those of sbatch."""
     from hpcrun.requeue import from_outside
 
-    click.echo(f"Submitted batch job {from_outside.submit(directory, args or [])}")
+    click.echo(f"Submitted batch job {from_outside.submit(directory, args or [], _say)}")
 
 
 @main.command()

@@ -119,6 +119,7 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     _choice("--on-divergence", "stop recompute", "When the script leaves its history. Default: stop."),
     click.option("--from-top", is_flag=True, default=None, help="Ignore the script's checkpoints."),
     click.option("--requeue", is_flag=True, default=None, help="Under Slurm, requeue this job when time runs out."),
+    click.option("--requeue-with", metavar="COMMAND", help="Requeue by this shell command, such as 'qsub job.pbs'."),
     *_UNATTENDED_OPTIONS,
 ]
 

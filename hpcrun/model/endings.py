@@ -32,6 +32,7 @@ class Reason(_Spelled):
     USER = "user"
     SKIPPED = "skipped"
     NO_PROGRESS = "no_progress"
+    NOT_SUBMITTED = "not_submitted"
     # Why it has failed.
     SCRIPT = "script"
     STORAGE = "storage"

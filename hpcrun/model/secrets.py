@@ -3,7 +3,7 @@
 import os
 import re
 
-_NAME = re.compile(r"SECRET|TOKEN|PASSW|CREDENTIAL|KEY|AUTH|CONNECTION_STRING|^FSSPEC_", re.IGNORECASE)
+_NAME = re.compile(r"SECRET|TOKEN|JWT|PASSW|CREDENTIAL|KEY|AUTH|CONNECTION_STRING|^FSSPEC_", re.IGNORECASE)
 _IN_URL = re.compile(r"://[^/@]*:[^@]*@|://.*[?&][^=]*(sig|token|key|secret|passw)[^=]*=", re.IGNORECASE)
 _SHORTEST = 6
 

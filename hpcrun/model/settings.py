@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     max_stalls: int = 3
     max_attempts: int = 1000
     on_end: str | None = None
+    requeue_with: str | None = None
     remote: str | None = None
     mirror_lag_s: float = 60.0
     backend: str = "local"

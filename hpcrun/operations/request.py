@@ -49,7 +49,7 @@ class Request:
     def carry_out(self, old: Settings | None) -> int:
         """`old` are the settings that the directory had a moment ago."""
         run, say = self.run, self.view.say
-        arrival = in_job.arrive(run)
+        arrival = in_job.arrive(run, self.given.get("requeue_with"))
         if arrival.known and run.stop_marker.exists():
             say(f"{run} was stopped by hpcrun stop, so only a person resumes it: hpcrun resume {run}")
             return EXIT_CODES[State.SUSPENDED]
@@ -79,8 +79,9 @@ class Request:
         last = state.attempts[-1]
         assert last.state
         self._ended(last.state, last.reason, sentences.closing(run, state))
-        if arrival.job:
-            in_job.depart(run, arrival.job, state, self.options.requeue, say)
+        assert state.settings
+        cwd = attempt_settings.working_directory(state.settings)
+        in_job.depart(run, arrival.job, state, self.options.requeue, cwd, say)
         gc.freeze()  # the process is about to end, and collecting first would only take time
         return EXIT_CODES[last.state]
 
@@ -167,8 +168,10 @@ class Request:
         for flag, limit in (("--timeout", settings.timeout_s), ("--memory-limit", settings.memory_limit)):
             if limit == 0:
                 say(f"{flag} is 0, which means no limit.")
-        if options.requeue and not job:
-            say("Warning: this is not a Slurm job, so --requeue does nothing.")
+        if options.requeue and not (job or settings.requeue_with):
+            say("Warning: this is not a Slurm job, so --requeue does nothing. Elsewhere, use --requeue-with COMMAND.")
+        if self.given.get("requeue_with") and not (job or options.walltime_s):
+            say("Warning: hpcrun does not know when this job ends, so it may not get to requeue it. Add --walltime.")
         for record in [*plan.records, *map(r.Noted, changes)]:
             writer.record(record)
         writer.tidy()
@@ -176,7 +179,7 @@ class Request:
             sources.keep(run, {settings.script_name: script.read_bytes()})
         if not arrival.known:
             run.stop_marker.unlink(missing_ok=True)
-        in_job.settle_in(run, arrival, say)
+        warning_lead_s = in_job.settle_in(run, arrival, say)
         briefing = Briefing(
             root=str(run.root),
             attempt=number,
@@ -190,7 +193,7 @@ class Request:
             rehearsal=options.rehearsal,
             run_began=state.attempts[0].epoch,
         )
-        return Launch(briefing, settings, options, plan.skipped, job, ready.environments)
+        return Launch(briefing, settings, options, plan.skipped, job, ready.environments, warning_lead_s)
 
     def _ended(self, state: str, reason: str | None, text: str) -> None:
         self.view.say(text)

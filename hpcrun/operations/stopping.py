@@ -35,8 +35,10 @@ def stop(directory: str, wait: bool, say: Callable[[str], None]) -> None:
 
 
 def _cancel_waiting_jobs(run: RunDirectory, now: Standing, say: Callable[[str], None]) -> None:
-    jobs, queue = Jobs(run), schedulers.find().queue()
-    if not jobs.tickets and not any(attempt.job for attempt in now.folded.attempts):
+    queue = schedulers.find().queue((jobs := Jobs(run)).cluster)
+    if not jobs.has_had_job(now.folded):
+        if jobs.unused and not jobs.unused.refused:
+            say("The job that --requeue-with has submitted will end as soon as it starts.")
         return
     try:
         if waiting := [job.id for job in jobs.active(now.folded, queue) if job.state is JobState.WAITING]:

@@ -45,22 +45,20 @@ def _at_rest(folded: RunState, last: AttemptSummary, jobs: Jobs, queue: Queue) -
         return State.SUSPENDED, Reason.USER, ""
     if jobs.verdict and (resumable or jobs.verdict.reason == Reason.NO_PROGRESS):
         return State.SUSPENDED, jobs.verdict.reason, jobs.verdict.detail
+    if jobs.unused and jobs.unused.refused and resumable:
+        return State.SUSPENDED, Reason.NOT_SUBMITTED, f"Its job was refused: {jobs.unused.refused}"
     if jobs.unused or (resumable and last.job):
         fate = jobs.fate(folded, queue)
         # A job that is still ending, after its attempt has, is not waiting for the run.
         waiting = fate is Fate.ACTIVE and (
             jobs.unused or any(j.state is JobState.WAITING for j in jobs.active(folded, queue))
         )
-        if waiting or (jobs.unused and fate in (Fate.SUBMITTING, Fate.UNKNOWN)):
+        if waiting or (jobs.unused and fate in (Fate.SUBMITTING, Fate.BY_COMMAND, Fate.UNKNOWN)):
             return State.QUEUED, None, "" if waiting else f"As far as is known: {fate.value}."
         if resumable and fate in (Fate.CANCELLED, Fate.VANISHED):
             return State.SUSPENDED, Reason.CANCELLED, f"It is left alone: {fate.value}."
         if resumable and jobs.unused:
-            return (
-                State.CRASHED,
-                None,
-                jobs.unused.refused or "Its job ended before hpcrun began. See the job's output.",
-            )
+            return State.CRASHED, None, "Its job ended before hpcrun began. See the job's output."
     if claim.storage_failed(run):
         return State.FAILED, Reason.STORAGE, ""
     if last.state is None:

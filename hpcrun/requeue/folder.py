@@ -46,6 +46,9 @@ class BatchFolder:
         secrets = saved["vault"] and _read(Path(saved["vault"]))
         return Submission(**fields | {"environment": saved["variables"] | (secrets or {})})
 
+    def cluster(self) -> str:
+        return str((_read(self._root / "submission.json") or {}).get("cluster", ""))
+
     def script(self, submission: Submission) -> Path:
         return self._root / "script" / Path(submission.script or "wrap").name  # Slurm names the job after it
 

@@ -8,14 +8,18 @@ from hpcrun.model.endings import Reason, State
 from hpcrun.model.state import AttemptSummary
 from hpcrun.requeue.tickets import Ticket
 
+_NEEDS_A_PERSON = (Reason.USER, Reason.CANCELLED, Reason.SKIPPED, Reason.NO_PROGRESS, Reason.NOT_SUBMITTED)
+
 
 class Fate(Enum):
     """What became of a run's latest job."""
 
     NONE = "it has never had a job"
     ACTIVE = "its job is pending or running"
-    SUBMITTING = "a job is being submitted"
+    SUBMITTING = "sbatch has not confirmed its job, which is looked for during two minutes"
+    BY_COMMAND = "--requeue-with has submitted its next job"
     UNKNOWN = "Slurm cannot be reached"
+    UNACCOUNTED = "its job has ended, and sacct fails to say how"
     ENDED = "its job has ended"
     CANCELLED = "its job was cancelled"
     VANISHED = "its job vanished before it started, and may have been cancelled"
@@ -64,14 +68,14 @@ def decide(
 ) -> Decision:
     if state == State.RUNNING:
         return Decision("leave", "it is running")
-    if fate in (Fate.ACTIVE, Fate.SUBMITTING, Fate.UNKNOWN, Fate.NONE):
+    if fate in (Fate.ACTIVE, Fate.SUBMITTING, Fate.BY_COMMAND, Fate.UNKNOWN, Fate.NONE):
         return Decision("leave", fate.value)
     standing = f"it is {state}" + (f" ({reason})" if reason else "")
     if force:
         return Decision("submit", f"{standing}, and --force was given")
     if state not in (State.SUSPENDED, State.CRASHED, *[State.ERRORED] * retry_errors):
         return Decision("leave", standing)
-    if reason in (Reason.USER, Reason.CANCELLED, Reason.SKIPPED, Reason.NO_PROGRESS) or fate is not Fate.ENDED:
+    if reason in _NEEDS_A_PERSON or fate is not Fate.ENDED:
         return Decision("leave", standing if fate is Fate.ENDED else fate.value)
     if why := reason_to_give_up(tries, limits):
         return Decision("give up", why)

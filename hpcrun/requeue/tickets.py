@@ -21,6 +21,7 @@ class Ticket:
     job: str | None = None
     refused: str | None = None
     undelivered: bool = False  # the scheduler never got the request
+    command: str | None = None  # of `--requeue-with`. Then no scheduler is asked about the job.
 
     def covers(self, job: str) -> bool:
         return self.job in (job, array_of(job))

@@ -11,9 +11,8 @@ from hpcrun import schedulers
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.resources import Node
 from hpcrun.model.units import plural
+from hpcrun.schedulers import gpus, others
 
-_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_AMD_DRIVER = "/dev/kfd"
 _OTHER_DESCRIPTORS = 32  # the supervisor's, beside one for each worker
 _OTHER_PROCESSES = 8  # and threads, beside the workers
 THREAD_VARIABLES = (
@@ -27,7 +26,12 @@ THREAD_VARIABLES = (
 
 def cpus(environment: Mapping[str, str] = os.environ, root: Path = Path("/")) -> int:
     """The least of what the scheduler gave us, our CPU affinity and the cgroup's quota."""
-    limits = [len(os.sched_getaffinity(0)), *_quotas(root), schedulers.find(environment).cpus()]
+    limits = [
+        len(os.sched_getaffinity(0)),
+        *_quotas(root),
+        schedulers.find(environment).cpus(),
+        others.cpus(environment),
+    ]
     return max(1, min(limit for limit in limits if limit is not None))
 
 
@@ -48,29 +52,9 @@ def _quotas(root: Path) -> Iterator[int]:
                         yield math.ceil(quota / period)
 
 
-def gpus(environment: Mapping[str, str] = os.environ) -> list[str]:
-    """Our devices, as the indices or UUIDs that they are listed by."""
-    for name in _GPU_VARIABLES[::-1] if os.path.exists(_AMD_DRIVER) else _GPU_VARIABLES:
-        if name in environment:
-            listed = (device.strip() for device in environment[name].split(","))
-            return [device for device in listed if device not in ("", "-1", "NoDevFiles")]
-    return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
-
-
-def gpu_environment(devices: list[str]) -> dict[str, str]:
-    if not devices:
-        return {}
-    chosen = dict.fromkeys(_GPU_VARIABLES, ",".join(devices))
-    if os.path.exists(_AMD_DRIVER):  # there, the other two variables choose among what ROCm's has left
-        chosen |= dict.fromkeys(
-            ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), ",".join(map(str, range(len(devices))))
-        )
-    return chosen
-
-
 def slot_environments(workers: int | None, cpus_each: int, gpus_each: int) -> list[dict[str, str]]:
     """A slot for each worker that was asked for, or that fits, with GPUs of its own."""
-    devices = gpus() if gpus_each else []
+    devices = gpus.visible() if gpus_each else []
     room = len(devices) // gpus_each if gpus_each else math.inf
     if (workers or 1) > room:
         raise HpcrunError(
@@ -80,12 +64,12 @@ def slot_environments(workers: int | None, cpus_each: int, gpus_each: int) -> li
     count = workers or int(min(room, max(1, cpus() // cpus_each)))
     _allow_descriptors(count)
     _check_processes(count)
-    return [gpu_environment(devices[slot * gpus_each : (slot + 1) * gpus_each]) for slot in range(count)]
+    return [gpus.variables_for(devices[slot * gpus_each : (slot + 1) * gpus_each]) for slot in range(count)]
 
 
 def nodes(at_least_cpus: int = 0) -> list[Node]:
     """This one first. The others are taken to have as many GPUs. Outside a job, `--workers` may ask for more CPUs."""
-    devices = gpus()
+    devices = gpus.visible()
     return [Node(count, devices) for count in schedulers.find().cpus_of_nodes() or [max(cpus(), at_least_cpus)]]
 
 

@@ -29,6 +29,10 @@ class RequeueForbidden(SchedulerError):
     """The job may not be requeued, so only a new one can follow it."""
 
 
+class AsksForMore(SchedulerError):
+    """A job asked for more than the one that it was to repeat, and has been cancelled."""
+
+
 class Job(NamedTuple):
     """One start of a job. The id of a task in an array is `ARRAY_TASK`."""
 
@@ -82,6 +86,7 @@ class Origin(NamedTuple):
     tag: str | None = None  # as given to `submit`
     has_script: bool = False  # it is a batch job, not an interactive one
     submitted: int | None = None  # epoch seconds
+    cwd: str | None = None
     details: Mapping[str, str] = {}  # the scheduler's own, for `recover_submission`
 
 
@@ -99,6 +104,17 @@ class Submission:
     array_task: str | None = None
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     run: str = ""  # where the run was, which is where the script will look for it
+    submitted_in: str = ""  # where that is not `cwd`
+    cluster: str = ""  # where the user has chosen one
+    # Of a job that hpcrun did not submit:
+    request: dict[str, str] = field(default_factory=dict)  # what it had, in the scheduler's words
+    lost: str = ""  # why it cannot be submitted again
+
+
+class Receipt(NamedTuple):
+    id: str
+    cluster: str
+    differences: list[str]  # from the submission's `request`
 
 
 class Queue(Protocol):
@@ -116,7 +132,7 @@ class Queue(Protocol):
         """Whether the job's processes are known to be frozen, and may wake."""
 
     def ending_of_forgotten(self, id: str) -> JobState | None:
-        """How a job that is no longer listed ended, where the site keeps accounts."""
+        """How a job that is no longer listed ended, where the site keeps accounts. May raise `SchedulerError`."""
 
     def cancel(self, ids: Iterable[str]) -> None: ...
 
@@ -157,6 +173,11 @@ class Scheduler(Protocol):
     def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
         """What can be seen, in this process or else in the job's `script`, to keep signals from reaching us."""
 
+    def warning_lead_s(self, submission: Submission, script: bytes) -> float | None:
+        """How long before its end the job has asked to be warned."""
+
+    def environment_for_new_job(self) -> dict[str, str]: ...
+
     # The job that this process runs in.
 
     def news(self, job: Job) -> JobNews: ...
@@ -180,10 +201,13 @@ class Scheduler(Protocol):
     def cluster(self) -> object:
         """Equal for environments that reach the same cluster."""
 
-    def queue(self) -> Queue: ...
+    def queue(self, cluster: str = "") -> Queue: ...
 
     def parse_submission(self, words: list[str]) -> tuple[Submission, bytes | None]:
         """From the arguments of its submit command; with the script, if there is one."""
 
-    def submit(self, submission: Submission, script: Path, tag: str) -> str:
-        """Returns the job's id. After an error that is not `certain`, the job can be looked for by its `tag`."""
+    def submit(self, submission: Submission, script: Path, tag: str, is_first: bool) -> Receipt:
+        """After an error that is not `certain`, the job can be looked for by its `tag`.
+
+        Only the first job waits for what the user made it wait for. May raise `AsksForMore`.
+        """

@@ -43,13 +43,16 @@ class NoScheduler:
 
     launcher: str | None = None
     this_job = planned_end = cpus = cpus_of_nodes = kill_wait_s = cluster = _nothing
-    news = signal_tasks = origin = recover_submission = requeue = submit = _refuse
+    news = signal_tasks = origin = recover_submission = requeue = submit = warning_lead_s = _refuse
 
     def launch_ranks(self, grant: object) -> None:
         return None
 
     def launch_failure(self, errors: bytes) -> None:
         return None
+
+    def environment_for_new_job(self) -> dict[str, str]:
+        return dict(os.environ)
 
     def nodes(self) -> int:
         return 1
@@ -63,7 +66,7 @@ class NoScheduler:
     def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
         return iter(())
 
-    def queue(self) -> NoQueue:
+    def queue(self, cluster: str = "") -> NoQueue:
         return NoQueue()
 
     def parse_submission(self, words: list[str]) -> NoReturn:

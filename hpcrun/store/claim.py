@@ -151,6 +151,15 @@ def owner(run: RunDirectory) -> Owner | None:
     attempt = max(run.numbers("attempts"), default=0)
     if not attempt or any(_mark(run, attempt, mark).exists() for mark in ("released", "failed")):
         return None
+    return _owner_of(run, attempt)
+
+
+def last_owner(run: RunDirectory) -> Owner | None:
+    attempt = max(run.numbers("attempts"), default=0)
+    return _owner_of(run, attempt) if attempt else None
+
+
+def _owner_of(run: RunDirectory, attempt: int) -> Owner:
     try:
         return Owner(*json.loads(files.read(run.claim(attempt)))[: len(Owner._fields)])
     except (ValueError, TypeError):

@@ -47,6 +47,7 @@ class Terms(NamedTuple):
     to_skip: frozenset[int] = frozenset()  # by the resume policy
     in_job: bool = False
     planned_limit: float | None = None  # the job's end, as far as it is known without asking
+    warning_lead_s: float | None = None  # how long before that end the job has asked to be warned
     round_trip_s: float = 0.0  # to a worker and back
     tick_s: float = 0.1  # how often clocks are checked
 
@@ -65,7 +66,7 @@ class Attempt:
         self.stop = Stop.under(options)
         self.script = ScriptStatus()
         self.own_work = OwnWork(recorder.state.facts.get("own save_s", 0.0))
-        self.job = JobStatus(sets_limit=options.walltime_s is None) if terms.in_job else None
+        self.job = JobStatus(options.walltime_s is None, warning_lead_s=terms.warning_lead_s) if terms.in_job else None
         self.planner = planner
         self._instructions: list[i.Instruction] = []  # for the event at hand
         self._instruct = self._instructions.append
@@ -354,6 +355,9 @@ class Attempt:
 
     def _on_signal(self, number: Signals, arrived_at: float, now: float) -> None:
         stop, deadline = self.stop, self.stop.deadline
+        if self.job and number in WARNINGS and self.job.is_early_warning(deadline.limit, now):
+            self._pass_over_warning(self.job, number, now)
+            return
         stop.allow_for(number, arrived_at)
         if self.phase is AttemptPhase.ENDED:  # it can still shorten the last upload
             return
@@ -361,11 +365,17 @@ class Attempt:
         if self.job:
             self._ask_scheduler(self.job, now)
         self._count_errors()  # those that came before the signal
-        warns_of_limit = self.job and number in WARNINGS and deadline.limit < math.inf
-        self._drain(Reason.WALLTIME if warns_of_limit else Reason.SIGNAL)
+        has_limit = deadline.limit < math.inf if self.job else self._terms.settings.requeue_with
+        self._drain(Reason.WALLTIME if has_limit and number in WARNINGS else Reason.SIGNAL)
         stop.signalled_at, stop.pause_at_once, self._tick_at = now, True, now
         stop.signal, stop.signal_reaches_until = number, now + HOLD_S
         self._announce_drain(number.name, now)
+
+    def _pass_over_warning(self, job: JobStatus, number: Signals, now: float) -> None:
+        job.warning_lead_s = None
+        self._ask_scheduler(job, now)  # a site may send the same signal at a preemption
+        left = format_duration(self.stop.deadline.limit - now)
+        self._instruct(i.Say(f"{number.name} came with {left} left, which is most of the job's time, so work goes on."))
 
     def _on_replay(self, progress: m.Replaying, now: float) -> None:
         if progress.done >= progress.total and self.script.replayed and now > self.stop.deadline.limit / 10:

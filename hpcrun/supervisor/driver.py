@@ -55,6 +55,7 @@ class Driver:
             to_skip=launch.skipped,
             in_job=launch.job is not None,
             planned_limit=self._in_attempts_time(self._scheduler.planned_end()),
+            warning_lead_s=launch.warning_lead_s,
             round_trip_s=self._backend.round_trip_s,
         )
         self._core = Attempt(terms, writer, planner)

@@ -14,3 +14,4 @@ class Launch(NamedTuple):
     skipped: frozenset[int]
     job: Job | None
     environments: list[dict[str, str]]  # for each slot on this machine; none on an engine
+    warning_lead_s: float | None

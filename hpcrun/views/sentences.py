@@ -23,6 +23,7 @@ REASONS: dict[str, str] = {
     Reason.USER: "hpcrun stop was called",
     Reason.SKIPPED: "unfinished evaluations were skipped",
     Reason.NO_PROGRESS: "it makes no progress",
+    Reason.NOT_SUBMITTED: "its next job could not be submitted",
     Reason.SCRIPT: "the script ended with an error",
     Reason.BACKEND: "its workers could not be started",
     Reason.STORAGE: "a write to its directory failed",

@@ -1,5 +1,6 @@
 """How a run stands. Takes no lock, and runs none of the user's code."""
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -107,7 +108,8 @@ class Standing:
 
 def standing(run: RunDirectory, queue: Queue | None = None, jobs: Jobs | None = None) -> Standing:
     run.identity()
-    return Standing(run, *condition(jobs or Jobs(run), queue or schedulers.find().queue()))
+    jobs = jobs or Jobs(run)
+    return Standing(run, *condition(jobs, queue or schedulers.find().queue(jobs.cluster)))
 
 
 def standing_of(path: str) -> Standing:
@@ -142,8 +144,9 @@ def standings(paths: list[str], warn: Callable[[str], None]) -> list[Standing]:
             except (HpcrunError, OSError) as error:
                 unreadable.append(error)
 
-    queue, jobs = schedulers.find().queue(), list(of_each(Jobs, runs))  # all of these before the queue is asked
-    found = [*of_each(lambda its: standing(its.run, queue, its), jobs), *mirrors]
+    jobs = list(of_each(Jobs, runs))  # all of these before a queue is asked
+    queue_of = functools.cache(schedulers.find().queue)
+    found = [*of_each(lambda its: standing(its.run, queue_of(its.cluster), its), jobs), *mirrors]
     if not found:
         raise unreadable[0]
     for error in unreadable:

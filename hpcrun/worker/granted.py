@@ -6,12 +6,12 @@ import threadpoolctl
 
 from hpcrun.model.resources import Grant
 from hpcrun.model.settings import Settings
-from hpcrun.schedulers import allocation
+from hpcrun.schedulers import allocation, gpus
 
 
 def apply(grant: Grant, settings: Settings) -> None:
     if grant.need.gpus:  # the worker is then replaced after the try
-        os.environ.update(allocation.gpu_environment(grant.shares[0].gpus))
+        os.environ.update(gpus.variables_for(grant.shares[0].gpus))
     # Thread counts that are not those of `--cpus-per-eval` are the user's own.
     ours = [
         name for name in allocation.THREAD_VARIABLES if settings.environment.get(name) == str(settings.cpus_per_eval)

@@ -17,6 +17,7 @@ from hpcrun.ipc import batches, wire
 from hpcrun.ipc import messages as m
 from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
+from hpcrun.schedulers import gpus
 from hpcrun.worker import spawned
 
 # An engine that we joined outlives us, so a host that hears nothing for this long ends. With the 30 s after which a
@@ -37,7 +38,7 @@ def open_host(key: str, proof: str, environment: dict[str, str]) -> tuple[str, b
             _hosts[key] = Host(key, environment)
             break
         time.sleep(0.25)
-    devices = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
+    devices = {name: value for name, value in os.environ.items() if name in gpus.VARIABLES}
     return schedulers.find().this_node()[0] or socket.gethostname(), seen, devices
 
 

@@ -37,6 +37,18 @@ def call(
     return os.fsdecode(done.stdout)
 
 
+def usable_here(environment: Environment) -> Environment:
+    """Where Slurm has no configuration files, a job's SLURM_CONF names a cache on its own node."""
+    if os.path.exists(environment.get("SLURM_CONF", os.curdir)) or environment is os.environ:
+        return environment
+    ours = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
+    return {name: value for name, value in environment.items() if name != "SLURM_CONF"} | ours
+
+
+def for_cluster(environment: Environment, cluster: str) -> Environment:
+    return {**environment, "SLURM_CLUSTERS": cluster} if cluster else environment
+
+
 def epoch(text: str) -> float | None:
     """A time as `call` has Slurm print it. None for none, or for the end of a job with no limit."""
     return float(text) if text.isdecimal() and float(text) < time.time() + _NO_LIMIT_S else None

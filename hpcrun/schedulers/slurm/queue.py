@@ -11,7 +11,7 @@ from hpcrun.schedulers.base import Environment, JobState, ListedJob, SchedulerEr
 from hpcrun.schedulers.slurm.commands import call, epoch
 
 _ENDED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
-_ACCOUNTED_DAYS = 60
+_NO_ACCOUNTING = re.compile(r"storage is disabled|^sacct: No such file|^sacct exited with code \d+$")
 
 
 class SqueueLine(NamedTuple):
@@ -44,11 +44,12 @@ def look_up(id: str, environment: Environment) -> SqueueLine | None:
 
 
 class SlurmQueue:
-    """A `Queue` that calls squeue once, and sacct once if it is needed."""
+    """A `Queue` that calls squeue once, and sacct for each job that squeue has forgotten."""
 
     def __init__(self, environment: Environment) -> None:
         self.error: SchedulerError | None = None
         self._environment = environment
+        self._accounts: dict[str, str] = {}
 
     def jobs(self) -> list[ListedJob]:
         return self._listed
@@ -68,7 +69,10 @@ class SlurmQueue:
         return False
 
     def ending_of_forgotten(self, id: str) -> JobState | None:
-        return self._accounts.get(id)
+        # A task that never started is found only by its array's id.
+        if (array := array_of(id)) not in self._accounts:
+            self._accounts[array] = self._accounts_of(array)
+        return ending_in_accounts(self._accounts[array], id)
 
     def cancel(self, ids: Iterable[str]) -> None:
         call("scancel", *ids, environment=self._environment)
@@ -98,17 +102,24 @@ class SlurmQueue:
             for line in self._lines
         ]
 
-    @cached_property
-    def _accounts(self) -> dict[str, JobState]:
-        endings = {}
-        with contextlib.suppress(SchedulerError):
-            options = "-n", "-X", "-P", "-u", str(os.getuid()), "-S", f"now-{_ACCOUNTED_DAYS}days", "-o", "JobID,State"
-            for line in call("sacct", *options, environment=self._environment).splitlines():
-                id, _, state = line.partition("|")
-                if ending := _ENDED.match(state):  # "CANCELLED by 1000"
-                    task = re.sub(r"_\[(\d+)\]", r"_\1", id)
-                    endings[task] = endings[array_of(task)] = _neutral(ending[0])
-        return endings
+    def _accounts_of(self, id: str) -> str:
+        """By naming the job, since a site may refuse a query that spans many days."""
+        options = ["-n", "-X", "-P", "-u", str(os.getuid()), "-j", id, "-o", "JobID,State"]
+        options += ["-M", cluster] if (cluster := self._environment.get("SLURM_CLUSTERS")) else []
+        try:
+            return call("sacct", *options, environment=self._environment)
+        except SchedulerError as error:
+            if _NO_ACCOUNTING.search(str(error)):
+                return ""
+            raise
+
+
+def ending_in_accounts(text: str, id: str) -> JobState | None:
+    """A task with no line of its own is among those that never started, as in `12_[3-9]`."""
+    lines = [line.partition("|")[::2] for line in text.splitlines()]
+    own = [state for listed, state in lines if re.match(rf"{id}(?!\d)", listed)]
+    states = own or [state for listed, state in lines if listed.startswith(f"{array_of(id)}_[")]
+    return _neutral(ending[0]) if states and (ending := _ENDED.match(states[-1])) else None  # "CANCELLED by 1000"
 
 
 def _neutral(state: str) -> JobState:
@@ -118,11 +129,15 @@ def _neutral(state: str) -> JobState:
 
 
 def _squeue(selection: list[str], environment: Environment) -> list[SqueueLine]:
-    columns = SqueueLine._fields
-    wanted = ",".join(f"{name}:0|" for name in columns)
-    lines = []
-    for text in call("squeue", "-h", "-r", "-t", "all", *selection, "-O", wanted, environment=environment).splitlines():
+    wanted = ",".join(f"{name}:0|" for name in SqueueLine._fields)
+    return parse_squeue(call("squeue", "-h", "-r", "-t", "all", *selection, "-O", wanted, environment=environment))
+
+
+def parse_squeue(output: str) -> list[SqueueLine]:
+    lines, count = [], len(SqueueLine._fields)
+    for text in output.splitlines():
         fields = text.split("|")[:-1]
-        if len(fields) >= len(columns):  # a path may hold a bar too, so the comment is taken from the end
-            lines.append(SqueueLine(*fields[: len(columns) - 1], Comment=fields[-1]))  # type: ignore[misc]
+        if len(fields) >= count:  # a path may hold a bar too, so the comment is taken from the end
+            fields[0] = fields[0].removesuffix("+0")  # the first part of a heterogeneous job stands for all of it
+            lines.append(SqueueLine(*fields[: count - 1], Comment=fields[-1]))  # type: ignore[misc]
     return [line for line in lines if line.RestartCnt.isdecimal()]

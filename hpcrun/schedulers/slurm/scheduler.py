@@ -1,18 +1,32 @@
 """Slurm as a `Scheduler`. docs/slurm.md lists the behaviour that this rests on."""
 
+import contextlib
 import math
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from signal import Signals
 
 from hpcrun.model.endings import Reason
 from hpcrun.model.resources import Grant
-from hpcrun.schedulers.base import Environment, Job, JobNews, Origin, RequeueForbidden, SchedulerError, Submission
-from hpcrun.schedulers.slurm import sbatch, steps
-from hpcrun.schedulers.slurm.commands import call, epoch
+from hpcrun.schedulers.base import (
+    Environment,
+    Job,
+    JobNews,
+    Origin,
+    Receipt,
+    RequeueForbidden,
+    SchedulerError,
+    Submission,
+)
+from hpcrun.schedulers.slurm import arguments, description, options, recovery, sbatch, steps
+from hpcrun.schedulers.slurm.commands import call, epoch, for_cluster, usable_here
 from hpcrun.schedulers.slurm.queue import SlurmQueue, SqueueLine, look_up
+
+_SPECIAL_STEPS = 0xFFFFFFF0  # the ids from here on, which Slurm 26.05 prints as negative numbers
+_USUAL_LEAD_S = 60.0
 
 
 class Slurm:
@@ -21,8 +35,9 @@ class Slurm:
     launcher: str | None = "srun"
 
     def __init__(self, environment: Environment) -> None:
-        self._environment = environment
-        self._in_step = "SLURM_STEP_ID" in environment  # started by srun, not by the batch script
+        self._environment = usable_here(environment)
+        # Started by srun, not by the batch script or in the shell of salloc.
+        self._in_step = 0 <= int(environment.get("SLURM_STEP_ID") or _SPECIAL_STEPS) < _SPECIAL_STEPS
 
     @staticmethod
     def is_in_reach(environment: Environment) -> bool:
@@ -73,15 +88,22 @@ class Slurm:
         nodes = self.nodes()
         step = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1", "--whole", "--overlap"]
         step += ["--export=ALL", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
+        if nodes > 1 and (job := self.this_job()):
+            step += steps.gpus_of_each_node(job.id, self._environment)
         return step * (nodes > 1) + command, steps.environment_for_step(self._environment)
 
     def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
         if self._in_step:
             return
-        if script is None and sbatch.is_behind_a_shell():
+        if script is None and _is_behind_a_shell():
             yield "the job script's shell gets Slurm's signals, and hpcrun does not. Put exec before hpcrun."
-        if script is not None and sbatch.misses_warning(script):
+        if script is not None and "B:" not in options.values(options.of_script(script)).get("signal", "B:").upper():
             yield "without B:, the job's --signal goes only to tasks of srun. Write --signal=B:USR1@300."
+
+    def warning_lead_s(self, submission: Submission, script: bytes) -> float | None:
+        if not (asked := options.values(options.of_script(script) + submission.options).get("signal")):
+            return None
+        return float(lead) if (lead := asked.partition("@")[2]).isdecimal() else _USUAL_LEAD_S
 
     def news(self, job: Job) -> JobNews:
         if (line := look_up(job.id, self._environment)) is None:
@@ -95,19 +117,28 @@ class Slurm:
         return float(match[1]) if (match := re.search(r"^KillWait\s*=\s*(\d+)", config, re.MULTILINE)) else None
 
     def origin(self, job: Job) -> Origin:
-        fields = sbatch.describe(job)
+        fields = description.describe(job.id, self._environment)
         submitted = int(text) if (text := fields.get("SubmitTime", "")).isdecimal() else None
-        return Origin(fields.get("Comment"), fields.get("BatchFlag", "0") != "0", submitted, fields)
+        return Origin(
+            fields.get("Comment"), fields.get("BatchFlag", "0") != "0", submitted, fields.get("WorkDir"), fields
+        )
 
     def recover_submission(self, job: Job, origin: Origin) -> tuple[Submission, bytes]:
-        return sbatch.from_description(origin.details, job), sbatch.batch_script(job)
+        fields, environment = dict(origin.details), self._environment
+        if "SubmitLine" not in fields and "Command" in fields:
+            fields["SubmitLine"] = recovery.accounted_submit_line(job, environment) or ""
+        script = recovery.batch_script(job, environment)
+        return recovery.recover(job, fields, script, environment, sys.argv, arguments.of_batch_shell()), script
+
+    def environment_for_new_job(self) -> dict[str, str]:
+        return sbatch.clean_environment(self._environment)
 
     def requeue(self, job: Job) -> None:
-        """A plain requeue would revive a cancelled job. `Incomplete` does not, but skips one that has timed out."""
+        """A plain requeue would revive a cancelled job. `Incomplete` does not, but skips one that Slurm has ended."""
         try:
             call("scontrol", "requeue", "Incomplete", job.id, environment=self._environment)
             line = look_up(job.id, self._environment)
-            if line and line.restarts == job.restarts and line.Reason == "TimeLimit":
+            if line and line.restarts == job.restarts and _was_ended_by_slurm(line):
                 call("scontrol", "requeue", job.id, environment=self._environment)
         except SchedulerError as error:
             if "disabled" in str(error):
@@ -118,14 +149,27 @@ class Slurm:
         settings = (self._environment.get(name) for name in ("SLURM_CONF", "SLURM_CLUSTERS"))
         return shutil.which("squeue", path=self._environment.get("PATH")), *settings
 
-    def queue(self) -> SlurmQueue:
-        return SlurmQueue(self._environment)
+    def queue(self, cluster: str = "") -> SlurmQueue:
+        return SlurmQueue(for_cluster(self._environment, cluster))
 
     def parse_submission(self, words: list[str]) -> tuple[Submission, bytes | None]:
-        return sbatch.from_arguments(words)
+        return sbatch.from_arguments(words, self._environment)
 
-    def submit(self, submission: Submission, script: Path, tag: str) -> str:
-        return sbatch.submit(submission, script, tag)
+    def submit(self, submission: Submission, script: Path, tag: str, is_first: bool) -> Receipt:
+        return sbatch.submit(submission, script, tag, is_first, self._environment)
+
+
+def _is_behind_a_shell() -> bool:
+    """Whether the job script started this process without `exec`, and has no trap that could pass signals on."""
+    with contextlib.suppress(OSError):
+        if shell := arguments.of_batch_shell():
+            return not re.search(rb"^\s*trap\b", Path(shell[0]).read_bytes(), re.MULTILINE)
+    return False
+
+
+def _was_ended_by_slurm(line: SqueueLine) -> bool:
+    """A preemption's kill stamps both times anew. A scancel during its grace time stamps only the end."""
+    return line.Reason == "TimeLimit" or (line.PreemptTime.isdecimal() and line.PreemptTime == line.EndTime)
 
 
 def _why_stopping(job: Job, line: SqueueLine) -> Reason | None:

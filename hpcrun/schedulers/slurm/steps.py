@@ -11,7 +11,7 @@ from hpcrun.schedulers.slurm.commands import call
 
 # srun reads these as its own options, although they describe the job as a whole.
 _SHAPE_OF_THE_JOB = re.compile(
-    r"SLURM_(NTASKS.*|NPROCS|NNODES|TRES_PER_TASK|GPUS|GPUS_PER_.*|CPUS_PER_GPU|DISTRIBUTION)|(SLURM|SRUN)_CPUS_PER_TASK"
+    r"SLURM_(NTASKS.*|NPROCS|NNODES|TRES_.*|GPUS|GPUS_PER_.*|CPUS_PER_GPU|DISTRIBUTION)|(SLURM|SRUN)_CPUS_PER_TASK"
 )
 _LAUNCH_FAILED = re.compile(rb"^srun: error: (task \d+ launch failed|Task launch for \S+ failed).*", re.MULTILINE)
 
@@ -36,6 +36,17 @@ def launch_ranks(grant: Grant, environment: Environment) -> list[str]:
     # Unless told otherwise a step takes all of the job's memory and GPUs, and the next one waits for them.
     command += ["--mem=0"] * ("SLURM_MEM_PER_NODE" in environment)
     return [*command, f"--gpus={need.gpus}" if need.gpus else "--gres=none"]
+
+
+def gpus_of_each_node(job: str, environment: Environment) -> list[str]:
+    """The option for a step of one task on each node. Without it the step inherits the job's GPUs for each task,
+    or fails where the nodes have different numbers. Slurm cannot give each its own, so all get the fewest."""
+    if "SLURM_JOB_GPUS" not in environment:
+        return []
+    shown = call("scontrol", "--details", "show", "job", job, environment=environment, timeout_s=10)
+    nodes = re.findall(r"^\s*Nodes=.* GRES=(.*)", shown, re.MULTILINE)
+    fewest = min((sum(map(int, re.findall(r"\bgpu[^(,]*[:=](\d+)\(", node))) for node in nodes), default=0)
+    return [f"--gpus-per-node={fewest}"] if fewest else []
 
 
 def launch_failure(errors: bytes) -> str | None:
