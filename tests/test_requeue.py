@@ -5,8 +5,6 @@ import pytest
 from hpcrun.model.state import AttemptSummary
 from hpcrun.requeue.policy import Fate, Limits, Tries, count_tries, decide
 from hpcrun.requeue.tickets import Ticket
-from hpcrun.schedulers.base import Job
-from hpcrun.schedulers.slurm import sbatch
 
 from lab import ROOT
 
@@ -38,20 +36,10 @@ def test_tries_count_from_the_last_person_and_stalls_from_the_last_progress():
     assert decide("crashed", None, Fate.ENDED, Tries(9, 0), Limits(3, 9), False, False).action == "give up"
 
 
-@pytest.mark.parametrize("gres", ["gres:gpu:a100:2", "gres/gpu:a100:2", "gres/gpu:a100=2"])
-def test_resources_are_read_back_from_a_description(gres):
-    fields = {"TimeLimit": "1-00:00:00", "MinMemoryCPU": "2G", "TresPerNode": gres, "Requeue": "1", "WorkDir": "/w"}
-    fields |= {"StdOut": "/w/12/out-12_3.log", "Command": "/w/job.sh a b c"}
-    submission = sbatch.from_description(fields, Job("12_3", 0), ["hpcrun", "--name=b c"])
-    expected = {"--time=1-00:00:00", "--mem-per-cpu=2G", "--gres=gpu:a100:2", "--output=/w/12/out-%A_3.log"}
-    assert expected <= set(submission.options)
-    assert (submission.args, submission.array_task) == (["a", "b c"], "3")
-
-
-def stand_ins(lab, **programs):
+def stand_ins(lab, witness="$WITNESS", **programs):
     (lab.path / "bin").mkdir(exist_ok=True)
     for name, body in programs.items():
-        (lab.path / "bin" / name).write_text(f"#!/bin/sh\necho {name} >> $WITNESS\n{body}\n")
+        (lab.path / "bin" / name).write_text(f"#!/bin/sh\necho {name} >> {witness}\n{body}\n")
         (lab.path / "bin" / name).chmod(0o755)
     lab.env["PATH"] = f"{lab.path}/bin:{lab.env['PATH']}"
 

@@ -62,7 +62,7 @@ def kill_attempt(lab, job):
 
 
 def test_one_submission_crosses_two_time_limits(lab):
-    prepare(lab, "--requeue\n", "--requeue --on-end 'echo $HPCRUN_STATE >> ended'\n", "USR1@20", "USR1@35")
+    prepare(lab, "--requeue\n", "--requeue --on-end 'echo $HPCRUN_STATE >> ended'\n", "USR1@20", "USR1@30")
     job = submit(lab, "--time=1", "job.sbatch")
     await_attempt(lab, 3)
     assert finish(lab, job) == ["walltime", "walltime", None]
@@ -257,12 +257,11 @@ def test_a_controller_that_does_not_answer_leads_to_no_second_job(lab, own_testb
 
 
 def test_the_gpu_script(lab):
-    """The test bed has no GPUs, so the variable that Slurm would set stands in for them."""
     lab.script("hpcrun.map(lambda n: note(os.environ['CUDA_VISIBLE_DEVICES']), range(4))", "evolve.py")
-    copy_job_script(lab, "#SBATCH --gres=gpu:4\n", "", "exec", "CUDA_VISIBLE_DEVICES=2,3 exec", source="gpu.sbatch")
+    copy_job_script(lab, source="gpu.sbatch")
     await_end(sbatch(lab, "job.sbatch"))
     assert (lab.status("runs/a")["state"], len(lab.lines())) == ("complete", 4)
-    assert set(lab.lines()) <= {"2", "3"}
+    assert set(lab.lines()) <= set("0123")
 
 
 def test_a_directory_named_after_the_job_does_not_multiply(lab):

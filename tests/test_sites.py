@@ -1,0 +1,301 @@
+"""What differs between sites: recorded outputs of real Slurms, stand-ins, other schedulers, devices and libraries."""
+
+import json
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+from slurm_requests import RECORDS, WAYS
+from test_requeue import stand_ins
+
+from hpcrun import schedulers
+from hpcrun.schedulers import allocation, gpus, others
+from hpcrun.schedulers.base import Job
+from hpcrun.schedulers.slurm import arguments, description, options, queue, recovery
+
+from lab import ROOT
+
+VERSIONS = ["22.05", "23.11", "26.05"]
+JOB_SCRIPT = ROOT / "slurm" / "job.sbatch"
+
+
+def recorded(version, name):
+    return json.loads((RECORDS / version / f"{name.replace(',', '').replace(' ', '_')}.json").read_text())
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("way", WAYS)
+def test_the_options_are_those_that_gave_the_same_job_on_that_version(version, way):
+    facts, args = recorded(version, way), shlex.split(WAYS[way][2])
+    fields, environment = description.parse(facts["shown"]), facts["variables"]
+    argv = ["hpcrun", "start", "script.py", "--dir", "run", "--workers", "1", "--resume", "AUTO", "--", *args]
+    job = schedulers.find(environment).this_job()
+    submission = recovery.recover(job, fields, facts["script"].encode(), environment, argv, None)
+    assert (submission.options, submission.args, submission.lost) == (facts["options"], args, "")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(
+    ("less", "more"),
+    [
+        ("nothing", "exclusive"),
+        ("nothing", "gres"),
+        ("memory in the script", "memory with a fraction"),
+        ("memory in the script", "all memory"),
+        ("an array", "memory for each cpu"),
+        ("cpus and time overridden", "nothing"),
+    ],
+)
+def test_a_job_that_asks_for_more_is_told_from_one_that_asks_for_the_same(version, less, more):
+    less, more = (description.parse(recorded(version, way)["shown"]) for way in (less, more))
+    assert description.compare(description.request(less), more)[0]
+    assert description.compare(description.request(more), more) == ([], [])
+
+
+@pytest.mark.parametrize(("version", "name"), [*((one, "squeue") for one in VERSIONS), ("26.05", "scrontab")])
+def test_heterogeneous_and_scrontab_jobs_are_listed_by_their_ids(version, name):
+    facts = recorded(version, name)
+    assert facts["job"] in [line.JobArrayID for line in queue.parse_squeue(facts["output"])]
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_endings_are_read_from_real_accounts(version):
+    for id, (output, ending) in recorded(version, "sacct").items():
+        assert queue.ending_in_accounts(output, id).name == ending
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (
+            "sbatch -J my job --comment=a b -c2 ../w/my job.sh x y",
+            (["-J", "my job", "--comment=a b", "-c2"], ["x", "y"]),
+        ),
+        ("sbatch -c1 : --exclusive /w/my job.sh", (["-c1", ":", "--exclusive"], [])),
+        ("sbatch --wrap sh /w/my job.sh", None),
+    ],
+)
+def test_a_submit_line_has_lost_its_quotes(line, expected):
+    assert options.split_submit_line(line, "/w/my job.sh") == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "expected"),
+    [
+        ("exec hpcrun start --dir runs/$2 -- $1 $SEED", None, ["a b", "x"]),
+        ('exec hpcrun start --dir runs/x \\\n -- "$@"', None, ["a b", "7"]),
+        ("awk '{print $1}' f # $2\nexec hpcrun start", None, []),
+        ('export RATE=$1\nexec hpcrun start --dir runs/x -- "a b" 7', None, None),
+        ('RATE=$3 hpcrun start --dir runs/$2 -- "$1" 7', None, None),
+        ("RATE=$1\nexec hpcrun start", ["0.1"], ["0.1"]),
+        ("NAME=$1\nexec hpcrun start", ["c", "d"], None),
+        ("NAME=$1\nexec hpcrun start", ["a", "b"], ["a b"]),
+    ],
+)
+def test_arguments_are_recovered_or_known_to_be_lost(script, words, expected):
+    assert (
+        arguments.recover(script.encode(), words, ["hpcrun", "start", "--dir", "runs/x", "--", "a b", "7"]) == expected
+    )
+
+
+def test_lost_arguments_are_said_at_the_first_attempt_and_never_guessed(lab):
+    (lab.path / "shown").write_text(recorded("23.11", "nothing")["shown"])
+    scontrol = """case $1 in show) cat shown;; write) printf '#!/bin/sh\\nexport RATE=$1\\n';; esac"""
+    stand_ins(lab, scontrol=scontrol, squeue="true", sacct="exit 1", sbatch="echo 6")
+    lab.script("os.kill(os.getpid(), signal.SIGKILL)")
+    assert "hpcrun submit run --" in lab.start(env={"SLURM_JOB_ID": "5"}).ends(1).err
+    assert "which arguments" in lab.hpcrun("requeue", ".").ends(1).err
+    assert (lab.hpcrun("requeue", ".").ends(0).err, lab.notes()["sbatch"]) == ("", 0)
+
+
+def test_a_container_without_slurms_commands_is_said_inside_and_outside(lab):
+    lab.script("os.kill(os.getpid(), signal.SIGKILL)")
+    assert "hpcrun submit run --" in lab.start(env={"SLURM_JOB_ID": "5", "PATH": "/none"}).ends(1).err
+    stand_ins(lab, squeue="true", sacct="exit 1")
+    for _ in range(2):
+        assert "no job script is recorded" in lab.hpcrun("requeue", "run").ends(1).err
+
+
+def test_a_refusal_is_shown_as_one(lab):
+    stand_ins(
+        lab,
+        sbatch='[ -e "$LAB/refuse" ] && { echo QOSMaxSubmit >&2; exit 1; }; echo 4',
+        squeue="true",
+        sacct="echo '4|FAILED'",
+    )
+    lab.hpcrun("submit", "run", "--", JOB_SCRIPT).ends(0)
+    lab.raise_flag("refuse")
+    for code in (1, 1, 0):
+        lab.hpcrun("requeue", "run").ends(code)
+        status = lab.status()
+        assert (status["reason"], "QOSMaxSubmit" in status["detail"]) == ("not_submitted", True)
+    assert (lab.hpcrun("requeue", "run").ends(0).out, lab.notes()["sbatch"]) == ("", 3)
+
+
+def test_the_wait_after_a_timed_out_sbatch_is_called_that(lab):
+    stand_ins(lab, sbatch="echo Socket timed out >&2; exit 1", squeue="true")
+    lab.hpcrun("submit", "run", "--", JOB_SCRIPT).ends(2)
+    assert "has not confirmed" in lab.hpcrun("submit", "run", "--", JOB_SCRIPT).ends(5).err
+    assert "has not confirmed" in lab.status()["detail"]
+
+
+def test_accounting_that_fails_revives_nothing(lab):
+    stand_ins(lab, sbatch="echo 4", squeue="true", sacct="echo 'Connection refused' >&2; exit 1")
+    lab.hpcrun("submit", "run", "--", JOB_SCRIPT).ends(0)
+    assert "Connection refused" in lab.hpcrun("requeue", "run").ends(1).err
+    assert (lab.notes()["sbatch"], "Submitted" in lab.hpcrun("requeue", "run", "--force").ends(0).out) == (1, True)
+
+
+def test_a_job_on_another_cluster_is_looked_for_there(lab):
+    squeue = '[ "$SLURM_CLUSTERS" != far ] || printf "CLUSTER: far\\n4|PENDING|None|N/A|0|N/A|1|/|job.sh|(null)|\\n"'
+    stand_ins(lab, sbatch="echo '4;far'", squeue=squeue, sacct="echo '4|FAILED'")
+    lab.hpcrun("submit", "run", "--", "-M", "near,far", JOB_SCRIPT).ends(0)
+    assert (lab.hpcrun("requeue", "run").ends(0).out, lab.status()["state"]) == ("", "queued")
+
+
+def test_the_users_variables_are_kept_and_a_nodes_configuration_is_not(lab):
+    stand_ins(lab, sbatch='env > "$LAB/seen"; echo "$@" > "$LAB/words"; echo 4', squeue="true", sacct="echo '4|FAILED'")
+    users = {"SLURM_CONF_SERVER": "a", "SLURM_JWT": "hunter2", "SLURM_MPI_TYPE": "pmix", "PMIX_DEBUG": "1"}
+    (cache := lab.path / "conf-cache").touch()
+    lab.hpcrun(
+        "submit", "run", "--", "--hold", "--mem=62.50G", JOB_SCRIPT, env=users | {"SLURM_CONF": str(cache)}
+    ).ends(0)
+    cache.unlink()
+    lab.hpcrun("requeue", "run").ends(0)
+    seen = dict(line.partition("=")[::2] for line in (lab.path / "seen").read_text().splitlines())
+    assert (users.items() <= seen.items(), seen.get("SLURM_CONF") == str(cache)) == (True, False)
+    assert (lab.path / "words").read_text().startswith("--mem=64000 --parsable")
+    assert "hunter2" not in (lab.path / "run/slurm/environment.json").read_text()
+
+
+def test_the_shell_of_salloc_or_of_sbatch_is_no_step():
+    job = {"SLURM_JOB_ID": "5", "SLURM_JOB_NUM_NODES": "2"}
+    assert [schedulers.find(job | {"SLURM_STEP_ID": step}).nodes() for step in ("4294967290", "-5", "0")] == [2, 2, 1]
+    assert schedulers.find(job).this_job() == Job("5", 0)
+
+
+class Pbs:
+    """Its `qsub` only notes the job, and the test starts it, with none of the submitter's variables."""
+
+    def __init__(self, lab, directory="run"):
+        self.lab = lab
+        stand_ins(lab, qsub='echo $(grep -c qsub "$WITNESS").server')
+        line = f"hpcrun start script.py --dir {directory} --resume AUTO --walltime 1h --requeue-with 'qsub job.pbs'"
+        (lab.path / "job.pbs").write_text(f"exec {line}\n")
+
+    def start(self, number):
+        return self.lab.shell("sh", "job.pbs", env={"PBS_JOBID": f"{number}.server.site"})
+
+    def warn(self, number):
+        held = self.lab.notes()["holding"]
+        return self.start(number).until(lambda: self.lab.notes()["holding"] > held).signal(signal.SIGUSR2).ends(75)
+
+
+HELD = """
+    def evaluate(n):
+        note("holding")
+        while flag("hold") and not hpcrun.current().stop_requested:
+            time.sleep(0.01)
+    hpcrun.map(evaluate, [1])
+"""
+
+
+@pytest.mark.slow
+def test_requeue_with_gives_up_by_the_same_rules(lab):
+    pbs = Pbs(lab)
+    lab.script(HELD)
+    lab.raise_flag()
+    for number in (100, 1):
+        pbs.warn(number)
+        assert lab.status()["state"] == "queued"
+    assert "Giving up" in pbs.warn(2).err
+    assert (lab.notes()["qsub"], lab.status()["reason"]) == (2, "no_progress")
+    pbs.warn(101)
+    lab.drop_flag()
+    pbs.start(3).ends(0)
+    assert lab.notes()["qsub"] == 3
+
+
+@pytest.mark.slow
+def test_requeue_with_never_leaves_two_jobs_and_obeys_a_stop(lab):
+    pbs = Pbs(lab)
+    lab.script(HELD)
+    lab.raise_flag()
+    pbs.warn(100)
+    lab.resume().until(lambda: lab.notes()["holding"] == 2).signal(signal.SIGUSR2).ends(75)
+    assert lab.notes()["qsub"] == 1
+    pbs.warn(101)  # by hand, while job 1 still waits
+    pbs.start(1).ends(5)
+    lab.hpcrun("stop", "run").ends(0)
+    assert "only a person" in pbs.start(2).ends(75).err
+    assert (lab.notes()["qsub"], len(lab.status()["attempts"])) == (2, 3)
+
+
+def test_requeue_with_stops_at_a_directory_that_differs(lab):
+    pbs = Pbs(lab, "runs/$(date +%s%N)")
+    lab.script("os.kill(os.getpid(), signal.SIGKILL)")
+    pbs.start(100).ends(1)
+    assert "stays the same" in pbs.start(1).ends(2).err
+
+
+@pytest.mark.parametrize(
+    "said", ["12.pbs01\n", "Job <12> is submitted to queue <q1>.", 'Your job 12 ("j2") has been submitted', "12[].pbs"]
+)
+def test_job_numbers(said):
+    assert others.number_in(said) == "12"
+
+
+@pytest.mark.parametrize("name", ["NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC"])
+def test_workers_follow_other_schedulers_cpus(name):
+    assert allocation.cpus({name: "1"}) == 1
+
+
+@pytest.mark.parametrize(("threads", "expected"), [("2", "1"), ("3", "3")])
+def test_pbs_own_thread_count_is_not_the_users(lab, threads, expected):
+    lab.script("print('RESULT', os.environ['OMP_NUM_THREADS'])")
+    assert lab.start(env={"PBS_JOBID": "1.a", "NCPUS": "2", "OMP_NUM_THREADS": threads}).ends(0).result == expected
+
+
+CUDA, HIP, ROCR, INTEL = gpus.VARIABLES
+
+
+@pytest.mark.parametrize(
+    ("files", "environment", "expected"),
+    [
+        ("kfd nvidia0 nvidia1", {}, {CUDA: "1", ROCR: "1"}),
+        ("kfd nvidia0 nvidia1", {CUDA: "2,3", ROCR: "2,3"}, {CUDA: "3", ROCR: "3"}),
+        ("kfd", {CUDA: "2,3", ROCR: "2,3"}, {CUDA: "0", HIP: "0", ROCR: "3"}),
+        ("kfd", {HIP: "2,3"}, {CUDA: "3", HIP: "3"}),
+        ("", {INTEL: "0.0,0.1"}, {CUDA: "0.1", ROCR: "0.1", INTEL: "0.1"}),
+    ],
+)
+def test_the_second_worker_gets_the_second_gpu(tmp_path, files, environment, expected):
+    for name in files.split():
+        (tmp_path / name).touch()
+    assert gpus.variables_for(gpus.visible(environment, tmp_path)[1:], environment, tmp_path) == expected
+
+
+@pytest.mark.slow
+def test_ray_starts_with_only_rocms_variable(lab):
+    lab.script("print('RESULT', hpcrun.map(abs, [-1]))")
+    assert lab.start("--backend", "ray", env={ROCR: "0,1"}).ends(0).result == "[1]"
+
+
+@pytest.mark.parametrize("folder", ["target", "prefix/lib/python3.11"])
+def test_a_library_on_pythonpath_is_not_the_users_code_and_their_own_still_is(lab, folder):
+    import numpy
+
+    (library := lab.path / "modules" / folder).mkdir(parents=True)
+    for path in Path(numpy.__file__).parents[1].glob("numpy*"):
+        if folder == "target" or "dist-info" not in path.name:
+            (library / path.name).symlink_to(path)
+    (lab.path / "src").mkdir()
+    (lab.path / "src" / "settings.py").write_text("RATE = 1")
+    lab.script("""
+        import numpy, settings
+        settings.RATE = 3
+        print("RESULT", "modules" in numpy.__file__, hpcrun.map(lambda x: int(numpy.sum(x) * settings.RATE), [[1, 2]]))
+    """)
+    command = lab.start("--backend", "spawn", env={"PYTHONPATH": f"{library}:{lab.path}/src"})
+    assert command.ends(0).result == "True [9]"
