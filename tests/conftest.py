@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import subprocess
@@ -23,6 +24,14 @@ def testbed():
     with open(config) as file:
         if "ClusterName=testbed" not in file.read() or subprocess.run(["sinfo"], capture_output=True).returncode:
             pytest.skip("SLURM_CONF does not name a running test bed")
+
+
+@pytest.fixture
+def preempting(testbed):
+    """One such test at a time, since each preempts every job in the partitions that allow it."""
+    with open(os.environ["SLURM_CONF"]) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def pytest_collection_modifyitems(items):

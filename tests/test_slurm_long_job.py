@@ -39,7 +39,7 @@ def test_a_training_crosses_five_allocations(lab):
 
 
 @needs_lightning
-def test_lightning_is_suspended_by_a_preemption_and_requeued_once(lab):
+def test_lightning_is_suspended_by_a_preemption_and_requeued_once(lab, preempting):
     prepare(lab, "lightning_alone.py")
     lab.edit("time.sleep(0.05)", "time.sleep(2 if Path('slow').exists() else 0)", "train.py")
     lab.raise_flag("slow")

@@ -62,7 +62,7 @@ def kill_attempt(lab, job):
 
 
 def test_one_submission_crosses_two_time_limits(lab):
-    prepare(lab, "--requeue\n", "--requeue --on-end 'echo $HPCRUN_STATE >> ended'\n", "USR1@20", "USR1@30")
+    prepare(lab, "--requeue\n", "--requeue --on-end 'echo $HPCRUN_STATE >> ended'\n", "USR1@20", "USR1@35")
     job = submit(lab, "--time=1", "job.sbatch")
     await_attempt(lab, 3)
     assert finish(lab, job) == ["walltime", "walltime", None]
@@ -70,7 +70,7 @@ def test_one_submission_crosses_two_time_limits(lab):
     assert (lab.path / "ended").read_text() == "complete\n" * 2  # the job, and the resume that checked it
 
 
-def test_a_preempted_job_comes_back(lab):
+def test_a_preempted_job_comes_back(lab, preempting):
     prepare(lab)
     job = sbatch(lab, "-p", "low", "job.sbatch")
     await_work(lab)
@@ -288,7 +288,7 @@ def test_a_stop_outlasts_a_waiting_job_a_copy_and_a_refused_submission(lab):
     finish(lab, lab.hpcrun("requeue", "runs/a", "--force").ends(0).out.split()[2])
 
 
-def test_srun_programs_that_save_and_exit_0_in_a_preemptions_grace_time_run_again(lab):
+def test_srun_programs_that_save_and_exit_0_in_a_preemptions_grace_time_run_again(lab, preempting):
     (lab.path / "solver").write_text(
         "trap 'echo y=-1; exit 0' TERM; echo $1 >> $WITNESS; while [ -e hold ]; do sleep 0.1; done; echo y=$1"
     )

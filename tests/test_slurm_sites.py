@@ -97,7 +97,7 @@ def test_a_job_that_would_ask_for_more_does_not_run_and_another_difference_is_re
     finish(lab, again.out.split()[2])
 
 
-def test_a_job_that_is_preempted_by_cancelling_requeues_itself_unless_a_person_cancelled_it(lab):
+def test_a_job_that_is_preempted_by_cancelling_requeues_itself_unless_a_person_cancelled_it(lab, preempting):
     prepare(lab)
     copy_job_script(lab, "task=8", "task=1", "runs/a", "runs/b", name="other.sbatch")
     job, other = (sbatch(lab, "-p", "cancel", name) for name in ("job.sbatch", "other.sbatch"))
