@@ -1,4 +1,4 @@
-"""The work that speed.py times: `loads.py LOAD COUNT` prints a rate, or for `calls` and `forks` seconds each."""
+"""The work that speed.py times: `loads.py LOAD COUNT` prints a rate, or for `calls`, `forks` and `fits` seconds each."""
 
 import os
 import sys
@@ -71,6 +71,36 @@ def load_optuna(count):
 
 def load_calls(count):
     return 1 / rate(count, lambda: [hpcrun.map(nothing, range(20)) for _ in range(count)])
+
+
+def fit(seconds):
+    time.sleep(seconds)
+    return ESTIMATOR.__name__, GENERATION
+
+
+def generations(count, mapping):
+    """Seconds for each but the first. The function reads a global that changes, so it is never the same."""
+    global GENERATION
+    times = []
+    for GENERATION in range(count):  # noqa: B007
+        began = time.perf_counter()
+        mapping(fit, [0.05] * 4)
+        times.append(time.perf_counter() - began)
+    return sum(times[1:]) / (count - 1)
+
+
+def load_fits(count, kind=None):
+    global ESTIMATOR, GENERATION
+    from sklearn.ensemble import RandomForestClassifier as ESTIMATOR
+
+    GENERATION = 0
+    return generations(count, kind(2).map if kind else hpcrun.map)
+
+
+def load_pools_fits(count):
+    import multiprocessing
+
+    return load_fits(count, multiprocessing.Pool)
 
 
 def load_forks(count):

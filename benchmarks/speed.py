@@ -1,6 +1,6 @@
 """hpcrun's speed and size, each beside a peer in the same run.
 
-python benchmarks/speed.py [throughput] [latency] [workers] [scale] [large] [adopted] [engines]
+python benchmarks/speed.py [throughput] [latency] [workers] [scale] [large] [adopted] [engines] [warm]
 """
 
 import contextlib
@@ -163,8 +163,16 @@ def engines():
         row(f"`map` on {engine}, no-ops a second", [rate], "bare", [bare])
 
 
+def warm():
+    backends = ("local", "spawn", "dask", "ray")
+    measures = {name: lambda name=name: ours("fits", 30, flags=["--backend", name]) for name in backends}
+    times = in_turn(measures | {"pool": lambda: peer("pools_fits", 30)}, min(3, ROUNDS))
+    for name in backends:
+        row(f"A generation of four 50 ms fits on `{name}`", times[name], "`Pool`", times["pool"], "{:.3f} s")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (throughput, latency, workers, scale, large, adopted, engines)}
+    parts = {part.__name__: part for part in (throughput, latency, workers, scale, large, adopted, engines, warm)}
     os.chdir(scratch := tempfile.mkdtemp(prefix="hpcrun-bench-"))
     print("| What | hpcrun | Against | Ratio |\n|---|---|---|---|")
     try:

@@ -1,7 +1,7 @@
 """What the supervisor needs of a backend, and lends to it."""
 
 import socket
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -69,19 +69,31 @@ class EngineRequest:
     memory_limit: int | None
     environment: dict[str, str]
     proof: str  # a file of this attempt's, which every node must see
+    patience_s: float  # for a cluster that has no usable worker
 
 
-RemoteCall = Callable[..., Any]  # runs a function, with arguments, in the process that holds a seat
+class Seating(Protocol):
+    """An actor on one of the engine's workers. A seat is room for one evaluation."""
+
+    seats: int  # that it holds
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]) -> Any:
+        """Runs the function in the actor's process, beside other calls. Gives up once it `is_wanted` no more."""
+
+    def is_dead(self, error: Exception) -> bool:
+        """Whether the engine says by this error of a `call` that the actor is gone."""
 
 
 class Engine(Protocol):
-    """What the bridge needs of Dask or Ray. A seat is room for one evaluation."""
+    """What the bridge needs of Dask or Ray."""
 
     description: str
 
-    def seats(self) -> list[Hashable]: ...
+    def workers(self) -> dict[str, int]:
+        """The seats that each has."""
 
     def is_complete(self) -> bool:
         """Whether all the nodes that were started had joined at the last look."""
 
-    def take(self, seat: Hashable) -> AbstractContextManager[RemoteCall]: ...
+    def occupy(self, worker: str, seats: int) -> AbstractContextManager[Seating]:
+        """It may hold fewer `seats`, on a cluster that others use too."""

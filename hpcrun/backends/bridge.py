@@ -1,38 +1,42 @@
 """The engine's client, in a process of its own: its threads, signal handlers and crashes stay out of the
-supervisor. It keeps a host on each seat that the cluster offers, and carries messages both ways."""
+supervisor. It keeps an agent on each of the cluster's workers, and carries messages both ways."""
 
 import contextlib
-import importlib.metadata
+import dataclasses
+import importlib
 import itertools
 import json
+import math
 import os
-import platform
-import queue
 import socket
 import sys
 import threading
 import time
-from collections.abc import Hashable
+from collections import Counter, defaultdict
 
-from hpcrun.backends.base import Engine, EngineRequest, RemoteCall
+from hpcrun.backends.agent import NodeFacts
+from hpcrun.backends.agent_link import AgentLink, WorkerLost
+from hpcrun.backends.base import Engine, EngineRequest
 from hpcrun.ipc import messages as m
 from hpcrun.ipc import processes, wire
 from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
 from hpcrun.model.endings import State
 from hpcrun.model.errors import HpcrunError
-from hpcrun.schedulers import gpus
-from hpcrun.worker import host
+from hpcrun.model.units import format_duration, plural
 
 _LOOK_S = 1.0
 _GATHER_S = 20.0  # how long the first workers wait for the others that we expect
-_REST_S = 2.0  # before a seat that failed is tried again
+_REST_S = 2.0  # before a worker that was lost is tried again
+_GONE_S = 20.0  # for which the engine may fail to list its workers
+_BRIEF_S = 10.0
+_MOST_BRIEF = 5  # agents in a row that end so soon, after which their worker is left out
 
 
 def main() -> None:
     channel, request = Channel(socket.socket(fileno=int(sys.argv[1]))), EngineRequest(**json.loads(sys.argv[2]))
     processes.leave_signals_to_supervisor()
-    environment = request.environment | {"HOME": os.path.expanduser("~")}
+    for_agents = dataclasses.replace(request, environment=request.environment | {"HOME": os.path.expanduser("~")})
     with contextlib.ExitStack() as cleanup:
         try:
             engine: Engine = importlib.import_module(f"hpcrun.backends.{request.engine}_engine").connect(
@@ -43,129 +47,162 @@ def main() -> None:
             channel.flush()
             raise
         processes.leave_signals_to_supervisor()  # again, since Ray takes them over
-        Bridge(channel, engine, request, environment).run()
+        Bridge(channel, engine, for_agents).run()
     os._exit(0)  # without waiting for the engine's threads
 
 
 class Bridge:
-    """Has a thread for each seat of the cluster, which opens a host there and carries its messages."""
+    """Has a thread for each worker of the cluster, which starts an agent there and listens to it."""
 
-    def __init__(self, channel: Channel, engine: Engine, request: EngineRequest, environment: dict[str, str]) -> None:
-        self._channel, self._engine, self._request, self._environment = channel, engine, request, environment
+    def __init__(self, channel: Channel, engine: Engine, request: EngineRequest) -> None:
+        self._channel, self._engine, self._request = channel, engine, request
         self._lock = threading.RLock()
         self._numbers = itertools.count()
-        self._seats: dict[Hashable, threading.Thread] = {}
-        self._inboxes: dict[int, queue.SimpleQueue[tuple[int, str]]] = {}  # of the slots that are ready
+        self._listed: dict[str, int] = {}  # the engine's workers, at the last look
+        self._occupied: dict[str, int] = {}  # those that have a thread, with the seats that it has asked for
+        self._left_out: set[str] = set()
+        self._brief_lives: Counter[str] = Counter()
+        self._links: dict[int, AgentLink] = {}  # by slot
+        self._pools: dict[int, bytes] = {}  # the `OpenPool` of each that is open, for agents that come later
         self._devices: set[tuple[str, str]] = set()  # in use, by node
         self._announced = False
+        self._trouble = "none with room for an evaluation has joined it"
         self._closing = threading.Event()
 
     def run(self) -> None:
         self._tell(m.Notice(self._engine.description))
-        threading.Thread(target=self._follow_seats, daemon=True).start()
-        while (message := self._channel.receive()) is not None:
-            if isinstance(message, m.Relayed) and (inbox := self._inboxes.get(message.slot)):
-                inbox.put((message.pool, message.line))
+        threading.Thread(target=self._follow_workers, daemon=True).start()
+        while (first := self._channel.receive()) is not None:
+            self._route([first, *self._channel.arrived()])
         self._closing.set()
+        closers = [threading.Thread(target=link.close, daemon=True) for link in set(self._links.copy().values())]
+        for closer in closers:
+            closer.start()
         end = time.monotonic() + 3
-        for thread in list(self._seats.values()):
-            thread.join(max(0.0, end - time.monotonic()))
+        for closer in closers:
+            closer.join(max(0.0, end - time.monotonic()))
 
-    def _follow_seats(self) -> None:
-        first_ready = None
+    def _route(self, messages: list[wire.Item]) -> None:
+        mail: defaultdict[AgentLink, list[bytes]] = defaultdict(list)
+        with self._lock:
+            for message in messages:
+                line = codec.encode(message)
+                if isinstance(message, m.Relayed):
+                    links = {self._links[message.slot]} if message.slot in self._links else set()
+                else:
+                    links = set(self._links.values())
+                    if isinstance(message, m.OpenPool):
+                        self._pools[message.pool] = line
+                    elif isinstance(message, m.ClosePool):
+                        del self._pools[message.pool]
+                for link in links:
+                    mail[link].append(line)
+            for link, lines in mail.items():
+                link.send(lines)
+
+    def _follow_workers(self) -> None:
+        name, first_ready = self._request.engine, math.inf
+        listed_at = had_workers_at = time.monotonic()
         while not self._closing.wait(_LOOK_S if self._announced else _LOOK_S / 10):
-            self._seats = {seat: thread for seat, thread in self._seats.items() if thread.is_alive()}
+            now = time.monotonic()
             try:
-                offered = self._engine.seats()
+                self._listed, listed_at = self._engine.workers(), time.monotonic()
             except Exception as error:
-                self._tell(m.Exiting(State.CRASHED, None, f"The {self._request.engine} cluster is gone: {error}"))
+                if isinstance(error, ChildProcessError) or time.monotonic() > listed_at + _GONE_S:
+                    self._tell(m.Exiting(State.CRASHED, None, f"The {name} cluster is gone: {error}"))
+                    return
+            self._occupy_new_workers()
+            if self._links:
+                had_workers_at, first_ready = now, min(first_ready, now)
+            elif now > had_workers_at + self._request.patience_s:
+                why = f"The {name} cluster has given no usable worker for {format_duration(self._request.patience_s)}"
+                cure = "See its log in the run's logs folder. To wait longer, set HPCRUN_WORKER_WAIT_SECONDS."
+                self._tell(m.Exiting(State.FAILED, None, f"{why}: {self._trouble}. {cure}"))
                 return
-            for seat in offered:
-                if seat not in self._seats and len(self._seats) < (self._request.workers or sys.maxsize):
-                    self._seats[seat] = threading.Thread(target=self._occupy, args=(seat,), daemon=True)
-                    self._seats[seat].start()
-            if self._inboxes and not self._announced:
-                first_ready = first_ready or time.monotonic()
-                complete = len(self._inboxes) == len(self._seats) and self._engine.is_complete()
-                self._announced = complete or time.monotonic() > first_ready + _GATHER_S
+            if self._links and not self._announced:
+                are_ready = len(set(self._links.copy().values())) == len(self._occupied) and self._engine.is_complete()
+                self._announced = are_ready or now > first_ready + _GATHER_S
                 self._announce()
 
-    def _occupy(self, seat: Hashable) -> None:
-        slot, key = next(self._numbers), os.urandom(8).hex()
+    def _occupy_new_workers(self) -> None:
+        """`--workers` is shared out evenly among them."""
+        with self._lock:
+            new = {
+                one: seats for one, seats in self._listed.items() if one not in self._occupied.keys() | self._left_out
+            }
+            for position, worker in enumerate(sorted(new, key=new.__getitem__)):
+                room = (self._request.workers or sys.maxsize) - sum(self._occupied.values())
+                if seats := min(new[worker], math.ceil(room / (len(new) - position))):
+                    self._occupied[worker] = seats
+                    threading.Thread(target=self._occupy, args=(worker, seats), daemon=True).start()
+
+    def _occupy(self, worker: str, seats: int) -> None:
+        began = time.monotonic()
         try:
-            with contextlib.ExitStack() as cleanup:
-                call = cleanup.enter_context(self._engine.take(seat))
-                variables = self._open_host(call, key, cleanup)
-                inbox = self._inboxes[slot] = queue.SimpleQueue()
-                self._announce()
-                try:
-                    self._carry(call, key, slot, inbox, variables)
-                finally:
-                    del self._inboxes[slot]
-                    self._announce()
-        except HpcrunError as error:  # this seat will never do
+            self._trouble = f"its worker {worker} has no room, or does not answer"
+            with self._engine.occupy(worker, seats) as seating:
+                link = AgentLink(seating, lambda: worker in self._listed)
+                self._serve(worker, link, seating.seats)
+        except HpcrunError as error:  # this worker will never do
+            self._left_out.add(worker)
+            self._trouble = str(error).rstrip(".")
             self._tell(m.Notice(f"Warning: {error}") if self._announced else m.Exiting(State.FAILED, None, str(error)))
-            self._closing.wait()
         except Exception as error:
             if not self._closing.is_set():
-                self._tell(m.Notice(f"Lost a worker ({' '.join(str(error).split())[:200] or type(error).__name__})."))
-            self._closing.wait(_REST_S)
+                self._on_loss(worker, error, time.monotonic() - began)
+        finally:
+            with self._lock:
+                del self._occupied[worker]
 
-    def _open_host(self, call: RemoteCall, key: str, cleanup: contextlib.ExitStack) -> dict[str, str]:
-        """Returns the variables that give the slot its GPUs."""
-        theirs, ours = call(platform.python_version), platform.python_version()
-        if theirs.split(".")[:2] != ours.split(".")[:2]:
-            raise HpcrunError(f"A worker runs Python {theirs}, and this is {ours}. Use one environment on all nodes.")
-        try:
-            call(importlib.metadata.version, "hpcrun-checkpoint")
-        except ImportError:
-            raise HpcrunError("A worker does not have hpcrun. Use one environment on all nodes.") from None
-        node, shares_files, variables = call(host.open_host, key, self._request.proof, self._environment)
-        cleanup.callback(call, host.close_host, key)
-        if not shares_files:
-            raise HpcrunError(
-                f"The node {node} does not see the run's directory, where evaluations keep their folders, "
-                "checkpoints and logs. Put --dir on a file system that all nodes share."
+    def _on_loss(self, worker: str, error: Exception, lived_s: float) -> None:
+        why = " ".join(str(error).split())[:200] or type(error).__name__
+        self._trouble = f"the last was lost ({why})" if isinstance(error, WorkerLost) else f"the last failed ({why})"
+        self._tell(m.Notice(f"{'Lost' if isinstance(error, WorkerLost) else 'Could not use'} a worker ({why})."))
+        self._brief_lives[worker] = self._brief_lives[worker] + 1 if lived_s < _BRIEF_S else 0
+        if self._brief_lives[worker] >= _MOST_BRIEF:
+            self._left_out.add(worker)
+            self._tell(
+                m.Notice(f"Warning: {worker} has failed {plural(_MOST_BRIEF, 'time')} in a row, and is left out.")
             )
-        with self._lock:
-            free = [(node, device) for device in gpus.visible(variables) if (node, device) not in self._devices]
-            if len(taken := free[: self._request.gpus_per_eval]) < self._request.gpus_per_eval:
-                raise HpcrunError(f"The node {node} has too few GPUs for its workers. Lower --workers.")
-            self._devices.update(taken)
-        cleanup.callback(self._devices.difference_update, taken)
-        return gpus.variables_for([device for _, device in taken], variables)
+        self._closing.wait(_REST_S)
 
-    def _carry(
-        self,
-        call: RemoteCall,
-        key: str,
-        slot: int,
-        inbox: "queue.SimpleQueue[tuple[int, str]]",
-        variables: dict[str, str],
-    ) -> None:
-        working = False
-        while not self._closing.is_set():
-            mail = []
-            with contextlib.suppress(queue.Empty):
-                mail.append(inbox.get(block=not working, timeout=_LOOK_S))
-                while True:
-                    mail.append(inbox.get_nowait())
-            said, working = call(host.exchange, key, [(pool, _with(variables, line)) for pool, line in mail])
-            self._tell(*(m.Relayed(slot, pool, line) for pool, line in said))
+    def _serve(self, worker: str, link: AgentLink, seats: int) -> None:
+        node = link.check_node(self._request.proof)
+        devices = self._take_devices(node, seats)
+        try:
+            link.start(self._request, devices)
+            with self._lock:
+                self._occupied[worker] = len(devices)
+                link.send(list(self._pools.values()))
+                self._links |= dict.fromkeys(devices, link)
+                self._announce()
+            link.listen(self._pass_on)
+        finally:
+            link.close()  # first, so that no evaluation runs there and elsewhere at once
+            with self._lock:
+                self._links = {slot: its for slot, its in self._links.items() if its is not link}
+                self._devices -= {(node.name, device) for its in devices.values() for device in its}
+                self._announce()
+
+    def _take_devices(self, node: NodeFacts, seats: int) -> dict[int, list[str]]:
+        """New slots, each with its GPUs. Several of Dask's workers may share a node's."""
+        each = self._request.gpus_per_eval
+        with self._lock:
+            free = [device for device in node.gpus if (node.name, device) not in self._devices]
+            if not (seats := min(seats, len(free) // each) if each else seats):
+                raise HpcrunError(f"The node {node.name} has too few GPUs for its workers. Lower --workers.")
+            self._devices.update((node.name, device) for device in free[: seats * each])
+            return {next(self._numbers): free[seat * each : (seat + 1) * each] for seat in range(seats)}
 
     def _announce(self) -> None:
         with self._lock:
             if self._announced:
-                self._tell(m.Seats(sorted(self._inboxes)))
+                self._tell(m.Seats(sorted(self._links)))
 
-    def _tell(self, *messages: m.Message) -> None:
+    def _tell(self, message: m.Message) -> None:
+        self._pass_on([codec.encode(message)])
+
+    def _pass_on(self, lines: list[bytes]) -> None:
         with self._lock:
-            for message in messages:
-                self._channel.send(message)
+            self._channel.unsent += b"".join(line + b"\n" for line in lines)
             self._channel.flush()
-
-
-def _with(variables: dict[str, str], line: str) -> str:
-    if variables and isinstance(item := wire.decode(line.encode()), m.Spawn):
-        return codec.encode(item._replace(environment=variables)).decode()
-    return line

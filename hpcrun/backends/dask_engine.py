@@ -1,17 +1,21 @@
-"""Dask: each seat is a thread of one worker, and each call a task pinned to that worker."""
+"""Dask: each of its workers gets one actor, which is pinned to it."""
 
+import asyncio
 import contextlib
 import os
+import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Hashable, Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import dask
 import distributed
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import EngineRequest, RemoteCall
+from hpcrun.backends.base import EngineRequest
 
 
 def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "DaskEngine":
@@ -27,6 +31,10 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "DaskEngin
         # Dask cannot be kept from serving HTTP, which has no credentials. It can be left nothing to serve.
         "scheduler.http.routes": "[]",
         "worker.http.routes": "[]",
+        # Its workers run no tasks of ours, so there is nothing to profile, and idle cores are for evaluations.
+        "worker.profile.enabled": "False",
+        "admin.tick.interval": "1s",
+        "admin.system-monitor.interval": "5s",
     }
     for name, value in settings.items():  # by the environment, which no other user can read
         os.environ["DASK_DISTRIBUTED__" + name.upper().replace(".", "__").replace("-", "_")] = value
@@ -51,32 +59,51 @@ class DaskEngine:
         self._client, self._request, self._started = client, request, started
         self._threads: dict[str, int] = {}
 
-    def seats(self) -> list[Hashable]:
+    def workers(self) -> dict[str, int]:
         nodes.check_alive(self._started)
         self._threads = self._client.nthreads()
-        seats = [
-            (n, worker)
-            for worker, many in self._threads.items()
-            for n in range(max(1, many // self._request.cpus_per_eval))
-        ]
-        return [*sorted(seats)]  # across the workers first, in case --workers takes only some
+        return {worker: max(1, many // self._request.cpus_per_eval) for worker, many in self._threads.items()}
 
     def is_complete(self) -> bool:
         return not self._started or len(self._threads) >= nodes.count()
 
     @contextlib.contextmanager
-    def take(self, seat: Any) -> Iterator[RemoteCall]:
-        _, worker = seat
+    def occupy(self, worker: str, seats: int) -> Iterator["DaskSeating"]:
+        class Caller:  # local, so that it travels by value, to a worker that may lack hpcrun
+            async def call(self, request: bytes) -> Any:
+                """Dask runs an actor's plain methods one at a time, and looks into arguments that are not bytes."""
+                function, args = pickle.loads(request)
+                with contextlib.ExitStack() as cleanup:
+                    cleanup.callback((thread := ThreadPoolExecutor(1)).shutdown, wait=False)
+                    return pickle.dumps(await asyncio.wrap_future(thread.submit(function, *args)))
 
-        def call(function: Callable[..., Any], *args: Any) -> Any:
-            if worker in self._threads:
-                # Pinned, so that Dask cannot try it elsewhere behind the journal's back; impure, so that equal
-                # calls are not merged; and in a closure, so that Dask does not read the arguments as a graph.
-                future = self._client.submit(lambda: function(*args), workers=[worker], pure=False)
-                while worker in self._threads:
-                    with contextlib.suppress(distributed.TimeoutError):
-                        return future.result(timeout=1)
-                future.cancel()
-            raise ConnectionError(f"{worker} has left the cluster")
+        future = self._client.submit(Caller, actor=True, workers=[worker], pure=False)
+        try:
+            while not future.done():
+                if worker not in self._threads:
+                    raise ConnectionError(f"{worker} has left the cluster")
+                time.sleep(0.01)
+            yield DaskSeating(self._client, future.result(), seats)
+        finally:
+            future.cancel()
 
-        yield call
+
+class DaskSeating:
+    def __init__(self, client: Any, actor: Any, seats: int) -> None:
+        self.seats = seats
+        self._client, self._actor = client, actor
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]) -> Any:
+        async def calling() -> Any:
+            return await self._actor.call(pickle.dumps((function, args)))
+
+        # Not by Dask's own waiting with a time-out, which can fail under load although the call has not.
+        answer = asyncio.run_coroutine_threadsafe(calling(), self._client.loop.asyncio_loop)
+        while not wait([answer], timeout=1).done:
+            if not is_wanted():
+                answer.cancel()
+                raise ConnectionError("it has left the cluster")
+        return pickle.loads(answer.result())
+
+    def is_dead(self, error: Exception) -> bool:
+        return False  # only the scheduler's list tells

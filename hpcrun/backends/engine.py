@@ -14,6 +14,7 @@ from hpcrun.ipc import messages as m
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.launching import python_running
 from hpcrun.model import codec
+from hpcrun.model.endings import State
 
 _CLOSING_S = 8.0
 
@@ -27,20 +28,13 @@ class EngineBackend:
         self,
         wiring: Wiring,
         on_messages: OnMessages,
-        broken: Callable[[str], None],
+        broken: Callable[..., None],
         say: Callable[[str], None],
         request: EngineRequest,
         log: Path,
     ) -> None:
         self.slots: list[int] = []
-        self._wiring, self._on_messages, self._broken, self._say, self._request = (
-            wiring,
-            on_messages,
-            broken,
-            say,
-            request,
-        )
-        self._pools: dict[int, m.OpenPool] = {}
+        self._wiring, self._on_messages, self._broken, self._say = wiring, on_messages, broken, say
         self._workers: dict[int, int] = {}  # the pool of the worker in each slot
         ours, theirs = socket.socketpair()
         bridge = python_running("hpcrun.backends.bridge", theirs.fileno(), json.dumps(asdict(request)))
@@ -58,17 +52,15 @@ class EngineBackend:
         wiring.watch(self._channel, self._on_bridge, lambda: broken(f"The {request.engine} client ended. See {log}."))
 
     def open_pool(self, pool: m.OpenPool, nursery: Callable[[], socket.socket]) -> None:
-        self._pools[pool.pool] = pool
+        self._wiring.send(self._channel, pool)
 
     def close_pool(self, pool: int) -> None:
-        for slot in [slot for slot, its in self._workers.items() if its == pool]:
-            self.kill(slot)
-            del self._workers[slot]
-        del self._pools[pool]
+        self._workers = {slot: its for slot, its in self._workers.items() if its != pool}
+        self._wiring.send(self._channel, m.ClosePool(pool))
 
     def spawn(self, pool: int, slot: int) -> None:
         self._workers[slot] = pool
-        self.send(slot, m.Spawn(slot, {}, self._request.memory_limit, self._pools[pool].shipment))
+        self.send(slot, m.Spawn(slot, {}, None))  # its agent knows the rest
 
     def send(self, slot: int, item: wire.Item) -> None:
         if slot in self._workers:
@@ -81,7 +73,7 @@ class EngineBackend:
         self.send(slot, m.Kill(slot))
 
     def renew_lease(self, until: float) -> None:
-        """A host ends its worker when it hears nothing from a bridge that is frozen."""
+        """An agent ends its workers when it hears nothing from a bridge that is frozen."""
         lifeline.renew(self._lifeline, until)
 
     def stop_programs(self) -> None:
@@ -114,4 +106,6 @@ class EngineBackend:
             case m.Notice(text):
                 self._say(text)
             case m.Exiting():
-                self._broken(message.detail)
+                self._broken(message.detail, is_failure=message.state == State.FAILED)
+            case m.LimitReached(text):
+                self._broken(text)

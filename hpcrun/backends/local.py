@@ -1,4 +1,4 @@
-"""Workers on this machine, forked by the script's nurseries."""
+"""Workers on this machine, forked by nurseries."""
 
 import functools
 import socket
@@ -8,6 +8,8 @@ from hpcrun.backends.base import OnMessages, Wiring
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Exited, Holds, Kill, LimitReached, OpenPool, Spawn, Stop
 from hpcrun.ipc.wire import Item
+
+NURSERY_KILLED = "The process that forks workers was killed."
 
 
 class LocalBackend:
@@ -20,38 +22,32 @@ class LocalBackend:
         wiring: Wiring,
         on_messages: OnMessages,
         broken: Callable[[str], None],
-        environments: list[dict[str, str]],
+        environments: dict[int, dict[str, str]],
         memory_limit: int | None,
     ) -> None:
         """`environments` has the variables of each slot."""
-        self.slots = range(len(environments))
+        self.slots = list(environments)
         self._environments = environments
         self._memory_limit = memory_limit
         self._wiring = wiring
         self._on_messages = on_messages
         self._broken = broken
         self._nurseries: dict[int, Channel] = {}
-        self._shipments: dict[int, object] = {}
         self._workers: dict[int, tuple[int, Channel]] = {}
 
     def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None:
         channel = self._nurseries[pool.pool] = Channel(nursery())
-        self._shipments[pool.pool] = pool.shipment
-        self._wiring.watch(
-            channel, self._on_nursery, lambda: self._broken("The process that forks workers was killed.")
-        )
+        self._wiring.watch(channel, self._on_nursery, lambda: self._broken(NURSERY_KILLED))
 
     def close_pool(self, pool: int) -> None:
         for slot in [slot for slot, (its, _) in self._workers.items() if its == pool]:
             self._wiring.drop(self._workers.pop(slot)[1])
         self._wiring.drop(self._nurseries.pop(pool))
-        del self._shipments[pool]
 
     def spawn(self, pool: int, slot: int) -> None:
         ours, theirs = socket.socketpair()
         # Where sizes are mixed there can be more slots, and each try's grant names its GPUs.
-        environment = self._environments[slot] if slot in self.slots else {}
-        self._nurseries[pool].send_socket(Spawn(slot, environment, self._memory_limit, self._shipments[pool]), theirs)
+        self._nurseries[pool].send_socket(Spawn(slot, self._environments.get(slot, {}), self._memory_limit), theirs)
         channel = Channel(ours)
         self._workers[slot] = pool, channel
         self._wiring.watch(channel, functools.partial(self._on_messages, slot), lambda: None)

@@ -1,4 +1,4 @@
-"""Ray: each seat is an actor that holds an evaluation's CPUs and GPUs."""
+"""Ray: each node gets one actor, which holds the CPUs and GPUs of its seats."""
 
 import contextlib
 import os
@@ -7,15 +7,16 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import EngineRequest, RemoteCall
+from hpcrun.backends.base import EngineRequest
 from hpcrun.schedulers import gpus
 
 _SMALL_STORE = 100 << 20  # only messages pass through Ray
+_PLACING_S = 20.0
 
 
 def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine":
@@ -62,37 +63,62 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
 
 
 class RayEngine:
-    """A seat is an actor with the resources of one evaluation."""
+    """A seat is the resources of one evaluation."""
 
     def __init__(
         self, ray: Any, request: EngineRequest, description: str, started: "subprocess.Popen[bytes] | None"
     ) -> None:
-        class Seat:  # local, so that it travels by value, to a worker that may lack hpcrun
+        class Caller:  # local, so that it travels by value, to a worker that may lack hpcrun
             def call(self, function: Callable[..., Any], *args: Any) -> Any:
                 return function(*args)
 
         self.description = description
-        self._ray, self._started, self._nodes = ray, started, 0
+        self._ray, self._started = ray, started
+        self._is_shared = bool(request.address)
+        self._room: dict[str, int] = {}
         self._needs = {"CPU": request.cpus_per_eval, "GPU": request.gpus_per_eval}
         # Ray's own restarts and retries would hide tries from the journal.
-        self._seat = ray.remote(
-            num_cpus=request.cpus_per_eval, num_gpus=request.gpus_per_eval, max_restarts=0, max_task_retries=0
-        )(Seat)
+        self._caller = ray.remote(max_restarts=0, max_task_retries=0, max_concurrency=4)(Caller)
 
-    def seats(self) -> list[Hashable]:
+    def workers(self) -> dict[str, int]:
         nodes.check_alive(self._started)
-        resources = (node["Resources"] for node in self._ray.nodes() if node["Alive"])
-        room = [int(min(has.get(name, 0) // need for name, need in self._needs.items() if need)) for has in resources]
-        self._nodes = sum(map(bool, room))
-        return [*range(sum(room))]
+        room = {node["NodeID"]: self._seats_in(node["Resources"]) for node in self._ray.nodes() if node["Alive"]}
+        self._room = {node: seats for node, seats in room.items() if seats}
+        return self._room
 
     def is_complete(self) -> bool:
-        return not self._started or self._nodes >= nodes.count()
+        return not self._started or len(self._room) >= nodes.count()
 
     @contextlib.contextmanager
-    def take(self, seat: Hashable) -> Iterator[RemoteCall]:
-        actor = self._seat.options(scheduling_strategy="SPREAD").remote()
-        try:
-            yield lambda function, *args: self._ray.get(actor.call.remote(function, *args))
-        finally:
-            self._ray.kill(actor)
+    def occupy(self, worker: str, seats: int) -> Iterator["RaySeating"]:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        while True:
+            needs = {"num_cpus": seats * self._needs["CPU"], "num_gpus": seats * self._needs["GPU"]}
+            actor = self._caller.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(worker, soft=False), **needs
+            ).remote()
+            try:
+                # An actor waits until all its resources are free, and others may hold some of a cluster that we joined.
+                patience_s = _PLACING_S if seats > 1 and self._is_shared else None
+                if self._ray.wait([actor.call.remote(int)], timeout=patience_s)[0]:
+                    yield RaySeating(self._ray, actor, seats)
+                    return
+            finally:
+                self._ray.kill(actor)
+            seats = max(1, min(seats - 1, self._seats_in(self._ray.available_resources()), 3 * seats // 4))
+
+    def _seats_in(self, resources: dict[str, float]) -> int:
+        return int(min(resources.get(name, 0) // need for name, need in self._needs.items() if need))
+
+
+class RaySeating:
+    def __init__(self, ray: Any, actor: Any, seats: int) -> None:
+        self.seats = seats
+        self._ray, self._actor = ray, actor
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]) -> Any:
+        return self._ray.get(self._actor.call.remote(function, *args))  # it fails by itself when the node is gone
+
+    def is_dead(self, error: Exception) -> bool:
+        return isinstance(error, (self._ray.exceptions.ActorDiedError, self._ray.exceptions.ActorUnschedulableError))

@@ -9,7 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from hpcrun.integrations.base import Library
+from hpcrun.integrations import native
+from hpcrun.integrations.base import ForkHazard, Library
 
 # The library's module, and ours for it.
 _MODULES = {
@@ -32,6 +33,15 @@ _MODULES = {
 def loaded() -> Sequence[Library]:
     """Those whose library has been imported in this process."""
     return _load(tuple(filter(sys.modules.__contains__, _MODULES)))
+
+
+def fork_hazard() -> ForkHazard | None:
+    """Something that this process has started, and that a fork does not survive."""
+    return next(filter(None, (*(library.fork_hazard() for library in loaded()), native.cuda_hazard())), None)
+
+
+def have_harmless_threads() -> bool:
+    return any(library.has_harmless_threads for library in loaded())
 
 
 def importing(module: str) -> Library:

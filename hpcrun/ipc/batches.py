@@ -41,13 +41,13 @@ def work_through(batch: m.Batch, evaluate: Callable[[m.Evaluate], m.Message], te
 
 
 class Owed:
-    """What a worker on another node still has to send. Its host takes batches back in the supervisor's place, which
+    """What a worker on another node still has to send. Its agent takes batches back in the supervisor's place, which
     has another clock and cannot read to the end of what has been sent."""
 
     def __init__(self) -> None:
         self.outcomes = 0
         self._until = 0.0
-        self._declined = False  # by the host, so the worker's own `Declined` is old news
+        self._declined = False  # by the agent, so the worker's own `Declined` is old news
 
     def on_order(self, item: Item) -> Item:
         """Returns what to pass on to the worker."""

@@ -93,6 +93,11 @@ class Loop:
         for fd in set(self._readers) - {self._woken}:
             self.unwatch_fd(fd)
 
+    def close(self) -> None:
+        self._poll.close()
+        os.close(self._woken)
+        os.close(self._wake)
+
     def flush(self) -> None:
         """Never waits: a peer that is busy gets the rest when it reads again."""
         unsent, self._unsent = self._unsent, set()

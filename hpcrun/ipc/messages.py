@@ -51,8 +51,7 @@ class Answer(NamedTuple):
 
 
 class OpenPool(NamedTuple):
-    """On this machine's backends it comes with a socket to the pool's nursery. Workers that are not forked
-    from the script get the `shipment`."""
+    """On this machine's backends it comes with a socket to the pool's nursery, and on an engine with a `shipment`."""
 
     pool: int
     limit: int | None
@@ -155,6 +154,16 @@ class Forked(NamedTuple):
     script_pid: int
 
 
+# To an importer, and from it to a loader.
+
+
+class OpenNursery(NamedTuple):
+    """Comes with the socket that the nursery is to use."""
+
+    shipment: Any
+    environment: dict[str, str]
+
+
 # Supervisor to nursery, and back.
 
 
@@ -164,7 +173,6 @@ class Spawn(NamedTuple):
     slot: int
     environment: dict[str, str]
     memory_limit: int | None
-    shipment: Any
 
 
 class Kill(NamedTuple):
@@ -366,6 +374,7 @@ Message = (
     | SavesTo
     | MayPause
     | Forked
+    | OpenNursery
     | Spawn
     | Kill
     | Exited

@@ -148,6 +148,12 @@ def kill_tree(pid: int, with_root: bool = True, spared: Collection[psutil.Proces
                     process.kill()
 
 
+def kill_children(spared: Collection[int]) -> None:
+    for child in psutil.Process().children():
+        if child.pid not in spared:
+            kill_tree(child.pid)
+
+
 def signal_descendants(number: int) -> None:
     """SIGSTOP and SIGKILL also reach those that are forked while this goes on."""
     reached: set[psutil.Process] = set()

@@ -1,6 +1,8 @@
 """Durations and counts, as people type and read them."""
 
+import contextlib
 import math
+import os
 import re
 
 from hpcrun.model.errors import HpcrunError
@@ -37,6 +39,14 @@ def parse_walltime(text: str) -> float:
         raise HpcrunError(
             f"{text!r} is not a time limit. Write 90s, 45m or 1h30m, or as for sbatch: 30, 4:00:00, 2-12."
         ) from None
+
+
+def seconds_in_environment(name: str, default: float) -> float:
+    text = os.environ.get(name, str(default))
+    with contextlib.suppress(ValueError):
+        if (seconds := float(text)) >= 0:
+            return seconds
+    raise HpcrunError(f"{name} is {text!r}. Set it to a plain number of seconds, such as {default}.")
 
 
 def format_duration(seconds: float) -> str:

@@ -105,11 +105,11 @@ def dumps_checkpoint(state: Any, ours: Any, label: str = "state") -> bytes:
         raise _unpicklable(state, label, error) from None
 
 
-def dumps_by_value(value: Any, explain: bool = False) -> bytes:
+def dumps_by_value(value: Any, explain: bool = False) -> bytes | Pieces:
     """For `function_from`, in a process without the script. With `explain`, a failure names the global at fault."""
     met: Generators = []
     try:
-        return _dump((value, met), main={}, find_classes=False, met=met)
+        return _dump_in_pieces((value, met), {}, met, find_classes=False)
     except Exception as error:
         if not explain:
             raise
@@ -138,21 +138,20 @@ def _unpicklable(value: Any, label: str, error: Exception) -> Unpicklable:
     return Unpicklable(f"{_culprit(value, label)} cannot be pickled ({error})")
 
 
-def _dump_in_pieces(value: Any, main: Mapping[str, Any] | None, met: Generators | None) -> bytes | Pieces:
+def _dump_in_pieces(
+    value: Any, main: Mapping[str, Any] | None, met: Generators | None, find_classes: bool = True
+) -> bytes | Pieces:
     collector = Collector()
     pickler = _Pickler(collector, PROTOCOL, collector.keeps_in_stream)
-    pickler.main, pickler.met = main, met
+    pickler.main, pickler.met, pickler.find_classes = main, met, find_classes
     pickler.dump(value)
     return collector.collected()
 
 
-def _dump(
-    value: Any, main: Mapping[str, Any] | None = None, find_classes: bool = True, met: Generators | None = None
-) -> bytes:
+def _dump(value: Any, find_classes: bool = True) -> bytes:
     file = io.BytesIO()
     pickler = _Pickler(file, PROTOCOL)
-    pickler.main, pickler.find_classes = main, find_classes
-    pickler.met = met
+    pickler.find_classes = find_classes
     pickler.dump(value)
     return file.getvalue()
 

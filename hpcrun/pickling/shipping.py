@@ -5,15 +5,23 @@ import importlib
 import sys
 from collections.abc import Iterator
 from enum import Enum
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from hpcrun.pickling import pickles
-from hpcrun.pickling.reach import Reach, is_users_code, users_code
+from hpcrun.pickling.pieces import Pieces
+from hpcrun.pickling.reach import Reach, is_users_code, users_code, users_modules
 
 _kept_alive: list[Any] = []
 
 
-def pack(function: Any) -> bytes:
+class Packed(NamedTuple):
+    pickled: bytes | Pieces
+    libraries: list[str]  # the modules that unpacking it imports, as far as can be seen
+    own_modules: list[str]  # likewise, of the user's own
+
+
+def pack(function: Any) -> Packed:
     """Candidates and results name the script's classes and functions, so those that can travel go along."""
     code = users_code()
     by_name = {name: value for name, value in code.items() if name.startswith("__main__.")}
@@ -23,17 +31,20 @@ def pack(function: Any) -> bytes:
     attributes = list(_class_attributes(reach))
     classes = _made_at_run_time()
     try:
-        return pickles.dumps_by_value((function, by_name, attributes, classes))
+        pickled = pickles.dumps_by_value((function, by_name, attributes, classes))
     except Exception:
         pickles.dumps_by_value(function, explain=True)
         by_name = {name: value for name, value in by_name.items() if _travels(value)}
-        return pickles.dumps_by_value(
+        pickled = pickles.dumps_by_value(
             (function, by_name, list(filter(_travels, attributes)), list(filter(_travels, classes)))
         )
+    needed, own = _modules_of(reach) | {path.rpartition(".")[0] for path in by_name}, users_modules()
+    in_order = [name for name in list(sys.modules) if name in needed and name != "__main__"]
+    return Packed(pickled, [name for name in in_order if name not in own], [name for name in in_order if name in own])
 
 
-def unpack(data: bytes) -> Any:
-    function, by_name, attributes, classes = pickles.function_from(pickles.loads(data))
+def unpack(loaded: Any) -> Any:
+    function, by_name, attributes, classes = pickles.function_from(loaded)
     _kept_alive.extend(classes)
     for path, value in by_name.items():
         module, _, name = path.rpartition(".")
@@ -41,6 +52,16 @@ def unpack(data: bytes) -> Any:
     for cls, name, value in attributes:
         setattr(cls, name, value)
     return function
+
+
+def _modules_of(reach: Reach) -> set[str]:
+    found = set()
+    for _, value in reach.objects.values():
+        if type(value) is ModuleType:
+            found.add(value.__name__)
+        else:
+            found.add((value if issubclass(type(value), (type, FunctionType)) else type(value)).__module__)
+    return found
 
 
 def _class_attributes(reach: Reach) -> Iterator[tuple[type, str, Any]]:

@@ -21,14 +21,13 @@ class ForkGuard:
         self._say = say
         self._said = self._had_openmp = False
 
-    def shipment(self, work: PoolWork, first: Any) -> bytes | None:
+    def shipment(self, work: PoolWork, first: Any) -> shipping.Packed | None:
         """The pool's work, packed for fresh workers; None if workers are to be forked.
 
         An executor's pool has no function of its own, and is judged by the `first` that it is given.
         """
         self._had_openmp |= native.end_openmp_threads()
-        hazards = (*(library.fork_hazard() for library in integrations.loaded()), native.cuda_hazard())
-        hazard = next(filter(None, hazards), None)
+        hazard = integrations.fork_hazard()
         # With OpenMP's threads ended a fork is safe, so a function that has always been forked stays so.
         if not (hazard or (self._had_openmp and self._rules >= 2 and _uses(first, native.OPENMP))):
             return None
@@ -54,7 +53,7 @@ class ForkGuard:
 
     def after_fork(self) -> None:
         """By now a library that is ready for a fork, as OpenBLAS is, has ended its threads."""
-        if native.native_threads() and not any(library.has_harmless_threads for library in integrations.loaded()):
+        if native.native_threads() and not integrations.have_harmless_threads():
             self._say_once(
                 "The script has native threads that hpcrun does not know, and forked workers can hang on them. "
                 "If they do, use --backend spawn."

@@ -5,14 +5,11 @@ import functools
 import itertools
 import os
 import socket
-import subprocess
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from hpcrun import integrations
 from hpcrun.ipc import messages as m
 from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
@@ -22,6 +19,7 @@ from hpcrun.model.records import Errored, Stored, Submitted
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import pickles, shipping
 from hpcrun.script.forking import ForkGuard
+from hpcrun.script.shipments import Shipments
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker import evaluation, loading, spawned
@@ -76,8 +74,8 @@ class SupervisorLink:
         self._writer = values.ValueWriter(run, briefing.attempt, "script")
         self._numbers = itertools.count(1)
         self._nurseries: list[int] = []
-        self._spawned: list[subprocess.Popen[bytes]] = []
-        self._shipments: dict[int, Stored] = {}
+        self._spawner = spawned.Spawner()
+        self._shipments = Shipments(run, briefing, self._writer)
         self._settings = Settings(**briefing.settings)
         self._files = OpenFiles(run.bookkeeping, [channel.socket.fileno()])
         self._holding_files: dict[int, int] = {}  # the nurseries that have copies of the script's files, by pool
@@ -100,25 +98,23 @@ class SupervisorLink:
             packed = self._fork_guard.shipment(work, first if work.function is None else work.function)
         else:
             packed = shipping.pack(work)
-        message = m.OpenPool(pool, limits.at_once, packed and self._ship(pool, packed), limits.tries_per_worker)
+        shipment = packed and self._shipments.open(pool, packed)
+        message = m.OpenPool(pool, limits.at_once, None, limits.tries_per_worker)
         if backend not in ("local", "spawn"):
-            self.send(message)
-            return pool
-        supervisors, nurserys = socket.socketpair()
-        with nurserys:
-            if packed is None:
+            self.send(message._replace(shipment=shipment))
+        elif shipment:
+            self._channel.send_socket(message, self._spawner.open_nursery(shipment, os.environ))
+        else:
+            supervisors, nurserys = socket.socketpair()
+            with nurserys:
                 self._fork_nursery(pool, work, nurserys, supervisors)
-            else:
-                self._spawned = [process for process in self._spawned if process.poll() is None]
-                self._spawned.append(spawned.launch(nurserys))
-        self._channel.send_socket(message, supervisors)
+            self._channel.send_socket(message, supervisors)
         return pool
 
     def close_pool(self, pool: int) -> None:
         self.send(m.ClosePool(pool))
         self.flush()
-        if stored := self._shipments.pop(pool, None):
-            values.path_of(self._run, stored).unlink(missing_ok=True)
+        self._shipments.close(pool)
         # A lock lasts until the last copy of its file is closed. The nursery ends after its workers.
         if nursery := self._holding_files.pop(pool, None):
             with contextlib.suppress(ChildProcessError):
@@ -140,11 +136,6 @@ class SupervisorLink:
         if self._files.any_open:
             self._holding_files[pool] = self._nurseries[-1]
         self._fork_guard.after_fork()
-
-    def _ship(self, pool: int, packed: bytes) -> spawned.Shipment:
-        stored = self._shipments[pool] = self._writer.put_checkpoint(f"pool{pool}", packed)
-        path = list(map(str, sys.path))
-        return spawned.Shipment(self._briefing, stored, os.getcwd(), path, sys.argv, integrations.options())
 
     def send(self, item: Item) -> None:
         self._channel.send(item)

@@ -16,8 +16,8 @@ from typing import NamedTuple, Protocol
 
 import psutil
 
-from hpcrun.model.errors import HpcrunError, RunHeld, StorageError
-from hpcrun.model.units import format_duration
+from hpcrun.model.errors import RunHeld, StorageError
+from hpcrun.model.units import format_duration, seconds_in_environment
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
@@ -255,11 +255,7 @@ def _held(run: RunDirectory, owner: Owner | None) -> RunHeld:
 
 
 def _patience_s() -> float:
-    text = os.environ.get("HPCRUN_TAKEOVER_SECONDS", "60")
-    with contextlib.suppress(ValueError):
-        if (seconds := float(text)) >= 0:
-            return seconds
-    raise HpcrunError(f"HPCRUN_TAKEOVER_SECONDS is {text!r}. Set it to a plain number of seconds, such as 60.")
+    return seconds_in_environment("HPCRUN_TAKEOVER_SECONDS", 60)
 
 
 def _machine() -> str:

@@ -75,7 +75,7 @@ def _failure(text: str) -> StorageError:
     return error
 
 
-def replace(path: Path, data: bytes, mode: int = FILE_MODE) -> None:
+def replace(path: Path, data: bytes | memoryview, mode: int = FILE_MODE) -> None:
     """Give `path` these contents. A crash leaves the old ones or the new."""
     with writing(path), _staged(path, data, mode) as staged:
         os.rename(staged, path)
@@ -184,7 +184,7 @@ class AppendOnly:
 
 
 @contextlib.contextmanager
-def _staged(path: Path, data: bytes, mode: int) -> Iterator[Path]:
+def _staged(path: Path, data: bytes | memoryview, mode: int) -> Iterator[Path]:
     staged = path.with_name(TEMPORARY + os.urandom(8).hex())
     fd = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:

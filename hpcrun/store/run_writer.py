@@ -89,6 +89,8 @@ class RunWriter:
         """At the end, time allowing. Nothing depends on it."""
         self.pinned = set()
         self.summarise()
+        for piece in (self.run.root / "checkpoints").glob(f"{self.claim.attempt:06}-script-piece*"):  # of shipments
+            piece.unlink()
         for log in (self.run.root / "logs").glob(f"{self.claim.attempt:06}-*"):
             if not log.stat().st_size:
                 log.unlink()

@@ -36,7 +36,7 @@ class ValueWriter:
         self._pack.sync()
         return _reference(path, offset, data)
 
-    def put_checkpoint(self, label: str, data: bytes) -> Stored:
+    def put_checkpoint(self, label: str, data: bytes | memoryview) -> Stored:
         """Keep `data` in a file of its own, to be deleted when newer checkpoints replace it."""
         path = f"checkpoints/{self._name}-{label}.pkl"
         files.replace(self._root / path, data)

@@ -123,6 +123,7 @@ class Attempt:
             case e.BackendBroke() if not (self.script.killed or self.script.exiting or self.script.code is not None):
                 # The script is killed at the next step, and not here: its own end may be the cause, and about to come.
                 self.stop.broken = self.stop.broken or event.why
+                self.stop.backend_failed |= event.is_failure or not self.script.briefed
             case e.StopAsked() if self.stop.reason is not Reason.USER and self.phase is not AttemptPhase.ENDING:
                 self.stop.reason, self.stop.pause_at_once = Reason.USER, True
                 self.stop.deadline.allow(now, self.stop.deadline.grace_s, WARNING_GRACE_S)

@@ -6,6 +6,7 @@ from hpcrun.backends.base import Backend, EngineRequest, OnMessages
 from hpcrun.backends.engine import EngineBackend
 from hpcrun.backends.local import LocalBackend
 from hpcrun.ipc.loop import Loop
+from hpcrun.model.units import seconds_in_environment
 from hpcrun.store.layout import RunDirectory
 from hpcrun.supervisor.launch import Launch
 
@@ -15,12 +16,12 @@ def open_backend(
     run: RunDirectory,
     launch: Launch,
     on_messages: OnMessages,
-    broken: Callable[[str], None],
+    broken: Callable[..., None],
     say: Callable[[str], None],
 ) -> Backend:
     settings, attempt = launch.settings, launch.briefing.attempt
     if launch.environments:
-        return LocalBackend(loop, on_messages, broken, launch.environments, settings.memory_limit)
+        return LocalBackend(loop, on_messages, broken, dict(enumerate(launch.environments)), settings.memory_limit)
     request = EngineRequest(
         engine=settings.backend,
         address=launch.options.address,
@@ -30,5 +31,6 @@ def open_backend(
         memory_limit=settings.memory_limit,
         environment=settings.environment,
         proof=str(run.claim(attempt)),
+        patience_s=seconds_in_environment("HPCRUN_WORKER_WAIT_SECONDS", 120),
     )
     return EngineBackend(loop, on_messages, broken, say, request, run.log(attempt, request.engine))

@@ -45,9 +45,7 @@ class Driver:
         self._loop, self._writer, self._view, self._launch, self._script = loop, writer, view, launch, script
         settings, planner = launch.settings, recall.planner(writer, launch.settings, launch.briefing.workers)
         self._scheduler = schedulers.find()
-        self._backend = open_backend(
-            loop, writer.run, launch, self._on_worker, lambda why: self._tell(e.BackendBroke(why)), view.say
-        )
+        self._backend = open_backend(loop, writer.run, launch, self._on_worker, self._on_broken, view.say)
         terms = Terms(
             briefing=launch.briefing,
             settings=settings,
@@ -157,6 +155,9 @@ class Driver:
         if self._core.evaluations.judge is None and m.Report in map(type, messages):
             self._tell(e.CurvesRead(recall.judge(self._writer, self._launch.settings)))
         self._tell(e.FromWorker(slot, messages))
+
+    def _on_broken(self, why: str, is_failure: bool = False) -> None:
+        self._tell(e.BackendBroke(why, is_failure))
 
     def _tell(self, event: e.Event) -> None:
         for instruction in self._core.handle(event, self._loop.now()):

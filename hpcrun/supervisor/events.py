@@ -46,6 +46,7 @@ class SlotsChanged(NamedTuple):
 
 class BackendBroke(NamedTuple):
     why: str
+    is_failure: bool = False  # it has given no usable worker, rather than crashed
 
 
 class Signalled(NamedTuple):

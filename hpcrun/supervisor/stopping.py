@@ -17,6 +17,7 @@ from hpcrun.planning.deadline import Deadline
 # therefore held this long, and is an interruption if one comes. In a job it is also held until the scheduler has been
 # asked: a preemption signals the job's steps a whole grace time before it signals us.
 HOLD_S = 0.5
+_MOST = 0.7  # of the time limit
 _WARNED_EARLY_S = 90.0  # Slurm may warn a minute before the time that was asked for
 
 
@@ -36,6 +37,7 @@ class Stop:
     programs_signalled_by: float = -math.inf
     had_ctrl_c: bool = False  # so that a second one ends it at once
     broken: str | None = None  # what has happened to the backend
+    backend_failed: bool = False  # it is of no use, so another attempt would fare no better
 
     @classmethod
     def under(cls, options: Options) -> "Stop":
@@ -94,7 +96,7 @@ class JobStatus:
     def is_early_warning(self, limit: float, now: float) -> bool:
         """Whether a warning that comes now is the scheduler's own, with most of the job's time still ahead."""
         lead_s = self.warning_lead_s or 0.0
-        return self.sets_limit and lead_s > limit / 2 and now < limit - now <= lead_s + _WARNED_EARLY_S
+        return self.sets_limit and lead_s > _MOST * limit and now < limit - now <= lead_s + _WARNED_EARLY_S
 
 
 class Verdict(NamedTuple):
@@ -111,11 +113,9 @@ def own_verdict(script: ScriptStatus, stop: Stop) -> Verdict:
         if exiting.state != State.COMPLETE:
             return Verdict(State(exiting.state), Reason(exiting.reason) if exiting.reason else None, exiting.detail)
     elif stop.broken:
-        return (
-            Verdict(State.CRASHED, None, stop.broken)
-            if script.briefed
-            else Verdict(State.FAILED, Reason.BACKEND, stop.broken)
-        )
+        if stop.backend_failed:
+            return Verdict(State.FAILED, Reason.BACKEND, stop.broken)
+        return Verdict(State.CRASHED, None, stop.broken)
     if script.killed:
         return Verdict(State.SUSPENDED)
     if code := script.code:

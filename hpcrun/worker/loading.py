@@ -20,8 +20,8 @@ def load(stored: Stored, read: Read) -> Any:
     return pickles.loads(b"".join(map(read, stream)), [bytearray(read(buffer)) for buffer in buffers])
 
 
-class CandidateLoader:
-    """Keeps the pieces of the latest candidate, since the next may share them.
+class PieceCache:
+    """Keeps the pieces of the latest candidate or function, since the next may share them.
 
     A large buffer is kept as a file in memory, which each evaluation maps for itself. That copies nothing, and what
     the evaluation changes stays its own. A map of the run's own file would crash the worker when a read fails.
@@ -35,12 +35,21 @@ class CandidateLoader:
     def load(self, stored: Stored) -> Any:
         if "|" not in stored:
             return pickles.loads(self._read(stored))
+        stream, buffers = self._keep_only(stored)
+        views = [self._buffer(buffer, may_map=number < _MOST_MAPPED) for number, buffer in enumerate(buffers)]
+        return pickles.loads(b"".join(map(self._pieces.__getitem__, stream)), views)
+
+    def fetch(self, stored: Stored) -> None:
+        """Read the pieces ahead, so that forked processes can `load` them without reading."""
+        for buffer in self._keep_only(stored)[1][:_MOST_MAPPED]:
+            self._buffer(buffer, may_map=True)
+
+    def _keep_only(self, stored: Stored) -> tuple[list[Stored], list[Stored]]:
         stream, buffers = values.split(stored)
         self._pieces = {piece: self._pieces.get(piece) or self._read(piece) for piece in stream}
         for gone in self._files.keys() - set(buffers):
             self._files.pop(gone).close()
-        views = [self._buffer(buffer, may_map=number < _MOST_MAPPED) for number, buffer in enumerate(buffers)]
-        return pickles.loads(b"".join(map(self._pieces.__getitem__, stream)), views)
+        return stream, buffers
 
     def _buffer(self, stored: Stored, may_map: bool) -> Any:
         if stored not in self._files or not may_map:

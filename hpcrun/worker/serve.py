@@ -66,7 +66,7 @@ class Worker:
         self._meter = Meter()
         self._pools_own = functools.cache(load)
         self._known: tuple[Stored | None, PreparedFunction] | None = None
-        self._candidates = loading.CandidateLoader(self._load)
+        self._candidates = loading.PieceCache(self._load)
         self._watch = Watch()
         self._children = processes.Children()
         self._pid = os.getpid()

@@ -1,28 +1,16 @@
-"""A nursery in a fresh interpreter. Its workers load the function from the run directory."""
+"""Workers that are not forked from the script, from the outside. `preloading` is the other end."""
 
-import os
 import socket
 import subprocess
-import sys
-import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hpcrun import integrations
-from hpcrun.ipc import handlers, processes
+from hpcrun.ipc import processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.launching import python_running
-from hpcrun.ipc.messages import Briefing, Spawn
+from hpcrun.ipc.messages import OpenNursery
 from hpcrun.ipc.signals import signals_held
 from hpcrun.model.records import Stored
-from hpcrun.model.settings import Settings
-from hpcrun.pickling import names, randomness, rules, shipping
-from hpcrun.store import values
-from hpcrun.store.layout import RunDirectory
-from hpcrun.worker.nursery import Nursery
-from hpcrun.worker.open_files import OpenFiles
-from hpcrun.worker.prepared import PreparedFunction
-from hpcrun.worker.serve import serve
 
 
 class Shipment(NamedTuple):
@@ -34,37 +22,48 @@ class Shipment(NamedTuple):
     path: list[str]
     argv: list[str]
     options: dict[str, Any]  # of the libraries
+    modules: list[str]  # to import before any worker is forked
+    preloads: bool  # whether the function may be loaded before that too
+    reloads: int  # how often the script has reloaded modules of its own
 
 
-def launch(control: socket.socket, environment: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
-    """The nursery ends, with all below it, when the other end of `control` is closed."""
-    command = python_running(__name__, control.fileno())
-    with signals_held():
-        return subprocess.Popen(
-            command, pass_fds=[control.fileno()], env=environment, stdin=subprocess.DEVNULL, start_new_session=True
-        )
+class Spawner:
+    """Starts the importer when it is first needed, and has it make a nursery for each pool."""
 
+    def __init__(self) -> None:
+        self._importers: list[subprocess.Popen[bytes]] = []  # the last is in use; others may still serve a pool
+        self._channel: Channel | None = None
+        self._reloads = 0
 
-def main() -> None:
-    processes.spare_users_forks()
-    handlers.watch()
-    randomness.install()
-    Nursery(Channel(socket.socket(fileno=int(sys.argv[1]))), _serve).run()
+    def open_nursery(self, shipment: Shipment, environment: Mapping[str, str]) -> socket.socket:
+        """The nursery ends, with all below it, when the socket is closed."""
+        if not self._channel or shipment.reloads != self._reloads or self._importers[-1].poll() is not None:
+            self._channel, self._reloads = self._start_importer(environment), shipment.reloads
+        ours, theirs = socket.socketpair()
+        self._channel.send_socket(OpenNursery(shipment, dict(environment)), theirs)
+        return ours
 
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+        for importer in self._importers:
+            if importer.poll() is None:
+                processes.kill_tree(importer.pid)
+                importer.wait()
 
-def _serve(channel: Channel, order: Spawn) -> None:
-    shipment = Shipment(*order.shipment)
-    briefing = Briefing(*shipment.briefing)
-    run = RunDirectory.at(briefing.root)
-
-    def load() -> PreparedFunction:
-        os.chdir(shipment.cwd)
-        integrations.set_options(shipment.options)
-        return PreparedFunction(shipping.unpack(values.load(run, shipment.function)), settings)
-
-    settings = Settings(**briefing.settings)
-    names.run_root, rules.current = run.root, rules.Rules(settings.rules, tuple(settings.ignore))
-    script = sys.modules["__main__"] = types.ModuleType("__main__")
-    script.__file__ = briefing.script
-    sys.argv, sys.path[:] = shipment.argv, [*dict.fromkeys([*shipment.path, *sys.path]), str(run.sources)]
-    serve(briefing, load, OpenFiles(run.bookkeeping), channel, order)
+    def _start_importer(self, environment: Mapping[str, str]) -> Channel:
+        if self._channel:
+            self._channel.close()
+        ours, theirs = socket.socketpair()
+        with theirs, signals_held():
+            command = python_running("hpcrun.worker.preloading", theirs.fileno(), "importer")
+            self._importers.append(
+                subprocess.Popen(
+                    command,
+                    pass_fds=[theirs.fileno()],
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            )
+        return Channel(ours)
