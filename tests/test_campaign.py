@@ -1,5 +1,6 @@
 """Decks, tables that change, and tables and metrics as they are really written."""
 
+import json
 import random
 import signal
 from collections import Counter
@@ -197,6 +198,9 @@ def bar(label, *losses):
         ("epoch 1: val loss=0.40, train loss=0.10\n", [0.1], True),
         ("val loss=0.40\ntrain loss=0.10\n", [0.4, 0.1], True),
         ("loss=0.9\nloss=0,25\n", [0.9], True),
+        ("loss=0.9\nloss=********\n", [0.9], True),
+        ('{"loss": 0.9}\n{"loss": null}\n', [0.9], True),
+        ("loss=0.5\nreg loss: 9\n", [0.5, 9], True),
     ],
 )
 def test_the_named_metric_is_read_in_the_usual_spellings_and_redraws_are_no_steps(output, losses, is_doubtful):
@@ -241,3 +245,30 @@ def test_a_launch_that_fails_is_tried_again_although_srun_exits_with_0(lab, fail
     [row] = lab.results()
     assert (row["state"], (lab.path / "tries").read_text()) == (state, "\n" * 3)
     assert row["result"] == {"y": 1} if state == "finished" else "launch failed" in row["error"]
+
+
+def test_a_metrics_file_of_indented_json_is_read_whole(lab):
+    (lab.path / "m").write_text(json.dumps({"loss": 0.1, "acc": 0.7, "baseline": {"loss": 0.9}}, indent=2))
+    sweep(
+        lab, "--grid", "x=1", "--metric", "loss", "--metrics-file", "{eval.dir}/m", "--", "cp", "m", "{eval.dir}"
+    ).ends(0)
+    assert lab.results()[0]["result"] == {"loss": 0.1, "acc": 0.7}
+
+
+def test_a_program_that_looks_up_its_row_by_the_variable_gets_the_right_one(lab):
+    (lab.path / "solve.sh").write_text('echo v=$(sed -n "$((HPCRUN_EVAL_ID + 2))p" p.csv)')
+    (lab.path / "p.csv").write_text("x\n1\n2\n")
+    sweep(lab, "--params", "p.csv", "--", "sh", "solve.sh", "{x}").ends(0)
+    (lab.path / "p.csv").write_text("x\n3\n1\n2\n")
+    lab.resume("--on-divergence", "recompute").ends(0)
+    assert [row["result"]["v"] for row in lab.results() if row["state"] == "finished"] == [3, 1, 2]
+
+
+def test_a_name_in_a_deck_that_is_nearly_an_unused_column_gets_a_warning(lab):
+    (lab.path / "deck").write_text("{rate} {step} {other}")
+    shown = (
+        sweep(lab, "--grid", "rate=1", "--grid", "steps=5", "--template", "deck", "--dry-run", "--", "true").ends(0).out
+    )
+    assert [line for line in shown.splitlines() if "Warning" in line] == [
+        "Warning: {step} in a template names no column, and steps is not used. Is it misspelled?"
+    ]

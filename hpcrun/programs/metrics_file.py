@@ -1,6 +1,7 @@
 """Reading a program's metrics from a file that it writes."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class MetricsFile:
         self._offset = self._before[0] if self._before else 0
         self._tail = self._bytes(self._offset - min(self._offset, 256), min(self._offset, 256))
         self._found = False
+        self._is_json = False  # one object over many lines, which only makes sense whole
 
     def read(self) -> list[Metrics]:
         reports = []
@@ -27,7 +29,9 @@ class MetricsFile:
             self._offset, self._tail, reports = 0, b"", self._reader.feed(b"")
         data = self._bytes(self._offset, 16 * _CHUNK)
         self._offset, self._tail = self._offset + len(data), (self._tail + data)[-256:]
-        reports += self._reader.feed(data) if data else []
+        if data and self._offset == len(data):
+            self._is_json = bool(re.match(rb"\s*\{\s*\n", data))
+        reports += self._reader.feed(data) if data and not self._is_json else []
         self._found |= bool(reports)
         return reports
 

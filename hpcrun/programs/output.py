@@ -142,13 +142,18 @@ class MetricReader:
         for match in self._loose.finditer(line) if self._loose else ():
             name, qualifier = match["name"], (match["qualifier"] or "").lower()
             if match["value"] is None:
-                if name not in plain and re.match(r"[-+\[(]*\d", line[match.end() :]):
+                # Such as Fortran's asterisks after an overflow. The value before it would pass for the result.
+                unread = r"[-+\[(]*\d|\*|None|null|N/?A" + r"|\S" * (name in self._plain and "=" in match[0])
+                if name not in plain and re.match(unread, line[match.end() :]):
                     self.doubts[name] = f"The program prints {name} in a form that is not read as one number"
             elif not (qualifier and name in self._plain and name not in plain):  # as in "best loss: 0.1", at the end
                 self._qualifiers.setdefault(name, set()).add(qualifier)
                 value = number(match["value"])
                 if name in found and repr(found[name]) != repr(value):
                     self.doubts[name] = f"{name} is ambiguous: one line has two values for it, and the last is taken"
+                differs = name in self._plain and not _agree(math.nan if value is None else value, self._plain[name])
+                if differs and name not in plain and re.search(r"[^\W\d] $", line[: match.start()]):
+                    self.doubts[name] = f"{name} is ambiguous: it is printed with and without another word before it"
                 found[name] = math.nan if value is None else value
                 if len(words := self._qualifiers[name]) > 1:
                     both = " and ".join(f"`{f'{word} {name}'.strip()}`" for word in sorted(words)[:2])

@@ -1,7 +1,10 @@
 """A sweep as the user has given it: its rows, its command and its templates."""
 
+import contextlib
+import difflib
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
 
 from hpcrun.model.settings import Settings
 from hpcrun.programs import grids, odd_rows, table, template
@@ -10,8 +13,12 @@ from hpcrun.programs.table import TableRow
 from hpcrun.store import sources
 from hpcrun.store.layout import RunDirectory
 
+_LARGEST_SCRIPT = 1 << 20
+
 
 class Sweep:
+    """Knows what makes two rows the same."""
+
     def __init__(self, settings: Settings, data: bytes, run: RunDirectory) -> None:
         """`data` is what the sweep's file holds, if it has one."""
         self._settings = settings
@@ -22,9 +29,11 @@ class Sweep:
         }
         in_decks = {name for text in self.templates.values() for name in template.names_in_deck(text)}
         self.rows = list(_rows(settings, data, named - set(template.OWN), in_decks))
-        self._used = sorted((named | in_decks) & {name for row in self.rows for name in row.values})
+        columns = {name for row in self.rows for name in row.values}
+        self._used = sorted((named | in_decks) & columns)
+        self._unused, self._unfilled = columns - named - in_decks, in_decks - columns
         # A program that gets its row's number may well look the row up by itself.
-        self._goes_by_position = "eval.id" in named | in_decks or not self._used
+        self._goes_by_position = "eval.id" in named | in_decks or not self._used or self._reads_id_variable()
 
     def identity(self, values: Mapping[str, str], position: int) -> Hashable:
         """Equal for rows that give the same command, decks and resources."""
@@ -42,6 +51,18 @@ class Sweep:
     def doubts(self) -> Iterator[str]:
         for position, what in odd_rows.find(self.rows) if self._settings.script else ():
             yield f"{self.place_of(position)} looks like {what}, and is run as a row. If it is none, remove it."
+        for name in sorted(self._unfilled):
+            for column in difflib.get_close_matches(name, self._unused, 1, cutoff=0.8):
+                yield f"{{{name}}} in a template names no column, and {column} is not used. Is it misspelled?"
+
+    def _reads_id_variable(self) -> bool:
+        """As far as the command, the templates and the scripts that the command names show."""
+        texts = [*map(os.fsencode, self.command.argv), *self.templates.values()]
+        for word in self.command.argv[:4]:
+            with contextlib.suppress(OSError, ValueError):
+                if (path := Path(self._settings.cwd, word)).is_file() and path.stat().st_size < _LARGEST_SCRIPT:
+                    texts.append(path.read_bytes())
+        return any(b"HPCRUN_EVAL_ID" in text for text in texts)
 
 
 def _rows(settings: Settings, data: bytes, wanted: set[str], optional: set[str]) -> Iterable[TableRow]:
