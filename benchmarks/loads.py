@@ -1,4 +1,4 @@
-"""The work that speed.py times: `loads.py LOAD COUNT` prints a rate, or for `calls`, `forks` and `fits` seconds each."""
+"""The work that speed.py times: `loads.py LOAD COUNT` prints a rate, or the seconds that each takes."""
 
 import os
 import sys

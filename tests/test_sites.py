@@ -299,3 +299,23 @@ def test_a_library_on_pythonpath_is_not_the_users_code_and_their_own_still_is(la
     """)
     command = lab.start("--backend", "spawn", env={"PYTHONPATH": f"{library}:{lab.path}/src"})
     assert command.ends(0).result == "True [9]"
+
+
+def test_what_may_differ_in_a_new_job_is_doubted_and_exported_credentials_stay_private():
+    facts = recorded("26.05", "nothing")
+    fields = description.parse(facts["shown"]) | {"SubmitLine": "sbatch --export=ALL,MY_TOKEN=hunter2,A=1 job.sh a b c"}
+    script = b'#!/bin/sh\nexport SEED=$((SEED+1))\nPATH=$PATH:/x\nN=${N:-1}\nNAME="$1 $2 ${3:-x}"'
+    environment = facts["variables"] | {"SEED": "2", "PATH": "/x", "N": "1"}
+    submission = recovery.recover(Job("5", 0), fields, script, environment, ["hpcrun", "start"], None)
+    assert ["SEED" in submission.doubts[0], submission.doubts[1].endswith("a b c"), len(submission.doubts)] == [1, 1, 2]
+    assert (submission.options[0], submission.environment["MY_TOKEN"]) == ("--export=ALL,MY_TOKEN,A=1", "hunter2")
+
+
+def test_two_runs_in_one_job_script_share_a_successor(lab):
+    pbs = Pbs(lab, "runs/a")
+    line = (lab.path / "job.pbs").read_text().removeprefix("exec ")
+    (lab.path / "job.pbs").write_text(line + line.replace("runs/a", "runs/b"))
+    lab.script("os.kill(os.getpid(), signal.SIGKILL)")
+    for number in (100, 1):
+        pbs.start(number).ends(1)
+    assert (lab.notes()["qsub"], len(lab.status("runs/b")["attempts"])) == (2, 2)

@@ -1,12 +1,15 @@
 """`--requeue-with`: a job that submits its successor by the user's own command, on any scheduler."""
 
+import contextlib
 import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 
 from hpcrun import schedulers
+from hpcrun.model.errors import HpcrunError
 from hpcrun.model.state import RunState
+from hpcrun.requeue import new_directory
 from hpcrun.requeue.jobs import SUBMITTING_S, Jobs
 from hpcrun.requeue.tickets import Ticket
 from hpcrun.schedulers import others
@@ -25,10 +28,16 @@ def is_overtaken(jobs: Jobs) -> bool:
     return others.job_number() in ids[:-1] and others.job_number() != ids[-1] and jobs.unused is not None
 
 
-def submit(jobs: Jobs, command: str, cwd: str, say: Callable[[str], None]) -> None:
+def submit(jobs: Jobs, command: str, this_job: str | None, cwd: str, say: Callable[[str], None]) -> None:
     """Never twice, since a command that has failed or hung may have submitted its job all the same."""
-    if not (ticket := jobs.issue(command=command)):
+    if not (ticket := jobs.issue(command=command, issued_by=this_job)):
         return
+    for other in new_directory.neighbours(jobs.run, cwd) if this_job else ():  # one job script may hold several runs
+        with contextlib.suppress(HpcrunError, OSError):
+            if (its := Jobs(other).unused) and (its.command, its.issued_by) == (command, this_job) and not its.refused:
+                jobs.folder.amend(replace(ticket, job=its.job))
+                say(f"This job has been requeued already, for {other}.")
+                return
     environment = schedulers.find().environment_for_new_job() | {"HPCRUN_JOB_FOR": str(jobs.run.root)}
     with tempfile.TemporaryFile("w+", errors="replace") as output:  # a pipe would wait for all that it leaves running
         try:

@@ -88,9 +88,7 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> float | None:
         return None
     scheduler, folder = schedulers.find(), Jobs(run).folder
     obstacles, lead_s = list(scheduler.signal_obstacles(None)), None
-    submission = _record(
-        folder, job, arrival, lambda why: say(f"Warning: {_UNRECORDED.format(why)} {submit_anew(run)}")
-    )
+    submission = _record(folder, job, arrival, lambda text: say(f"Warning: {text} {submit_anew(run)}"))
     if submission:
         script = folder.script(submission).read_bytes() if submission.script else b""
         obstacles += scheduler.signal_obstacles(script)
@@ -106,16 +104,18 @@ def _record(folder: BatchFolder, job: Job, arrival: Arrival, warn: Say) -> Submi
     if submission and submission.array_task != task_of(job.id):
         folder.save(replace(submission, array_task=task_of(job.id)), None)
     elif not submission and arrival.unreachable:
-        warn(f"Slurm cannot be asked from inside it ({arrival.unreachable})")
+        warn(_UNRECORDED.format(f"Slurm cannot be asked from inside it ({arrival.unreachable})"))
     elif not submission and arrival.origin.has_script:
         try:
             submission, script = schedulers.find().recover_submission(job, arrival.origin)
             folder.save(submission, script)
         except (SchedulerError, StorageError) as error:  # such as a home that nodes cannot write
-            warn(f"it could not be recorded ({error})")
+            warn(_UNRECORDED.format(f"it could not be recorded ({error})"))
             return None
         if submission.lost:
-            warn(submission.lost)
+            warn(_UNRECORDED.format(submission.lost))
+        for doubt in submission.doubts:
+            warn(f"a job that hpcrun requeue submits may differ from this one: {doubt}.")
     return submission
 
 
@@ -136,7 +136,7 @@ def depart(run: RunDirectory, job: Job | None, state: RunState, requeue_asked: b
     elif settings.requeue_with and by_command.awaited(jobs, state):
         say("The job that --requeue-with submitted earlier has yet to start, so no other is submitted.")
     elif settings.requeue_with:
-        by_command.submit(jobs, settings.requeue_with, cwd, say)
+        by_command.submit(jobs, settings.requeue_with, job.id if job else others.job_number(), cwd, say)
     elif job and (ticket := jobs.issue(job=job.id)):
         try:
             _requeue(jobs, ticket, job, say)

@@ -87,12 +87,19 @@ class Jobs:
         return Fate.SUBMITTING if time.time() - ticket.epoch < SUBMITTING_S else Fate.ENDED
 
     def issue(
-        self, by_person: bool = False, resume: str | None = None, job: str | None = None, command: str | None = None
+        self,
+        by_person: bool = False,
+        resume: str | None = None,
+        job: str | None = None,
+        command: str | None = None,
+        issued_by: str | None = None,
     ) -> Ticket | None:
         """None if a rival was first."""
         number = self.ticket + 1
         tag = f"hpcrun:{self.run.identity()[:8]}:{number}:{os.urandom(4).hex()}"
-        ticket = Ticket(number, tag, time.time(), self.attempt, by_person, resume, job, command=command)
+        ticket = Ticket(
+            number, tag, time.time(), self.attempt, by_person, resume, job, command=command, issued_by=issued_by
+        )
         return ticket if self.folder.issue(ticket) else None
 
     def submit(

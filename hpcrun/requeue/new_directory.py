@@ -34,20 +34,22 @@ def refuse_if_meant_for_another(run: RunDirectory, job: Job | None, job_cwd: str
 
 
 def _find(run: RunDirectory, top: str | None, is_waiting: Callable[[RunDirectory], bool]) -> RunDirectory | None:
-    for other in _namesakes(run.root, Path(top or "/")):
+    for other in neighbours(run, top):
         with contextlib.suppress(HpcrunError, OSError):
-            if other != run and other.exists() and not other.stop_marker.exists() and is_waiting(other):
+            if not other.stop_marker.exists() and is_waiting(other):
                 return other
     return None
 
 
-def _namesakes(path: Path, top: Path) -> Iterator[RunDirectory]:
-    """The paths that differ from it in one part, other than those that lead to `top`."""
+def neighbours(run: RunDirectory, top: str | None) -> Iterator[RunDirectory]:
+    """The runs whose paths differ from its own in one part, other than the parts that lead to `top`."""
+    path = run.root
     for part in [path, *path.parents][:_VARYING_PARTS]:
-        if top.is_relative_to(part):
+        if Path(top or "/").is_relative_to(part):
             return
         pattern = Path(glob.escape(str(part.parent)), "*", glob.escape(str(path.relative_to(part))))
-        yield from map(RunDirectory.at, glob.iglob(str(pattern)))
+        found = map(RunDirectory.at, glob.iglob(str(pattern)))
+        yield from (other for other in found if other != run and os.path.exists(other.root / "run.json"))
 
 
 def _was_left_by(other: RunDirectory, job: Job) -> bool:
@@ -61,4 +63,5 @@ def _was_left_by(other: RunDirectory, job: Job) -> bool:
 def _waits_for(other: RunDirectory, command: str) -> bool:
     if not (ticket := Jobs(other).unused) or ticket.command != command or ticket.refused:
         return False
-    return ticket.job == others.job_number() or None in (ticket.job, others.job_number())
+    number = others.job_number()
+    return number is None or (ticket.job in (number, None) and ticket.issued_by != number)

@@ -22,6 +22,7 @@ class Ticket:
     refused: str | None = None
     undelivered: bool = False  # the scheduler never got the request
     command: str | None = None  # of `--requeue-with`. Then no scheduler is asked about the job.
+    issued_by: str | None = None  # the job that ran the command
 
     def covers(self, job: str) -> bool:
         return self.job in (job, array_of(job))

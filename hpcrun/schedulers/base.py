@@ -109,6 +109,7 @@ class Submission:
     # Of a job that hpcrun did not submit:
     request: dict[str, str] = field(default_factory=dict)  # what it had, in the scheduler's words
     lost: str = ""  # why it cannot be submitted again
+    doubts: list[str] = field(default_factory=list)  # why a new job may differ from it
 
 
 class Receipt(NamedTuple):

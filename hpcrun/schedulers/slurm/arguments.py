@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 import psutil
 
 _USE = re.compile(r"\$\{?[1-9@*#]|\b(?:shift|getopts)\b")
+_ANY_NUMBER = re.compile(r"\$\{?[@#]|\$\{[1-9]:?[-=+]|\b(?:shift|getopts)\b")
 _NOT_EXPANDED = re.compile(r"""("(?:\\.|[^"\\])*")|'[^']*'|(?:^|\s)#.*""")
 _NUMBERED = re.compile(r"\$([1-9])|\$\{([1-9])\}")
 _OTHER_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
@@ -32,7 +33,7 @@ def recover(
     lines = os.fsdecode(script).replace("\\\n", " ").splitlines()
     code = {line: _NOT_EXPANDED.sub(lambda match: match[1] or "", line) for line in lines}
     if not (using := [line for line in code if _USE.search(code[line])]):
-        return words or []
+        return _regrouped(words or [], argv, seen)  # a file that it sources may use them
     passed_on = _passed_on(using[0], argv) if len(using) == 1 else None
     if words is None or (passed_on is not None and " ".join(passed_on) == " ".join(words)):
         return passed_on
@@ -40,6 +41,12 @@ def recover(
     uses = _USE.findall(" ".join(code[line] for line in using))
     has_too_many = all(use[-1].isdecimal() for use in uses) and len(args) > max(int(use[-1]) for use in uses)
     return None if has_too_many else args
+
+
+def are_guessed(script: bytes, args: list[str], argv: Sequence[str], seen: Collection[str]) -> bool:
+    """Whether `args` could have been grouped otherwise, by a script that takes any number of them."""
+    unseen = [arg for arg in args if arg not in seen and arg not in argv]
+    return len(unseen) > 1 and bool(_ANY_NUMBER.search(os.fsdecode(script)))
 
 
 def _passed_on(line: str, argv: Sequence[str]) -> list[str] | None:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from hpcrun.model.secrets import is_secret
 from hpcrun.schedulers.slurm.description import megabytes
 
 _LONG = {
@@ -54,6 +55,15 @@ def for_another_job(words: list[str]) -> list[str]:
         re.sub(r"(?<==)\d+\.\d+[GT]$", lambda size: str(megabytes(size[0])), word) if word.startswith("--mem") else word
         for word in kept
     ]
+
+
+def without_secrets(words: list[str]) -> tuple[list[str], dict[str, str]]:
+    """`--export=TOKEN=x` becomes `--export=TOKEN`, and the value goes with the environment, which is kept private."""
+    parts = [part.partition("=") for part in values(words).get("export", "").split(",")]
+    if not (secrets := {name: value for name, _, value in parts if value and is_secret(name, value)}):
+        return words, {}
+    export = ",".join(part[0] if part[0] in secrets else "".join(part) for part in parts)
+    return with_more(without(words, "export"), [f"--export={export}"]), secrets
 
 
 def with_more(words: list[str], more: list[str]) -> list[str]:

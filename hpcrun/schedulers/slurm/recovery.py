@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 
@@ -82,6 +83,13 @@ def recover(
         args = []
     if args is None:
         lost = "Slurm does not show exactly which arguments its script was given"
+    doubts = [
+        f"its script sets {name} from its earlier value, and would do so once more"
+        for name in _redefined(script, environment)
+    ]
+    if args and not shell and arguments.are_guessed(script, args, argv, [*environment.values()]):
+        doubts.append(f"Slurm shows its arguments without quotes, and they are taken to be: {shlex.join(args)}")
+    given, secrets = options.without_secrets(given)
     submitted_in = environment.get("SLURM_SUBMIT_DIR", fields["WorkDir"])
     ours = ["--open-mode=append"] + [f"--chdir={fields['WorkDir']}"] * (submitted_in != fields["WorkDir"])
     return Submission(
@@ -90,12 +98,22 @@ def recover(
         args=args or [],
         cwd=fields["WorkDir"],
         array_task=task_of(job.id),
-        environment=clean_environment(environment),
+        environment=clean_environment(environment) | secrets,
         submitted_in=submitted_in,
         cluster=environment.get("SLURM_CLUSTER_NAME", "") if "clusters" in options.values(in_script + given) else "",
         request=description.request(fields),
         lost=lost,
+        doubts=doubts,
     )
+
+
+def _redefined(script: bytes, environment: Environment) -> list[str]:
+    """A new job gets the environment as the script has left it. Adding to a path twice, or a default, does no harm."""
+    found = re.findall(r"^\s*(?:export +)?(\w+)=(\S+)", os.fsdecode(script), re.MULTILINE)
+    from_itself = (
+        name for name, value in found if ":" not in value and re.search(rf"\$(\{{|\(\()?{name}\b(?![-=])", value)
+    )
+    return sorted(set(from_itself) & environment.keys())
 
 
 def _split_command(command: str) -> tuple[str, list[str]]:

@@ -34,7 +34,10 @@ def from_arguments(words: list[str], environment: Environment) -> tuple[Submissi
 
     def submission(path: str | None, given: list[str], args: list[str], script: bytes = b"") -> Submission:
         cluster = options.values(options.of_script(script) + given).get("clusters", "")
-        return Submission(path, given, args, os.getcwd(), None, clean_environment(environment), cluster=cluster)
+        given, secrets = options.without_secrets(given)
+        return Submission(
+            path, given, args, os.getcwd(), None, clean_environment(environment) | secrets, cluster=cluster
+        )
 
     for at, word in enumerate(words):
         if word.partition("=")[0] == "--wrap":
