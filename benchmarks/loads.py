@@ -78,23 +78,23 @@ def fit(seconds):
     return ESTIMATOR.__name__, GENERATION
 
 
-def generations(count, mapping):
-    """Seconds for each but the first. The function reads a global that changes, so it is never the same."""
-    global GENERATION
-    times = []
-    for GENERATION in range(count):  # noqa: B007
+def load_fits(count, kind=None, changes=False):
+    """Seconds for each generation but the first."""
+    global ESTIMATOR, GENERATION
+    from sklearn.ensemble import RandomForestClassifier as ESTIMATOR
+
+    GENERATION, times = 0, []
+    mapping = kind(2).map if kind else hpcrun.map
+    for _ in range(count):
+        GENERATION += changes
         began = time.perf_counter()
         mapping(fit, [0.05] * 4)
         times.append(time.perf_counter() - began)
     return sum(times[1:]) / (count - 1)
 
 
-def load_fits(count, kind=None):
-    global ESTIMATOR, GENERATION
-    from sklearn.ensemble import RandomForestClassifier as ESTIMATOR
-
-    GENERATION = 0
-    return generations(count, kind(2).map if kind else hpcrun.map)
+def load_changing_fits(count):
+    return load_fits(count, changes=True)
 
 
 def load_pools_fits(count):

@@ -166,9 +166,11 @@ def engines():
 def warm():
     backends = ("local", "spawn", "dask", "ray")
     measures = {name: lambda name=name: ours("fits", 30, flags=["--backend", name]) for name in backends}
+    measures["changing"] = lambda: ours("changing_fits", 30, flags=["--backend", "spawn"])
     times = in_turn(measures | {"pool": lambda: peer("pools_fits", 30)}, min(3, ROUNDS))
     for name in backends:
         row(f"A generation of four 50 ms fits on `{name}`", times[name], "`Pool`", times["pool"], "{:.3f} s")
+    row("On `spawn`, with a function that changes each time", times["changing"], "`Pool`", times["pool"], "{:.3f} s")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from hpcrun.pickling import pickles
 from hpcrun.pickling.pieces import Pieces
 from hpcrun.pickling.reach import Reach, is_users_code, users_code, users_modules
 
+_MADE_IN_PYTHON = 1 << 9  # among a type's flags; NumPy's metaclass is in C, and its classes come with its import
 _kept_alive: list[Any] = []
 
 
@@ -75,7 +76,9 @@ def _class_attributes(reach: Reach) -> Iterator[tuple[type, str, Any]]:
 
 def _made_at_run_time() -> list[type]:
     """Classes that their library knows how to make again, as DEAP does those of its `creator`."""
-    metaclasses = tuple(kind for kind in copyreg.dispatch_table if issubclass(kind, type))
+    metaclasses = tuple(
+        kind for kind in copyreg.dispatch_table if issubclass(kind, type) and kind.__flags__ & _MADE_IN_PYTHON
+    )
     classes: list[type] = [object] if metaclasses else []
     for cls in classes:  # which grows
         below: list[type] = type.__subclasses__(cls)

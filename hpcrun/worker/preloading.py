@@ -31,6 +31,7 @@ from hpcrun.ipc.messages import Briefing, OpenNursery
 from hpcrun.ipc.signals import STOP_SIGNALS
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import names, randomness, rules, shipping
+from hpcrun.pickling.reach import users_modules
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker.loading import PieceCache
@@ -131,6 +132,7 @@ class Importer(Forker):
                     with contextlib.suppress(BaseException):  # a worker meets the same error, in an evaluation
                         importlib.import_module(name)
             self._is_unsafe = bool(hazards)
+        users_modules()  # which is slow after new imports, and which every loader would do
         with contextlib.suppress(Exception):
             pieces.fetch(shipment.function)
         ours, theirs = socket.socketpair()
