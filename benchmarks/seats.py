@@ -28,8 +28,11 @@ print(hpcrun.map(nap, range({SEATS * ROUNDS})))
 """
 CLUSTERS = {
     "dask": f"""
-import distributed, time
+import dask, distributed, time
+QUIET = {{"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}}
+QUIET["distributed.admin.system-monitor.interval"] = "5s"  # these are as in a cluster that hpcrun starts
 if __name__ == "__main__":
+    dask.config.set(QUIET)
     where = {{"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}}
     size = {{"n_workers": {WORKERS}, "threads_per_worker": {SEATS // WORKERS}, "memory_limit": 0}}
     cluster = distributed.LocalCluster(**size, **where)
@@ -48,7 +51,7 @@ time.sleep(3600)
 """,
 }
 # With these, and ray_bootstrap_config.yaml in its home, Ray stays on loopback.
-ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
+ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
 NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}  # one for each CPU
 
 
@@ -133,7 +136,7 @@ if __name__ == "__main__":
         os.chdir(scratch)
         Path("script.py").write_text(SCRIPT)
         Path("ray_bootstrap_config.yaml").write_text("{}")
-        os.environ |= ON_LOOPBACK | NO_SPARE_WORKERS | {"HOME": scratch}
+        os.environ |= ON_LOOPBACK | NO_SPARE_WORKERS | {"HOME": scratch, "RAY_AUTH_TOKEN": os.urandom(32).hex()}
         print("| Backend | All running | Busy after that | Cores (the idle cluster's) | Lost | For each seat |")
         print("|---|---|---|---|---|---|")
         for name in sys.argv[1:] or ["local", "dask", "ray", "simulated"]:

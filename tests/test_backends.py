@@ -1,5 +1,6 @@
 """One contract, on every backend, against the real engines."""
 
+import itertools
 import os
 import re
 import shutil
@@ -9,6 +10,10 @@ import sys
 import psutil
 import pytest
 from cluster import copy_job_script
+
+from hpcrun.backends import agent
+from hpcrun.backends.agent_link import AgentLink, WorkerLost
+from hpcrun.backends.base import EngineRequest
 
 from lab import LOOPS, ROOT, until
 
@@ -99,6 +104,124 @@ def test_the_contract(lab, backend):
     assert result == lab.unbroken(*flags, "--timeout", "4s")
     assert "True, 'ZeroDivisionError', 'NoneType', 'NoneType', 'behave', {'loss': 10}, {'loss': 4}" in result
     assert {count for line, count in lab.notes().items() if line.startswith("epoch")} == {1}
+
+
+WARM = """
+    import helper
+    import numpy as np
+    TABLE, SEEN = np.arange(1e6), []
+    def evaluate(n):
+        SEEN.append(n)
+        TABLE[0] += 1
+        return helper.FACTOR * GENERATION, len(SEEN), TABLE[0]
+    answer = []
+    for GENERATION in (1, 1, 2, 3):
+        helper.FACTOR = 10 if GENERATION < 3 else 100
+        answer += hpcrun.map(evaluate, [GENERATION])
+        note("pieces", sum(entry.stat().st_size for entry in os.scandir("run/checkpoints")) // 8_000_000)
+        note("file", max(os.scandir("run/checkpoints"), key=lambda entry: entry.stat().st_size).name)
+    print("RESULT", [(int(a), b, int(c)) for a, b, c in answer])
+"""
+
+
+@pytest.mark.parametrize("backend", ["spawn", *ENGINES])
+def test_imports_and_large_globals_are_paid_once_and_each_call_sees_the_script_as_it_is(lab, backend):
+    lab.script("note('imported')\nprint('from an import')\nFACTOR = 1", "helper.py")
+    lab.script(WARM)
+    command = lab.start("--backend", backend).ends(0)
+    assert command.result == str([(10, 1, 1), (10, 1, 1), (20, 1, 1), (300, 1, 1)])
+    assert (lab.notes()["imported"], lab.notes()["pieces 1"], len(lab.notes())) == (2, 4, 3)  # the script imports too
+    assert (command.out.count("from an import"), list(lab.path.glob("run/checkpoints/*"))) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["THING = threading.Thread(target=time.sleep, args=(600,), daemon=True); THING.start()", "THING = open('x', 'w')"],
+)
+def test_what_a_fork_would_not_survive_is_imported_by_each_worker(lab, start):
+    lab.script(f"import threading\nPID = os.getpid()\n{start}\ndef pid(): return globals()['P' + 'ID']", "helper.py")
+    lab.script(
+        "import helper\nprint('RESULT', [hpcrun.map(lambda n: helper.pid() == os.getpid(), [n]) for n in (1, 2)])"
+    )
+    assert lab.start("--backend", "spawn").ends(0).result == "[[True], [True]]"
+
+
+def test_a_module_that_the_script_reloads_is_imported_anew(lab):
+    lab.script("""
+        import importlib, pathlib
+        answer = []
+        for text in ("1", "22"):
+            pathlib.Path("helper.py").write_text(f"def value(): return {text}")
+            importlib.invalidate_caches()
+            helper = importlib.reload(importlib.import_module("helper"))
+            answer += hpcrun.map(lambda n: helper.value(), [1])
+        print("RESULT", answer)
+    """)
+    assert lab.start("--backend", "spawn").ends(0).result == "[1, 22]"
+
+
+class FlakySeating:
+    """Every third call fails in the client: before it is made, or after."""
+
+    def __init__(self):
+        self.calls = itertools.count()
+
+    def call(self, function, args, is_wanted):
+        if (number := next(self.calls)) % 6 == 0:
+            raise UnboundLocalError("result")
+        answer = function(*args)
+        if number % 6 == 3:
+            raise UnboundLocalError("result")
+        return answer
+
+    def is_dead(self, error):
+        return False
+
+
+def test_a_failure_of_the_engines_client_loses_no_worker_and_no_line(monkeypatch):
+    def echo(self, orders):
+        self._said += [str(order.pool).encode() for order in orders]
+
+    monkeypatch.setattr(agent.Agent, "_obey", echo)
+    link, heard = AgentLink(FlakySeating(), lambda: True), []
+
+    def on_lines(lines):
+        heard.extend(map(int, lines))
+        if lines:
+            link.send([b'["ClosePool",%d]' % len(heard)]) if len(heard) < 10 else link.close()
+
+    link.start(EngineRequest("dask", None, None, 1, 0, None, {}, "", 1), {0: []})
+    link.send([b'["ClosePool",0]'])
+    with pytest.raises(WorkerLost):
+        link.listen(on_lines)
+    assert heard == list(range(10))
+
+
+def test_a_cluster_with_no_usable_worker_fails_with_the_cause(lab):
+    cluster = lab.shell(sys.executable, "-c", CLUSTERS["dask"].replace("n_workers=2", "n_workers=0"))
+    try:
+        address = cluster.until(lambda: "RESULT" in cluster.out).result
+        lab.script("hpcrun.map(abs, [1])")
+        command = lab.start("--backend", "dask", "--address", address, env={"HPCRUN_WORKER_WAIT_SECONDS": "2"}).ends(1)
+        assert ("no usable worker for 2s: none" in command.err, lab.status()["reason"]) == (True, "backend")
+    finally:
+        cluster.signal(signal.SIGKILL)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_killed_engine_worker_is_an_interruption(lab, engine):
+    lab.script("""
+        import psutil
+        def evaluate(n):
+            if hpcrun.current().tries == 1:
+                note(psutil.Process().parents()[3].pid)  # above the nursery, the loader and the importer
+                time.sleep(600)
+            return n
+        print("RESULT", hpcrun.map(evaluate, range(2)))
+    """)
+    command = lab.start("--backend", engine, "--workers", 2).until(lambda: len(lab.lines()) == 2)
+    os.kill(int(lab.lines()[0]), signal.SIGKILL)
+    assert (command.ends(0).result, command.err.count("Lost a worker")) == ("[0, 1]", 1)
 
 
 def test_deaps_classes_reach_a_fresh_worker(lab):

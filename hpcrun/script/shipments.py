@@ -16,6 +16,7 @@ from hpcrun.store.layout import RunDirectory
 from hpcrun.worker.spawned import Shipment
 
 _RECENT = 2
+_CALLS = "hpcrun.script.calls"  # which `hpcrun.report` and its like would import in each worker
 
 
 class Shipments:
@@ -50,7 +51,7 @@ class Shipments:
             path=list(map(str, sys.path)),
             argv=sys.argv,
             options=integrations.options(),
-            modules=packed.own_modules * preloads + packed.libraries,
+            modules=[*packed.own_modules * preloads, *packed.libraries, _CALLS],
             preloads=preloads,
             reloads=self._reloads,
         )

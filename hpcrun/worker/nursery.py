@@ -81,7 +81,8 @@ class Nursery:
         if self._slots and (began := time.monotonic()) > self._sample_due + self._sample_s:
             for pid, size in usage.sample_memory(self._slots, self._memory_limit).items():
                 self._control.send(Holds(self._slots[pid], size))
-            self._sample_due = began + 20 * (time.monotonic() - began)  # a node may have thousands of processes
+            # A node may have thousands of processes. Without a limit, a sample only adds to the kernel's own peaks.
+            self._sample_due = began + (20 if self._memory_limit else 200) * (time.monotonic() - began)
 
     def _spawn(self, order: Spawn, sock: socket.socket) -> None:
         def work() -> None:
