@@ -1,6 +1,6 @@
 """hpcrun's speed and size, each beside a peer in the same run.
 
-python benchmarks/speed.py [throughput] [latency] [workers] [scale] [large] [adopted] [engines] [warm]
+python benchmarks/speed.py [throughput] [latency] [workers] [scale] [memory] [large] [adopted] [engines] [warm]
 """
 
 import contextlib
@@ -99,7 +99,7 @@ def workers():
     row("64 workers, each busy with 150 sleeps of 0.1 s", [15] * 3, "elapsed", seconds, "{:.1f} s")
 
 
-def watched(argv):
+def watched(argv, code=0):
     """What it printed, and the most MiB that the supervisor and any one process below it held."""
     peaks = {}
     process = psutil.Popen([str(word) for word in argv], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
@@ -108,14 +108,14 @@ def watched(argv):
             for one in (process, *process.children(recursive=True)):
                 peaks[one.pid] = int(Path(f"/proc/{one.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
         time.sleep(0.1)
-    assert process.returncode == 0
-    return float(process.stdout.read()), peaks[process.pid], max(peaks.values())
+    assert process.returncode == code
+    return float(process.stdout.read() or 0), peaks[process.pid], max(peaks.values())
 
 
 def generations(size):
-    rate, memory, _ = watched(start(run := fresh(), "generations", size))
+    rate, peak, _ = watched(start(run := fresh(), "generations", size))
     files = [path.stat().st_size for path in Path(run).rglob("*") if path.is_file()]
-    facts = {"µs each": 1e6 / rate, "supervisor's MiB": memory, "bytes on disk each": sum(files) / size}
+    facts = {"µs each": 1e6 / rate, "supervisor's MiB": peak, "bytes on disk each": sum(files) / size}
     return run, facts | {"files": len(files)}
 
 
@@ -131,6 +131,15 @@ def scale():
         row(f"1,000,000 evaluations: {name}", times[large], "100,000", times[small], "{:.2f} s")
     replay = 1e6 / float(timed(*HPCRUN, "resume", large, "--from-top")[1])
     row("Their replay, µs each", [replay], "first run", [facts["µs each"]], "{:.3g}")
+
+
+def memory():
+    first = watched(start(run := fresh(), "map", 1_000_000))[2]
+    row("One `map` of a million: the largest process", [first], "the aim", [300], "{:.0f} MiB")
+    row("Its replay", [watched([*HPCRUN, "resume", run])[2]], "the aim", [300], "{:.0f} MiB")
+    Path("rows.csv").write_text("rate,seed\n" + "".join(f"{n / 1e6},{n}\n" for n in range(1_000_000)))
+    sweep = [*HPCRUN, "sweep", "--dir", fresh(), "--params", "rows.csv", "--walltime", "1m", "--", "true", "{rate}"]
+    row("The first minute of a sweep of a million rows", [watched(sweep, 75)[2]], "the aim", [300], "{:.0f} MiB")
 
 
 def large():
@@ -174,7 +183,9 @@ def warm():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (throughput, latency, workers, scale, large, adopted, engines, warm)}
+    parts = {
+        part.__name__: part for part in (throughput, latency, workers, scale, memory, large, adopted, engines, warm)
+    }
     os.chdir(scratch := tempfile.mkdtemp(prefix="hpcrun-bench-"))
     print("| What | hpcrun | Against | Ratio |\n|---|---|---|---|")
     try:

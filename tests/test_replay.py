@@ -372,3 +372,27 @@ def test_a_long_line_of_parents_and_a_frozen_exception(lab):
         print("RESULT", hpcrun.map(evaluate, [one], on_error=lambda error: error.cause))
     """)
     assert lab.start().ends(0).result == "[Infeasible()]"
+
+
+def test_a_map_beyond_what_may_be_in_flight_waits_and_unpickles_in_order(lab):
+    lab.script("""
+        import itertools
+        from hpcrun.script import mapping
+        mapping.MOST_IN_FLIGHT, counter = 10, itertools.count()
+        def count():
+            return next(counter)
+        class Counted:
+            def __reduce__(self):
+                return count, ()
+        def evaluate(n):
+            if n < 20:
+                hold()
+            return 1 / 0 if n == 5 else Counted()
+        results = hpcrun.map(evaluate, range(3000), on_error=lambda error: None)
+        print("RESULT", results == [*range(5), None, *range(5, 2999)])
+    """)
+    lab.raise_flag()
+    lab.interrupt(lab.start("--grace", "2s"))
+    assert lab.counts() == {"pending": 1024}
+    lab.drop_flag()
+    assert lab.resume().ends(0).result == "True"

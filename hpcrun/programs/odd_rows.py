@@ -1,5 +1,6 @@
 """Rows of a table that are probably no rows: one of units under the header, or a total."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -24,16 +25,17 @@ def find(rows: Sequence[TableRow]) -> Iterator[tuple[int, str]]:
     numbers = [name for name in last if _is_number(last[name])]
     if not numbers:
         return
-    are_sums = len(rows) > 2 and all(
-        math.isclose(as_number(last[name]), sum(as_number(row.values.get(name)) for row in rows[:-1]), rel_tol=1e-4)
-        for name in numbers
-    )
     # "mean" may be a setting too, so most such words count only where they stand out.
     labels = [name for name, cell in last.items() if _TOTAL.fullmatch(cell)]
     is_labelled = any(last[name].lower().startswith(("total", "grand")) or _breaks(rows, name) for name in labels)
     has_gap = any(not cell and rows[-2].values.get(name) for name, cell in last.items())
-    if is_labelled or (are_sums and (labels or has_gap)):
+    if is_labelled or ((labels or has_gap) and len(rows) > 2 and all(_is_sum(rows, name) for name in numbers)):
         yield len(rows) - 1, "a total"
+
+
+def _is_sum(rows: Sequence[TableRow], name: str) -> bool:
+    above = (as_number(row.values.get(name)) for row in itertools.islice(rows, len(rows) - 1))
+    return math.isclose(as_number(rows[-1].values[name]), sum(above), rel_tol=1e-4)
 
 
 def _breaks(rows: Sequence[TableRow], name: str) -> bool:

@@ -3,13 +3,13 @@
 import contextlib
 import difflib
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 
 from hpcrun.model.settings import Settings
 from hpcrun.programs import grids, odd_rows, table, template
 from hpcrun.programs.command import Command
-from hpcrun.programs.table import TableRow
+from hpcrun.programs.table import Rows, TableRow
 from hpcrun.store import sources
 from hpcrun.store.layout import RunDirectory
 
@@ -28,7 +28,7 @@ class Sweep:
             *settings.resource_columns.values()
         }
         in_decks = {name for text in self.templates.values() for name in template.names_in_deck(text)}
-        self.rows = list(_rows(settings, data, named - set(template.OWN), in_decks))
+        self.rows = _rows(settings, data, named - set(template.OWN), in_decks)
         columns = {name for row in self.rows for name in row.values}
         self._used = sorted((named | in_decks) & columns)
         self._unused, self._unfilled = columns - named - in_decks, in_decks - columns
@@ -65,13 +65,13 @@ class Sweep:
         return any(b"HPCRUN_EVAL_ID" in text for text in texts)
 
 
-def _rows(settings: Settings, data: bytes, wanted: set[str], optional: set[str]) -> Iterable[TableRow]:
+def _rows(settings: Settings, data: bytes, wanted: set[str], optional: set[str]) -> Rows:
     if settings.single:
-        return [TableRow(0, {})]
+        return Rows([TableRow(0, {})])
     if settings.grid:
-        return grids.from_grid(settings.grid)
+        return Rows(grids.from_grid(settings.grid))
     if settings.distributions:
-        return grids.from_distributions(settings.distributions, settings.samples, settings.seed)
+        return Rows(grids.from_distributions(settings.distributions, settings.samples, settings.seed))
     if settings.commands:
         return table.from_commands(data, settings.script)
     return table.from_file(data, settings.script, wanted, optional, settings.columns)

@@ -41,10 +41,10 @@ def check(sweep: Sweep, settings: Settings) -> None:
 
 def check_fit(sweep: Sweep, settings: Settings, nodes: Sequence[Node] | None) -> None:
     """Without `nodes`, only that each row's resources are numbers."""
-    sizes = {
-        tuple(sweep.resources(row.values).items()): position for position, row in reversed([*enumerate(sweep.rows)])
-    }
-    for size, position in sorted(sizes.items(), key=lambda item: item[1]):
+    sizes: dict[tuple[tuple[str, str], ...], int] = {}  # each with the first row that has it
+    for position, row in enumerate(sweep.rows if settings.resource_columns else sweep.rows[:1]):
+        sizes.setdefault(tuple(sweep.resources(row.values).items()), position)
+    for size, position in sizes.items():
         try:
             need = settings.need.changed_by(dict(size))
         except HpcrunError as error:

@@ -4,10 +4,11 @@ import csv
 import io
 import itertools
 import json
+import marshal
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.metrics import as_number
@@ -28,9 +29,29 @@ class TableRow(NamedTuple):
     values: dict[str, str]
 
 
-def from_commands(data: bytes, name: str) -> list[TableRow]:
+class Rows(Sequence[TableRow]):
+    """Packed, since a dict for each row would take four times the memory."""
+
+    def __init__(self, rows: Iterable[TableRow]) -> None:
+        self._packed = [marshal.dumps(tuple(row)) for row in rows]
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def __getitem__(self, at: Any) -> Any:
+        return list(map(self._unpack, self._packed[at])) if isinstance(at, slice) else self._unpack(self._packed[at])
+
+    def __iter__(self) -> Iterator[TableRow]:
+        return map(self._unpack, self._packed)
+
+    @staticmethod
+    def _unpack(data: bytes) -> TableRow:
+        return TableRow(*marshal.loads(data))
+
+
+def from_commands(data: bytes, name: str) -> Rows:
     lines = enumerate(map(str.strip, io.StringIO(_decode(data, name), newline=None)), 1)
-    rows = [TableRow(number, {"command": line}) for number, line in lines if line and not line.startswith("#")]
+    rows = Rows(TableRow(number, {"command": line}) for number, line in lines if line and not line.startswith("#"))
     if continued := next((row for row in rows if row.values["command"].endswith("\\")), None):
         raise HpcrunError(f"{name}, line {continued.line}: it ends in a backslash. Put each command on one line.")
     return _counted(rows, name)
@@ -38,7 +59,7 @@ def from_commands(data: bytes, name: str) -> list[TableRow]:
 
 def from_file(
     data: bytes, name: str, wanted: Collection[str], optional: Collection[str] = (), columns: Sequence[str] = ()
-) -> list[TableRow]:
+) -> Rows:
     """`wanted` are the placeholders, and `optional` what may be some. They tell the header from a title above it,
     and settle its letter case. With `columns` the table has no header."""
     text, known = _decode(data, name), {*wanted, *optional}
@@ -60,7 +81,7 @@ def from_file(
             found = _json_rows(_array(text, start.end(1)) if start[1] else _json_lines(text), wanted, respell)
         else:
             found = _delimited(text, known, respell, columns)
-        return _counted(list(itertools.islice(found, MOST_ROWS + 1)), name)
+        return _counted(Rows(itertools.islice(found, MOST_ROWS + 1)), name)
     except _Fault as fault:
         raise HpcrunError(f"{name}, line {fault.args[0]}: {fault.args[1]}.") from None
 
@@ -76,7 +97,7 @@ def _decode(data: bytes, name: str) -> str:
     return text
 
 
-def _counted(rows: list[TableRow], name: str) -> list[TableRow]:
+def _counted(rows: Rows, name: str) -> Rows:
     if not 0 < len(rows) <= MOST_ROWS:
         raise HpcrunError(f"{name} has {len(rows):,} rows below its header. A sweep needs 1 to {MOST_ROWS:,}.")
     return rows

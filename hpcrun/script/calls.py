@@ -1,13 +1,12 @@
 """`map`, and the small calls that go with it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, SupportsFloat, TypeVar
 
 from hpcrun.model.errors import EvaluationError, HpcrunError
-from hpcrun.pickling import pieces
 from hpcrun.pickling.preview import short_repr
 from hpcrun.script import futures, scope
-from hpcrun.script.session import Session
+from hpcrun.script.mapping import Gathering
 from hpcrun.script.submissions import Call, Callee, WorkerPool
 from hpcrun.worker import context
 from hpcrun.worker.evaluation import pack
@@ -37,46 +36,17 @@ def map(
         if not (function is None or callable(function)):
             raise HpcrunError(f"{name}= takes a function, and is {short_repr(function)}. Write: {name}=lambda x: ...")
     session = scope.session()
-    packed = [pack(args, {}) for args in zip(*iterables, strict=False)]
+    # All are taken before any is submitted, since a generator may itself call hpcrun or change what `fn` reads.
+    items = list(zip(*iterables, strict=False) if len(iterables) > 1 else iterables[0])
     callee, pool = Callee(fn), WorkerPool(session.link, PoolWork(fn))
-    calls = [Call(pool, callee, candidate, spread, key, cost, None, resources) for candidate, spread in packed]
-    for call in calls if resources else ():
+
+    def calls() -> Iterator[Call]:
+        for args in items if len(iterables) > 1 else zip(items):
+            yield Call(pool, callee, *pack(args, {}), key, cost, None, resources)
+
+    for call in calls() if resources else ():
         session.needs.of(call)  # what can never fit is refused before anything runs
-    return evaluate_all(session, pool, calls, on_error)
-
-
-def evaluate_all(
-    session: Session, pool: WorkerPool, calls: Iterable[Call | None], on_error: Callable[[EvaluationError], Any] | None
-) -> list[Any]:
-    """None in place of a call leaves its id empty."""
-    ids: list[int] = []
-    candidates: list[Any] = []
-    results: list[Any] = []
-    errors: dict[int, EvaluationError] = {}
-    try:
-        with pieces.unchanged():
-            for call in calls:
-                if call is None:
-                    session.pass_over_id()
-                else:
-                    ids.append(session.submit(call))
-                    candidates.append(call.candidate)
-        for id, candidate in zip(ids, candidates, strict=True):
-            session.wait((id,))
-            result, error = session.take(id, candidate)
-            if error:
-                errors[len(results)] = error
-            results.append(result)
-    finally:
-        session.forget(ids[len(results) :])
-        pool.close()
-    if errors:
-        first = session.errors.together(list(errors.values()))
-        if on_error is None:
-            raise first
-        for index, error in errors.items():
-            results[index] = on_error(error)
-    return results
+    return Gathering(session, pool).evaluate(calls(), on_error)
 
 
 def restore(default: T) -> T:

@@ -41,6 +41,10 @@ class PoolLimits(NamedTuple):
 class Link(Protocol):
     workers: int
 
+    @property
+    def has_items(self) -> bool:
+        """Whether `receive` has one at hand."""
+
     def open_pool(self, work: PoolWork, limits: PoolLimits, first: Function | None) -> int:
         """Workers that see the script as it is now."""
 
@@ -83,6 +87,10 @@ class SupervisorLink:
         self._holds_work = False
         self._thread = os.getpid(), threading.get_ident()
         files.on_failure = self._storage_failed
+
+    @property
+    def has_items(self) -> bool:
+        return self._channel.has_items
 
     def _storage_failed(self, error: StorageError) -> None:
         """A script that takes any exception for a failed evaluation would go on to a wrong answer."""
@@ -180,6 +188,10 @@ class InlineLink:
         self._functions: dict[int, Function | None] = {}
         self._numbers = itertools.count(1)
         self._replies: deque[Item] = deque()
+
+    @property
+    def has_items(self) -> bool:
+        return bool(self._replies)
 
     def open_pool(self, work: PoolWork, limits: PoolLimits, first: Function | None) -> int:
         pool = next(self._numbers)

@@ -159,6 +159,12 @@ class Session:
             if (or_question and self.questions) or self._receive(patience_s) is None:
                 return None
 
+    def all_ready(self, among: Collection[int]) -> list[int]:
+        """Those that have an outcome by now. Like `first_ready`, this must decide nothing."""
+        while self.link.has_items:
+            self._receive(0)
+        return [id for id in self.ready if id in among]
+
     def wait(
         self,
         among: Collection[int],
@@ -184,12 +190,21 @@ class Session:
         return found
 
     def take(self, id: int, candidate: Any) -> tuple[Any, EvaluationError | None]:
-        outcome = self.ready.pop(id)
-        if isinstance(outcome, Errored):
+        if isinstance(outcome := self.ready[id], Errored):
+            del self.ready[id]
             return None, self.errors.build(outcome, candidate)
-        data = self._loaded.pop(id, None) or self.link.get(outcome.result)
+        return self.unpickle(id, self.take_pickled(id)), None
+
+    def take_pickled(self, id: int) -> bytes | Stored:
+        """Of one that has finished."""
+        outcome = self.ready.pop(id)
+        assert not isinstance(outcome, Errored)
+        return self._loaded.pop(id, None) or outcome.result
+
+    def unpickle(self, id: int, pickled: bytes | Stored) -> Any:
+        data = pickled if isinstance(pickled, bytes) else self.link.get(pickled)
         try:
-            return pickles.loads(data), None
+            return pickles.loads(data)
         except Exception as error:
             raise HpcrunError(
                 f"The result of evaluation {id} cannot be loaded: {error}. Put back what it needs, and resume."

@@ -1,6 +1,6 @@
 """The script that `hpcrun sweep` runs: a `Command` for each row of a table, whose rows are known by what they hold."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from hpcrun.ipc.messages import Notice
@@ -11,7 +11,7 @@ from hpcrun.model.state import ROW_ORDER
 from hpcrun.model.units import plural
 from hpcrun.programs.arranging import Arrangement, arrange, as_ranges
 from hpcrun.programs.sweep import Sweep
-from hpcrun.script.calls import evaluate_all
+from hpcrun.script.mapping import Gathering
 from hpcrun.script.session import Session
 from hpcrun.script.submissions import Call, Callee, WorkerPool
 from hpcrun.store.layout import RunDirectory
@@ -26,16 +26,30 @@ def run(session: Session, settings: Settings, data: bytes, directory: RunDirecto
     pool, callee = WorkerPool(session.link, PoolWork(sweep.command)), Callee(sweep.command)
     resources = sweep.resources if settings.resource_columns else None
     template = Call(pool, callee, None, key=lambda row: sorted(row.items()), resources=resources)
-    candidates = _candidates(session, sweep, callee)
-    calls = (template.of(candidates[id]) if id in candidates else None for id in range(max(candidates) + 1))
-    evaluate_all(session, pool, calls, None)
+    rows = (
+        (row.values for row in sweep.rows)
+        if _only_extends(session, sweep, callee)
+        else _rearranged(session, sweep, callee)
+    )
+    calls = (None if row is None else template.of(row) for row in rows)
+    Gathering(session, pool, keeps_results=False).evaluate(calls, None)
 
 
-def _candidates(session: Session, sweep: Sweep, callee: Callee) -> dict[int, Any]:
-    """By id. A row that is on record is submitted as it was then, since only columns that nothing uses can differ."""
+def _only_extends(session: Session, sweep: Sweep, callee: Callee) -> bool:
+    """Whether the table begins with the very rows that are on record. That is the usual case, and needs no memory."""
     history = session.history
     if not history.submitted or (session.changes and session.changes.reseeded):
-        return dict(enumerate(row.values for row in sweep.rows))
+        return True
+    return (
+        ROW_ORDER not in history.facts
+        and history.submitted <= len(sweep.rows)
+        and all(_recorded_row(session, id) == (sweep.rows[id].values, callee.bound) for id in range(history.submitted))
+    )
+
+
+def _rearranged(session: Session, sweep: Sweep, callee: Callee) -> Iterator[Any]:
+    """By id. A row that is on record is submitted as it was then: only columns that nothing uses can differ."""
+    history = session.history
     arranged = [id for first, end in history.facts.get(ROW_ORDER, ()) for id in range(first, end)]
     order = [id for id in dict.fromkeys([*arranged, *range(history.submitted)]) if id < history.submitted]
     present = [sweep.identity(row.values, position) for position, row in enumerate(sweep.rows)]
@@ -64,7 +78,8 @@ def _candidates(session: Session, sweep: Sweep, callee: Callee) -> dict[int, Any
         session.link.send(Sighted({ROW_ORDER: as_ranges(arrangement.ids)}))
     new = set(arrangement.new)
     pairs = enumerate(zip(arrangement.ids, sweep.rows, strict=True))
-    return {id: row.values if position in new else values.get(id, row.values) for position, (id, row) in pairs}
+    by_id = {id: row.values if position in new else values.get(id, row.values) for position, (id, row) in pairs}
+    return map(by_id.get, range(max(by_id) + 1))
 
 
 def _recorded_row(session: Session, id: int) -> tuple[Any, str]:
