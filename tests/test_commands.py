@@ -178,5 +178,5 @@ def test_results_stay_text_in_a_spreadsheet_and_a_terminal(lab):
 @pytest.mark.slow
 def test_the_demo(lab):
     demo = lab.shell("sh", ROOT / "examples" / "demo.sh").ends(0)
-    assert "its time was up" in demo.err
+    assert "time limit reached" in demo.err
     assert "run is complete" in demo.out

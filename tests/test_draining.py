@@ -109,7 +109,7 @@ def test_auto_keeps_up_with_the_better_simple_rule(workload):
 def test_real_attempts_start_only_what_fits(lab):
     lab.script("hpcrun.map(lambda n: (note(n), time.sleep(5)), range(9))")
     closing = lab.start("--workers", 1, "--walltime", "20s").ends(75).err
-    assert "3 done, 0 paused, 0 cut, 6 held back" in closing
+    assert "3 done, 0 paused, 0 cut, 6 not started" in closing
     status = lab.status()
     assert lab.lines() == ["0", "1", "2"]
     assert status["attempts"][0]["seconds"] < 19

@@ -175,4 +175,4 @@ def test_the_report_in_a_browser(lab):
     assert "<title>run has errored</title>" in dom
     assert "\x1b" not in dom
     assert "3 times: ValueError: &lt;script&gt;" in dom
-    assert re.findall(r'<(?:script|img|link|iframe)\b[^>]*?(?:src="(.{10})|>)', dom) == ["data:image"] * 4
+    assert re.findall(r'<(?:script|img|link|iframe)\b[^>]*?(?:src="(.{10})|>)', dom) == ["data:image"] * 5

@@ -41,7 +41,7 @@ class _Commands(click.Group):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
             if not error.filename:
                 raise
-            _say(f"{error.filename}: {error.strerror}. Mend that, and try again.")
+            _say(f"{error.filename}: {error.strerror}. Fix that, and try again.")
             ctx.exit(1)
 
 
@@ -203,20 +203,27 @@ def status(paths: tuple[str, ...], as_json: bool, watch: bool) -> None:
 
 
 @main.command()
-@click.argument("directory", type=DIRECTORY, metavar="DIR")
-@click.option("--format", "form", type=click.Choice(["table", "csv", "jsonl"], False), default="table")
+@click.argument("paths", nargs=-1, required=True, type=DIRECTORY, metavar="PATH...")
+@click.option(
+    "--format", "form", type=click.Choice(["table", "csv", "jsonl"], False), default="table", help="Default: table."
+)
+@click.option("--steps", "by_step", is_flag=True, help="One row for each reported step: the learning curves.")
 @click.option("--state", "states", multiple=True, type=click.Choice(STATES, False), help="Only those in this state.")
 @click.option("--sort", metavar="COLUMN", help="Sort by a column; -COLUMN for the largest first.")
 @click.option("--best", type=click.IntRange(min=1), is_flag=False, flag_value=1, metavar="[N]", help="Only the N best.")
 @click.option("--metric", metavar="NAME", help="What --best goes by. Default: the run's, else the result.")
 @click.option("--mode", type=click.Choice(["min", "max"], False), help="Which way is better. Default: the run's.")
-def results(directory: str, form: str, **choice: Any) -> None:
-    """List a run's evaluations."""
+def results(paths: tuple[str, ...], form: str, by_step: bool, **choice: Any) -> None:
+    """List the evaluations of the runs at or below each PATH."""
     from hpcrun.cli import tables
     from hpcrun.views.results import Selection
-    from hpcrun.views.status import standing_of
+    from hpcrun.views.status import standings
+    from hpcrun.views.steps import steps
 
-    rows = Selection(standing_of(directory), **choice)
+    found = standings(list(paths), None)
+    is_one = len(paths) == len(found) == 1 and (found[0].download or found[0].run.root.samefile(paths[0]))
+    selection = Selection(found, not is_one, **choice)
+    rows = steps(selection) if by_step else selection
     if form == "jsonl":
         tables.print_jsonl(row.as_json() for row in rows)
     else:

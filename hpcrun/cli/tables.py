@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import sys
 import textwrap
 import time
@@ -16,8 +17,9 @@ from hpcrun.model.endings import State
 from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.views import sentences
-from hpcrun.views.results import LAST_COLUMNS, Row
+from hpcrun.views.results import LAST_COLUMNS, Row, extremes
 from hpcrun.views.status import Standing
+from hpcrun.views.steps import Step
 
 _ATTEMPTS_SHOWN = 5
 _CELL = 48
@@ -69,7 +71,7 @@ def _details(one: Standing) -> Iterator[str]:
     if one.detail:
         yield one.detail
     yield f"Evaluations: {format_counts(one.folded.counts())}"
-    if best := sentences.best(one.folded):
+    if best := sentences.best(one.folded, extremes(one)):
         yield best[0].upper() + best[1:]
     if curve := sentences.curve(one.folded):
         yield curve
@@ -98,18 +100,24 @@ def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
         print(json.dumps(one, allow_nan=False))
 
 
-def print_results_table(rows: Iterable[Row]) -> None:
+def print_results_table(rows: Iterable[Row | Step]) -> None:
     """Laid out by hand: rich takes minutes over a hundred thousand rows."""
     flat = [row.columns() for row in rows]
     dull = {"cpu_seconds", "peak_memory", "stop_reason"}
-    dull |= {
-        name for name, usual in (("steps", 0), ("error", None), ("tries", 1)) if all(r[name] == usual for r in flat)
-    }
+    usual = {"steps": 0, "error": None, "tries": 1, "directory": None}
+    dull |= {name for name, value in usual.items() if all(row.get(name) == value for row in flat)}
     names = [name for name in _column_names(flat) if name not in dull]
-    lines = [[inert(name) for name in names], *([_brief(row.get(name)) for name in names] for row in flat)]
+    lines = [[inert(name) for name in names], *([_shown(name, row.get(name)) for name in names] for row in flat)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def _shown(name: str, value: Any) -> str:
+    """Paths are whole, to be copied."""
+    if name in ("directory", "run") and isinstance(value, str):
+        return inert(value.removeprefix(os.getcwd() + os.sep))
+    return _brief(value)
 
 
 def _brief(value: Any) -> str:
@@ -122,16 +130,17 @@ def _brief(value: Any) -> str:
 
 
 def _column_names(flat: Iterable[dict[str, Any]]) -> list[str]:
-    found = dict.fromkeys(name for row in flat for name in row if name not in LAST_COLUMNS)
-    return list(dict.fromkeys(["id", "state", *found, *LAST_COLUMNS]))
+    """A run with no rows still gets a header."""
+    found = dict.fromkeys(name for row in flat for name in row) or dict.fromkeys(["id", "state", *LAST_COLUMNS])
+    return sorted(found, key=lambda name: LAST_COLUMNS.index(name) if name in LAST_COLUMNS else -1)
 
 
-def print_csv(rows: Iterable[Row]) -> None:
+def print_csv(rows: Iterable[Row | Step]) -> None:
     """Reads the rows twice, to learn the columns without holding them all."""
-    names = _column_names(map(Row.columns, rows))
+    names = _column_names(row.columns() for row in rows)
     writer = csv.writer(sys.stdout)
     writer.writerow(map(_cell, names))
-    for row in map(Row.columns, rows):
+    for row in (row.columns() for row in rows):
         writer.writerow(_cell(row.get(name)) for name in names)
 
 

@@ -24,11 +24,18 @@ def as_number(value: Any) -> float:
         return math.nan
 
 
+def is_trial(result: Any) -> bool:
+    """Whether it is what an adopted `study.optimize` records."""
+    return isinstance(result, dict) and result.keys() >= {"params", "step", "user_attrs"}
+
+
 def score(finished: Finished, metric: str | None) -> float:
     """How good an evaluation was: its metric's last value, else its result if that is one number."""
     result = finished.preview
     if not metric and not isinstance(result, dict):
         return as_number(result)
+    if not metric and is_trial(result):
+        return as_number(result.get("value"))
     named = (result if isinstance(result, dict) else {}) | (finished.metrics or {})
     if metric in named:
         return as_number(named[metric])

@@ -210,7 +210,7 @@ class RunState:
                         automatic=record.automatic,
                     )
                 )
-                if self.extremes and record.settings.get("metric") != self._metric:
+                if self.statuses and record.settings.get("metric") != self._metric:
                     self.extremes = None
                 self.earlier_settings, self.settings = self.settings, Settings.from_stored(record.settings)
                 self.earlier_warnings = len(self.warnings)
@@ -235,6 +235,8 @@ class RunState:
                 attempt.work_left_s = record.work_left_s
                 self.abandon()
                 if record.state == State.DIVERGED:  # the seed or arguments that caused it must not stick
+                    if self.earlier_settings and self.earlier_settings.metric != self._metric:
+                        self.extremes = None
                     self.settings = self.earlier_settings or self.settings
                     del self.warnings[self.earlier_warnings :]
             case r.Noted() if record.text not in self.warnings:
@@ -313,14 +315,13 @@ class RunState:
 
     def _rank(self, record: r.Finished) -> None:
         extremes = self.extremes
-        if extremes is None or not math.isfinite(value := score(record, self._metric)):
+        if extremes is None or math.isnan(value := score(record, self._metric)):
             return
         if not extremes:
             extremes += [value, record.id], [value, record.id]
-        elif value < extremes[0][0]:
-            extremes[0] = [value, record.id]
-        elif value > extremes[1][0]:
-            extremes[1] = [value, record.id]
+        elif not extremes[0][0] < value < extremes[1][0]:  # of equals the lowest id wins, whichever ended first
+            extremes[0] = min(extremes[0], [value, record.id])
+            extremes[1] = max(extremes[1], [value, record.id], key=lambda one: (one[0], -one[1]))
 
     def _fail(self, record: r.Errored, position: int) -> None:
         begun = self._end_try(record.id, record.time)
@@ -407,6 +408,8 @@ class RunState:
 
     def _write_off(self, record: r.Repaired) -> None:
         self.repaired += record.places
+        if any(id in record.lost for _, id in self.extremes or ()):
+            self.extremes = None
         for id in (id for id in record.lost if id < len(self.statuses)):
             self.statuses[id], self.outcomes[id] = Status.PENDING, 0
         for begun in self.begun.values():

@@ -55,7 +55,7 @@ def submit(directory: str, words: list[str], warn: Say) -> str:
                 jobs.folder.save(earlier, earlier_script)
             if was_stopped or not earlier:
                 files.replace(run.stop_marker, b"")
-        then = "Mend that, and submit again" if error.certain else f"The job may exist: see `hpcrun status {run}`"
+        then = "Fix that, and submit again" if error.certain else f"The job may exist: see `hpcrun status {run}`"
         raise HpcrunError(f"{error}. {then}.") from None
 
 

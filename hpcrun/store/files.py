@@ -50,7 +50,7 @@ def reading(path: Path, read: Callable[[], T]) -> T:
             raise
         except OSError as error:
             if (pause_s := next(pauses_s, None)) is None:
-                raise _failure(f"Cannot read {path}: {error.strerror}. Mend that, then try again.") from error
+                raise _failure(f"Cannot read {path}: {error.strerror}. Fix that, then try again.") from error
             time.sleep(pause_s)
 
 
@@ -66,7 +66,7 @@ def exists(path: Path) -> bool:
 
 
 def cannot_write(path: Path, error: OSError) -> StorageError:
-    cure = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+    cure = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Fix that"
     return _failure(f"Cannot write {path}: {error.strerror}. {cure}, then try again.")
 
 

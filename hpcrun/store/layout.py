@@ -182,7 +182,7 @@ def find_runs(paths: Iterable[str]) -> Iterator[RunDirectory]:
     for path in paths:
         top = RunDirectory.at(path)
         if not top.root.is_dir():
-            raise HpcrunError(f"{top} is not a directory. Give a run's directory, or one with runs below it.")
+            raise HpcrunError(f"{top} is not a directory. Give one that hpcrun start has made, or a folder above it.")
         for folder, below, names in os.walk(top.root):
             is_run = IDENTITY in names and "journal" in below  # other tools write a run.json too
             below[:] = [] if is_run else sorted(name for name in below if not name.startswith("."))

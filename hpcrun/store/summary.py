@@ -15,7 +15,7 @@ from hpcrun.store import files
 from hpcrun.store.journal import Damage, JournalReader, locate
 from hpcrun.store.layout import RunDirectory
 
-_LAYOUT = 5  # raise this with any change to RunState or to how records are folded
+_LAYOUT = 6  # raise this with any change to RunState or to how records are folded
 
 
 class Loaded(NamedTuple):

@@ -3,7 +3,8 @@
 import functools
 import io
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -11,6 +12,8 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from hpcrun.views.leaders import Leaders
+from hpcrun.views.results import Row
 from hpcrun.views.timeline import Timeline
 
 _COLOURS = {
@@ -24,7 +27,49 @@ _COLOURS = {
 }
 _STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 _CURVES = 400
+_PANELS_ACROSS = 4
 _SCRIPT_CURVES = 6
+
+
+def draw_parameters(leaders: Leaders) -> bytes | None:
+    """The metric against each parameter that varies, side by side."""
+    if not (panels := {name: points for name in leaders.varying if (points := leaders.points(name))}):
+        return None
+    across = min(len(panels), _PANELS_ACROSS)
+    down = math.ceil(len(panels) / across)
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(10, 0.5 + 2.6 * down), dpi=140, layout="constrained")
+        grid = figure.subplots(down, across, sharey=True, squeeze=False)
+        for axes, name in itertools.zip_longest(grid.flat, panels):
+            _parameter(axes, name, panels[name], leaders) if name else axes.set_visible(False)
+        for axes in grid[:, 0]:
+            axes.set_ylabel(_label(leaders.metric or "result"))
+        figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=8)
+        figure.savefig(png := io.BytesIO(), format="png")
+    return png.getvalue()
+
+
+def _parameter(axes: Any, name: str, points: list[tuple[Any, Row]], leaders: Leaders) -> None:
+    choices = sorted({value for value, _ in points if isinstance(value, str)})
+    drawn = [(choices.index(value) if choices else value, row.score(leaders.metric), row) for value, row in points]
+    for state, label, colour in (("finished", "finished", "finished"), ("early_stopped", "stopped early", "cut")):
+        if some := [(x, y) for x, y, row in drawn if row.state == state]:
+            axes.plot(*zip(*some, strict=True), ".", color=_COLOURS[colour], alpha=0.6, label=label)
+    for x, y, _ in (point for point in drawn if point[2] is leaders.best[0]):
+        axes.plot(
+            x, y, "o", color="black", fillstyle="none", markersize=10, label="best" if leaders.has_aim else "lowest"
+        )
+    xs, ys = [x for x, _, _ in drawn], [y for _, y, _ in drawn]
+    axes.set(xlabel=_label(name), xscale=_scale(xs, 50), yscale=_scale(ys))
+    if choices:
+        axes.set_xticks(range(len(choices)), [_label(text[:14]) for text in choices], rotation=30 * (len(choices) > 3))
+        axes.margins(x=0.2)
+
+
+def _scale(values: Sequence[float], spread: float = 100) -> str:
+    """Logarithmic for values that span that much, unless they lie evenly."""
+    low, middle, high = min(values), sorted(values)[len(values) // 2], max(values)
+    return "log" if 0 < spread * low < high < math.inf and middle < high / 4 else "linear"
 
 
 def draw(timeline: Timeline, mode: str) -> Iterator[tuple[str, bytes]]:
@@ -91,9 +136,7 @@ def _best(axes: Any, timeline: Timeline, mode: str) -> None:
         color=_COLOURS["finished"],
         label="highest so far" if mode == "max" else "lowest so far",
     )
-    axes.set(
-        ylabel=_label(timeline.metric or "result"), yscale="log" if 0 < 100 * min(values) < max(values) else "linear"
-    )
+    axes.set(ylabel=_label(timeline.metric or "result"), yscale=_scale(values))
 
 
 def _curves(axes: Any, timeline: Timeline) -> None:
@@ -113,7 +156,7 @@ def _curves(axes: Any, timeline: Timeline) -> None:
 def _script_curve(axes: Any, timeline: Timeline, name: str) -> None:
     steps, values = zip(*sorted(timeline.script_curves[name].items()), strict=True)
     axes.plot(steps, values, marker="." * (len(steps) < 100), color=_COLOURS["finished"], label="as reported")
-    axes.set(xlabel="step", ylabel=_label(name), yscale="log" if 0 < 100 * min(values) < max(values) else "linear")
+    axes.set(xlabel="step", ylabel=_label(name), yscale=_scale(values))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 

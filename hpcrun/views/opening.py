@@ -60,6 +60,12 @@ class Run:
     def evaluations(self) -> list[RecordedEvaluation]:
         return [RecordedEvaluation(self._standing, row) for row in rows(self._standing)]
 
+    def to_pandas(self, steps: bool = False) -> Any:
+        """One row for each evaluation, or for each reported step, with a typed column for each parameter and metric."""
+        from hpcrun.views.frames import to_frame
+
+        return to_frame(self._standing, steps)
+
     def checkpoint(self, stage: int = -1) -> Any:
         """The newest state of a stage, or its search. Stages count from 1; -1 is the last that has one."""
         run = self._standing.run

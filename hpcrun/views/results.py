@@ -1,19 +1,22 @@
 """A run's evaluations, as rows. Runs none of the user's code."""
 
 import contextlib
+import heapq
 import math
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hpcrun.model.errors import Damaged, HpcrunError
-from hpcrun.model.metrics import as_number, score, strict
+from hpcrun.model.metrics import as_number, is_trial, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
 from hpcrun.model.state import ROW_ORDER, Status, Unfinished
 from hpcrun.views.status import Standing
 
-LAST_COLUMNS = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_seconds", "peak_memory")
+LAST_COLUMNS = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_seconds", "peak_memory", "directory")
+_LONGEST_LIST = 16  # whose items count as parameters
 
 
 @dataclass
@@ -26,6 +29,9 @@ class Row:
     submitted: Submitted | None
     outcome: Outcome | None
     begun: Unfinished
+    position: int = 0  # of its submission in the journal
+    directory: str | None = None  # its folder, if it has one on this machine
+    run: str | None = None  # where several are listed together
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -34,7 +40,8 @@ class Row:
     def columns(self) -> dict[str, Any]:
         """One for each parameter and metric. A name that is taken gets its kind in front."""
         fields = self.as_json()
-        flat = {"id": self.id, "state": self.state}
+        del fields["directory"]
+        flat = ({"run": self.run} if self.run else {}) | {"id": self.id, "state": self.state}
         for kind in ("candidate", "metrics", "result"):
             value = fields.get(f"{kind}_repr", fields[kind])
             if not isinstance(value, dict):
@@ -43,7 +50,14 @@ class Row:
                 flat |= {
                     f"{kind}.{name}" if name in flat or name in fields else name: item for name, item in value.items()
                 }
-        return flat | {name: fields[name] for name in LAST_COLUMNS}
+        flat |= {name: fields[name] for name in LAST_COLUMNS if name in fields}
+        return flat | {"eval.dir" if "directory" in flat else "directory": self.directory}
+
+    def parameters(self) -> dict[str, Any]:
+        """The candidate's plain parts, as far as they are on record as JSON; of a trial, what was suggested to it."""
+        result = self.outcome.preview if isinstance(self.outcome, Finished) else None
+        candidate = result["params"] if result and is_trial(result) else self.submitted and self.submitted.preview
+        return dict(_flattened("" if isinstance(candidate, dict) else "candidate", candidate))
 
     def score(self, metric: str | None) -> float:
         """The metric's last value, else a result that is one number. NaN if there is none."""
@@ -53,7 +67,7 @@ class Row:
 
     def as_json(self) -> dict[str, Any]:
         finished = self.outcome if isinstance(self.outcome, Finished) else None
-        row: dict[str, Any] = {
+        row: dict[str, Any] = ({"run": self.run} if self.run else {}) | {
             "id": self.id,
             "state": self.state,
             "candidate": self.submitted and self.submitted.preview,
@@ -66,6 +80,7 @@ class Row:
             "stop_reason": finished and finished.stopped,
             "cpu_seconds": self.outcome and self.outcome.cpu_s,
             "peak_memory": self.outcome and self.outcome.peak_bytes,
+            "directory": self.directory,
         }
         for name, record in (("candidate_repr", self.submitted), ("result_repr", finished)):
             if record and record.text is not None:
@@ -73,13 +88,32 @@ class Row:
         return row
 
 
-def rows(standing: Standing) -> Iterator[Row]:
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flattened(f"{name}.{key}" if name else key, item)
+    elif isinstance(value, list) and len(value) <= _LONGEST_LIST:
+        for index, item in enumerate(value):
+            yield from _flattened(f"{name}[{index}]", item)
+    elif value is not None:
+        yield name, value
+
+
+def rows(standing: Standing, names_run: bool = False) -> Iterator[Row]:
     """In order of id, or of a sweep's table. Superseded evaluations come just before the one that took their id."""
     state = standing.folded
 
     def read(position: int) -> Any:
         with contextlib.suppress(Damaged):
             return standing.journal.read(position) if position else None
+
+    folders = standing.run.root / "evaluations"
+    run = str(standing.run) if names_run else None
+    present = set(os.listdir(folders)) if folders.is_dir() and not standing.download else set()
+
+    def row(id: int, name: str, folder: str, position: int, submitted: Any, outcome: Any, begun: Unfinished) -> Row:
+        directory = str(folders / folder) if folder in present else None
+        return Row(id, name, folder, submitted, outcome, begun, position, directory, run)
 
     earlier = defaultdict(list)
     ids = (id for first, end in state.rewinds for id in range(first, end))
@@ -89,21 +123,39 @@ def rows(standing: Standing) -> Iterator[Row]:
     every = range(max(len(state.statuses), max(earlier, default=-1) + 1))
     for id in dict.fromkeys([*arranged, *every]) if arranged else every:
         for era, (submission, outcome) in enumerate(earlier.get(id, ())):
-            yield Row(id, "superseded", state.folder(id, era), read(submission), read(outcome), Unfinished())
+            yield row(
+                id, "superseded", state.folder(id, era), submission, read(submission), read(outcome), Unfinished()
+            )
         if id < len(state.statuses) and state.statuses[id] != Status.REMOVED:
             submitted, ended = read(state.submissions[id]), read(state.outcomes[id])
             lost = state.outcomes[id] and not (submitted and ended)
             name = "pending" if lost else Status(state.statuses[id]).name.lower()
-            yield Row(
-                id, name, state.folder(id), submitted, None if lost else ended, state.begun.get(id) or Unfinished()
-            )
+            begun = state.begun.get(id) or Unfinished()
+            yield row(id, name, state.folder(id), state.submissions[id], submitted, None if lost else ended, begun)
+
+
+def extremes(standing: Standing) -> list[list[float]]:
+    """As `RunState.extremes`, worked out anew where those are outdated."""
+    if (known := standing.folded.extremes) is not None:
+        return known
+    metric = standing.folded.settings.metric if standing.folded.settings else None
+    ends = [_ranked(rows(standing), metric, largest, 1) for largest in (False, True)]
+    return [[row.score(metric), row.id] for end in ends for row in end]
+
+
+def _ranked(some: Iterable[Row], metric: str | None, largest: bool, count: int) -> list[Row]:
+    scored = (row for row in some if not math.isnan(row.score(metric)))
+    return heapq.nsmallest(
+        count, scored, key=lambda row: (-row.score(metric) if largest else row.score(metric), row.id)
+    )
 
 
 @dataclass
 class Selection:
     """The rows that `hpcrun results` was asked for. Can be gone through more than once."""
 
-    standing: Standing
+    standings: Sequence[Standing]
+    names_runs: bool = False
     states: Sequence[str] = ()
     sort: str | None = None
     best: int | None = None
@@ -111,18 +163,21 @@ class Selection:
     mode: str | None = None
 
     def __iter__(self) -> Iterator[Row]:
-        chosen = (row for row in rows(self.standing) if not self.states or row.state in self.states)
-        picked = self._best(chosen) if self.best else chosen
+        every = (row for standing in self.standings for row in rows(standing, self.names_runs))
+        chosen = (row for row in every if not self.states or row.state in self.states)
+        picked = self._best(chosen, self.best) if self.best else chosen
         return iter(self._sorted(list(picked), self.sort) if self.sort else picked)
 
-    def _best(self, chosen: Iterator[Row]) -> list[Row]:
-        settings = self.standing.folded.settings
-        metric = self.metric or (settings.metric if settings else None)
-        largest = (self.mode or (settings and settings.mode)) == "max"
-        scored = [row for row in chosen if not math.isnan(row.score(metric))]
-        if not scored and self.standing.folded.counts()["finished"] and not self.states:
+    def _best(self, chosen: Iterator[Row], count: int) -> list[Row]:
+        settings = (standing.folded.settings for standing in self.standings)
+        aims = {(self.metric or one.metric, self.mode or one.mode) for one in settings if one}
+        if len(aims) > 1:
+            raise HpcrunError("These runs differ in --metric or --mode. Give both, to say what is best.")
+        metric, mode = aims.pop() if aims else (None, None)
+        best = _ranked(chosen, metric, mode == "max", count)
+        if not best and not self.states and any(one.folded.counts()["finished"] for one in self.standings):
             raise HpcrunError(f"No evaluation has a number for {metric or 'its result'}. Name one with --metric NAME.")
-        return sorted(scored, key=lambda row: row.score(metric), reverse=largest)[: self.best]
+        return best
 
     @staticmethod
     def _sorted(chosen: list[Row], sort: str) -> list[Row]:

@@ -15,7 +15,7 @@ from hpcrun.store.layout import RunDirectory
 _BARS = "▁▂▃▄▅▆▇█"
 _SHOWN_METRICS = 6
 REASONS: dict[str, str] = {
-    Reason.WALLTIME: "its time was up",
+    Reason.WALLTIME: "time limit reached",
     Reason.SIGNAL: "it got a stop signal",
     Reason.PREEMPTED: "its job was preempted",
     Reason.REQUEUED: "its job was requeued",
@@ -35,11 +35,11 @@ def command(settings: Settings) -> str:
     return shlex.join(settings.args if settings.sweep else [*script, *settings.args])
 
 
-def best(state: RunState) -> str | None:
+def best(state: RunState, extremes: list[list[float]] | None = None) -> str | None:
     """With no metric and no mode, there is no telling which end is the good one."""
-    if not state.extremes or not (settings := state.settings):
+    if not (extremes := extremes or state.extremes) or not (settings := state.settings):
         return None
-    lowest, highest = (f"{value:.6g} (evaluation {id})" for value, id in state.extremes)
+    lowest, highest = (f"{value:.6g} (evaluation {id})" for value, id in extremes)
     if settings.metric or settings.mode == "max":
         return f"best {settings.metric or 'result'} {highest if settings.mode == 'max' else lowest}"
     return f"results from {lowest} to {highest}"
@@ -76,7 +76,7 @@ def tally(attempt: AttemptSummary, alive: bool = False) -> str:
         return f"the script's own work was saved.\nIn {format_duration(attempt.seconds)}, {useful}."
     if alive:  # whether what runs now is useful remains to be seen
         return f"{work} so far.\nRunning for {format_duration(attempt.seconds)}."
-    return f"{work}, {attempt.held_back:,} held back.\nIn {format_duration(attempt.seconds)}, {useful}."
+    return f"{work}, {attempt.held_back:,} not started.\nIn {format_duration(attempt.seconds)}, {useful}."
 
 
 def headline(state: str, reason: str | None) -> str:
@@ -102,7 +102,7 @@ def next_step(run: RunDirectory, state: RunState, name: str) -> str | None:
         State.COMPLETE: f"See the results with: hpcrun results {run}",
         State.RUNNING: f"Stop it with: hpcrun stop {run}",
         State.QUEUED: f"Cancel it with: hpcrun stop {run}",
-        State.FAILED: f"Mend that, then: hpcrun resume {run}",
+        State.FAILED: f"Fix that, then: hpcrun resume {run}",
         State.DIVERGED: f"No result was changed. Once that is dealt with: hpcrun resume {run}",
     }
     return steps.get(name, f"Go on with: hpcrun resume {run}")

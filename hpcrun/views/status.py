@@ -129,12 +129,13 @@ def standing_of(path: str) -> Standing:
     return Standing(run, folded, journal, last.state or State.CRASHED, last.reason, detail, download, scratch)
 
 
-def standings(paths: list[str], warn: Callable[[str], None]) -> list[Standing]:
-    """A run that cannot be read is left out with a warning, unless none can."""
+def standings(paths: list[str], warn: Callable[[str], None] | None) -> list[Standing]:
+    """A run that cannot be read is left out if there is a way to `warn`, unless none can be read."""
     mirrors = [standing_of(path) for path in paths if is_mirror(path)]
     runs = list(find_runs(path for path in paths if not is_mirror(path)))
     if not runs and not mirrors:
         RunDirectory.at(paths[0]).identity()  # says why not
+        runs = [RunDirectory.at(paths[0])]
     unreadable: list[Exception] = []
 
     def of_each(read: Callable[[Any], T], some: Iterable[Any]) -> Iterator[T]:
@@ -147,9 +148,9 @@ def standings(paths: list[str], warn: Callable[[str], None]) -> list[Standing]:
     jobs = list(of_each(Jobs, runs))  # all of these before a queue is asked
     queue_of = functools.cache(schedulers.find().queue)
     found = [*of_each(lambda its: standing(its.run, queue_of(its.cluster), its), jobs), *mirrors]
-    if not found:
-        raise unreadable[0]
     for error in unreadable:
+        if not (found and warn):
+            raise error
         warn(f"Warning: {error}")
     return found
 
