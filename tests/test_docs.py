@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from click.testing import CliRunner
 
 import hpcrun
 from hpcrun.cli.main import main
@@ -41,3 +42,12 @@ def test_the_reference_names_every_call_command_and_option():
         *(o for o in options if o.startswith("--")),
     ]
     assert [name for name in names if name not in reference] == []
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_each_command_is_listed_and_has_an_example_with_its_own_options(name):
+    shown = CliRunner().invoke(main, [name, "--help"]).output
+    example = re.search(rf"Example:\n  hpcrun {name} (.*)", shown)[1].partition(" -- ")[0]
+    options = {word for option in main.commands[name].params for word in option.opts}
+    assert {word for word in example.split() if word.startswith("-")} <= options
+    assert re.search(rf"^  {name} ", CliRunner().invoke(main, ["--help"]).output, re.MULTILINE)

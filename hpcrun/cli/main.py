@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from hpcrun.cli import help
 from hpcrun.cli.options import DURATION, Parsed, run_options, split, unattended_options
 from hpcrun.cli.progress import make_view
 from hpcrun.model.errors import HpcrunError
@@ -24,7 +25,7 @@ def _print(text: str) -> None:
     click.echo(inert(text))
 
 
-class _Commands(click.Group):
+class _Commands(help.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -45,7 +46,7 @@ class _Commands(click.Group):
             ctx.exit(1)
 
 
-class _TakesArguments(click.Command):
+class _TakesArguments(help.Command):
     """What follows `--` is passed on untouched, as `args`; None if there is no `--`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
