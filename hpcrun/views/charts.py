@@ -79,6 +79,7 @@ def draw(timeline: Timeline, mode: str) -> Iterator[tuple[str, bytes]]:
             (f"The script's {_label(name)}", True, functools.partial(_script_curve, name=name))
             for name in sorted(timeline.script_curves)[:_SCRIPT_CURVES]
         ),
+        ("Cores in use", timeline.cores and timeline.spans, _cores),
         ("Workers across attempts", timeline.spans, _timeline),
         ("Best result over time", timeline.scores, lambda axes, timeline: _best(axes, timeline, mode)),
         ("Learning curves", timeline.curves, _curves),
@@ -122,6 +123,19 @@ def _timeline(axes: Any, timeline: Timeline) -> None:
         axes.plot(times, [top + 0.7] * len(times), "v", color="black", label="signal", clip_on=False)
     axes.set(ylabel="worker", ylim=(-0.6, top + 0.8))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _cores(axes: Any, timeline: Timeline) -> None:
+    """Evaluations of mixed sizes leave workers idle although the cores are busy."""
+    unit, spans = _time_axis(axes, timeline), [span for some in timeline.spans.values() for span in some]
+    changes = sorted([*((span.start, span.cores) for span in spans), *((span.end, -span.cores) for span in spans)])
+    in_use = list(itertools.accumulate(change for _, change in changes))
+    axes.fill_between(
+        [time / unit for time, _ in changes], in_use, step="post", color=_COLOURS["finished"], label="in use"
+    )
+    axes.axhline(timeline.cores, color="black", linestyle="--", linewidth=0.8, label="allocated")
+    axes.set(ylabel="cores", ylim=(0, timeline.cores * 1.05))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def _best(axes: Any, timeline: Timeline, mode: str) -> None:

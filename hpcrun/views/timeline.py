@@ -20,6 +20,7 @@ class Span(NamedTuple):
     slot: int
     start: float
     end: float
+    cores: int = 1
 
 
 @dataclass
@@ -34,6 +35,7 @@ class _Try:
     slot: int
     start: float
     estimate_s: float | None
+    cores: int
 
 
 class Timeline:
@@ -43,6 +45,7 @@ class Timeline:
         settings = standing.folded.settings
         self.metric = settings.metric if settings else None
         self.spans: defaultdict[str, list[Span]] = defaultdict(list)  # by how the try ended
+        self.cores = max((attempt.cores for attempt in standing.folded.attempts), default=0)  # if sizes were mixed
         self.attempts: list[float] = []
         self.signals: list[tuple[float, str]] = []
         self.drains: list[tuple[float, float]] = []
@@ -77,7 +80,9 @@ class Timeline:
                 self._tasks[record.id] = Evaluation(record.id, record.function, record.cost, record.preview)
             case r.Started() if task := self._tasks.get(record.id):
                 totals = self._durations[task.kind].outlook(task, 0.0)
-                self._tries[record.id] = _Try(record.slot, now, totals[len(totals) // 2] if totals else None)
+                self._tries[record.id] = _Try(
+                    record.slot, now, totals[len(totals) // 2] if totals else None, record.cores
+                )
                 self._last_start = now
             case r.Reported():
                 self._report(record)
@@ -128,7 +133,7 @@ class Timeline:
 
     def _end(self, id: int, now: float, how: str) -> _Try | None:
         if ended := self._tries.pop(id, None):
-            self.spans[how].append(Span(ended.slot, ended.start, now))
+            self.spans[how].append(Span(ended.slot, ended.start, now, ended.cores))
         return ended
 
     def _end_all(self, how: str) -> None:
