@@ -25,3 +25,12 @@ def sbatch(lab, *argv):
 
 def await_end(job, timeout_s=240):
     until(lambda: not slurm("squeue", "-h", "-j", job), f"job {job} to end", timeout_s, pause_s=0.5)
+
+
+def version():
+    return ".".join(slurm("sinfo", "-V").split()[-1].split(".")[:2])
+
+
+def after_one_preemption():
+    """The attempts' reasons. From 24.05 on, Slurm restarts such a job once more when it has finished."""
+    return ["preempted", None] + [None] * (version() >= "24.05")

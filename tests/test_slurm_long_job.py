@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from cluster import await_end, copy_job_script, sbatch, slurm
+from cluster import after_one_preemption, await_end, copy_job_script, sbatch, slurm
 from test_long_job import EXAMPLES
 
 from lab import until
@@ -49,7 +49,7 @@ def test_lightning_is_suspended_by_a_preemption_and_requeued_once(lab, preemptin
     until((lab.path / "runs/a/journal/000002.log").exists, "the second attempt", 240, 0.2)
     lab.drop_flag("slow")
     await_end(job)
-    assert [attempt["reason"] for attempt in lab.status("runs/a")["attempts"]] == ["preempted", None]
+    assert [attempt["reason"] for attempt in lab.status("runs/a")["attempts"]] == after_one_preemption()
     assert slurm("squeue", "-h", "-t", "all", "-j", job, "-O", "RestartCnt") == "1"
     shutil.rmtree(lab.path / "checkpoints")
     assert f"RESULT {lab.shell(sys.executable, 'train.py').ends(0).result}" in output(lab, job)

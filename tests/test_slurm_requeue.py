@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from cluster import await_end, copy_job_script, sbatch, slurm
+from cluster import after_one_preemption, await_end, copy_job_script, sbatch, slurm
 from test_slurm_limits import EVOLVE
 
 from hpcrun.store import claim
@@ -76,7 +76,7 @@ def test_a_preempted_job_comes_back(lab, preempting):
     await_work(lab)
     sbatch(lab, "-p", "high", "--exclusive", "--wrap", "true")
     await_attempt(lab, 2)
-    assert finish(lab, job) == ["preempted", None]
+    assert finish(lab, job) == after_one_preemption()
 
 
 def test_the_last_task_of_an_array_requeues_alone(lab):

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from cluster import await_end, copy_job_script, sbatch, slurm
+from cluster import await_end, copy_job_script, sbatch, slurm, version
 from slurm_requests import WAYS, record
 from test_requeue import stand_ins
 from test_slurm_requeue import await_attempt, await_work, finish, jobs_of, kill_attempt, prepare
@@ -33,10 +33,6 @@ SAVE_FACTS = """
     note(json.dumps({"shown": shown, "variables": variables, "args": sys.argv[1:]}))
     os.kill(os.getpid(), signal.SIGKILL) if not flag("again") else None
 """
-
-
-def version():
-    return ".".join(slurm("sinfo", "-V").split()[-1].split(".")[:2])
 
 
 def squeue(lab, *selection):
