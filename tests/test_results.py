@@ -96,3 +96,11 @@ def test_the_report_lists_the_best_with_the_parameters_that_vary(lab):
     expected = "Evaluation loss rate net.kind Folder  1 1 3 cnn evaluations/1  0 2 6 &lt;b&gt; evaluations/0"
     assert cells[:15] == expected.split()
     assert "The loss against each parameter" in page
+
+
+@pytest.mark.slow
+def test_the_report_of_mixed_sizes_shows_the_cores_in_use(lab):
+    lab.hpcrun("sweep", "--dir", "run", "--grid", "n=1,2", "--workers", 2, "--cpus-per-eval", "{n}", "--", "true").ends(
+        0
+    )
+    assert "Cores in use" in (lab.path / lab.hpcrun("report", "run").ends(0).out.strip()).read_text()

@@ -111,7 +111,7 @@ def _timeline(axes: Any, timeline: Timeline) -> None:
     for how, colour in _COLOURS.items():
         boxes = [
             [(start / unit, slot - 0.4), (start / unit, slot + 0.4), (end / unit, slot + 0.4), (end / unit, slot - 0.4)]
-            for slot, start, end in timeline.spans.get(how, ())
+            for slot, start, end, _ in timeline.spans.get(how, ())
         ]
         if boxes:  # a white edge parts neighbours, but would hide a thin box, as errors often are
             edge, width = ("white", 0.4) if few and how != "errored" else (colour, 1.0 if few else 0.3)
