@@ -231,6 +231,7 @@ def test_a_run_that_records_nothing_says_so(lab, code, helps):
     assert ("Nothing was recorded" in said, "--adopt" in said) == (True, helps)
 
 
+@pytest.mark.slow
 def test_an_error_in_a_joblib_task_is_the_functions_own_and_can_run_again(lab):
     lab.script("""
         from joblib import Parallel, delayed

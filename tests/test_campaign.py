@@ -82,6 +82,7 @@ def test_an_arrangement_keeps_all_that_it_can(seed):
 
 
 @pytest.mark.parametrize("name", ["solve.sh", "in.deck", "mesh"])
+@pytest.mark.slow
 def test_a_changed_file_gets_a_warning_that_names_the_results_before_it(lab, name):
     for each in ("solve.sh", "in.deck", "mesh"):
         (lab.path / each).write_text("true")
@@ -149,6 +150,7 @@ def test_rows_of_units_and_totals_are_noticed(rows, found):
     assert list(odd_rows.find(table.from_file(text.encode(), "p", {"rate"}))) == found
 
 
+@pytest.mark.slow
 def test_a_list_of_commands_and_a_warning_for_a_total(lab):
     (lab.path / "todo").write_text("# two\necho y=1 | tr 1 2\n\nx=3; echo y=${x}\n")
     sweep(lab, "--commands", "todo").ends(0)
@@ -170,6 +172,7 @@ def test_samples_follow_their_distributions():
         grids.from_grid(["lr=loguniform(1e-5,1e-1)"])
 
 
+@pytest.mark.slow
 def test_more_samples_extend_the_sweep(lab):
     sweep(lab, "--sample", "x=int(1,1000000)", "--samples", 2, "--", *NOTING).ends(0)
     lab.resume("--samples", 5).ends(0)
@@ -255,6 +258,7 @@ def test_a_metrics_file_of_indented_json_is_read_whole(lab):
     assert lab.results()[0]["result"] == {"loss": 0.1, "acc": 0.7}
 
 
+@pytest.mark.slow
 def test_a_program_that_looks_up_its_row_by_the_variable_gets_the_right_one(lab):
     (lab.path / "solve.sh").write_text('echo v=$(sed -n "$((HPCRUN_EVAL_ID + 2))p" p.csv)')
     (lab.path / "p.csv").write_text("x\n1\n2\n")

@@ -87,6 +87,7 @@ def test_median_decisions_are_the_same_with_a_restart_in_the_middle(lab, goes_on
 
 
 @pytest.mark.parametrize("flag", ["--stop-rule={}>9", "--metric={}"])
+@pytest.mark.slow
 def test_a_misspelt_metric_gets_one_warning_that_status_keeps(lab, flag):
     lab.script("""
         def evaluate(n):

@@ -112,6 +112,7 @@ def test_the_error_names_every_failure_of_its_call(lab):
     assert lab.start().ends(0).result == "[(0, (1, 0), 'ZeroDivisionError'), (2, (3, 0), 'ZeroDivisionError')] 0"
 
 
+@pytest.mark.slow
 def test_an_error_that_the_script_went_on_from_is_history(lab):
     lab.script("""
         def evaluate(x):

@@ -11,11 +11,13 @@ from lab import ROOT
 CONTRACT = ROOT / "tests" / "executor_contract.py"
 
 
+@pytest.mark.slow
 def test_the_contract_holds_for_both_executors(lab):
     standard = lab.shell(sys.executable, CONTRACT, "standard").ends(0)
     assert lab.start("--workers", 4, "--", "hpcrun", script=CONTRACT).ends(0).result == standard.result == "8"
 
 
+@pytest.mark.slow
 def test_polls_timeouts_and_cancels_replay_as_they_were_seen(lab):
     lab.script("""
         from concurrent.futures import wait
@@ -55,6 +57,7 @@ def test_running_work_can_be_cancelled(lab):
     assert lab.counts() == {"cancelled": 3}
 
 
+@pytest.mark.slow
 def test_cancelling_after_a_stop_is_not_history(lab):
     lab.script("""
         def evaluate(n):

@@ -9,6 +9,7 @@ from hpcrun.pickling.generators import inherited_generators
 from hpcrun.pickling.reach import Reach
 
 
+@pytest.mark.slow
 def test_an_evaluation_inside_another_is_seeded_and_resumes(lab):
     lab.script("""
         def inner(_):
@@ -56,6 +57,7 @@ def found(data, rules=2):
         tree,
     ],
 )
+@pytest.mark.slow
 def test_a_generator_is_found_however_far_it_lies(hide):
     rng = random.Random(1)
     assert found(hide(None)) == {}

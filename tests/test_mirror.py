@@ -180,6 +180,7 @@ def test_a_new_run_does_not_take_a_mirror_that_is_in_use(lab):
     assert "already mirrors" in lab.start("--remote", "mirror", "--", 2, run="other").ends(2).err
 
 
+@pytest.mark.slow
 def test_a_copy_is_fetched_only_if_it_is_behind(lab):
     mirrored(lab, 2)
     lab.resume("--remote", "mirror", "--", 3, run="second").ends(0)
@@ -225,6 +226,7 @@ def test_a_second_site_is_noticed_by_the_first(lab):
     assert len(lab.status("mirror")["attempts"]) == 2
 
 
+@pytest.mark.slow
 def test_a_damaged_object_costs_only_what_it_held(lab):
     lab.script(TRAINING)
     expected = lab.start("--remote", "mirror", "--workers", 1).ends(0).result
@@ -260,6 +262,7 @@ def test_others_directories_need_trust(lab):
     assert lab.notes()["planted"]
 
 
+@pytest.mark.slow
 def test_a_fetched_run_gets_its_own_hash_seed_and_working_directory(lab):
     lab.script("print('RESULT', hash('a'), os.getcwd(), hpcrun.map(abs, [1]))")
     expected = lab.start("--remote", "mirror").ends(0).result

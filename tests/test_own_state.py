@@ -81,6 +81,7 @@ def test_a_file_that_is_read_in_sequence_is_state(monkeypatch):
     assert noticed(monkeypatch, opening + "def f(x): IN.seek(x), IN.readline()", 2) == set()
 
 
+@pytest.mark.slow
 def test_a_warm_start_gets_one_warning_and_is_exact_when_isolated(lab):
     lab.script("""
         class Solver:

@@ -100,6 +100,7 @@ def test_a_generator_left_out_of_a_search_is_caught(lab):
     assert_diverges(lab, saying="such as a random generator")
 
 
+@pytest.mark.slow
 def test_a_changed_partial_argument_diverges_and_can_be_recomputed(lab):
     lab.script(GENERATIONS.replace("hpcrun.checkpoint", "id"))
     lab.start("--", 2).ends(0)
@@ -112,6 +113,7 @@ def test_a_changed_partial_argument_diverges_and_can_be_recomputed(lab):
     ]
 
 
+@pytest.mark.slow
 def test_an_edited_search_space_diverges(lab):
     lab.script(SEARCH)
     drain_search(lab)
@@ -188,6 +190,7 @@ def test_a_search_that_becomes_unpicklable_warns_once_and_resumes(lab):
     assert lab.resume().ends(0).result == lab.unbroken("--", 60)
 
 
+@pytest.mark.slow
 def test_a_candidate_caught_in_mid_evaluation_goes_on_and_is_told_once(lab):
     lab.script("""
         def train(one):
@@ -243,6 +246,7 @@ def test_untold_errors_end_a_drive_and_can_run_again(lab, ordered):
     assert lab.unbroken() == str([-3, 1, 2, *range(4, 11)])
 
 
+@pytest.mark.slow
 def test_inherited_generators_give_distinct_draws_on_any_number_of_workers(lab):
     (lab.path / "helper.py").write_text("import random\nrng = random.Random(1)\n")
     lab.script("""
@@ -262,11 +266,13 @@ def test_inherited_generators_give_distinct_draws_on_any_number_of_workers(lab):
     assert alone == lab.unbroken("--workers", 4) != lab.unbroken("--seed", 8)
 
 
+@pytest.mark.slow
 def test_uuids_replay_and_differ_between_runs(lab):
     lab.script("import uuid\nprint('RESULT', hpcrun.map(str, [uuid.uuid4(), uuid.uuid4()]))")
     assert lab.start().ends(0).result == lab.resume().ends(0).result != lab.unbroken()
 
 
+@pytest.mark.slow
 def test_changed_globals_warn_and_do_not_stop_a_resume(lab):
     lab.script("""
         import threading
@@ -291,6 +297,7 @@ def test_the_function_sees_the_script_as_it_is_at_each_call(lab):
     assert lab.start().ends(0).result == "[1, 2]"
 
 
+@pytest.mark.slow
 def test_stages_side_effects_and_seeding_another_run(lab):
     lab.script("""
         for name in ("coarse", "fine"):
@@ -374,6 +381,7 @@ def test_a_long_line_of_parents_and_a_frozen_exception(lab):
     assert lab.start().ends(0).result == "[Infeasible()]"
 
 
+@pytest.mark.slow
 def test_a_map_beyond_what_may_be_in_flight_waits_and_unpickles_in_order(lab):
     lab.script("""
         import itertools

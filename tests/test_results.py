@@ -28,6 +28,7 @@ def table(lab, *words):
     return list(csv.DictReader(lab.hpcrun("results", *words, "--format", "csv").ends(0).out.splitlines()))
 
 
+@pytest.mark.slow
 def test_the_best_of_several_runs_comes_with_its_run_and_its_folder(lab):
     lab.script(SEARCH)
     for seed in (2, 1):
@@ -71,6 +72,7 @@ def test_a_sweeps_text_becomes_typed_columns(lab):
 @pytest.mark.parametrize(
     ("values", "mode"), [("[2, 1, 1, nan]", "min"), ("[1, inf, 3, inf]", "max"), ("[5, 5]", "max")]
 )
+@pytest.mark.slow
 def test_status_and_results_agree_on_what_is_best(lab, values, mode):
     lab.script(f"""
         from math import inf, nan

@@ -40,6 +40,7 @@ def test_it_is_stored_once_in_all_attempts(lab, kind):
     lab.hpcrun("verify", "run").ends(0)
 
 
+@pytest.mark.slow
 def test_a_change_is_seen_by_the_next_evaluation_and_by_a_resume(lab):
     lab.script("""
         import numpy

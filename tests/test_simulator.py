@@ -28,6 +28,7 @@ def test_a_seed_replays_exactly():
     assert play_seed(5).journal == play_seed(5).journal != play_seed(6).journal
 
 
+@pytest.mark.slow
 def test_the_runs_take_every_transition_and_end_in_every_way(monkeypatch):
     taken, move = set(), InFlight.move
     monkeypatch.setattr(InFlight, "move", lambda self, phase: taken.add((self.phase, phase)) or move(self, phase))

@@ -109,6 +109,7 @@ def test_lost_arguments_are_said_at_the_first_attempt_and_never_guessed(lab):
     assert (lab.hpcrun("requeue", ".").ends(0).err, lab.notes()["sbatch"]) == ("", 0)
 
 
+@pytest.mark.slow
 def test_a_container_without_slurms_commands_is_said_inside_and_outside(lab):
     lab.script("os.kill(os.getpid(), signal.SIGKILL)")
     assert "hpcrun submit run --" in lab.start(env={"SLURM_JOB_ID": "5", "PATH": "/none"}).ends(1).err
@@ -117,6 +118,7 @@ def test_a_container_without_slurms_commands_is_said_inside_and_outside(lab):
         assert "no job script is recorded" in lab.hpcrun("requeue", "run").ends(1).err
 
 
+@pytest.mark.slow
 def test_a_refusal_is_shown_as_one(lab):
     stand_ins(
         lab,
@@ -311,6 +313,7 @@ def test_what_may_differ_in_a_new_job_is_doubted_and_exported_credentials_stay_p
     assert (submission.options[0], submission.environment["MY_TOKEN"]) == ("--export=ALL,MY_TOKEN,A=1", "hunter2")
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_job_script_share_a_successor(lab):
     pbs = Pbs(lab, "runs/a")
     line = (lab.path / "job.pbs").read_text().removeprefix("exec ")

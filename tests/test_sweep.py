@@ -141,6 +141,7 @@ def test_other_sources_of_metrics(lab, flags, program):
     assert lab.results()[0]["result"] == {"loss": 0.5}
 
 
+@pytest.mark.slow
 def test_errors_say_what_happened(lab):
     program = "echo said $0; case $0 in 0) echo other=1;; 1) exit 7;; 2) kill -SEGV $$;; 3) echo loss=1;; esac"
     sweep(lab, "--grid", "x=0,1,2,3", "--metric", "loss", "--", "sh", "-c", program, "{x}").ends(3)
@@ -232,6 +233,7 @@ def test_gpus_and_threads_are_shared_out(lab):
     assert command.ends(0).result == str([["4,5", "4,5", "3"], ["GPU-a,GPU-b", "GPU-a,GPU-b", "3"]])
 
 
+@pytest.mark.slow
 def test_memory_and_cpu_time_include_children_and_the_limit_holds(lab):
     code = "import sys, time; b = b'x' * (int(sys.argv[1]) << 20)\nwhile time.process_time() < 0.3 or len(b) > 3e8: 1"
     wrapped = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", code, "{mb}"]
@@ -250,6 +252,7 @@ def test_steps_count_once_past_a_banner_and_among_many_other_reports(lab):
     assert [(row["steps"], row["tries"]) for row in lab.results()] == [(5, 2)]
 
 
+@pytest.mark.slow
 def test_a_failed_trys_metric_does_not_pass_for_the_result(lab):
     program = "cd $HPCRUN_EVAL_DIR; [ -e again ] || (touch again; echo loss=9; false)"
     failed = sweep(lab, "--grid", "x=1", "--metric", "loss", "--retries", 1, "--", "sh", "-c", program).ends(3)

@@ -77,6 +77,7 @@ def test_the_display_keeps_clear_of_a_line_that_is_left_open(lab):
     assert lines()[1].startswith("hpcrun: Attempt 1")
 
 
+@pytest.mark.slow
 def test_no_colour_and_an_ascii_locale(lab):
     lab.script(LINES)
     plain = {"NO_COLOR": "1", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
