@@ -160,6 +160,34 @@ def test_a_module_that_the_script_reloads_is_imported_anew(lab):
     assert lab.start("--backend", "spawn").ends(0).result == "[1, 22]"
 
 
+@pytest.mark.parametrize("backend", ["spawn", "dask"])
+def test_what_the_script_has_set_in_its_modules_and_environment_travels(lab, backend):
+    (lab.path / "held.py").write_text("RATE = 0")
+    (lab.path / "looked_up.py").write_text("WIDTH = 0")
+    model = """
+        import threading
+        class Simulator:
+            def __init__(self):
+                self.lock, self.options = threading.Lock(), {"scale": 0, "lock": threading.Lock()}
+            def method(self):
+                return 0
+        SIMULATOR = Simulator()
+        def score():
+            return SIMULATOR.options["scale"], SIMULATOR.method()
+    """
+    lab.script(model, "model.py")
+    lab.script("""
+        import types, held, looked_up, model
+        holder = types.SimpleNamespace(module=held)
+        model.SIMULATOR.options["scale"], held.RATE, looked_up.WIDTH, os.environ["SIZE"] = 1, 3, 4, "5"
+        model.Simulator.method = lambda self: 2
+        def evaluate(name):
+            return *model.score(), holder.module.RATE, getattr(looked_up, name), int(os.environ["SIZE"])
+        print("RESULT", hpcrun.map(evaluate, ["WIDTH"]))
+    """)
+    assert lab.start("--backend", backend).ends(0).result == "[(1, 2, 3, 4, 5)]"
+
+
 class FlakySeating:
     """Every third call fails in the client: before it is made, or after."""
 

@@ -26,7 +26,8 @@ from hpcrun.worker.spawned import Shipment, Spawner
 
 # An engine that we joined outlives us, so an agent that hears nothing for this long ends. With the 30 s after which a
 # silent supervisor's bridge is frozen, it must stay under the 60 s after which its run can be taken over.
-_LEASE_S = 25.0
+LEASE_S = 25.0
+LOOK_S = 1.0  # between looks at the lease
 _WAIT_S = 5.0  # the longest that `receive` waits, and so how often an idle agent is called
 
 _agents: dict[str, "Agent"] = {}
@@ -119,7 +120,7 @@ class Agent:
     def _run(self) -> None:
         try:
             while not self._ended:
-                self._loop.wait(batches.LONGEST_S / 2 if self._batched else _WAIT_S)
+                self._loop.wait(batches.LONGEST_S / 2 if self._batched else LOOK_S)
                 self._take_back_batches()
                 self._loop.flush()
                 if self._said:
@@ -127,8 +128,8 @@ class Agent:
                         self._outbox += self._said
                         self._changed.notify_all()
                     self._said = []
-                if time.monotonic() > self._heard_at + _LEASE_S:
-                    self._end(f"its agent heard nothing for {_LEASE_S:.0f} s")
+                if time.monotonic() > self._heard_at + LEASE_S:
+                    self._end(f"its agent heard nothing for {LEASE_S:.0f} s")
         finally:
             self._end("its agent failed; see the engine's log")
             self._close()
@@ -166,9 +167,9 @@ class Agent:
         if isinstance(item, m.Spawn):
             if pool not in self._nurseries:
                 shipment = Shipment(*self._pools[pool].shipment)
-                self._backend.open_pool(
-                    self._pools[pool], lambda: self._spawner.open_nursery(shipment, self._environment)
-                )
+                changed = self._environment | shipment.variables
+                environment = {name: value for name, value in changed.items() if value is not None}
+                self._backend.open_pool(self._pools[pool], lambda: self._spawner.open_nursery(shipment, environment))
                 self._nurseries.add(pool)
             self._backend.spawn(pool, slot)
             self._workers[slot] = pool, batches.Owed()

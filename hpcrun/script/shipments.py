@@ -33,6 +33,7 @@ class Shipments:
         self._numbers = itertools.count()
         self._specs: dict[str, object] = {}  # of the user's modules; a reload makes a new one
         self._reloads = 0
+        self._environment = dict(os.environ)  # before the script began
 
     def open(self, pool: int, packed: Packed) -> Shipment:
         pickled = packed.pickled
@@ -54,6 +55,9 @@ class Shipments:
             modules=[*packed.own_modules * preloads, *packed.libraries, _CALLS],
             preloads=preloads,
             reloads=self._reloads,
+            variables={
+                name: os.environ.get(name) for name, _ in sorted(os.environ.items() ^ self._environment.items())
+            },
         )
 
     def close(self, pool: int) -> None:

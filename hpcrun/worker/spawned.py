@@ -25,6 +25,7 @@ class Shipment(NamedTuple):
     modules: list[str]  # to import before any worker is forked
     preloads: bool  # whether the function may be loaded before that too
     reloads: int  # how often the script has reloaded modules of its own
+    variables: dict[str, str | None]  # that the script has set in its environment, or removed
 
 
 class Spawner:
