@@ -1,7 +1,7 @@
 """The bridge's end of the channel to one agent."""
 
-import contextlib
 import importlib.metadata
+import itertools
 import os
 import platform
 import threading
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hpcrun.backends import agent
-from hpcrun.backends.base import EngineRequest, Seating
+from hpcrun.backends.base import EngineRequest, NoAnswer, Seating
 from hpcrun.model.errors import HpcrunError
 
 _FAILING_S = 20.0  # for which calls to a worker that the engine still lists are tried again
@@ -30,6 +30,7 @@ class AgentLink:
         self._changed = threading.Condition()
         self._unsent: list[bytes] = []
         self._closed = False
+        self._called_at = time.monotonic()  # the last time that we may have renewed the agent's lease
 
     def check_node(self, proof: str) -> agent.NodeFacts:
         """Raises `HpcrunError` for a node that will never do."""
@@ -67,12 +68,15 @@ class AgentLink:
             if mail.ended:
                 raise WorkerLost(mail.ended)
 
-    def close(self) -> None:
+    def close(self, may_wait: bool = False) -> None:
+        """If it `may_wait`, it returns only when the agent's workers are gone, by its word or by its lease."""
         with self._changed:
             self._closed = True
             self._changed.notify()
-        with contextlib.suppress(WorkerLost):
+        try:
             self._call(agent.stop, self._key)
+        except WorkerLost:  # a node that has lost the engine may still be writing in the run
+            time.sleep(max(0.0, self._called_at + agent.LEASE_S + 2 * agent.LOOK_S - time.monotonic()) * may_wait)
 
     def _keep_sending(self) -> None:
         sent = 0
@@ -88,17 +92,29 @@ class AgentLink:
         except WorkerLost:
             self._closed = True  # so that `listen` ends too
 
+    def _patience(self) -> Callable[[], bool]:
+        """Is asked once a second. Counted and not timed, since the whole job may be suspended meanwhile."""
+        looks = itertools.count(1)
+        return lambda: self._is_listed() and next(looks) < agent.LEASE_S
+
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         """An engine's client can fail for reasons of its own, above all under load. That loses no worker."""
         failing_since = None
         while self._is_listed() and not (self._closed and function is not agent.stop):
+            if function is agent.receive:
+                self._called_at = time.monotonic()
             try:
-                return self._seating.call(function, args, self._is_listed)
+                return self._seating.call(function, args, self._patience())
             except ImportError:
                 raise
             except Exception as error:
                 failing_since = failing_since or time.monotonic()
-                if self._closed or self._seating.is_dead(error) or time.monotonic() > failing_since + _FAILING_S:
+                if (
+                    self._closed
+                    or isinstance(error, NoAnswer)
+                    or self._seating.is_dead(error)
+                    or time.monotonic() > failing_since + _FAILING_S
+                ):
                     raise WorkerLost(" ".join(str(error).split())[:200] or type(error).__name__) from None
                 time.sleep(_PAUSE_S)
         raise WorkerLost("it has left the cluster")

@@ -72,13 +72,19 @@ class EngineRequest:
     patience_s: float  # for a cluster that has no usable worker
 
 
+class NoAnswer(Exception):
+    def __str__(self) -> str:
+        return "it does not answer, or has left the cluster"
+
+
 class Seating(Protocol):
     """An actor on one of the engine's workers. A seat is room for one evaluation."""
 
     seats: int  # that it holds
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]) -> Any:
-        """Runs the function in the actor's process, beside other calls. Gives up once it `is_wanted` no more."""
+        """Runs the function in the actor's process, beside other calls. Asks each second whether it still
+        `is_wanted`, and else raises `NoAnswer`."""
 
     def is_dead(self, error: Exception) -> bool:
         """Whether the engine says by this error of a `call` that the actor is gone."""

@@ -178,7 +178,9 @@ class Bridge:
                 self._announce()
             link.listen(self._pass_on)
         finally:
-            link.close()  # first, so that no evaluation runs there and elsewhere at once
+            link.close(
+                may_wait=not self._closing.is_set()
+            )  # first, so that no evaluation runs there and elsewhere at once
             with self._lock:
                 self._links = {slot: its for slot, its in self._links.items() if its is not link}
                 self._devices -= {(node.name, device) for its in devices.values() for device in its}

@@ -15,7 +15,7 @@ import dask
 import distributed
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import EngineRequest
+from hpcrun.backends.base import EngineRequest, NoAnswer
 
 
 def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "DaskEngine":
@@ -102,7 +102,7 @@ class DaskSeating:
         while not wait([answer], timeout=1).done:
             if not is_wanted():
                 answer.cancel()
-                raise ConnectionError("it has left the cluster")
+                raise NoAnswer
         return pickle.loads(answer.result())
 
     def is_dead(self, error: Exception) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import EngineRequest
+from hpcrun.backends.base import EngineRequest, NoAnswer
 from hpcrun.schedulers import gpus
 
 _SMALL_STORE = 100 << 20  # only messages pass through Ray
@@ -118,7 +118,11 @@ class RaySeating:
         self._ray, self._actor = ray, actor
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]) -> Any:
-        return self._ray.get(self._actor.call.remote(function, *args))  # it fails by itself when the node is gone
+        answer = self._actor.call.remote(function, *args)
+        while not self._ray.wait([answer], timeout=1)[0]:
+            if not is_wanted():
+                raise NoAnswer
+        return self._ray.get(answer)
 
     def is_dead(self, error: Exception) -> bool:
         return isinstance(error, (self._ray.exceptions.ActorDiedError, self._ray.exceptions.ActorUnschedulableError))
