@@ -106,3 +106,32 @@ def test_the_report_of_mixed_sizes_shows_the_cores_in_use(lab):
         0
     )
     assert "Cores in use" in (lab.path / lab.hpcrun("report", "run").ends(0).out.strip()).read_text()
+
+
+def test_the_scripts_own_steps_are_all_kept_although_they_begin_anew(lab):
+    lab.script("""
+        for fold in range(2):
+            for epoch in range(2):
+                for batch in range(2):
+                    hpcrun.report(step=4 * fold + 2 * epoch + batch, train=1)
+                hpcrun.report(epoch=epoch, val=fold)
+    """)
+    lab.start().ends(0)
+    lab.resume().ends(0)
+    rows = table(lab, "run", "--steps")
+    assert (sum(bool(row["train"]) for row in rows), [row["val"] for row in rows if row["val"]]) == (
+        8,
+        list("0011"),
+    )
+
+
+@pytest.mark.slow
+def test_the_best_trial_of_a_study_that_maximises_is_its_highest(lab):
+    lab.script("""
+        import optuna
+        study = optuna.create_study(direction="maximize")
+        study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=5)
+        print("RESULT", study.best_trial.number)
+    """)
+    best = lab.start("--adopt").ends(0).result
+    assert (table(lab, "run", "--best")[0]["id"], table(lab, "run", "--sort", "-x")[0]["id"]) == (best, best)

@@ -225,6 +225,8 @@ def results(paths: tuple[str, ...], form: str, by_step: bool, **choice: Any) -> 
     is_one = len(paths) == len(found) == 1 and (found[0].download or found[0].run.root.samefile(paths[0]))
     selection = Selection(found, not is_one, **choice)
     rows = steps(selection) if by_step else selection
+    if not by_step and all(one.folded.curve and not one.folded.statuses for one in found):
+        _say("There are no evaluations. For what the script has reported, add --steps.")
     if form == "jsonl":
         tables.print_jsonl(row.as_json() for row in rows)
     else:

@@ -25,9 +25,9 @@ def to_frame(standing: Standing, by_step: bool) -> Any:
     values_are_text = bool(standing.folded.settings and standing.folded.settings.sweep)
     for name in frame.columns.difference(["state", "error", "stop_reason", "directory"]):
         cells = [record.get(name) for record in records]
-        if (texts := [cell for cell in cells if isinstance(cell, str) and cell]) and all(
-            text in _NOT_FINITE or (values_are_text and _is_number(text)) for text in texts
-        ):
+        texts = {cell for cell in cells if isinstance(cell, str) and cell}
+        are_numbers = all(text in _NOT_FINITE or (values_are_text and _is_number(text)) for text in texts)
+        if texts and are_numbers and len(set(map(_number, texts))) == len(texts):  # 3.1 and 3.10 are two versions
             frame[name] = pandas.Series([_number(cell) if isinstance(cell, str) else cell for cell in cells])
     return frame
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from hpcrun.model.metrics import as_number
-from hpcrun.views.results import Row, Selection, rows
+from hpcrun.views.results import Row, Selection, aim, rows
 from hpcrun.views.status import Standing
 
 _SHOWN = 10
@@ -18,10 +18,8 @@ class Leaders:
     """What the report says of a search."""
 
     def __init__(self, standing: Standing) -> None:
-        settings = standing.folded.settings
-        self.metric = settings.metric if settings else None
-        self.mode = settings.mode if settings else "min"
-        self.has_aim = bool(self.metric or self.mode == "max")  # else nobody has said which end is the good one
+        self.metric, mode = aim(standing)
+        self.mode, self.has_aim = mode or "min", mode is not None
         stride = 1 + len(standing.folded.statuses) // _MOST_POINTS
         scored = [row for row in rows(standing) if row.id % stride == 0 and not math.isnan(row.score(self.metric))]
         self.best: list[Row] = list(Selection([standing], best=_SHOWN)) if scored else []

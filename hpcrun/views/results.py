@@ -134,6 +134,18 @@ def rows(standing: Standing, names_run: bool = False) -> Iterator[Row]:
             yield row(id, name, state.folder(id), state.submissions[id], submitted, None if lost else ended, begun)
 
 
+def aim(standing: Standing) -> tuple[str | None, str | None]:
+    """The run's metric, and whether `min` or `max` is better if anyone has said so. An adopted study says it itself."""
+    state = standing.folded
+    metric, mode = (state.settings.metric, state.settings.mode) if state.settings else (None, "min")
+    if metric or mode == "max":
+        return metric, mode
+    with contextlib.suppress(Damaged, ValueError):
+        result = standing.journal.read(state.outcomes[state.statuses.index(Status.FINISHED)]).preview
+        return None, result.get("mode") if is_trial(result) else None
+    return None, None
+
+
 def extremes(standing: Standing) -> list[list[float]]:
     """As `RunState.extremes`, worked out anew where those are outdated."""
     if (known := standing.folded.extremes) is not None:
@@ -169,8 +181,8 @@ class Selection:
         return iter(self._sorted(list(picked), self.sort) if self.sort else picked)
 
     def _best(self, chosen: Iterator[Row], count: int) -> list[Row]:
-        settings = (standing.folded.settings for standing in self.standings)
-        aims = {(self.metric or one.metric, self.mode or one.mode) for one in settings if one}
+        known = (aim(standing) for standing in self.standings if standing.folded.settings)
+        aims = {(self.metric or metric, self.mode or mode or "min") for metric, mode in known}
         if len(aims) > 1:
             raise HpcrunError("These runs differ in --metric or --mode. Give both, to say what is best.")
         metric, mode = aims.pop() if aims else (None, None)
@@ -182,7 +194,7 @@ class Selection:
     @staticmethod
     def _sorted(chosen: list[Row], sort: str) -> list[Row]:
         """Numbers, then text, then what is missing or NaN."""
-        name, columns = sort.removeprefix("-"), [row.columns() for row in chosen]
+        name, columns = sort.removeprefix("-"), [row.parameters() | row.columns() for row in chosen]
         if chosen and not any(name in row for row in columns):
             known = ", ".join(dict.fromkeys(name for row in columns for name in row))
             raise HpcrunError(f"There is no column {name!r} to sort by. There are: {known}.")

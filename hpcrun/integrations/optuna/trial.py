@@ -27,6 +27,8 @@ def run_trial(study: Any, objective: Callable[[Any], Any], ask: AskScript, candi
         ending = {"value": objective(trial)}
     except optuna.TrialPruned as pruned:
         ending = {"pruned": str(pruned)}
+    if len(study.directions) == 1:  # for `hpcrun results --best`
+        ending["mode"] = "max" if study.direction == optuna.study.StudyDirection.MAXIMIZE else "min"
     return ending | {"params": trial.params, "step": trial.latest_step, "user_attrs": trial.user_attrs}
 
 
