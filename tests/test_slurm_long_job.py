@@ -50,7 +50,7 @@ def test_lightning_is_suspended_by_a_preemption_and_requeued_once(lab, preemptin
     lab.drop_flag("slow")
     await_end(job)
     assert [attempt["reason"] for attempt in lab.status("runs/a")["attempts"]] == after_one_preemption()
-    assert slurm("squeue", "-h", "-t", "all", "-j", job, "-O", "RestartCnt") == "1"
+    assert slurm("squeue", "-h", "-t", "all", "-j", job, "-O", "RestartCnt") == str(len(after_one_preemption()) - 1)
     shutil.rmtree(lab.path / "checkpoints")
     assert f"RESULT {lab.shell(sys.executable, 'train.py').ends(0).result}" in output(lab, job)
 

@@ -23,6 +23,7 @@ from hpcrun.worker import launchers
 from hpcrun.worker.context import Context
 
 _LOOK_S = 0.05
+_BRIEF_S, _MOMENT_S, _LAST_LOOKS = 0.01, 0.00005, 10
 _LINGER_S = 2.0
 _LAST_READS = 4  # enough to empty a pipe
 _scheduler = functools.cache(schedulers.find)
@@ -53,8 +54,10 @@ class RunningProgram:
             self._pipes.close_programs_ends()
             self._groups = {self._process.pid}
             cleanup.callback(self._end)
-            with self._signalling_at_a_stop():
-                self._follow()
+            # One that ends at once and in silence needs no thread, which would cost a fifth of its time.
+            if not self._pipes.end_within(_BRIEF_S) or not self._ends_now():
+                cleanup.enter_context(self._signalling_at_a_stop())
+            self._follow()
         return self._process.returncode
 
     def _start(
@@ -71,6 +74,14 @@ class RunningProgram:
             env=environment,
             start_new_session=True,  # so that all that it starts can be found and ended
         )
+
+    def _ends_now(self) -> bool:
+        """Its pipes close a moment before it can be reaped."""
+        for _ in range(_LAST_LOOKS):
+            if self._process.poll() is not None:
+                return True
+            time.sleep(_MOMENT_S)
+        return False
 
     def _end(self) -> None:
         if self._process.poll() is None or self._pipes.are_open:  # as after an early stop

@@ -3,9 +3,11 @@
 import os
 
 from hpcrun.schedulers.base import Environment, Scheduler
-from hpcrun.schedulers.none import NoScheduler
-from hpcrun.schedulers.slurm.scheduler import Slurm
 
 
 def find(environment: Environment = os.environ) -> Scheduler:
+    # Not before they are needed: the script starts only when the supervisor's first imports are done.
+    from hpcrun.schedulers.none import NoScheduler
+    from hpcrun.schedulers.slurm.scheduler import Slurm
+
     return Slurm(environment) if Slurm.is_in_reach(environment) else NoScheduler()
