@@ -101,7 +101,9 @@ SCRIPTS = sorted({*ROOT.glob("examples/*.py"), *LOOPS.glob("*_*.py")} - {LOOPS /
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_a_sound_script_passes_with_no_warning(lab, script):
-    out = check(lab, "--time", "45s", *["--adopt"] * (script.name == "grid_search.py"), code=0, script=script)
+    out = check(
+        lab, "--time", "45s", *["--adopt"] * (script.name in ("grid_search.py", "anneal.py")), code=0, script=script
+    )
     assert "Warning" not in out
 
 

@@ -100,7 +100,8 @@ def test_errored_evaluations_go_on_from_the_mirror_when_all_else_is_gone(lab, ur
     lab.raise_flag("full")
     first = lab.start("--remote", url, "--mirror-lag", "0.1s").ends(3)
     assert lab.status()["mirror"] == {"url": url, "behind_seconds": 0, "error": None}
-    assert (lab.results(url), lab.status(url)["state"]) == (lab.results(), "errored")
+    without_folders = [row | {"directory": None} for row in lab.results()]  # a mirror's are not on this machine
+    assert (lab.results(url), lab.status(url)["state"]) == (without_folders, "errored")
     assert SECRET not in first.err
     assert not [path for path in lab.path.glob("run/**/*") if path.is_file() and SECRET.encode() in path.read_bytes()]
     shutil.rmtree(lab.path / "run")
