@@ -127,9 +127,8 @@ class Bridge:
     def _occupy_new_workers(self) -> None:
         """`--workers` is shared out evenly among them."""
         with self._lock:
-            new = {
-                one: seats for one, seats in self._listed.items() if one not in self._occupied.keys() | self._left_out
-            }
+            known = self._occupied.keys() | self._left_out
+            new = {one: seats for one, seats in self._listed.items() if one not in known}
             for position, worker in enumerate(sorted(new, key=new.__getitem__)):
                 room = (self._request.workers or sys.maxsize) - sum(self._occupied.values())
                 if seats := min(new[worker], math.ceil(room / (len(new) - position))):
@@ -178,9 +177,8 @@ class Bridge:
                 self._announce()
             link.listen(self._pass_on)
         finally:
-            link.close(
-                may_wait=not self._closing.is_set()
-            )  # first, so that no evaluation runs there and elsewhere at once
+            # First, so that no evaluation runs there and elsewhere at once.
+            link.close(may_wait=not self._closing.is_set())
             with self._lock:
                 self._links = {slot: its for slot, its in self._links.items() if its is not link}
                 self._devices -= {(node.name, device) for its in devices.values() for device in its}

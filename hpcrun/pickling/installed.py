@@ -28,9 +28,8 @@ def is_library(path: str, rules: int) -> bool:
 
 def _holds_installed(folder: str, path: str) -> bool:
     """A source tree may have an `.egg-info`, but only an installer writes a `.dist-info` or under `lib/python3`."""
-    return bool(_INSTALL_PREFIX.search(folder + os.sep)) or path[len(folder) + 1 :].split(os.sep)[0] in _installed_in(
-        folder
-    )
+    top_name = path[len(folder) + 1 :].split(os.sep)[0]
+    return bool(_INSTALL_PREFIX.search(folder + os.sep)) or top_name in _installed_in(folder)
 
 
 @functools.cache

@@ -47,7 +47,8 @@ class Arrival:
 
 def arrive(run: RunDirectory, requeue_with: str | None) -> Arrival:
     """`requeue_with` is as this very command line has it. A person who resumes by hand leaves it out."""
-    scheduler, job = schedulers.find(), schedulers.find().this_job()
+    scheduler = schedulers.find()
+    job = scheduler.this_job()
     meant_for = RunDirectory.at(path) if (path := os.environ.get("HPCRUN_JOB_FOR")) else None
     if not (job or requeue_with or meant_for or others.job_number()):
         return Arrival(None)

@@ -161,12 +161,11 @@ class Attempt:
                 | r.Handled()
                 | r.Recalled()
                 | r.Rewound()
+                | r.Replaced()
                 | r.Noted()
                 | r.Sighted()
                 | r.ScriptReported()
             ):
-                self._recorder.record(message)
-            case r.Replaced():
                 self._recorder.record(message)
             case m.Waiting():
                 self.script.waits_after = message.received

@@ -17,7 +17,7 @@ from hpcrun.planning.deadline import Deadline
 # therefore held this long, and is an interruption if one comes. In a job it is also held until the scheduler has been
 # asked: a preemption signals the job's steps a whole grace time before it signals us.
 HOLD_S = 0.5
-_MOST = 0.7  # of the time limit
+_LONGEST_LEAD = 0.7  # as a share of the time limit
 _WARNED_EARLY_S = 90.0  # Slurm may warn a minute before the time that was asked for
 
 
@@ -96,7 +96,7 @@ class JobStatus:
     def is_early_warning(self, limit: float, now: float) -> bool:
         """Whether a warning that comes now is the scheduler's own, with most of the job's time still ahead."""
         lead_s = self.warning_lead_s or 0.0
-        return self.sets_limit and lead_s > _MOST * limit and now < limit - now <= lead_s + _WARNED_EARLY_S
+        return self.sets_limit and lead_s > _LONGEST_LEAD * limit and now < limit - now <= lead_s + _WARNED_EARLY_S
 
 
 class Verdict(NamedTuple):

@@ -74,11 +74,8 @@ def recover(
     else:
         given = list(_rebuilt(job, fields, options.values(in_script), environment))
     may_hide_arguments = not (from_line or words) and "Command" in fields
-    args = (
-        shell[1:]
-        if shell
-        else arguments.recover(script, None if may_hide_arguments else words, argv, [*environment.values()])
-    )
+    seen = list(environment.values())
+    args = shell[1:] if shell else arguments.recover(script, None if may_hide_arguments else words, argv, seen)
     if args is None and may_hide_arguments and "ReqTRES" not in fields:  # that came with 23.02 too
         args = []
     if args is None:
@@ -87,7 +84,7 @@ def recover(
         f"its script sets {name} from its earlier value, and would do so once more"
         for name in _redefined(script, environment)
     ]
-    if args and not shell and arguments.are_guessed(script, args, argv, [*environment.values()]):
+    if args and not shell and arguments.are_guessed(script, args, argv, seen):
         doubts.append(f"Slurm shows its arguments without quotes, and they are taken to be: {shlex.join(args)}")
     given, secrets = options.without_secrets(given)
     submitted_in = environment.get("SLURM_SUBMIT_DIR", fields["WorkDir"])
