@@ -1,11 +1,13 @@
 """The command's entry, for `hpcrun` and for `python -m hpcrun`."""
 
+import gc
 import os
 import signal
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports and waiting evaluations are many objects, and no garbage
     _open_closed_streams()
     # Until click runs, Ctrl-C would end in a traceback of whatever is being imported.
     on_ctrl_c = signal.getsignal(signal.SIGINT)

@@ -1,6 +1,8 @@
 """What import-linter cannot see: which modules a run loads, and which names the source uses."""
 
 import re
+import subprocess
+import sys
 
 from lab import ROOT
 
@@ -18,3 +20,10 @@ def test_only_the_schedulers_package_names_slurms_commands_variables_or_states()
     others = [path for path in (ROOT / "hpcrun").rglob("*.py") if "schedulers" not in path.parts]
     assert [path.name for path in others if slurms.search(path.read_text())] == []
     assert slurms.search((ROOT / "hpcrun" / "schedulers" / "slurm" / "queue.py").read_text())
+
+
+def test_the_scripts_interpreter_starts_before_the_supervisors_heavy_imports():
+    code = "import sys, hpcrun.cli.main, hpcrun.operations.running; print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "hpcrun.supervisor.interpreter" in imported
+    assert not imported & {"psutil", "rich", "hpcrun.model.records", "hpcrun.schedulers.base"}

@@ -1,20 +1,21 @@
 """The commands. Each imports what it needs when it runs, because start-up time counts against a job."""
 
 import errno
-import gc
 import io
 import itertools
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hpcrun.cli import help
 from hpcrun.cli.options import DURATION, Parsed, run_options, split, unattended_options
-from hpcrun.cli.progress import make_view
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.text import inert
+
+if TYPE_CHECKING:
+    from hpcrun.model.view import View
 
 
 def _say(text: str) -> None:
@@ -23,6 +24,12 @@ def _say(text: str) -> None:
 
 def _print(text: str) -> None:
     click.echo(inert(text))
+
+
+def _make_view() -> "View":
+    from hpcrun.cli.progress import make_view
+
+    return make_view()
 
 
 class _Commands(help.Group):
@@ -76,7 +83,6 @@ MODULE = click.option("-m", "module", metavar="MODULE", help="Run this module in
 @click.version_option(package_name="hpcrun-checkpoint")
 def main() -> None:
     """Run an evaluation loop so that it can be stopped at any time and resumed to the same answer."""
-    gc.set_threshold(50_000)  # imports and waiting evaluations are many objects, and no garbage
 
 
 @main.command(cls=_TakesArguments)
@@ -90,7 +96,7 @@ def start(script: str | None, module: str | None, directory: str, args: list[str
 
     given, options = split(flags)
     given |= script_choice.script_settings(script, module)
-    sys.exit(running.start(directory, args or [], given, options, make_view()))
+    sys.exit(running.start(directory, args or [], given, options, _make_view))
 
 
 @main.command(cls=_TakesArguments)
@@ -110,7 +116,7 @@ def sweep(directory: str, dry_run: bool, args: list[str] | None, **flags: Any) -
     if dry_run:
         running.show_sweep(directory, args or [], split(flags)[0], _print)
     else:
-        sys.exit(running.sweep(directory, args or [], *split(flags), make_view()))
+        sys.exit(running.sweep(directory, args or [], *split(flags), _make_view))
 
 
 @main.command(cls=_TakesArguments)
@@ -120,7 +126,7 @@ def run(directory: str, args: list[str] | None, **flags: Any) -> None:
     """Run one program that has restart files of its own. ARGS are the program and its arguments."""
     from hpcrun.operations import running
 
-    sys.exit(running.run_program(directory, args or [], *split(flags), make_view()))
+    sys.exit(running.run_program(directory, args or [], *split(flags), _make_view))
 
 
 @main.command(cls=_TakesArguments)
@@ -136,7 +142,7 @@ def resume(directory: str, script: str | None, module: str | None, args: list[st
     given, options = split(flags)
     if (script, module) != (None, None):
         given |= script_choice.script_settings(script, module)
-    sys.exit(running.resume(directory, args, given, options, make_view()))
+    sys.exit(running.resume(directory, args, given, options, _make_view))
 
 
 @main.command(cls=_TakesArguments)

@@ -11,6 +11,7 @@ from hpcrun.model.state import Status
 from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration
 from hpcrun.model.view import Progress, View
+from hpcrun.supervisor.interpreter import has_live_display
 from hpcrun.views import sentences
 
 _REDRAW_S = 0.2
@@ -22,7 +23,7 @@ Overflow = Literal["crop", "ellipsis"]
 
 
 def make_view() -> View:
-    return TerminalView() if os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" else LogView()
+    return TerminalView() if has_live_display() else LogView()
 
 
 def _write(data: bytes) -> None:
@@ -48,8 +49,6 @@ def _describe(progress: Progress) -> str:
 class LogView:
     """Progress comes ever more rarely, down to once an hour, so that a week's log can still be read."""
 
-    shares_terminal = False
-
     def __init__(self) -> None:
         self._pause_s = 10.0
         self._due = time.monotonic() + self._pause_s
@@ -70,8 +69,6 @@ class LogView:
 
 class TerminalView:
     """Draws below all other output, and erases that before more comes."""
-
-    shares_terminal = True
 
     def __init__(self) -> None:
         from rich.console import Console

@@ -30,7 +30,7 @@ class Loop:
         self.turns = 0
         self._caught: set[signal.Signals] = set()
         self._poll = select.epoll()
-        self._readers: dict[int, Callable[[], None]] = {}
+        self._readers: dict[int, Callable[[], object]] = {}
         self._unsent: set[Channel] = set()
         self._blocked: set[Channel] = set()
         self._callbacks: deque[Callable[[], None]] = deque()
@@ -58,7 +58,7 @@ class Loop:
             self._note_signal(pending.si_signo)
             self.post(lambda: None)
 
-    def watch_fd(self, fd: int, readable: Callable[[], None]) -> None:
+    def watch_fd(self, fd: int, readable: Callable[[], object]) -> None:
         self._readers[fd] = readable
         self._poll.register(fd, select.EPOLLIN)
 

@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF012 - the shared defaults are never changed in place
 
+import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,13 @@ from hpcrun.model.errors import HpcrunError
 from hpcrun.model.resources import Need
 
 ADOPTABLE = ("multiprocessing", "futures", "joblib", "optuna")
+THREAD_VARIABLES = (  # of the maths libraries
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
 RULES = 2  # for new runs; docs/format.md lists what each number means
 
 
@@ -78,6 +86,12 @@ class Settings(NamedTuple):
     def script_name(self) -> str:
         """Its path among the run's copies of the code."""
         return "/".join([*self.module.split(".")[:-1], Path(self.script).name])
+
+    @property
+    def command(self) -> str:
+        """What the run runs, for messages."""
+        script = ["-m", self.module] if self.module else [Path(self.script).name]
+        return shlex.join(self.args if self.sweep else [*script, *self.args])
 
     def home_of(self, script: Path) -> Path:
         """The folder that those paths start from, given where the script is now."""

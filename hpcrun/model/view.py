@@ -14,11 +14,8 @@ class Progress(NamedTuple):
 
 
 class View(Protocol):
-    @property
-    def shares_terminal(self) -> bool:
-        """Whether the script's output must pass through `relay`, to stay clear of a live display."""
-
-    def relay(self, output: bytes) -> None: ...
+    def relay(self, output: bytes) -> None:
+        """The script's output, where it has to stay clear of a live display."""
 
     def say(self, text: str) -> None: ...
 

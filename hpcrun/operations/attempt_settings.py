@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hpcrun.model.settings import RULES, Settings
-from hpcrun.schedulers import allocation, others
+from hpcrun.model.settings import RULES, THREAD_VARIABLES, Settings
+from hpcrun.schedulers import others
 
 # The seed is drawn once, so that every `merge` in this process agrees.
 _NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"), rules=RULES)
@@ -24,7 +24,7 @@ def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
     # Floating point depends on thread counts, and the order of sets on the hash seed, so both are kept.
     users = others.users_own()
     threads = users.get("OMP_NUM_THREADS", str(new.cpus_per_eval))
-    fresh = {name: users.get(name, threads) for name in allocation.THREAD_VARIABLES}
+    fresh = {name: users.get(name, threads) for name in THREAD_VARIABLES}
     environment = fresh if old is None or old.cpus_per_eval != new.cpus_per_eval else old.environment
     if new.single and old is None and "cpus_per_eval" not in given:  # the program decides, as it does without us
         environment = {}

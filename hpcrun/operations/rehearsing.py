@@ -108,8 +108,6 @@ class ScratchRun:
 class _Silent:
     """A view. What an attempt would say is in its journal, where `check` reads it."""
 
-    shares_terminal = False
-
     def relay(self, output: bytes) -> None:
         pass
 
@@ -123,7 +121,7 @@ class _Silent:
 def main() -> None:
     directory, args, given, options = json.loads(sys.argv[1])
     try:
-        sys.exit(running.start(directory, args, given, Options(*options), _Silent()))
+        sys.exit(running.start(directory, args, given, Options(*options), _Silent))
     except HpcrunError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)

@@ -4,7 +4,6 @@ import gc
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from hpcrun import schedulers
@@ -25,6 +24,7 @@ from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import normalise
 from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.driver import Driver
+from hpcrun.supervisor.interpreter import Interpreter
 from hpcrun.supervisor.launch import Launch
 from hpcrun.supervisor.script_process import ScriptProcess
 from hpcrun.supervisor.stopping import Stop
@@ -32,19 +32,28 @@ from hpcrun.supervisor.watchdog import Watchdog
 from hpcrun.views import sentences
 
 
-@dataclass
 class Request:
     """A request for one attempt. Whatever can refuse it does so before any history is changed."""
 
-    run: RunDirectory
-    given: dict[str, Any]
-    options: Options
-    view: View
-    check: Callable[[Settings | None, Options], None]  # refuses a run with these settings, or that has none
-    may_begin: bool
-    loop: Loop
-    script: ScriptProcess
-    _prepared: tuple[Settings | None, setup.Setup] | None = None
+    def __init__(
+        self,
+        run: RunDirectory,
+        given: dict[str, Any],
+        options: Options,
+        view: View,
+        check: Callable[[Settings | None, Options], None],
+        may_begin: bool,
+        interpreter: Interpreter,
+    ) -> None:
+        """`check` refuses a run with these settings, or one that has none."""
+        self.run, self.given, self.options, self.view = run, given, options, view
+        self.check, self.may_begin = check, may_begin
+        self.loop = Loop()
+        self.script = ScriptProcess(self.loop, view, interpreter)
+        self._prepared: tuple[Settings | None, setup.Setup] | None = None
+
+    def close(self) -> None:
+        self.script.close()
 
     def carry_out(self, old: Settings | None) -> int:
         """`old` are the settings that the directory had a moment ago."""
@@ -128,7 +137,7 @@ class Request:
         self.given = self.given | {"on_end": ready.settings.on_end}
         if self.script.started_with != (needed := (ready.settings.environment, ready.cwd)):  # as after a fetch
             self.script.close()
-            self.script = ScriptProcess(self.loop, self.view, *needed)
+            self.script = ScriptProcess(self.loop, self.view, Interpreter(*needed))
         self.run.upgrade(held.run_id)
         writer = RunWriter(held, loaded)
         Driver(self.loop, writer, self.view, self._begin(writer, ready, arrival, how), self.script, watchdog).run()

@@ -15,13 +15,6 @@ from hpcrun.schedulers import gpus, others
 
 _OTHER_DESCRIPTORS = 32  # the supervisor's, beside one for each worker
 _OTHER_PROCESSES = 8  # and threads, beside the workers
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
 
 
 def cpus(environment: Mapping[str, str] = os.environ, root: Path = Path("/")) -> int:

@@ -2,18 +2,17 @@
 
 import os
 import re
-
-from hpcrun.schedulers.base import Environment
+from collections.abc import Mapping
 
 _CPUS = ("NCPUS", "LSB_DJOB_NUMPROC", "NSLOTS")  # often no cpuset enforces them
 _JOB_IDS = ("PBS_JOBID", "LSB_JOBID", "JOB_ID")
 
 
-def cpus(environment: Environment = os.environ) -> int | None:
+def cpus(environment: Mapping[str, str] = os.environ) -> int | None:
     return next((int(count) for name in _CPUS if (count := environment.get(name, "")).isdecimal()), None)
 
 
-def job_number(environment: Environment = os.environ) -> str | None:
+def job_number(environment: Mapping[str, str] = os.environ) -> str | None:
     return next((number_in(environment[name]) for name in _JOB_IDS if name in environment), None)
 
 
@@ -25,7 +24,7 @@ def number_in(text: str) -> str | None:
     return found and found[1]
 
 
-def users_own(environment: Environment = os.environ) -> Environment:
+def users_own(environment: Mapping[str, str] = os.environ) -> Mapping[str, str]:
     """PBS sets OMP_NUM_THREADS to all of the job's CPUs, which would give that many threads to every worker."""
     in_pbs = any(name.startswith("PBS_") for name in environment)
     if in_pbs and environment.get("OMP_NUM_THREADS") == environment.get("NCPUS"):

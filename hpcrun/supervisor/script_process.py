@@ -1,54 +1,36 @@
-"""Starting the script, hearing from it, and ending it."""
+"""Hearing from the script, and ending it."""
 
 import contextlib
-import fcntl
 import math
 import os
 import signal
-import socket
 import subprocess
-import termios
-import tty
 from collections.abc import Callable
 
 from hpcrun.ipc import handlers, lifeline, processes
 from hpcrun.ipc.channel import Channel
-from hpcrun.ipc.launching import python_running
 from hpcrun.ipc.loop import Loop
 from hpcrun.ipc.messages import Exited, Forked
-from hpcrun.ipc.signals import signals_held
 from hpcrun.ipc.wire import Item
 from hpcrun.model.view import View
+from hpcrun.supervisor.interpreter import Interpreter
 
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 1.0, 10.0
 
 
 class ScriptProcess:
-    """Its interpreter starts at once, and then waits for a `Briefing`."""
+    """The supervisor's hold on the script, and on the keeper above it."""
 
-    def __init__(self, loop: Loop, view: View, environment: dict[str, str], cwd: str) -> None:
-        self.started_with = environment, cwd
+    def __init__(self, loop: Loop, view: View, interpreter: Interpreter) -> None:
+        self.started_with = interpreter.started_with
+        self.channel, self._lifeline = Channel(interpreter.line), Channel(interpreter.lifeline)
+        self._keeper, self._terminal = interpreter.keeper, interpreter.terminal
+        self._loop, self._view = loop, view
         self._code: int | None = None
         self._pid: int | None = None  # of the script, once the keeper has forked it
-        self._loop = loop
-        self._view = view
-        (keeper_line, keepers), (line, scripts) = socket.socketpair(), socket.socketpair()
-        self.channel, self._lifeline = Channel(line), Channel(keeper_line)
-        self._terminal: int | None
-        self._terminal, output = self._open_terminal() if view.shares_terminal else (None, None)
-        fds = keepers.fileno(), scripts.fileno()
         processes.adopt_orphans()  # the keeper's, should it be killed
-        with keepers, scripts, signals_held():
-            self._keeper = subprocess.Popen(
-                python_running("hpcrun.script.keeper", *fds),
-                cwd=cwd,
-                env=os.environ | environment,
-                pass_fds=fds,
-                stdout=output if os.isatty(1) else None,
-                stderr=output,
-            )
-        if output is not None:
-            os.close(output)
+        if self._terminal is not None:
+            loop.watch_fd(self._terminal, self._relay)
 
     def listen(self, on_messages: Callable[[list[Item]], None], on_exit: Callable[[int], None]) -> None:
         def exited(code: int) -> None:
@@ -88,28 +70,21 @@ class ScriptProcess:
         with contextlib.suppress(subprocess.TimeoutExpired):  # one may be stuck in a dead file system
             if self._keeper.wait(min(max(timeout_s, _SHORTEST_WAIT_S), _LONGEST_WAIT_S)):
                 processes.signal_descendants(signal.SIGKILL)
-        while self._terminal is not None and self._relay():
+        while self._relay():
             pass
 
-    def _open_terminal(self) -> tuple[int, int]:
-        """The script still writes to a terminal, but through us, so the display can keep out of its way."""
-        ours, theirs = os.openpty()
-        tty.setraw(theirs, termios.TCSANOW)
-        fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
-        os.set_blocking(ours, False)
-
-        def readable() -> None:
-            if not self._relay():
-                self._loop.unwatch_fd(ours)
-
-        self._loop.watch_fd(ours, readable)
-        return ours, theirs
-
     def _relay(self) -> bool:
-        assert self._terminal is not None
+        """Pass on what the script has written to its terminal. Returns whether there was anything."""
+        if self._terminal is None:
+            return False
         try:
             output = os.read(self._terminal, 1 << 16)
-        except OSError:
+        except BlockingIOError:
             return False
-        self._view.relay(output)
+        except OSError:  # all who could write to it have ended
+            output = b""
+        if output:
+            self._view.relay(output)
+        else:
+            self._loop.unwatch_fd(self._terminal)
         return bool(output)

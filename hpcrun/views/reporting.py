@@ -47,7 +47,7 @@ def _page(standing: Standing) -> Iterator[str]:
     title = f"{standing.run} {sentences.verdict(standing.state, standing.reason)}"
     yield from (_HEAD, _tag("title", title), _tag("h1", title))
     counts = state.statuses and format_counts(state.counts())
-    facts = [state.settings and sentences.command(state.settings), counts, sentences.best(state, extremes(standing))]
+    facts = [state.settings and state.settings.command, counts, sentences.best(state, extremes(standing))]
     yield _tag("p", " · ".join(map(str, filter(None, facts))))
     if state.warnings:
         yield f"<aside>{''.join(_tag('p', f'Warning: {text}') for text in state.warnings)}</aside>"

@@ -1,12 +1,10 @@
 """Sentences about a run, shared by an attempt's own messages and by `status`."""
 
 import math
-import shlex
 from pathlib import Path
 
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.metrics import COUNTERS
-from hpcrun.model.settings import Settings
 from hpcrun.model.state import AttemptSummary, RunState, Status
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.planning.resume import Plan
@@ -28,11 +26,6 @@ REASONS: dict[str, str] = {
     Reason.BACKEND: "its workers could not be started",
     Reason.STORAGE: "a write to its directory failed",
 }
-
-
-def command(settings: Settings) -> str:
-    script = ["-m", settings.module] if settings.module else [Path(settings.script).name]
-    return shlex.join(settings.args if settings.sweep else [*script, *settings.args])
 
 
 def best(state: RunState, extremes: list[list[float]] | None = None) -> str | None:

@@ -5,18 +5,16 @@ import os
 import threadpoolctl
 
 from hpcrun.model.resources import Grant
-from hpcrun.model.settings import Settings
-from hpcrun.schedulers import allocation, gpus
+from hpcrun.model.settings import THREAD_VARIABLES, Settings
+from hpcrun.schedulers import gpus
 
 
 def apply(grant: Grant, settings: Settings) -> None:
     if grant.need.gpus:  # the worker is then replaced after the try
         os.environ.update(gpus.variables_for(grant.shares[0].gpus))
     # Thread counts that are not those of `--cpus-per-eval` are the user's own.
-    ours = [
-        name for name in allocation.THREAD_VARIABLES if settings.environment.get(name) == str(settings.cpus_per_eval)
-    ]
+    ours = [name for name in THREAD_VARIABLES if settings.environment.get(name) == str(settings.cpus_per_eval)]
     if ours and os.environ.get(ours[0]) != str(grant.need.cpus):
         os.environ.update(dict.fromkeys(ours, str(grant.need.cpus)))
-        if len(ours) == len(allocation.THREAD_VARIABLES):
+        if len(ours) == len(THREAD_VARIABLES):
             threadpoolctl.threadpool_limits(grant.need.cpus)  # the libraries that are loaded have read the variables
