@@ -17,5 +17,5 @@ def decode(line: bytes) -> Any:
 
 def decode_lines(lines: bytes) -> list[Item]:
     """Much faster than one by one, but only for what this release wrote: it fills in no defaults."""
-    rows = codec.from_json("[" + lines.decode().replace("\n", ",") + "]", 0)[0]
+    rows = codec.from_json("[" + lines.decode().replace("\n", ",") + "]")[0]
     return [tuple.__new__(_KINDS[row.pop(0)], row) for row in rows]
