@@ -34,13 +34,6 @@ class Pipes:
     def are_open(self) -> bool:
         return bool(self._streams)
 
-    def end_within(self, timeout_s: float) -> bool:
-        """Whether the program closes them by then, without having written. Nothing is read."""
-        poll = select.poll()
-        for fd in self._streams:
-            poll.register(fd, select.POLLIN)
-        return {events for _, events in poll.poll(timeout_s * 1000)} == {select.POLLHUP}
-
     def read(self, timeout_s: float) -> Iterator[tuple[int, bytes]]:
         """Pieces, each with its stream. An empty one is that stream's end."""
         for fd, events in self._epoll.poll(timeout_s):

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from hpcrun import schedulers
@@ -23,7 +23,8 @@ from hpcrun.worker import launchers
 from hpcrun.worker.context import Context
 
 _LOOK_S = 0.05
-_BRIEF_S, _MOMENT_S, _LAST_LOOKS = 0.01, 0.00005, 10
+_BRIEF_S = 0.01
+_LEAST_PAUSE_S = 0.00005
 _LINGER_S = 2.0
 _LAST_READS = 4  # enough to empty a pipe
 _scheduler = functools.cache(schedulers.find)
@@ -41,24 +42,30 @@ class RunningProgram:
             settings.metric_regex, settings.metric, _named(settings.metric, *settings.stop_rules)
         )
         self._file = metrics_file and MetricsFile(metrics_file, self._reader)
+        self._watcher: threading.Thread | None = None
 
     def run(self, argv: list[str], cwd: Path | None, environment: dict[str, str] | None) -> int:
-        with contextlib.ExitStack() as cleanup:
+        try:
+            self._pipes = Pipes()
+        except OSError as error:
+            raise self._cannot_start(argv[0], error) from None
+        with contextlib.closing(self._pipes):
             try:
-                self._pipes = cleanup.enter_context(contextlib.closing(Pipes()))
                 self._process = self._start(argv, cwd, environment)
             except OSError as error:
-                if error.errno in processes.LIMITS:
-                    raise self._evaluation.limit_reached(error) from None
-                raise ProgramFailed(f"{argv[0]} cannot be run: {error.strerror}") from None
+                raise self._cannot_start(argv[0], error) from None
             self._pipes.close_programs_ends()
             self._groups = {self._process.pid}
-            cleanup.callback(self._end)
-            # One that ends at once and in silence needs no thread, which would cost a fifth of its time.
-            if not self._pipes.end_within(_BRIEF_S) or not self._ends_now():
-                cleanup.enter_context(self._signalling_at_a_stop())
-            self._follow()
+            try:
+                self._follow()
+            finally:
+                self._end()
         return self._process.returncode
+
+    def _cannot_start(self, program: str, error: OSError) -> BaseException:
+        if error.errno in processes.LIMITS:
+            return self._evaluation.limit_reached(error)
+        return ProgramFailed(f"{program} cannot be run: {error.strerror}")
 
     def _start(
         self, argv: list[str], cwd: Path | None, environment: dict[str, str] | None
@@ -75,15 +82,10 @@ class RunningProgram:
             start_new_session=True,  # so that all that it starts can be found and ended
         )
 
-    def _ends_now(self) -> bool:
-        """Its pipes close a moment before it can be reaped."""
-        for _ in range(_LAST_LOOKS):
-            if self._process.poll() is not None:
-                return True
-            time.sleep(_MOMENT_S)
-        return False
-
     def _end(self) -> None:
+        if self._watcher:
+            self._over.set()
+            self._watcher.join()
         if self._process.poll() is None or self._pipes.are_open:  # as after an early stop
             launchers.end(launchers.below(os.getpid()))
             self._groups |= processes.groups_below(self._process.pid)
@@ -94,36 +96,41 @@ class RunningProgram:
         for doubt in self._reader.doubts.values():
             self._evaluation.warn(f"{doubt}. Say which text is meant with --metric-regex.")
 
-    @contextlib.contextmanager
-    def _signalling_at_a_stop(self) -> Iterator[None]:
-        """From another thread, since passing output on can hang in the file system."""
+    def _watch_for_stop(self) -> None:
+        """From another thread, since the file system can hang this one. Call before anything that uses it.
 
-        def watch() -> None:
-            while not over.wait(_LOOK_S):
-                if self._evaluation.program_must_stop():
-                    self._groups |= processes.groups_below(self._process.pid)  # `timeout` and `mpirun` make their own
-                    launchers.signal_groups(self._groups, signal.Signals[self._evaluation.settings.stop_signal])
-                    return
-
-        over, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
+        A program that ends at once and in silence gets none, which would cost a fifth of its time.
+        """
+        if self._watcher:
+            return
+        self._over, watcher = threading.Event(), threading.Thread(target=self._signal_at_a_stop, daemon=True)
         try:
             watcher.start()
         except RuntimeError:
             raise self._evaluation.limit_reached(OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))) from None
-        try:
-            yield
-        finally:
-            over.set()
-            watcher.join()
+        self._watcher = watcher
+
+    def _signal_at_a_stop(self) -> None:
+        while not self._evaluation.program_must_stop():
+            if self._over.wait(_LOOK_S):
+                return
+        self._groups |= processes.groups_below(self._process.pid)  # `timeout` and `mpirun` make their own
+        launchers.signal_groups(self._groups, signal.Signals[self._evaluation.settings.stop_signal])
 
     def _follow(self) -> None:
-        pipes, pause_s, file_read_at = self._pipes, 0.00005, 0.0
+        pipes, pause_s, file_read_at, began = self._pipes, 0.0, 0.0, time.monotonic()
         # Once it has been asked to stop, its children get the same time to save as it does.
         while self._process.poll() is None or (self._evaluation.stopped and pipes.are_open):
+            if self._file or time.monotonic() >= began + _BRIEF_S:
+                self._watch_for_stop()
             if pipes.are_open:
-                self._read(_LOOK_S)
-            else:
-                time.sleep(pause_s := min(_LOOK_S, 2 * pause_s))
+                self._read(_LOOK_S if self._watcher else _BRIEF_S)
+            elif pause_s:
+                time.sleep(pause_s)
+                pause_s = min(_LOOK_S, 2 * pause_s)
+            else:  # the pipes close a moment before it can be reaped, and that may have woken us on its own core
+                os.sched_yield()
+                pause_s = _LEAST_PAUSE_S
             if self._file and time.monotonic() > file_read_at + _LOOK_S / 2:
                 self._report(self._file.read())
                 file_read_at = time.monotonic()
@@ -137,6 +144,7 @@ class RunningProgram:
     def _read(self, timeout_s: float) -> None:
         for stream, data in self._pipes.read(timeout_s):
             if data:
+                self._watch_for_stop()
                 self._evaluation.pass_on(stream, data)
                 if stream == 2 and not self.launch_failure:
                     self.launch_failure = _scheduler().launch_failure(data)

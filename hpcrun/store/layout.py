@@ -148,7 +148,7 @@ class RunDirectory:
         return self.root / "logs" / f"{attempt:06}-{slot}.log"
 
     def evaluation(self, folder: str) -> Path:
-        return self.root / "evaluations" / folder
+        return self.root.joinpath("evaluations", folder)
 
     @property
     def bookkeeping(self) -> tuple[str, ...]:

@@ -52,6 +52,11 @@ class Line:
                 self.channel.send(message)
             self.channel.flush()
 
+    def tell_with_next(self, message: m.Message) -> None:
+        """Saves the supervisor from waking twice. It leaves with the next `tell`, `ask` or `listen`."""
+        with self._lock:
+            self.channel.send(message)
+
     def ask(self, question: m.Message) -> Any:
         with self._lock:
             self.channel.send(question)
@@ -65,6 +70,7 @@ class Line:
     def listen(self) -> None:
         if self._lock.acquire(blocking=False):  # else `ask` is listening
             try:
+                self.channel.flush()
                 self.stop_asked |= isinstance(self.channel.receive(0), m.Stop)
             finally:
                 self._lock.release()
@@ -137,7 +143,7 @@ class SupervisedContext(Context):
     def begin_program(self, has_folder: bool) -> Metrics:
         carried, self._carried, self.ran_program = self._carried, None, True
         processes.adopt_orphans()
-        self._line.tell(m.RunsProgram(has_folder))
+        self._line.tell_with_next(m.RunsProgram(has_folder))
         return carried or {}
 
     def write_decks(self, fill: Callable[[bytes], bytes]) -> None:
