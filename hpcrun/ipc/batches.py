@@ -21,9 +21,9 @@ from collections.abc import Callable
 from hpcrun.ipc import messages as m
 from hpcrun.ipc.wire import Item
 
-PLANNED_S = 0.01  # that a batch should take, beside the round trip
+PLANNED_S = 0.025  # that a batch should take, beside the round trip
 LONGEST_S = 0.05  # from its sending to its `until`
-MOST = 127  # evaluations after the first
+MOST = 511  # evaluations after the first
 
 
 def work_through(batch: m.Batch, evaluate: Callable[[m.Evaluate], m.Message], tell: Callable[..., None]) -> None:

@@ -319,9 +319,12 @@ class RunState:
             return
         if not extremes:
             extremes += [value, record.id], [value, record.id]
-        elif not extremes[0][0] < value < extremes[1][0]:  # of equals the lowest id wins, whichever ended first
-            extremes[0] = min(extremes[0], [value, record.id])
-            extremes[1] = max(extremes[1], [value, record.id], key=lambda one: (one[0], -one[1]))
+        (lowest, lowest_id), (highest, highest_id) = extremes
+        # Of equals the lowest id wins, whichever ended first.
+        if (value, record.id) < (lowest, lowest_id):
+            extremes[0] = [value, record.id]
+        if (value, -record.id) > (highest, -highest_id):
+            extremes[1] = [value, record.id]
 
     def _fail(self, record: r.Errored, position: int) -> None:
         begun = self._end_try(record.id, record.time)

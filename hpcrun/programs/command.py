@@ -40,12 +40,14 @@ class Command:
         words = [*self.argv, settings.metrics_file or ""]
         template.check(words, candidate)
         values = {**candidate, "eval.id": evaluation.id, "eval.dir": evaluation.directory_to_be}
+        filled = [template.fill(word, values) for word in words]
         has_folder = settings.eval_dir or settings.single or settings.chdir or bool(settings.templates)
-        has_folder |= any("{eval.dir}" in word or "HPCRUN_EVAL_DIR" in template.fill(word, values) for word in words)
+        has_folder |= any("{eval.dir}" in word for word in words) or any("HPCRUN_EVAL_DIR" in word for word in filled)
         if has_folder:
             values["eval.dir"] = evaluation.directory
             evaluation.write_decks(lambda text: template.fill_deck(text, values))
-        *argv, metrics_file = (template.fill(word, values) for word in words)
+            filled = [template.fill(word, values) for word in words]
+        *argv, metrics_file = filled
         cwd = evaluation.directory if settings.chdir else None
         if cwd and os.sep in argv[0] and not (cwd / argv[0]).exists():
             argv[0] = os.path.abspath(argv[0])

@@ -30,7 +30,7 @@ from hpcrun.worker.tracebacks import one_line
 T = TypeVar("T")
 
 _STEP = e.Step()
-_NAP_S = 0.001
+_NAP_S = 0.004  # while every worker has a batch; the times on record for its evaluations are off by up to this
 _CHORES_S = 0.09  # just under the core's tick, so that each tick finds them due
 _MARKER_S = 0.5
 _CLEAN_UP_CLAIMS = 4  # a clean-up costs a slow file system about as much as writing this many claims
