@@ -135,3 +135,15 @@ def test_the_best_trial_of_a_study_that_maximises_is_its_highest(lab):
     """)
     best = lab.start("--adopt").ends(0).result
     assert (table(lab, "run", "--best")[0]["id"], table(lab, "run", "--sort", "-x")[0]["id"]) == (best, best)
+
+
+def test_a_heading_means_the_same_in_every_row(lab):
+    lab.script("""
+        hpcrun.map(lambda given: {"width": 64, "id": "a"}, [{"rate": 1}])
+        hpcrun.map(lambda given: {"loss": 0.5}, [{"width": 8, "directory": "data"}])
+    """)
+    lab.start().ends(0)
+    rows = table(lab, "run")
+    assert [(row["width"], row["result.width"], row["result.id"]) for row in rows] == [("", "64", "a"), ("8", "", "")]
+    assert [(row["directory"], row["eval.dir"]) for row in rows] == [("", ""), ("data", "")]
+    assert list(hpcrun.open_run(lab.path / "run").to_pandas()) == list(rows[0])

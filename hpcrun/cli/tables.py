@@ -16,8 +16,9 @@ from rich.table import Table
 from hpcrun.model.endings import State
 from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
-from hpcrun.views import sentences
-from hpcrun.views.results import LAST_COLUMNS, Row, extremes
+from hpcrun.views import columns, sentences
+from hpcrun.views.columns import Cells, Column
+from hpcrun.views.results import Row, extremes
 from hpcrun.views.status import Standing
 from hpcrun.views.steps import Step
 
@@ -102,20 +103,20 @@ def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
 
 def print_results_table(rows: Iterable[Row | Step]) -> None:
     """Laid out by hand: rich takes minutes over a hundred thousand rows."""
-    flat = [row.columns() for row in rows]
+    flat = [row.cells() for row in rows]
     dull = {"cpu_seconds", "peak_memory", "stop_reason"}
     usual = {"steps": 0, "error": None, "tries": 1, "directory": None}
-    dull |= {name for name, value in usual.items() if all(row.get(name) == value for row in flat)}
-    names = [name for name in _column_names(flat) if name not in dull]
-    lines = [[inert(name) for name in names], *([_shown(name, row.get(name)) for name in names] for row in flat)]
+    dull |= {name for name, value in usual.items() if all(row.get(Column(name)) == value for row in flat)}
+    named = {column: heading for column, heading in _headings(flat).items() if column.kind or column.name not in dull}
+    lines = [list(map(inert, named.values())), *([_shown(column, row.get(column)) for column in named] for row in flat)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
-def _shown(name: str, value: Any) -> str:
+def _shown(column: Column, value: Any) -> str:
     """Paths are whole, to be copied."""
-    if name in ("directory", "run") and isinstance(value, str):
+    if column in (columns.FOLDER, Column("run")) and isinstance(value, str):
         return inert(value.removeprefix(os.getcwd() + os.sep))
     return _brief(value)
 
@@ -129,19 +130,18 @@ def _brief(value: Any) -> str:
     return text if len(text) <= _CELL else text[: _CELL - 3] + "..."
 
 
-def _column_names(flat: Iterable[dict[str, Any]]) -> list[str]:
+def _headings(flat: Iterable[Cells]) -> dict[Column, str]:
     """A run with no rows still gets a header."""
-    found = dict.fromkeys(name for row in flat for name in row) or dict.fromkeys(["id", "state", *LAST_COLUMNS])
-    return sorted(found, key=lambda name: LAST_COLUMNS.index(name) if name in LAST_COLUMNS else -1)
+    return columns.headings(flat) or {Column(name): name for name in ("id", "state", *columns.LAST)}
 
 
 def print_csv(rows: Iterable[Row | Step]) -> None:
     """Reads the rows twice, to learn the columns without holding them all."""
-    names = _column_names(row.columns() for row in rows)
+    named = _headings(row.cells() for row in rows)
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(_cell, names))
-    for row in (row.columns() for row in rows):
-        writer.writerow(_cell(row.get(name)) for name in names)
+    writer.writerow(map(_cell, named.values()))
+    for cells in (row.cells() for row in rows):
+        writer.writerow(_cell(cells.get(column)) for column in named)
 
 
 def _cell(value: Any) -> Any:

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.views.results import Row, Selection
+from hpcrun.views.columns import by_heading
+from hpcrun.views.results import Selection
 from hpcrun.views.status import Standing
 from hpcrun.views.steps import steps
 
@@ -18,22 +19,19 @@ def to_frame(standing: Standing, by_step: bool) -> Any:
         raise HpcrunError('to_pandas() needs pandas: pip install "hpcrun-checkpoint[pandas]"') from None
     selection = Selection([standing])
     if by_step:
-        records = [_with_parameters(step.columns(), step.row) for step in steps(selection)]
+        cells = [step.cells() | (step.row.parameter_cells() if step.row else {}) for step in steps(selection)]
     else:
-        records = [_with_parameters(row.columns(), row) for row in selection]
+        cells = [row.cells() | row.parameter_cells() for row in selection]
+    records = by_heading(cells)
     frame = pandas.DataFrame(records, columns=None if records else ["id", "step" if by_step else "state"])
     values_are_text = bool(standing.folded.settings and standing.folded.settings.sweep)
     for name in frame.columns.difference(["state", "error", "stop_reason", "directory"]):
-        cells = [record.get(name) for record in records]
-        texts = {cell for cell in cells if isinstance(cell, str) and cell}
+        column = [record[name] for record in records]
+        texts = {cell for cell in column if isinstance(cell, str) and cell}
         are_numbers = all(text in _NOT_FINITE or (values_are_text and _is_number(text)) for text in texts)
         if texts and are_numbers and len(set(map(_number, texts))) == len(texts):  # 3.1 and 3.10 are two versions
-            frame[name] = pandas.Series([_number(cell) if isinstance(cell, str) else cell for cell in cells])
+            frame[name] = pandas.Series([_number(cell) if isinstance(cell, str) else cell for cell in column])
     return frame
-
-
-def _with_parameters(columns: dict[str, Any], row: Row | None) -> dict[str, Any]:
-    return columns | {name: value for name, value in (row.parameters() if row else {}).items() if name not in columns}
 
 
 def _is_number(text: str) -> bool:

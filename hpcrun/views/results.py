@@ -13,9 +13,10 @@ from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.metrics import as_number, is_trial, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
 from hpcrun.model.state import ROW_ORDER, Status, Unfinished
+from hpcrun.views import columns
+from hpcrun.views.columns import Cells, Column
 from hpcrun.views.status import Standing
 
-LAST_COLUMNS = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_seconds", "peak_memory", "directory")
 _LONGEST_LIST = 16  # whose items count as parameters
 
 
@@ -37,21 +38,22 @@ class Row:
     def metrics(self) -> dict[str, float]:
         return (self.outcome if isinstance(self.outcome, Finished) else self.begun).metrics or {}
 
-    def columns(self) -> dict[str, Any]:
-        """One for each parameter and metric. A name that is taken gets its kind in front."""
+    def cells(self) -> Cells:
+        """One for each parameter and metric."""
         fields = self.as_json()
-        del fields["directory"]
-        flat = ({"run": self.run} if self.run else {}) | {"id": self.id, "state": self.state}
+        cells = {Column(name): fields[name] for name in ("run", "id", "state") if name in fields}
         for kind in ("candidate", "metrics", "result"):
             value = fields.get(f"{kind}_repr", fields[kind])
             if not isinstance(value, dict):
-                flat |= {} if value is None else {kind: value}
+                cells |= {} if value is None else {Column(kind): value}
             elif kind != "result" or value != fields["metrics"]:
-                flat |= {
-                    f"{kind}.{name}" if name in flat or name in fields else name: item for name, item in value.items()
-                }
-        flat |= {name: fields[name] for name in LAST_COLUMNS if name in fields}
-        return flat | {"eval.dir" if "directory" in flat else "directory": self.directory}
+                cells |= {Column(name, kind): item for name, item in value.items()}
+        return cells | {Column(name): fields[name] for name in columns.LAST}
+
+    def parameter_cells(self) -> Cells:
+        return {
+            Column(name, "" if name == "candidate" else "candidate"): value for name, value in self.parameters().items()
+        }
 
     def parameters(self) -> dict[str, Any]:
         """The candidate's plain parts, as far as they are on record as JSON; of a trial, what was suggested to it."""
@@ -194,12 +196,14 @@ class Selection:
     @staticmethod
     def _sorted(chosen: list[Row], sort: str) -> list[Row]:
         """Numbers, then text, then what is missing or NaN."""
-        name, columns = sort.removeprefix("-"), [row.parameters() | row.columns() for row in chosen]
-        if chosen and not any(name in row for row in columns):
-            known = ", ".join(dict.fromkeys(name for row in columns for name in row))
-            raise HpcrunError(f"There is no column {name!r} to sort by. There are: {known}.")
+        name, table = (
+            sort.removeprefix("-"),
+            columns.by_heading([row.parameter_cells() | row.cells() for row in chosen]),
+        )
+        if table and name not in table[0]:
+            raise HpcrunError(f"There is no column {name!r} to sort by. There are: {', '.join(table[0])}.")
         numbers, texts, rest = [], [], []
-        for row, value in zip(chosen, (row.get(name) for row in columns), strict=True):
+        for row, value in zip(chosen, (cells[name] for cells in table), strict=True):
             if not math.isnan(number := as_number(value)):
                 numbers.append((number, row))
             elif value in (None, "NaN"):

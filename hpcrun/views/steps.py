@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from hpcrun.model import records as r
 from hpcrun.model.metrics import Metrics, strict
+from hpcrun.views.columns import Cells, Column
 from hpcrun.views.results import Row, Selection
 from hpcrun.views.status import Standing
 
@@ -25,10 +26,10 @@ class Step(NamedTuple):
         metrics = {name: strict(value) for name, value in self.metrics.items()}
         return ({"run": self.run} if self.run else {}) | place | {"metrics": metrics}
 
-    def columns(self) -> dict[str, Any]:
-        flat = self.as_json()
-        metrics = flat.pop("metrics")
-        return flat | {f"metrics.{name}" if name in flat else name: value for name, value in metrics.items()}
+    def cells(self) -> Cells:
+        fields = self.as_json()
+        metrics = {Column(name, "metrics"): value for name, value in fields.pop("metrics").items()}
+        return {Column(name): value for name, value in fields.items()} | metrics
 
 
 def steps(selection: Selection) -> list[Step]:
