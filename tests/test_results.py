@@ -135,6 +135,7 @@ def test_the_best_trial_of_a_study_that_maximises_is_its_highest(lab):
     """)
     best = lab.start("--adopt").ends(0).result
     assert (table(lab, "run", "--best")[0]["id"], table(lab, "run", "--sort", "-x")[0]["id"]) == (best, best)
+    assert re.search(rf"Best result \S+ \(evaluation {best}\)", lab.hpcrun("status", "run").ends(0).out)
 
 
 def test_a_heading_means_the_same_in_every_row(lab):
@@ -147,3 +148,11 @@ def test_a_heading_means_the_same_in_every_row(lab):
     assert [(row["width"], row["result.width"], row["result.id"]) for row in rows] == [("", "64", "a"), ("8", "", "")]
     assert [(row["directory"], row["eval.dir"]) for row in rows] == [("", ""), ("data", "")]
     assert list(hpcrun.open_run(lab.path / "run").to_pandas()) == list(rows[0])
+
+
+def test_best_takes_a_path_after_it_and_refuses_a_misspelt_metric(lab):
+    lab.script("hpcrun.map(lambda n: hpcrun.report(loss=-n) or n, range(3))")
+    lab.start().ends(0)
+    assert [row["id"] for row in table(lab, "--best", "run", "--metric", "loss")] == ["2"]
+    assert [row["id"] for row in table(lab, "--best", 2, "run")] == ["0", "1"]
+    assert "There are: loss." in lab.hpcrun("results", "run", "--best", "--metric", "los").ends(2).err

@@ -72,6 +72,16 @@ class _TakesArguments(help.Command):
         return [*super().collect_usage_pieces(ctx), "[-- ARGS]"]
 
 
+class _Results(help.Command):
+    """Takes `--best DIR` as it is meant. click would take any word there for the count."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        pairs = itertools.pairwise([*args, ""])
+        return super().parse_args(
+            ctx, ["--best=1" if word == "--best" and not after.isdecimal() else word for word, after in pairs]
+        )
+
+
 STATES = ["pending", "running", "paused", "finished", "early_stopped", "errored", "cancelled", "superseded"]
 DIRECTORY = click.Path(readable=False)
 SCRIPT = click.argument("script", type=click.Path(readable=False), required=False)
@@ -209,7 +219,7 @@ def status(paths: tuple[str, ...], as_json: bool, watch: bool) -> None:
         show(standings(list(paths), _say))
 
 
-@main.command()
+@main.command(cls=_Results)
 @click.argument("paths", nargs=-1, required=True, type=DIRECTORY, metavar="PATH...")
 @click.option(
     "--format", "form", type=click.Choice(["table", "csv", "jsonl"], False), default="table", help="Default: table."
@@ -217,7 +227,7 @@ def status(paths: tuple[str, ...], as_json: bool, watch: bool) -> None:
 @click.option("--steps", "by_step", is_flag=True, help="One row for each reported step: the learning curves.")
 @click.option("--state", "states", multiple=True, type=click.Choice(STATES, False), help="Only those in this state.")
 @click.option("--sort", metavar="COLUMN", help="Sort by a column; -COLUMN for the largest first.")
-@click.option("--best", type=click.IntRange(min=1), is_flag=False, flag_value=1, metavar="[N]", help="Only the N best.")
+@click.option("--best", type=click.IntRange(min=1), metavar="[N]", help="Only the N best.")
 @click.option("--metric", metavar="NAME", help="What --best goes by. Default: the run's, else the result.")
 @click.option("--mode", type=click.Choice(["min", "max"], False), help="Which way is better. Default: the run's.")
 def results(paths: tuple[str, ...], form: str, by_step: bool, **choice: Any) -> None:

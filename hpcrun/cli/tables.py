@@ -18,7 +18,7 @@ from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.views import columns, sentences
 from hpcrun.views.columns import Cells, Column
-from hpcrun.views.results import Row, extremes
+from hpcrun.views.results import Row, best_in_words
 from hpcrun.views.status import Standing
 from hpcrun.views.steps import Step
 
@@ -72,7 +72,7 @@ def _details(one: Standing) -> Iterator[str]:
     if one.detail:
         yield one.detail
     yield f"Evaluations: {format_counts(one.folded.counts())}"
-    if best := sentences.best(one.folded, extremes(one)):
+    if best := best_in_words(one):
         yield best[0].upper() + best[1:]
     if curve := sentences.curve(one.folded):
         yield curve

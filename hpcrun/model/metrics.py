@@ -29,6 +29,11 @@ def is_trial(result: Any) -> bool:
     return isinstance(result, dict) and result.keys() >= {"params", "step", "user_attrs"}
 
 
+def named_values(finished: Finished) -> dict[str, Any]:
+    """Its metrics, and the parts of its result."""
+    return (finished.preview if isinstance(finished.preview, dict) else {}) | (finished.metrics or {})
+
+
 def score(finished: Finished, metric: str | None) -> float:
     """How good an evaluation was: its metric's last value, else its result if that is one number."""
     result = finished.preview
@@ -36,8 +41,7 @@ def score(finished: Finished, metric: str | None) -> float:
         return as_number(result)
     if not metric and is_trial(result):
         return as_number(result.get("value"))
-    named = (result if isinstance(result, dict) else {}) | (finished.metrics or {})
-    if metric in named:
+    if metric in (named := named_values(finished)):
         return as_number(named[metric])
     return as_number(
         next(iter(result.values())) if not metric and isinstance(result, dict) and len(result) == 1 else result

@@ -98,6 +98,11 @@ class Settings(NamedTuple):
         return script.absolute().parents[self.module.count(".")] if self.module else script.resolve().parent
 
     @property
+    def chosen_mode(self) -> str | None:
+        """`min` is also the default, and so says something only together with a metric."""
+        return self.mode if self.metric or self.mode == "max" else None
+
+    @property
     def stops_early(self) -> bool:
         return bool(self.early_stop or self.stop_rules)
 

@@ -12,7 +12,7 @@ from hpcrun.model.text import inert
 from hpcrun.model.units import format_counts, format_duration, plural
 from hpcrun.views import sentences
 from hpcrun.views.leaders import Leaders
-from hpcrun.views.results import extremes
+from hpcrun.views.results import best_in_words
 from hpcrun.views.status import Standing, standing_of
 from hpcrun.views.timeline import Timeline
 
@@ -47,7 +47,7 @@ def _page(standing: Standing) -> Iterator[str]:
     title = f"{standing.run} {sentences.verdict(standing.state, standing.reason)}"
     yield from (_HEAD, _tag("title", title), _tag("h1", title))
     counts = state.statuses and format_counts(state.counts())
-    facts = [state.settings and state.settings.command, counts, sentences.best(state, extremes(standing))]
+    facts = [state.settings and state.settings.command, counts, best_in_words(standing)]
     yield _tag("p", " · ".join(map(str, filter(None, facts))))
     if state.warnings:
         yield f"<aside>{''.join(_tag('p', f'Warning: {text}') for text in state.warnings)}</aside>"

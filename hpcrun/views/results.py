@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcrun.model.errors import Damaged, HpcrunError
-from hpcrun.model.metrics import as_number, is_trial, score, strict
+from hpcrun.model.metrics import as_number, is_trial, named_values, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
 from hpcrun.model.state import ROW_ORDER, Status, Unfinished
-from hpcrun.views import columns
+from hpcrun.views import columns, sentences
 from hpcrun.views.columns import Cells, Column
 from hpcrun.views.status import Standing
 
+_NAMES_SHOWN = 20
 _LONGEST_LIST = 16  # whose items count as parameters
 
 
@@ -139,16 +140,19 @@ def rows(standing: Standing, names_run: bool = False) -> Iterator[Row]:
 def aim(standing: Standing) -> tuple[str | None, str | None]:
     """The run's metric, and whether `min` or `max` is better if anyone has said so. An adopted study says it itself."""
     state = standing.folded
-    metric, mode = (state.settings.metric, state.settings.mode) if state.settings else (None, "min")
-    if metric or mode == "max":
-        return metric, mode
+    if state.settings and state.settings.chosen_mode:
+        return state.settings.metric, state.settings.chosen_mode
     with contextlib.suppress(Damaged, ValueError):
         result = standing.journal.read(state.outcomes[state.statuses.index(Status.FINISHED)]).preview
         return None, result.get("mode") if is_trial(result) else None
     return None, None
 
 
-def extremes(standing: Standing) -> list[list[float]]:
+def best_in_words(standing: Standing) -> str | None:
+    return sentences.best(standing.folded, _extremes(standing), aim(standing)[1])
+
+
+def _extremes(standing: Standing) -> list[list[float]]:
     """As `RunState.extremes`, worked out anew where those are outdated."""
     if (known := standing.folded.extremes) is not None:
         return known
@@ -183,14 +187,26 @@ class Selection:
         return iter(self._sorted(list(picked), self.sort) if self.sort else picked)
 
     def _best(self, chosen: Iterator[Row], count: int) -> list[Row]:
-        known = (aim(standing) for standing in self.standings if standing.folded.settings)
+        known = [aim(standing) for standing in self.standings if standing.folded.settings]
         aims = {(self.metric or metric, self.mode or mode or "min") for metric, mode in known}
         if len(aims) > 1:
             raise HpcrunError("These runs differ in --metric or --mode. Give both, to say what is best.")
         metric, mode = aims.pop() if aims else (None, None)
-        best = _ranked(chosen, metric, mode == "max", count)
+        # A result may stand in for the run's own metric. For any other name, that would hide a typo.
+        is_the_runs = all(metric == its for its, _ in known)
+        names: set[str] = set()
+
+        def counts(row: Row) -> bool:
+            its = named_values(row.outcome) if isinstance(row.outcome, Finished) else {}
+            names.update(its if len(names) < _NAMES_SHOWN else ())
+            return is_the_runs or not its or metric in its
+
+        best = _ranked(filter(counts, chosen), metric, mode == "max", count)
         if not best and not self.states and any(one.folded.counts()["finished"] for one in self.standings):
-            raise HpcrunError(f"No evaluation has a number for {metric or 'its result'}. Name one with --metric NAME.")
+            there = f" There are: {', '.join(sorted(names)[:_NAMES_SHOWN])}." if names else ""
+            raise HpcrunError(
+                f"No evaluation has a number for {metric or 'its result'}. Name one with --metric NAME.{there}"
+            )
         return best
 
     @staticmethod

@@ -28,13 +28,13 @@ REASONS: dict[str, str] = {
 }
 
 
-def best(state: RunState, extremes: list[list[float]] | None = None) -> str | None:
+def best(state: RunState, extremes: list[list[float]] | None = None, mode: str | None = None) -> str | None:
     """With no metric and no mode, there is no telling which end is the good one."""
     if not (extremes := extremes or state.extremes) or not (settings := state.settings):
         return None
     lowest, highest = (f"{value:.6g} (evaluation {id})" for value, id in extremes)
-    if settings.metric or settings.mode == "max":
-        return f"best {settings.metric or 'result'} {highest if settings.mode == 'max' else lowest}"
+    if mode := mode or settings.chosen_mode:
+        return f"best {settings.metric or 'result'} {highest if mode == 'max' else lowest}"
     return f"results from {lowest} to {highest}"
 
 
