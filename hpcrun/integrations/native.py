@@ -44,5 +44,6 @@ def native_threads() -> set[int]:
     for thread in set(map(int, os.listdir("/proc/self/task"))) - pythons:
         with contextlib.suppress(OSError):
             flags = Path(f"/proc/self/task/{thread}/stat").read_bytes().rpartition(b")")[2].split()[6]
-            running |= set() if int(flags) & _EXITING else {thread}
+            if not (int(flags) & _EXITING):
+                running.add(thread)
     return running

@@ -37,7 +37,8 @@ def keep(child: int, lifeline: int, grace_s: float = 0.0) -> int:
     reaper, until, frozen, is_cut = processes.Reaper(), math.inf, False, False
     while (code := reaper.reap().get(child)) is None:
         timeout_s = None if frozen or until == math.inf else max(0.0, until - time.monotonic())
-        if lifeline in select.select([reaper.fileno(), *[lifeline] * (not is_cut)], [], [], timeout_s)[0]:
+        watched = [reaper.fileno()] if is_cut else [reaper.fileno(), lifeline]
+        if lifeline in select.select(watched, [], [], timeout_s)[0]:
             renewal = _latest_renewal(lifeline)
             is_cut = renewal is None
             until = time.monotonic() + grace_s * (not frozen) if renewal is None else renewal

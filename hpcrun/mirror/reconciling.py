@@ -95,7 +95,9 @@ def _choose(run: RunDirectory, download: Download, source: str, history: list[St
     elif relation is not Relation.BEHIND:
         run.create()
         # Folders and checkpoints change, so the mirror's are right only for the very same history.
-        download.fill_gaps(run, ("values/", *("checkpoints/", "evaluations/") * (relation is Relation.SAME)))
+        download.fill_gaps(
+            run, ("values/", "checkpoints/", "evaluations/") if relation is Relation.SAME else ("values/",)
+        )
         return
     say(f"Fetching the run from {url}.")
     run.create(manifest.id)

@@ -185,7 +185,8 @@ class _Check:
             for old in (other[id] for other in self._unbroken if id in other and other[id].call == new.call):
                 if difference := _difference(old, new):
                     raise _Fault(_other_result(id, old, new, difference, bool(how)), EXIT_CODES[State.DIVERGED])
-                tested |= {id} if new.note and old.note and counts(new.note, old.note) else set()
+                if new.note and old.note and counts(new.note, old.note):
+                    tested.add(id)
         if run.failed:
             raise _Fault(f"The script failed when it was run a second time.\n{run.failure()}", run.code)
         if tested:
@@ -196,7 +197,8 @@ class _Check:
             self._no_time(step)
         else:
             self.gaps.append(f"{step}, since that did not come up")
-        self._unbroken += [] if how else [ended]
+        if not how:
+            self._unbroken.append(ended)
 
     def _attempt(
         self, run: ScratchRun, share: float, enough: Callable[[RunState], bool], fault: str, **how: bool

@@ -81,8 +81,10 @@ class ScratchRun:
 
     def ended(self) -> dict[int, Ended]:
         """Without those that were stopped early, which depends on what else had finished by then."""
+        if not self._run.exists():
+            return {}
         found = {}
-        for row in rows(standing(self._run)) if self._run.exists() else ():
+        for row in rows(standing(self._run)):
             if row.submitted:
                 call = row.submitted.function, row.submitted.bound, row.submitted.fingerprint
                 if isinstance(row.outcome, Errored):

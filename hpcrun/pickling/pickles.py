@@ -23,6 +23,7 @@ PROTOCOL = 5
 _NUMBERS = frozenset({int, float, bool})
 _ATOMS = _NUMBERS | {str, bytes, type(None)}
 _SPARE_BYTES = 1 << 14
+_DEEPEST_CULPRIT = 12
 _spares: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
 
 Generators = list[tuple[Any, bool]]  # each with whether the user seeded it
@@ -169,14 +170,12 @@ def _spare(cls: type) -> bytes | None:
 
 def _culprit(value: Any, path: str) -> str:
     seen = {id(value)}
-    for _ in range(12):
-        for step, child in () if isinstance(value, io.IOBase) else children(value):
-            if id(child) not in seen and not _can_dump(child):
-                seen.add(id(child))
-                value, path = child, path + step
-                break
-        else:
+    for _ in range(_DEEPEST_CULPRIT):
+        faulty = ((step, child) for step, child in children(value) if id(child) not in seen and not _can_dump(child))
+        if isinstance(value, io.IOBase) or (found := next(faulty, None)) is None:
             break
+        path, value = path + found[0], found[1]
+        seen.add(id(value))
     return path
 
 

@@ -68,7 +68,8 @@ def callers_variables() -> dict[str, Any]:
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__") != "hpcrun.worker.evaluation":
-        frames += [frame] * is_users(sys.modules.get(frame.f_globals.get("__name__", "")))
+        if is_users(sys.modules.get(frame.f_globals.get("__name__", ""))):
+            frames.append(frame)
         frame = frame.f_back
     found: dict[str, Any] = {}
     for frame in reversed(frames):

@@ -31,7 +31,8 @@ class MetricsFile:
         self._offset, self._tail = self._offset + len(data), (self._tail + data)[-256:]
         if data and self._offset == len(data):
             self._is_json = bool(re.match(rb"\s*\{\s*\n", data))
-        reports += self._reader.feed(data) if data and not self._is_json else []
+        if data and not self._is_json:
+            reports += self._reader.feed(data)
         self._found |= bool(reports)
         return reports
 

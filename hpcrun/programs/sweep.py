@@ -49,8 +49,9 @@ class Sweep:
         return f"Line {line} of {self._settings.script}" if line else f"Row {position + 1} of the sweep"
 
     def doubts(self) -> Iterator[str]:
-        for position, what in odd_rows.find(self.rows) if self._settings.script else ():
-            yield f"{self.place_of(position)} looks like {what}, and is run as a row. If it is none, remove it."
+        if self._settings.script:
+            for position, what in odd_rows.find(self.rows):
+                yield f"{self.place_of(position)} looks like {what}, and is run as a row. If it is none, remove it."
         for name in sorted(self._unfilled):
             for column in difflib.get_close_matches(name, self._unused, 1, cutoff=0.8):
                 yield f"{{{name}}} in a template names no column, and {column} is not used. Is it misspelled?"

@@ -61,8 +61,9 @@ def rehearsal(sweep: Sweep, settings: Settings, run: RunDirectory) -> Iterator[s
         need = settings.need.changed_by(sweep.resources(row.values))
         size = f"  # {need}" if need.ranks or settings.resource_columns else ""
         yield f"{id}: {shlex.join(template.fill(word, values) for word in sweep.command.argv)}{size}"
-        for name, text in sweep.templates.items() if id < _DECKS_SHOWN else ():
-            yield f"    {name}:"
-            yield from (f"    | {line}" for line in os.fsdecode(template.fill_deck(text, values)).splitlines())
+        if id < _DECKS_SHOWN:
+            for name, text in sweep.templates.items():
+                yield f"    {name}:"
+                yield from (f"    | {line}" for line in os.fsdecode(template.fill_deck(text, values)).splitlines())
     more = f", of which the first {_ROWS_SHOWN} are shown" if len(sweep.rows) > _ROWS_SHOWN else ""
     yield f"{plural(len(sweep.rows), 'row')}{more}. Nothing was run."

@@ -13,6 +13,7 @@ from hpcrun.requeue import new_directory
 from hpcrun.requeue.jobs import SUBMITTING_S, Jobs
 from hpcrun.requeue.tickets import Ticket
 from hpcrun.schedulers import others
+from hpcrun.store.layout import RunDirectory
 
 
 def awaited(jobs: Jobs, state: RunState) -> Ticket | None:
@@ -32,12 +33,11 @@ def submit(jobs: Jobs, command: str, this_job: str | None, cwd: str, say: Callab
     """Never twice, since a command that has failed or hung may have submitted its job all the same."""
     if not (ticket := jobs.issue(command=command, issued_by=this_job)):
         return
-    for other in new_directory.neighbours(jobs.run, cwd) if this_job else ():  # one job script may hold several runs
-        with contextlib.suppress(HpcrunError, OSError):
-            if (its := Jobs(other).unused) and (its.command, its.issued_by) == (command, this_job) and not its.refused:
-                jobs.folder.amend(replace(ticket, job=its.job))
-                say(f"This job has been requeued already, for {other}.")
-                return
+    if this_job and (found := _requeued_for_another(jobs, command, this_job, cwd)):
+        other, its = found
+        jobs.folder.amend(replace(ticket, job=its.job))
+        say(f"This job has been requeued already, for {other}.")
+        return
     environment = schedulers.find().environment_for_new_job() | {"HPCRUN_JOB_FOR": str(jobs.run.root)}
     with tempfile.TemporaryFile("w+", errors="replace") as output:  # a pipe would wait for all that it leaves running
         try:
@@ -63,3 +63,12 @@ def submit(jobs: Jobs, command: str, this_job: str | None, cwd: str, say: Callab
     else:
         jobs.folder.amend(replace(ticket, job=others.number_in(said)))
         say(f"Requeued with `{command}`{f': {said}' if said else '.'}")
+
+
+def _requeued_for_another(jobs: Jobs, command: str, this_job: str, cwd: str) -> tuple[RunDirectory, Ticket] | None:
+    """One job script may hold several runs."""
+    for other in new_directory.neighbours(jobs.run, cwd):
+        with contextlib.suppress(HpcrunError, OSError):
+            if (its := Jobs(other).unused) and (its.command, its.issued_by) == (command, this_job) and not its.refused:
+                return other, its
+    return None

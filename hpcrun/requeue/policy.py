@@ -73,7 +73,7 @@ def decide(
     standing = f"it is {state}" + (f" ({reason})" if reason else "")
     if force:
         return Decision("submit", f"{standing}, and --force was given")
-    if state not in (State.SUSPENDED, State.CRASHED, *[State.ERRORED] * retry_errors):
+    if not (state in (State.SUSPENDED, State.CRASHED) or (retry_errors and state == State.ERRORED)):
         return Decision("leave", standing)
     if reason in _NEEDS_A_PERSON or fate is not Fate.ENDED:
         return Decision("leave", standing if fate is Fate.ENDED else fate.value)

@@ -44,8 +44,9 @@ def map(
         for args in items if len(iterables) > 1 else zip(items):
             yield Call(pool, callee, *pack(args, {}), key, cost, None, resources)
 
-    for call in calls() if resources else ():
-        session.needs.of(call)  # what can never fit is refused before anything runs
+    if resources:
+        for call in calls():
+            session.needs.of(call)  # what can never fit is refused before anything runs
     return Gathering(session, pool).evaluate(calls(), on_error)
 
 

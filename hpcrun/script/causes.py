@@ -86,7 +86,8 @@ def may_make_such_sets(held: Reach) -> bool:
     code = [value.__code__ for value in met if type(value) is FunctionType and is_users_code(value)]
     frame = sys._getframe()
     while frame.f_back:
-        code += [frame.f_code] * (frame.f_globals.get("__name__") == "__main__")
+        if frame.f_globals.get("__name__") == "__main__":
+            code.append(frame.f_code)
         frame = frame.f_back
     calls_set = any(not {"set", "frozenset"}.isdisjoint(names_in(one)) for one in code)
     return calls_set and any(_several_hash_by_address(value) for value in met if type(value) in (list, tuple, dict))
@@ -200,5 +201,6 @@ def _written_only() -> set[int]:
     inodes = set()
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            inodes |= set() if link.lstat().st_mode & 0o400 else {link.stat().st_ino}
+            if not (link.lstat().st_mode & 0o400):
+                inodes.add(link.stat().st_ino)
     return inodes

@@ -139,9 +139,10 @@ class ChangeWarnings:
 
     def _compare_sources(self, new: dict[str, bytes]) -> None:
         self._committed = False
-        for edit in () if self._is_sweep else sources.edits(self._run, new):
-            self._edits.append(f"The code was edited between attempts: {edit}.")
-            self.warn(f"The code was edited between attempts: {edit}. Earlier results came from the old code.")
+        if not self._is_sweep:
+            for edit in sources.edits(self._run, new):
+                self._edits.append(f"The code was edited between attempts: {edit}.")
+                self.warn(f"The code was edited between attempts: {edit}. Earlier results came from the old code.")
         self._sources.update(new)
 
     def _compare_files(self, paths: Iterable[str]) -> None:

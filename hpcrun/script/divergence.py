@@ -23,7 +23,8 @@ def other_evaluation(recorded: Submitted, call: Call, mismatch: Mismatch) -> str
     old = without_addresses(f"{recorded.function}({recorded.text or short_repr(recorded.preview)})")
     new = without_addresses(f"{call.callee.name}({text or short_repr(now)})")
     lines = [f"Evaluation {recorded.id} is not the one that was recorded."]
-    lines += [f"  recorded: {old}", f"  now:      {new}"] if old != new else []
+    if old != new:
+        lines += [f"  recorded: {old}", f"  now:      {new}"]
     if mismatch.where == "bound":
         lines.append(f"  The data bound to {call.callee.name} differs: {mismatch.difference}")
     elif mismatch.where == "candidate":

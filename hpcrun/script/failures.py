@@ -60,7 +60,8 @@ class Failures:
             if (id := vars(link).get(_ORIGIN)) is None:
                 # `sys.exit(1)` in a handler gives up on the error; any other exception there is the script's own.
                 behind = link.__context__ if isinstance(link, SystemExit) else link.__cause__
-                chain += [behind] if behind is not None and behind not in chain else []
+                if behind is not None and behind not in chain:
+                    chain.append(behind)
             elif isinstance(link, EvaluationError):
                 self._link.send(Recalled([error.id for error in link.errors]))
                 return f"The script ended because {link}"

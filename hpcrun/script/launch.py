@@ -76,8 +76,9 @@ def run(channel: Channel) -> None:
     if os.getpid() == pid:
         scope.stages().own_work.send_last_report()
         try:
-            for then in () if session.halt else session.at_end:
-                then()
+            if not session.halt:
+                for then in session.at_end:
+                    then()
         except Exception as late:
             error = error or late
         ending = _conclude(session, error)
@@ -113,7 +114,8 @@ def _cure_for_nothing(settings: Settings) -> str | None:
     )
     kinds = [library.adopted_as for library in integrations.loaded() if library.has_worked()]
     for kind, module in (("multiprocessing", "multiprocessing.pool"), ("futures", "concurrent.futures.process")):
-        kinds += [kind] * (not kinds and has_started_processes and module in sys.modules)
+        if not kinds and has_started_processes and module in sys.modules:
+            kinds.append(kind)
     if any(kind not in settings.adopt for kind in kinds):
         return "The script has a process pool, joblib or Optuna. To record that work as it is, add --adopt."
     if "joblib" in sys.modules and not settings.adopt:

@@ -17,7 +17,8 @@ def beside(home: Path, known: Collection[str], script: bytes, folder: Path) -> d
     modules = (module for name, module in users_modules().items() if name != "__main__")
     paths = [Path(module.__file__ or "").resolve() for module in modules]
     loaded, found = set(paths), {}
-    paths += _imported(script, folder, home) if _INDENTED_IMPORT.search(script) else ()
+    if _INDENTED_IMPORT.search(script):
+        paths += _imported(script, folder, home)
     for path in paths:  # which grows
         if path.suffix != ".py" or not path.is_relative_to(home):
             continue

@@ -144,5 +144,6 @@ def folders_named(words: Iterable[str], cwd: str) -> list[Path]:
         with contextlib.suppress(OSError, ValueError):
             if os.sep in (text := word.rpartition("=")[2]):
                 folder = path if (path := Path(os.path.abspath(os.path.join(cwd, text)))).is_dir() else path.parent
-                found += [folder] * (folder != folder.parent and os.access(folder, os.W_OK))
+                if folder != folder.parent and os.access(folder, os.W_OK):
+                    found.append(folder)
     return list(dict.fromkeys(found))

@@ -41,7 +41,10 @@ def draw_parameters(leaders: Leaders) -> bytes | None:
         figure = Figure(figsize=(10, 0.5 + 2.6 * down), dpi=140, layout="constrained")
         grid = figure.subplots(down, across, sharey=True, squeeze=False)
         for axes, name in itertools.zip_longest(grid.flat, panels):
-            _parameter(axes, name, panels[name], leaders) if name else axes.set_visible(False)
+            if name:
+                _parameter(axes, name, panels[name], leaders)
+            else:
+                axes.set_visible(False)
         for axes in grid[:, 0]:
             axes.set_ylabel(_label(leaders.metric or "result"))
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=8)

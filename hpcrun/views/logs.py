@@ -77,9 +77,10 @@ class _Page:
         if heading != self._heading or not fate:
             self._heading = heading
             yield self.new_line() + heading
-        for text in one.output(end) if end > one.start else ():
-            self._mid_line = not text.endswith("\n")
-            yield text
+        if end > one.start:
+            for text in one.output(end):
+                self._mid_line = not text.endswith("\n")
+                yield text
         if one.traceback:
             yield self.new_line() + one.traceback
 

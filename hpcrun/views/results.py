@@ -45,8 +45,10 @@ class Row:
         cells = {Column(name): fields[name] for name in ("run", "id", "state") if name in fields}
         for kind in ("candidate", "metrics", "result"):
             value = fields.get(f"{kind}_repr", fields[kind])
+            if value is None:
+                continue
             if not isinstance(value, dict):
-                cells |= {} if value is None else {Column(kind): value}
+                cells[Column(kind)] = value
             elif kind != "result" or value != fields["metrics"]:
                 cells |= {Column(name, kind): item for name, item in value.items()}
         return cells | {Column(name): fields[name] for name in columns.LAST}

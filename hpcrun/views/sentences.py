@@ -108,13 +108,10 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
     if settings.ranks or settings.resource_columns:
         workers = "as many workers as fit"
     if len(state.attempts) == 1:
-        what = (
-            settings.args[0]
-            if settings.single
-            else "a sweep"
-            if settings.sweep
-            else settings.module or Path(settings.script).name
-        )
+        if settings.sweep:
+            what = settings.args[0] if settings.single else "a sweep"
+        else:
+            what = settings.module or Path(settings.script).name
         return f"Starting {what} in {run} on {workers}, with seed {settings.seed}."
     text = f"Resuming {run} on {workers} (attempt {attempt.number}): {format_counts(state.counts())}."
     if plan.reopened:

@@ -104,7 +104,8 @@ class Timeline:
             case r.Signalled():
                 self.signals.append((now, record.name))
             case r.Ended() if record.state == State.SUSPENDED:
-                self.drains += [(self._last_start, now)] * bool(self._last_start > self._zero)
+                if self._last_start > self._zero:
+                    self.drains.append((self._last_start, now))
             case r.Rewound():
                 self.scores = {id: one for id, one in self.scores.items() if id < record.submitted}
             case r.Replaced():

@@ -44,7 +44,8 @@ def signal_groups(groups: Collection[int], number: signal.Signals) -> None:
     if not launchers:
         for group in groups:
             processes.kill_group(group, number)
-    for process, name in members.items() if launchers else ():
+        return
+    for process, name in members.items():
         with contextlib.suppress(psutil.Error, SchedulerError):
             if name != scheduler.launcher:
                 if process not in launchers:
@@ -63,7 +64,8 @@ def below(pid: int) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
             for process in psutil.Process(pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
-                    found += [process] * (process.name() == scheduler.launcher)
+                    if process.name() == scheduler.launcher:
+                        found.append(process)
     return found
 
 

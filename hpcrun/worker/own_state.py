@@ -199,7 +199,8 @@ def _names_tested(code: CodeType) -> frozenset[str]:
         return _all_names(code)
     starts, lines = dict(dis.findlinestarts(code)), [[]]  # type: ignore[var-annotated]
     for instruction in dis.get_instructions(code):
-        lines += [[]] * (instruction.offset in starts)
+        if instruction.offset in starts:
+            lines.append([])
         lines[-1].append(instruction)
     tested: list[Iterable[str]] = [_names_tested(inner) for inner in code.co_consts if isinstance(inner, CodeType)]
     for line in lines:

@@ -238,7 +238,8 @@ def _checked_for_fork() -> Iterator[list[object]]:
     if native.native_threads():
         native.end_openmp_threads()
         os.waitpid(processes.fork(lambda: None), 0)  # a library that is ready for a fork ends its threads at one
-        hazards += native.native_threads() if not integrations.have_harmless_threads() else ()
+        if not integrations.have_harmless_threads():
+            hazards += native.native_threads()
 
 
 def _descriptors() -> set[str]:

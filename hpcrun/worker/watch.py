@@ -88,7 +88,8 @@ class _CopySpy:
             copyreg.dispatch_table.pop(kind, None)
 
     def _reduce(self, generator: Any) -> Any:
-        self.copied += [generator] * (id(generator) in self._ids)
+        if id(generator) in self._ids:
+            self.copied.append(generator)
         return generator.__reduce_ex__(4)
 
 

@@ -31,7 +31,8 @@ def parse(text: str) -> dict[str, str]:
     for line in map(str.strip, re.split(r"\n(?=JobId=)", text.strip())[0].splitlines()):
         free = _FREE_TEXT.search(line)
         fields |= re.findall(r"(\S+?)=(\S*)", line[: free.start()] if free else line)
-        fields |= {free[1]: free[2]} if free else {}
+        if free:
+            fields[free[1]] = free[2]
     return {name: value for name, value in fields.items() if value not in ("", "(null)", "N/A")}
 
 

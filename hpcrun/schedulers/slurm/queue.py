@@ -105,7 +105,8 @@ class SlurmQueue:
     def _accounts_of(self, id: str) -> str:
         """By naming the job, since a site may refuse a query that spans many days."""
         options = ["-n", "-X", "-P", "-u", str(os.getuid()), "-j", id, "-o", "JobID,State"]
-        options += ["-M", cluster] if (cluster := self._environment.get("SLURM_CLUSTERS")) else []
+        if cluster := self._environment.get("SLURM_CLUSTERS"):
+            options += ["-M", cluster]
         try:
             return call("sacct", *options, environment=self._environment)
         except SchedulerError as error:

@@ -137,8 +137,10 @@ def _rebuilt(job: Job, fields: Fields, in_script: dict[str, str], environment: E
     yield from (f"--{option}={value}" for option, value in wanted.items())
     if how := description.exclusive(fields):
         yield "--exclusive" if how == "node" else f"--exclusive={how}"
-    yield from ["--oversubscribe"] * (fields.get("OverSubscribe") == "YES")
-    yield from ["--contiguous"] * (fields.get("Contiguous") == "1")
+    if fields.get("OverSubscribe") == "YES":
+        yield "--oversubscribe"
+    if fields.get("Contiguous") == "1":
+        yield "--contiguous"
     yield "--no-requeue" if fields.get("Requeue") == "0" else "--requeue"
 
 

@@ -57,11 +57,15 @@ def submit(submission: Submission, script: Path, tag: str, is_first: bool, envir
     """After a `SchedulerError` that is not `certain`, the job may exist all the same."""
     given = options.without(submission.options, "quiet", "wait")
     ours = ["--parsable", f"--comment={tag}"]
-    ours += [f"--array={submission.array_task}"] * (submission.array_task is not None)
-    ours += [f"--clusters={submission.cluster}"] * bool(submission.cluster)
-    ours += [f"--begin={_CHECKED_BY}"] * bool(submission.request)
+    if submission.array_task is not None:
+        ours.append(f"--array={submission.array_task}")
+    if submission.cluster:
+        ours.append(f"--clusters={submission.cluster}")
+    if submission.request:
+        ours.append(f"--begin={_CHECKED_BY}")
     words = options.with_more(given if is_first else options.for_another_job(given), ours)
-    words += [str(script), *submission.args] if submission.script else []
+    if submission.script:
+        words += [str(script), *submission.args]
     output = call("sbatch", *words, environment=environment, cwd=submission.submitted_in or submission.cwd)
     if not (match := re.search(r"^(\d+)(?:;(\S+))?$", output, re.MULTILINE)):
         raise SchedulerError(f"sbatch printed no job id: {output.strip()}", certain=False)

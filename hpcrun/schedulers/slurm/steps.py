@@ -34,7 +34,8 @@ def launch_ranks(grant: Grant, environment: Environment) -> list[str]:
         each = [names[share.node] for share in grant.shares for _ in range(share.ranks)]
         command += ["--distribution=arbitrary", f"--nodelist={','.join(each)}"]
     # Unless told otherwise a step takes all of the job's memory and GPUs, and the next one waits for them.
-    command += ["--mem=0"] * ("SLURM_MEM_PER_NODE" in environment)
+    if "SLURM_MEM_PER_NODE" in environment:
+        command.append("--mem=0")
     return [*command, f"--gpus={need.gpus}" if need.gpus else "--gres=none"]
 
 
