@@ -21,7 +21,6 @@ KEPT_SAVES = 2
 KEPT_CHECKPOINTS = 4
 KEPT_TIMINGS = 512
 KEPT_POINTS = 64
-ROW_ORDER = "row order"  # the fact that holds a rearranged sweep's ids in its table's order, as ranges
 
 
 class Status(IntEnum):

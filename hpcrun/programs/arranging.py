@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -32,13 +32,3 @@ def arrange(rows: Sequence[Hashable], recorded: Mapping[int, Hashable], next_id:
     free = itertools.chain(replaced, itertools.count(next_id))
     ids = [stayed[position] if position in stayed else next(free) for position in range(len(rows))]
     return Arrangement(ids, [position for position in range(len(rows)) if position not in stayed], replaced)
-
-
-def as_ranges(ids: Iterable[int]) -> list[list[int]]:
-    ranges: list[list[int]] = []
-    for id in ids:
-        if ranges and ranges[-1][1] == id:
-            ranges[-1][1] += 1
-        else:
-            ranges.append([id, id + 1])
-    return ranges

@@ -11,13 +11,13 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from hpcrun.ipc.messages import Briefing, Notice
+from hpcrun.model.facts import as_ranges
 from hpcrun.model.records import Noted, Sighted
 from hpcrun.model.settings import Settings
 from hpcrun.pickling import rules
 from hpcrun.pickling.fingerprint import fingerprint
 from hpcrun.pickling.preview import short_repr
 from hpcrun.pickling.reach import Reach, captured, users_code
-from hpcrun.programs.arranging import as_ranges
 from hpcrun.script import input_files, source_files
 from hpcrun.script.history import History
 from hpcrun.script.links import Link

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 from hpcrun.model.errors import Damaged
+from hpcrun.model.facts import SAVES_TO
 from hpcrun.model.records import Bound, Checkpointed, Observed, Outcome, Replaced, Stored, Submitted
 from hpcrun.model.state import DONE, RunState, Status
 from hpcrun.store import summary
@@ -25,7 +26,7 @@ class History:
         self.earlier_settings = self._state.earlier_settings
         self.checkpoints: dict[int, list[Checkpointed]] = self._state.checkpoints
         # A script that saves by its own means does not say where it goes on, and is taken to have lost nothing.
-        goes_on = self._state.curve and not self.checkpoints and not self.submitted and "saves to" in self.facts
+        goes_on = self._state.curve and not self.checkpoints and not self.submitted and SAVES_TO in self.facts
         self.reports_kept = self._state.curve[-1].step if goes_on else 0
         self._observation: Observed | None = None
 

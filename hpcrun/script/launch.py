@@ -13,6 +13,7 @@ from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Briefing, Exiting, Notice
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import Diverged, HpcrunError, Suspended
+from hpcrun.model.facts import SAVES_TO
 from hpcrun.model.settings import Rehearsal, Settings
 from hpcrun.pickling import names, randomness, rules
 from hpcrun.script import futures, scope, submitter
@@ -47,7 +48,7 @@ def run(channel: Channel) -> None:
     session = Session(link, history, changes, briefing.recompute, Needs(briefing, link))
     scope.supervise(session, random_scope, briefing.from_top)
     random_scope.enter()
-    handlers.on_call = HandlerReports(channel, history.facts.get("saves to", ()))
+    handlers.on_call = HandlerReports(channel, history.facts.get(SAVES_TO, ()))
     handlers.watch()
     if settings.adopt:
         from hpcrun.script.adopting import Adoption

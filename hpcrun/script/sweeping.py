@@ -5,11 +5,11 @@ from typing import Any
 
 from hpcrun.ipc.messages import Notice
 from hpcrun.model.errors import Damaged
+from hpcrun.model.facts import ROW_ORDER, as_ranges, row_order
 from hpcrun.model.records import Replaced, Sighted
 from hpcrun.model.settings import Settings
-from hpcrun.model.state import ROW_ORDER
 from hpcrun.model.units import plural
-from hpcrun.programs.arranging import Arrangement, arrange, as_ranges
+from hpcrun.programs.arranging import Arrangement, arrange
 from hpcrun.programs.sweep import Sweep
 from hpcrun.script.mapping import Gathering
 from hpcrun.script.session import Session
@@ -50,7 +50,7 @@ def _only_extends(session: Session, sweep: Sweep, callee: Callee) -> bool:
 def _rearranged(session: Session, sweep: Sweep, callee: Callee) -> Iterator[Any]:
     """By id. A row that is on record is submitted as it was then: only columns that nothing uses can differ."""
     history = session.history
-    arranged = [id for first, end in history.facts.get(ROW_ORDER, ()) for id in range(first, end)]
+    arranged = row_order(history.facts)
     order = [id for id in dict.fromkeys([*arranged, *range(history.submitted)]) if id < history.submitted]
     present = [sweep.identity(row.values, position) for position, row in enumerate(sweep.rows)]
     values: dict[int, Any] = {}

@@ -10,6 +10,7 @@ from hpcrun.ipc.wire import Item
 from hpcrun.model import records as r
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import StorageError
+from hpcrun.model.facts import SAVES_TO
 from hpcrun.model.resources import Node
 from hpcrun.model.settings import Options, Settings
 from hpcrun.model.units import format_duration, plural
@@ -205,7 +206,7 @@ class Attempt:
             case m.Handling():
                 self._on_handling(Signals[message.signal], now)
             case m.SavesTo():
-                self._recorder.record(r.Sighted({"saves to": message.folders}))
+                self._recorder.record(r.Sighted({SAVES_TO: message.folders}))
             case m.StorageFailed():
                 raise StorageError(message.text)
             case m.LimitReached():

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from hpcrun.model.errors import Damaged, HpcrunError
+from hpcrun.model.facts import row_order
 from hpcrun.model.metrics import as_number, is_trial, named_values, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
-from hpcrun.model.state import ROW_ORDER, Status, Unfinished
+from hpcrun.model.state import Status, Unfinished
 from hpcrun.views import columns, sentences
 from hpcrun.views.columns import Cells, Column
 from hpcrun.views.status import Standing
@@ -124,7 +125,7 @@ def rows(standing: Standing, names_run: bool = False) -> Iterator[Row]:
     ids = (id for first, end in state.rewinds for id in range(first, end))
     for id, submission, outcome in zip(ids, state.superseded[::2], state.superseded[1::2], strict=True):
         earlier[id].append((submission, outcome))
-    arranged = [id for first, end in state.facts.get(ROW_ORDER, ()) for id in range(first, end)]
+    arranged = row_order(state.facts)
     every = range(max(len(state.statuses), max(earlier, default=-1) + 1))
     for id in dict.fromkeys([*arranged, *every]) if arranged else every:
         for era, (submission, outcome) in enumerate(earlier.get(id, ())):
