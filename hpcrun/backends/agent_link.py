@@ -12,6 +12,7 @@ from typing import Any
 from hpcrun.backends import agent
 from hpcrun.backends.base import EngineRequest, NoAnswer, Seating
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.text import error_text
 
 _FAILING_S = 20.0  # for which calls to a worker that the engine still lists are tried again
 _PAUSE_S = 0.2
@@ -115,6 +116,6 @@ class AgentLink:
                     or self._seating.is_dead(error)
                     or time.monotonic() > failing_since + _FAILING_S
                 ):
-                    raise WorkerLost(" ".join(str(error).split())[:200] or type(error).__name__) from None
+                    raise WorkerLost(error_text(error)) from None
                 time.sleep(_PAUSE_S)
         raise WorkerLost("it has left the cluster")

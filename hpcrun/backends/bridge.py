@@ -23,6 +23,7 @@ from hpcrun.ipc.channel import Channel
 from hpcrun.model import codec
 from hpcrun.model.endings import State
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.text import error_text
 from hpcrun.model.units import format_duration, plural
 
 _LOOK_S = 1.0
@@ -154,7 +155,7 @@ class Bridge:
                 del self._occupied[worker]
 
     def _on_loss(self, worker: str, error: Exception, lived_s: float) -> None:
-        why = " ".join(str(error).split())[:200] or type(error).__name__
+        why = error_text(error)[:200]
         self._trouble = f"the last was lost ({why})" if isinstance(error, WorkerLost) else f"the last failed ({why})"
         self._tell(m.Notice(f"{'Lost' if isinstance(error, WorkerLost) else 'Could not use'} a worker ({why})."))
         self._brief_lives[worker] = self._brief_lives[worker] + 1 if lived_s < _BRIEF_S else 0

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from hpcrun.integrations.adoption import Script
 
 LARGE_ELEMENTS = 1 << 17
+_HEAP_TYPE = 1 << 9
 
 
 class Contents(NamedTuple):
@@ -143,3 +144,8 @@ class Library:
 def twister_words(seed: int) -> list[int]:
     """The whole state of a Mersenne Twister, for libraries whose own seeding keeps only 32 bits."""
     return list(_random.Random(seed).getstate()[:-1])
+
+
+def is_heap_type(cls: type) -> bool:
+    """Whether it was made at run time, as by a `class` statement. A built-in one is compiled into its library."""
+    return bool(cls.__flags__ & _HEAP_TYPE)

@@ -4,9 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hpcrun.integrations.base import Library
-
-_MADE_AT_RUN_TIME = 1 << 9  # among a class's flags
+from hpcrun.integrations.base import Library, is_heap_type
 
 
 class _SetOfTypes(set[Any]):
@@ -15,7 +13,7 @@ class _SetOfTypes(set[Any]):
     def intersection(self, *others: Iterable[Any]) -> Any:
         common = super().intersection(*others)
         # The built-in types lie at the same place in their page in every process, so their order is repeatable.
-        if any(isinstance(one, type) and one.__flags__ & _MADE_AT_RUN_TIME for one in common):
+        if any(isinstance(one, type) and is_heap_type(one) for one in common):
             return dict.fromkeys(sorted(common, key=repr)).keys()
         return common
 

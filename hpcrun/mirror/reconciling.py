@@ -5,7 +5,6 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -15,13 +14,12 @@ from hpcrun.mirror.lineage import Relation, relate
 from hpcrun.mirror.manifest import Manifest
 from hpcrun.mirror.remote import ANSWER_S, Remote, Unreachable, promptly
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.text import Say
 from hpcrun.model.units import format_counts
 from hpcrun.store import claim, files, summary
 from hpcrun.store.journal import Stretch
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import is_url
-
-Say = Callable[[str], None]
 
 _FOLDER_ANSWER_S = 5.0
 

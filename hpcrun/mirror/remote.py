@@ -18,6 +18,7 @@ from hpcrun.mirror.folder import Folder
 from hpcrun.mirror.manifest import Manifest, Part
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.secrets import scrub
+from hpcrun.model.text import error_text
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import is_url, normalise
 
@@ -142,5 +143,4 @@ class Remote:
             if type(error) is HpcrunError:
                 raise
             vars(self).pop("_opened", None)  # some drivers, such as SFTP's, never connect again by themselves
-            cause = scrub(" ".join(str(error).split())).rstrip(".") or type(error).__name__
-            raise Unreachable(f"The mirror {self.url} cannot be reached: {cause}.") from None
+            raise Unreachable(f"The mirror {self.url} cannot be reached: {scrub(error_text(error))}.") from None

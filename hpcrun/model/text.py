@@ -1,6 +1,9 @@
 """Writing to a terminal, a log or a page, where users' text must stay text."""
 
 import re
+from collections.abc import Callable
+
+Say = Callable[[str], None]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -8,3 +11,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def inert(text: str) -> str:
     """Control characters spelled out, so that none can move the cursor or retitle the window."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def error_text(error: BaseException) -> str:
+    """A library's error, on one line, to stand inside a message of ours."""
+    return " ".join(str(error).split()).rstrip(".") or type(error).__name__

@@ -189,6 +189,16 @@ class Reach:
                 queue.extendleft(reversed(named.items()))  # ahead of bulk data, which may use up the budget
         self._unvisited = queue
 
+    def modules(self) -> set[str]:
+        """The names of those that the walk met, and of those that define what it met."""
+        found = set()
+        for _, value in self.objects.values():
+            if type(value) is ModuleType:
+                found.add(value.__name__)
+            else:
+                found.add(str((value if issubclass(type(value), (type, FunctionType)) else type(value)).__module__))
+        return found
+
     def left_out(self) -> list[Any]:
         """The values that the walk met, and did not go through to their end."""
         met = (value for _, value in self.objects.values() if issubclass(type(value), (dict, list, tuple, deque)))

@@ -8,11 +8,11 @@ from enum import Enum
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from hpcrun.integrations.base import is_heap_type
 from hpcrun.pickling import pickles
 from hpcrun.pickling.pieces import Pieces
 from hpcrun.pickling.reach import Reach, is_users, is_users_code, names_in, users_code, users_modules
 
-_MADE_IN_PYTHON = 1 << 9  # among a type's flags; NumPy's metaclass is in C, and its classes come with its import
 _DEPTH = 4
 Parts = tuple[dict[Any, Any], dict[Any, Any]]  # by key: the values that travel, and the `Parts` of the others
 _kept_alive: list[Any] = []
@@ -44,7 +44,7 @@ def pack(function: Any) -> Packed:
         pickled = pickles.dumps_by_value(
             (function, travelling, list(filter(_travels, attributes)), list(filter(_travels, classes)), parts)
         )
-    needed, own = _modules_of(reach) | {path.rpartition(".")[0] for path in by_name}, users_modules()
+    needed, own = reach.modules() | {path.rpartition(".")[0] for path in by_name}, users_modules()
     in_order = [name for name in list(sys.modules) if name in needed and name != "__main__"]
     return Packed(pickled, [name for name in in_order if name not in own], [name for name in in_order if name in own])
 
@@ -96,16 +96,6 @@ def _globals_of_modules_used_whole(reach: Reach) -> Iterator[tuple[str, Any]]:
                 yield f"{module.__name__}.{name}", value
 
 
-def _modules_of(reach: Reach) -> set[str]:
-    found = set()
-    for _, value in reach.objects.values():
-        if type(value) is ModuleType:
-            found.add(value.__name__)
-        else:
-            found.add((value if issubclass(type(value), (type, FunctionType)) else type(value)).__module__)
-    return found
-
-
 def _class_attributes(reach: Reach) -> Iterator[tuple[type, str, Any]]:
     """The data, and the methods that were put in from outside, on the classes of the user's other modules."""
     for _, cls in reach.objects.values():
@@ -118,9 +108,8 @@ def _class_attributes(reach: Reach) -> Iterator[tuple[type, str, Any]]:
 
 def _made_at_run_time() -> list[type]:
     """Classes that their library knows how to make again, as DEAP does those of its `creator`."""
-    metaclasses = tuple(
-        kind for kind in copyreg.dispatch_table if issubclass(kind, type) and kind.__flags__ & _MADE_IN_PYTHON
-    )
+    # NumPy's metaclass is built in, and its classes come with its import.
+    metaclasses = tuple(kind for kind in copyreg.dispatch_table if issubclass(kind, type) and is_heap_type(kind))
     classes: list[type] = [object] if metaclasses else []
     for cls in classes:  # which grows
         below: list[type] = type.__subclasses__(cls)

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from hpcrun import schedulers
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import HpcrunError, RunHeld
+from hpcrun.model.text import Say
 from hpcrun.planning import resume
 from hpcrun.requeue import policy
 from hpcrun.requeue.condition import Condition, condition
@@ -23,8 +24,6 @@ from hpcrun.schedulers.base import (
 )
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory, find_runs
-
-Say = Callable[[str], None]
 
 
 def submit(directory: str, words: list[str], warn: Say) -> str:

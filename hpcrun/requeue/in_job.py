@@ -3,13 +3,13 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from hpcrun import schedulers
 from hpcrun.model.endings import Reason
 from hpcrun.model.errors import RunHeld, StorageError
 from hpcrun.model.state import RunState
+from hpcrun.model.text import Say
 from hpcrun.requeue import by_command, new_directory, policy
 from hpcrun.requeue.folder import BatchFolder
 from hpcrun.requeue.jobs import Jobs, limits, submit_anew
@@ -26,7 +26,6 @@ from hpcrun.schedulers.base import (
 from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
 
-Say = Callable[[str], None]
 _UNRECORDED = "hpcrun requeue will not be able to submit this job again, because {}."
 
 

@@ -12,7 +12,7 @@ from hpcrun.requeue.jobs import Jobs
 from hpcrun.schedulers import others
 from hpcrun.schedulers.base import Job
 from hpcrun.store import claim, summary
-from hpcrun.store.layout import RunDirectory
+from hpcrun.store.layout import IDENTITY, RunDirectory
 
 _VARYING_PARTS = 3  # from the end of the path
 
@@ -49,7 +49,7 @@ def neighbours(run: RunDirectory, top: str | None) -> Iterator[RunDirectory]:
             return
         pattern = Path(glob.escape(str(part.parent)), "*", glob.escape(str(path.relative_to(part))))
         found = map(RunDirectory.at, glob.iglob(str(pattern)))
-        yield from (other for other in found if other != run and os.path.exists(other.root / "run.json"))
+        yield from (other for other in found if other != run and os.path.exists(other.root / IDENTITY))
 
 
 def _was_left_by(other: RunDirectory, job: Job) -> bool:

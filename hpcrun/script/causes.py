@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from hpcrun.integrations.base import is_heap_type
 from hpcrun.model.records import Checkpointed
 from hpcrun.model.state import AttemptSummary
 from hpcrun.pickling import names
@@ -27,7 +28,6 @@ _FILES_TRIED = 20
 _NAMES_TRIED = 2000
 _CLOCK_SLACK_S = 0.02  # files get their times from a coarser clock
 _UNRECORDED_S = 1.0  # that a killed attempt may have lived beyond its last record
-_HEAP_TYPE = 1 << 9  # among a class's flags
 
 
 class Cause(NamedTuple):
@@ -110,7 +110,7 @@ def _hashes_by_address(value: Any) -> bool:
     kind = type(value)
     if kind is tuple:
         return any(map(_hashes_by_address, value))
-    if issubclass(kind, type) and not value.__flags__ & _HEAP_TYPE:
+    if issubclass(kind, type) and not is_heap_type(value):
         return False  # a built-in type lies at the same place in its page in every process
     return value is not None and getattr(kind, "__hash__", None) is object.__hash__
 

@@ -1,7 +1,6 @@
 """Whether workers can be forked from the script, or must be fresh processes."""
 
 from collections.abc import Callable
-from types import FunctionType, ModuleType
 from typing import Any
 
 from hpcrun import integrations
@@ -66,9 +65,4 @@ class ForkGuard:
 
 
 def _uses(function: Any, hazard: ForkHazard) -> bool:
-    met = [value for _, value in Reach({"function": function}).objects.values()]
-    homes = {value.__name__ for value in met if type(value) is ModuleType}
-    homes |= {
-        (value if type(value) is FunctionType or isinstance(value, type) else type(value)).__module__ for value in met
-    }
-    return any(str(home).partition(".")[0] in hazard.packages for home in homes)
+    return any(name.partition(".")[0] in hazard.packages for name in Reach({"function": function}).modules())

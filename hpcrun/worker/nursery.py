@@ -66,12 +66,10 @@ class Nursery:
                         launchers.end(spared, wait=False)  # which `_kill_orphans` does, for all of them at once
 
     def _kill_orphans(self) -> None:
-        orphans = [child for child in psutil.Process().children() if child.pid not in self._slots]
-        if orphans:
+        if any(child.pid not in self._slots for child in psutil.Process().children()):
             living = {launcher for pid in self._slots for launcher in launchers.below(pid)}
             launchers.end([launcher for launcher in launchers.below(os.getpid()) if launcher not in living])
-        for child in orphans:
-            processes.kill_tree(child.pid)
+            processes.kill_children(spared=self._slots)
 
     @property
     def _sample_s(self) -> float:
