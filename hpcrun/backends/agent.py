@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from hpcrun import schedulers
 from hpcrun.backends.base import EngineRequest
-from hpcrun.backends.local import NURSERY_KILLED, LocalBackend
+from hpcrun.backends.local import LocalBackend
 from hpcrun.ipc import batches, wire
 from hpcrun.ipc import messages as m
 from hpcrun.ipc.loop import Loop
@@ -79,7 +79,9 @@ class Agent:
         self._key, self._environment = key, os.environ | request.environment
         self._loop, self._spawner = Loop(), Spawner()
         environments = {slot: gpus.variables_for(its) for slot, its in devices.items()}
-        self._backend = LocalBackend(self._loop, self._on_worker, self._on_broken, environments, request.memory_limit)
+        self._backend = LocalBackend(
+            self._loop, self._on_worker, environments, request.memory_limit, self._on_limit, self._on_lost
+        )
         self._pools: dict[int, m.OpenPool] = {}  # that are open
         self._nurseries: set[int] = set()  # of those, the ones that have had a worker here
         self._workers: dict[int, tuple[int, batches.Owed]] = {}  # by slot, each with its pool
@@ -104,7 +106,7 @@ class Agent:
         with self._changed:
             del self._outbox[: max(0, first - self._given)]
             self._given, self._heard_at = max(first, self._given), time.monotonic()
-            self._changed.wait_for(lambda: self._outbox or (self._key not in _agents and self._ended), _WAIT_S)
+            self._changed.wait_for(lambda: self._outbox or self._key not in _agents, _WAIT_S)
             return Mail(list(self._outbox), None if self._key in _agents else self._ended)
 
     def stop(self) -> None:
@@ -199,11 +201,11 @@ class Agent:
                 for item in owed.decline_rest():
                     self._say(slot, pool, item)
 
-    def _on_broken(self, why: str) -> None:
-        if why == NURSERY_KILLED:
-            self._end("the process that forks its workers was killed")
-        else:
-            self._said.append(codec.encode(m.LimitReached(why)))
+    def _on_limit(self, text: str) -> None:
+        self._said.append(codec.encode(m.LimitReached(text)))
+
+    def _on_lost(self, _: str) -> None:
+        self._end("the process that forks its workers was killed")
 
     def _say(self, slot: int, pool: int, item: wire.Item) -> None:
         self._said.append(codec.encode(m.Relayed(slot, pool, codec.encode(item).decode())))

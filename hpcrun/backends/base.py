@@ -13,6 +13,11 @@ from hpcrun.ipc.wire import Item
 OnMessages = Callable[[int, list[Item]], None]  # from the worker in a slot; `Exited` is its last
 
 
+class OnBroken(Protocol):
+    def __call__(self, why: str, is_failure: bool = False) -> None:
+        """The backend can do no more. It `is_failure` if another attempt would fare no better."""
+
+
 class Wiring(Protocol):
     """The supervisor's event loop."""
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from hpcrun.backends.base import EngineRequest, OnMessages, Wiring
+from hpcrun.backends.base import EngineRequest, OnBroken, OnMessages, Wiring
 from hpcrun.ipc import lifeline, wire
 from hpcrun.ipc import messages as m
 from hpcrun.ipc.channel import Channel
@@ -28,7 +28,7 @@ class EngineBackend:
         self,
         wiring: Wiring,
         on_messages: OnMessages,
-        broken: Callable[..., None],
+        broken: OnBroken,
         say: Callable[[str], None],
         request: EngineRequest,
         log: Path,

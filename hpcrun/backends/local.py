@@ -9,8 +9,6 @@ from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import Exited, Holds, Kill, LimitReached, OpenPool, Spawn, Stop
 from hpcrun.ipc.wire import Item
 
-NURSERY_KILLED = "The process that forks workers was killed."
-
 
 class LocalBackend:
     """Has a channel to each pool's nursery, and one to each worker."""
@@ -21,23 +19,27 @@ class LocalBackend:
         self,
         wiring: Wiring,
         on_messages: OnMessages,
-        broken: Callable[[str], None],
         environments: dict[int, dict[str, str]],
         memory_limit: int | None,
+        on_limit: Callable[[str], None],
+        on_lost: Callable[[str], None],
     ) -> None:
-        """`environments` has the variables of each slot."""
+        """`environments` has the variables of each slot. `on_limit` is told when the machine has no room for a worker,
+        and `on_lost` when a nursery is gone."""
         self.slots = list(environments)
         self._environments = environments
         self._memory_limit = memory_limit
         self._wiring = wiring
         self._on_messages = on_messages
-        self._broken = broken
+        self._on_limit, self._on_lost = on_limit, on_lost
         self._nurseries: dict[int, Channel] = {}
         self._workers: dict[int, tuple[int, Channel]] = {}
 
     def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None:
         channel = self._nurseries[pool.pool] = Channel(nursery())
-        self._wiring.watch(channel, self._on_nursery, lambda: self._broken(NURSERY_KILLED))
+        self._wiring.watch(
+            channel, self._on_nursery, lambda: self._on_lost("The process that forks workers was killed.")
+        )
 
     def close_pool(self, pool: int) -> None:
         for slot in [slot for slot, (its, _) in self._workers.items() if its == pool]:
@@ -81,7 +83,7 @@ class LocalBackend:
     def _on_nursery(self, messages: list[Item]) -> None:
         for message in messages:
             if isinstance(message, LimitReached):
-                self._broken(message.text)
+                self._on_limit(message.text)
             elif isinstance(message, (Exited, Holds)) and message.slot in self._workers:
                 if isinstance(message, Exited):
                     self.read_all(message.slot)  # its last words come first

@@ -53,4 +53,6 @@ def session() -> Session:
 
 def _inline() -> Stages:
     link = InlineLink()
-    return Stages(Session(link, History(), None, False, Needs(None, link)), None, from_top=False)
+    return Stages(
+        Session(link, History(), changes=None, recompute=False, needs=Needs(None, link)), None, from_top=False
+    )

@@ -70,5 +70,5 @@ class Shipments:
         if piece.nbytes <= values.INLINE_BYTES // 4:
             return values.inline(piece)
         if (digest := pieces.digest(piece)) not in self._files:
-            self._files[digest] = self._writer.put_checkpoint(f"piece{next(self._numbers)}", piece)
+            self._files[digest] = self._writer.put_piece(next(self._numbers), piece)
         return self._files[digest]

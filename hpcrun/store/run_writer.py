@@ -89,7 +89,7 @@ class RunWriter:
         """At the end, time allowing. Nothing depends on it."""
         self.pinned = set()
         self.summarise()
-        for piece in (self.run.root / "checkpoints").glob(f"{self.claim.attempt:06}-script-piece*"):  # of shipments
+        for piece in values.pieces_left_by(self.run, self.claim.attempt):
             piece.unlink()
         for log in (self.run.root / "logs").glob(f"{self.claim.attempt:06}-*"):
             if not log.stat().st_size:

@@ -6,6 +6,7 @@ A candidate may be in pieces, each spelled so: those of its pickle, a `|`, and i
 import binascii
 import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from hpcrun.model.errors import Damaged
@@ -41,6 +42,14 @@ class ValueWriter:
         path = f"checkpoints/{self._name}-{label}.pkl"
         files.replace(self._root / path, data)
         return _reference(path, 0, data)
+
+    def put_piece(self, number: int, data: memoryview) -> Stored:
+        """Keep a part of a shipped function, which only this attempt needs."""
+        return self.put_checkpoint(f"piece{number}", data)
+
+
+def pieces_left_by(run: RunDirectory, attempt: int) -> Iterator[Path]:
+    return (run.root / "checkpoints").glob(f"{attempt:06}-*-piece*")
 
 
 def inline(data: bytes | memoryview) -> Stored:

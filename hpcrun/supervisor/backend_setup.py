@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hpcrun.backends.base import Backend, EngineRequest, OnMessages
+from hpcrun.backends.base import Backend, EngineRequest, OnBroken, OnMessages
 from hpcrun.backends.engine import EngineBackend
 from hpcrun.backends.local import LocalBackend
 from hpcrun.ipc.loop import Loop
@@ -16,12 +16,13 @@ def open_backend(
     run: RunDirectory,
     launch: Launch,
     on_messages: OnMessages,
-    broken: Callable[..., None],
+    broken: OnBroken,
     say: Callable[[str], None],
 ) -> Backend:
     settings, attempt = launch.settings, launch.briefing.attempt
     if launch.environments:
-        return LocalBackend(loop, on_messages, broken, dict(enumerate(launch.environments)), settings.memory_limit)
+        environments = dict(enumerate(launch.environments))
+        return LocalBackend(loop, on_messages, environments, settings.memory_limit, on_limit=broken, on_lost=broken)
     request = EngineRequest(
         engine=settings.backend,
         address=launch.options.address,
