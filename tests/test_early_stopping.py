@@ -5,7 +5,7 @@ import pytest
 from hpcrun.model.records import Finished, Reported
 from hpcrun.model.settings import Settings
 from hpcrun.stop_rules.judge import Judge
-from hpcrun.stop_rules.threshold import Rule, parse_rule
+from hpcrun.stop_rules.threshold import Threshold, parse_rule
 
 NAN = math.nan
 # Losses, and the step at which the median rule must stop each, worked out by hand.
@@ -49,8 +49,8 @@ def test_asha_keeps_the_top_third_at_each_rung():
 
 
 def test_rules():
-    assert parse_rule("accuracy;0.8;less;4") == parse_rule("accuracy < 0.8 @ 4") == Rule("accuracy", "<", 0.8, 4)
-    assert parse_rule("val/loss;2;Equal") == parse_rule("val/loss==2") == Rule("val/loss", "=", 2, 0)
+    assert parse_rule("accuracy;0.8;less;4") == parse_rule("accuracy < 0.8 @ 4") == Threshold("accuracy", "<", 0.8, 4)
+    assert parse_rule("val/loss;2;Equal") == parse_rule("val/loss==2") == Threshold("val/loss", "=", 2, 0)
     rules = {"metric": "accuracy", "mode": "max", "stop_rules": ["accuracy<0.8@2", "loss>1"]}
     curves = [
         [{"accuracy": a, "loss": b} for a, b in pairs]

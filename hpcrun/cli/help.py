@@ -26,7 +26,7 @@ _EXAMPLES = {
 }
 
 
-class Command(click.Command):
+class CommandWithTopics(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):
             formatter.write(f"{'':>{formatter.current_indent}}{_EXAMPLES[self.name or '']}\n")
@@ -37,8 +37,8 @@ class Command(click.Command):
                 formatter.write_dl([record for _, record in group if record])
 
 
-class Group(click.Group):
-    command_class = Command
+class GroupWithTopics(click.Group):
+    command_class = CommandWithTopics
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for topic, names in _COMMANDS.items():

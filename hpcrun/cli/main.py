@@ -32,7 +32,7 @@ def _make_view() -> "View":
     return make_view()
 
 
-class _Commands(help.Group):
+class _Commands(help.GroupWithTopics):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -53,7 +53,7 @@ class _Commands(help.Group):
             ctx.exit(1)
 
 
-class _TakesArguments(help.Command):
+class _TakesArguments(help.CommandWithTopics):
     """What follows `--` is passed on untouched, as `args`; None if there is no `--`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -72,7 +72,7 @@ class _TakesArguments(help.Command):
         return [*super().collect_usage_pieces(ctx), "[-- ARGS]"]
 
 
-class _Results(help.Command):
+class _Results(help.CommandWithTopics):
     """Takes `--best DIR` as it is meant. click would take any word there for the count."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

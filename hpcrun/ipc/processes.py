@@ -30,7 +30,7 @@ _signals = 0
 _mask: set[int | signal.Signals] = set()
 
 
-def _shrug(number: int, frame: object) -> None:
+def _only_count(number: int, frame: object) -> None:
     """Not SIG_IGN, which programs that the user starts would inherit."""
     global _signals
     _signals += number in STOP_SIGNALS
@@ -43,13 +43,13 @@ def stop_signals_received() -> int:
 
 def leave_signals_to_supervisor() -> None:
     for number in STOP_SIGNALS:
-        signal.signal(number, _shrug)
+        signal.signal(number, _only_count)
         signal.siginterrupt(number, False)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def is_our_handler(handler: object) -> bool:
-    return handler is _shrug
+    return handler is _only_count
 
 
 def spare_users_forks() -> None:
@@ -64,7 +64,7 @@ def spare_users_forks() -> None:
 
     def in_child() -> None:
         for number in STOP_SIGNALS:
-            if not _forking_ours and signal.getsignal(number) is _shrug:
+            if not _forking_ours and signal.getsignal(number) is _only_count:
                 signal.signal(number, signal.SIG_DFL)
         unblock()
 
@@ -208,7 +208,7 @@ class Reaper:
 
     def __init__(self) -> None:
         self._read, self._write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._before = signal.signal(signal.SIGCHLD, _shrug)
+        self._before = signal.signal(signal.SIGCHLD, _only_count)
         signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
 
     def fileno(self) -> int:

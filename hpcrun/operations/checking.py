@@ -13,7 +13,7 @@ from hpcrun.model.errors import EXIT_CODES
 from hpcrun.model.settings import Options
 from hpcrun.model.state import RunState, Status
 from hpcrun.model.units import format_duration, plural
-from hpcrun.operations.rehearsing import Ended, ScratchRun
+from hpcrun.operations.rehearsing import EndedEvaluation, ScratchRun
 from hpcrun.pickling.difference import first_difference
 from hpcrun.pickling.outline import StoredNode
 from hpcrun.store import values
@@ -68,7 +68,9 @@ class _Check:
         self._end = time.monotonic() + budget_s
         self._out_of_time = False
         self._warnings: list[str] = []  # of the runs, as far as they have been shown
-        self._unbroken: list[dict[int, Ended]] = []  # the evaluations of each run in which none was interrupted
+        self._unbroken: list[
+            dict[int, EndedEvaluation]
+        ] = []  # the evaluations of each run in which none was interrupted
 
     def carry_out(self, script: str) -> None:
         run = self._new_run()
@@ -253,7 +255,7 @@ def _other_state(number: int, stop: int, difference: str) -> str:
     return f"It does not resume exactly: {what}.\n  {difference}\n{cure}"
 
 
-def _difference(old: Ended, new: Ended) -> str | None:
+def _difference(old: EndedEvaluation, new: EndedEvaluation) -> str | None:
     if old.note and new.note:
         return _between(values.from_inline(old.note.outline), values.from_inline(new.note.outline), "result")
     if old.note or new.note:
@@ -265,7 +267,7 @@ def _difference(old: Ended, new: Ended) -> str | None:
     return None
 
 
-def _other_result(id: int, old: Ended, new: Ended, difference: str, interrupted: bool) -> str:
+def _other_result(id: int, old: EndedEvaluation, new: EndedEvaluation, difference: str, interrupted: bool) -> str:
     if interrupted:
         when = "after it was interrupted at a checkpoint"
         cure = "Something that the function carries from one pass of its loop to the next is missing from its state."

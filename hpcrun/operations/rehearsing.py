@@ -27,7 +27,7 @@ _LOOK_S = 0.05
 _SHOWN_LINES = 30
 
 
-class Ended(NamedTuple):
+class EndedEvaluation(NamedTuple):
     """An evaluation that has a result, or else an error."""
 
     call: tuple[str, str, str]  # its function, and the fingerprints of that one's bound data and of its candidate
@@ -79,7 +79,7 @@ class ScratchRun:
             self.code = EXIT_CODES[ending] if ending else None
         return state
 
-    def ended(self) -> dict[int, Ended]:
+    def ended(self) -> dict[int, EndedEvaluation]:
         """Without those that were stopped early, which depends on what else had finished by then."""
         if not self._run.exists():
             return {}
@@ -88,9 +88,9 @@ class ScratchRun:
             if row.submitted:
                 call = row.submitted.function, row.submitted.bound, row.submitted.fingerprint
                 if isinstance(row.outcome, Errored):
-                    found[row.id] = Ended(call, None, row.outcome.message)
+                    found[row.id] = EndedEvaluation(call, None, row.outcome.message)
                 elif isinstance(row.outcome, Finished) and not row.outcome.stopped:
-                    found[row.id] = Ended(call, read_note(self._notes, row.id), None)
+                    found[row.id] = EndedEvaluation(call, read_note(self._notes, row.id), None)
         return found
 
     def states(self) -> list[bytes]:

@@ -44,7 +44,7 @@ def show_sweep(directory: str, argv: list[str], given: dict[str, Any], say: Call
     settings = attempt_settings.merge(old, _sweep_settings(argv, given) | {"cwd": os.getcwd()})
     sweep = setup.read_sweep(run, settings, Path(settings.script) if settings.script else None)
     sweep_check.check_fit(sweep, settings, None)  # the job's size is not known here
-    for line in sweep_check.rehearsal(sweep, settings, run):
+    for line in sweep_check.dry_run(sweep, settings, run):
         say(line)
     if settings.distributions and not old and "seed" not in given:
         say(f"For these very samples, add --seed {settings.seed}.")

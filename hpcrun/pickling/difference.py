@@ -38,12 +38,12 @@ class Difference(NamedTuple):
 
 def first_difference(old: Node, new: Node, path: str) -> Difference | None:
     """A certain one if there is any."""
-    doubtful = None
+    uncertain = None
     for difference in _Comparison().differences(old, new, path):
         if difference.certain:
             return difference
-        doubtful = doubtful or difference
-    return doubtful
+        uncertain = uncertain or difference
+    return uncertain
 
 
 def common_length(one: str, other: str) -> int:

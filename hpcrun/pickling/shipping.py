@@ -18,13 +18,13 @@ Parts = tuple[dict[Any, Any], dict[Any, Any]]  # by key: the values that travel,
 _kept_alive: list[Any] = []
 
 
-class Packed(NamedTuple):
+class PackedFunction(NamedTuple):
     pickled: bytes | Pieces
     libraries: list[str]  # the modules that unpacking it imports, as far as can be seen
     own_modules: list[str]  # likewise, of the user's own
 
 
-def pack(function: Any) -> Packed:
+def pack(function: Any) -> PackedFunction:
     """Candidates and results name the script's classes and functions, so those that can travel go along."""
     code = users_code()
     by_name = {name: value for name, value in code.items() if name.startswith("__main__.")}
@@ -46,7 +46,9 @@ def pack(function: Any) -> Packed:
         )
     needed, own = reach.modules() | {path.rpartition(".")[0] for path in by_name}, users_modules()
     in_order = [name for name in list(sys.modules) if name in needed and name != "__main__"]
-    return Packed(pickled, [name for name in in_order if name not in own], [name for name in in_order if name in own])
+    return PackedFunction(
+        pickled, [name for name in in_order if name not in own], [name for name in in_order if name in own]
+    )
 
 
 def unpack(loaded: Any) -> Any:

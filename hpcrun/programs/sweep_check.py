@@ -53,7 +53,7 @@ def check_fit(sweep: Sweep, settings: Settings, nodes: Sequence[Node] | None) ->
             raise HpcrunError(f"{sweep.place_of(position)} {why}")
 
 
-def rehearsal(sweep: Sweep, settings: Settings, run: RunDirectory) -> Iterator[str]:
+def dry_run(sweep: Sweep, settings: Settings, run: RunDirectory) -> Iterator[str]:
     """What `--dry-run` shows."""
     yield from (f"Warning: {doubt}" for doubt in sweep.doubts())
     for id, row in enumerate(sweep.rows[:_ROWS_SHOWN]):

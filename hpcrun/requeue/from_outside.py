@@ -134,14 +134,20 @@ class Requeuer:
                 Reason.NOT_SUBMITTED, detail := f"It cannot be submitted again: {lost}. {submit_anew(run)}"
             )
             raise HpcrunError(f"{run}: {detail}")
-        elif fate is Fate.UNACCOUNTED and now.state in (State.SUSPENDED, State.CRASHED) and not jobs.verdict:
+        elif decision.action == "give up":
+            jobs.give_up(decision.why, self.on_end or (settings.on_end if settings else None), self.say)
+        else:
+            self._leave(jobs, now, fate)
+
+    def _leave(self, jobs: Jobs, now: Condition, fate: Fate) -> None:
+        """Says why, and notes it, where the scheduler will not remember."""
+        run = jobs.run
+        if fate is Fate.UNACCOUNTED and now.state in (State.SUSPENDED, State.CRASHED) and not jobs.verdict:
             raise HpcrunError(
                 f"{run} is left alone for now: {fate.value} ({jobs.accounting_error}). "
                 f"Unless it was cancelled: hpcrun requeue {run} --force"
             )
-        elif decision.action == "give up":
-            jobs.give_up(decision.why, self.on_end or (settings.on_end if settings else None), self.say)
-        elif fate in (Fate.CANCELLED, Fate.VANISHED) and not jobs.verdict and now.state != State.COMPLETE:
+        if fate in (Fate.CANCELLED, Fate.VANISHED) and not jobs.verdict and now.state != State.COMPLETE:
             jobs.leave_alone(Reason.CANCELLED, f"It is left alone: {fate.value}.")
             if fate is Fate.VANISHED and now.reason != Reason.USER:
                 self.say(f"Leaving {run} alone: {fate.value}. To go on: hpcrun requeue {run} --force")

@@ -27,7 +27,7 @@ class Conversation:
         self._session, self._listener = session, listener
         self._template = Call(WorkerPool(session.link, work), Callee(work.function), None)
         self._frozen = FrozenData(session.changes.warn, "the search began", labelled(work.function))
-        self._flying: dict[int, Call] = {}
+        self._pending: dict[int, Call] = {}  # by id
         self._began = time.monotonic()  # as if all attempts had been one
         self._reply: Reply | None = None  # to a live question, until that is on record; a replayed one needs none
         self._template.pool.open()
@@ -35,7 +35,7 @@ class Conversation:
     def submit(self, candidate: Any) -> int:
         self._frozen.check(self._template.callee)
         id = self._session.submit(call := self._template.of(candidate))
-        self._flying[id] = call
+        self._pending[id] = call
         return id
 
     def await_ending(self) -> Ending:
@@ -53,24 +53,24 @@ class Conversation:
                 return self._ending(id, seconds)
 
     def close(self) -> None:
-        self._session.forget(self._flying)
+        self._session.forget(self._pending)
         self._template.pool.close()
         self._session.questions.clear()
 
     def _look(self) -> list[Any]:
         session = self._session
         while True:
-            id = session.wait(self._flying, or_question=True)
+            id = session.wait(self._pending, or_question=True)
             if id is None:
                 if event := self._take_question(session.questions.popleft()):
                     return event
             elif self._is_whole(id):
                 return [id, stamp(time.monotonic() - self._began)]
             else:
-                session.submit_again(id, self._flying[id])
+                session.submit_again(id, self._pending[id])
 
     def _take_question(self, asked: Asked) -> list[Any] | None:
-        if asked.id not in self._flying:
+        if asked.id not in self._pending:
             return None
         reply = Reply(asked.number, self._answer(asked.id, asked.question, None))
         if not asked.is_recorded:
@@ -89,14 +89,14 @@ class Conversation:
     def _fits(self, event: list[Any]) -> bool:
         """An ending does not if its outcome has since been lost, or is to be tried again."""
         id, _, *talk = event
-        return id in self._flying and (bool(talk) or (id in self._session.ready and self._is_whole(id)))
+        return id in self._pending and (bool(talk) or (id in self._session.ready and self._is_whole(id)))
 
     def _is_whole(self, id: int) -> bool:
         outcome = self._session.ready[id]
         return isinstance(outcome, Errored) or self._listener.knows_all_of(id, self._load(outcome.result))
 
     def _ending(self, id: int, seconds: float) -> Ending:
-        result, error = self._session.take(id, self._flying.pop(id).candidate)
+        result, error = self._session.take(id, self._pending.pop(id).candidate)
         if error is None:
             return Ending(id, result, None, seconds)
         self._session.errors.deliver(error)

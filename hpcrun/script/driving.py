@@ -63,13 +63,13 @@ def drive(
 
     stage = stages.open(beginning(search))
     if stages.session.recompute and before:
-        _excuse_entropy(stages, stage, before, lambda: beginning(make_search()))
+        _keep_checkpoints_if_never_equal(stages, stage, before, lambda: beginning(make_search()))
     template.pool.open()
     driver = _Driver(stages, stage, template, search, in_flight, ordered)
     try:
         driver.run(_shared(make_search, search) if stages.randomness else [])
     finally:
-        stages.session.forget([*driver.flying, *driver.untold])
+        stages.session.forget([*driver.pending, *driver.untold])
         template.pool.close()
     finished: S = driver.search
     return finished
@@ -83,7 +83,9 @@ def _shared(make_search: Any, search: Any) -> list[Any]:
     ]
 
 
-def _excuse_entropy(stages: Stages, stage: Stage, before: dict[str, Any], begin: Callable[[], Any]) -> None:
+def _keep_checkpoints_if_never_equal(
+    stages: Stages, stage: Stage, before: dict[str, Any], begin: Callable[[], Any]
+) -> None:
     """A fresh search that differs even from its twin says nothing about edits, so its checkpoints stand."""
     kept = stages.kept(stage)
     if stages.randomness and kept and kept[-1].origin != stage.origin:
@@ -102,7 +104,7 @@ class _Driver:
     search: Any
     in_flight: int | None  # None follows the workers
     ordered: bool
-    flying: dict[int, Any] = field(default_factory=dict)  # candidates by id, in the order asked
+    pending: dict[int, Any] = field(default_factory=dict)  # candidates by id, in the order asked
     untold: dict[int, Any] = field(default_factory=dict)  # errored, with no `tell_error` to take them
     exhausted: bool = False  # `ask` has given None since the last `tell`
     next_save: float = 0.0
@@ -117,14 +119,14 @@ class _Driver:
         self._begin()
         while True:
             self._ask()
-            if not self.flying:
+            if not self.pending:
                 break
             if time.monotonic() > self.next_save:
                 self._save()
             if (id := self._next()) is not None:
                 self._tell(id)
             elif self.ordered:
-                self._land_the_rest()
+                self._wait_for_the_rest()
                 break
         self._save()
         errors = [self.session.take(id, candidate)[1] for id, candidate in sorted(self.untold.items())]
@@ -133,9 +135,9 @@ class _Driver:
 
     def _begin(self) -> None:
         if restored := self.stages.load(self.stage, "The fresh search, or its function,"):
-            self.search, (self.flying, self.exhausted, in_flight, self.shared) = restored
+            self.search, (self.pending, self.exhausted, in_flight, self.shared) = restored
             self.shared_print, self.restored = fingerprint(self.shared), True
-            for id, candidate in self.flying.items():
+            for id, candidate in self.pending.items():
                 self.session.rejoin(id, self.template.of(candidate))
             if self.ordered:
                 self.in_flight = in_flight
@@ -144,12 +146,12 @@ class _Driver:
 
     def _ask(self) -> None:
         while not self.exhausted and self._has_room():
-            self.session.link.send_off()
+            self.session.link.flush_submissions()
             if (candidate := self.search.ask()) is None:
                 self.exhausted = True
                 self.session.count_empty_look()
             else:
-                self.flying[self.session.submit(self.template.of(candidate))] = candidate
+                self.pending[self.session.submit(self.template.of(candidate))] = candidate
 
     @property
     def _room(self) -> int:
@@ -158,16 +160,16 @@ class _Driver:
     def _has_room(self) -> bool:
         """In replay, ask exactly when the recorded attempt did, however many workers it had."""
         session = self.session
-        if not self.flying:
+        if not self.pending:
             return True
         if not self.ordered and (asked_more := session.is_before_next_observation()) is not None:
             return asked_more
-        return len(self.flying) < self._room or (not self.ordered and session.replaying)
+        return len(self.pending) < self._room or (not self.ordered and session.replaying)
 
     def _next(self) -> int | None:
         """The next to tell, or None after setting an error aside. That is not history: it may run again."""
         session = self.session
-        among = (next(iter(self.flying)),) if self.ordered else self.flying
+        among = (next(iter(self.pending)),) if self.ordered else self.pending
         id = session.observe("told", lambda: self._tellable(among, self._save), certain=True, fits=among.__contains__)
         if id is None:
             return None
@@ -177,13 +179,13 @@ class _Driver:
         id = self.session.wait(among, on_stop=on_stop)
         assert id is not None
         if isinstance(self.session.ready[id], Errored) and not hasattr(self.search, "tell_error"):
-            self.untold[id] = self.flying.pop(id)
+            self.untold[id] = self.pending.pop(id)
             return None
         return id
 
     def _tell(self, id: int) -> None:
-        self.session.link.send_off()
-        candidate = self.flying.pop(id)
+        self.session.link.flush_submissions()
+        candidate = self.pending.pop(id)
         result, error = self.session.take(id, candidate)
         self.exhausted = False
         if isinstance(error, EvaluationError):
@@ -192,15 +194,15 @@ class _Driver:
         else:
             self.search.tell(candidate, result)
 
-    def _land_the_rest(self) -> None:
+    def _wait_for_the_rest(self) -> None:
         """Nothing may be told past an untold error, but what is in flight need not be lost."""
-        for id in list(self.flying):
+        for id in list(self.pending):
             self.session.wait((id,), on_stop=self._save)
             if isinstance(self.session.ready[id], Errored):
-                self.untold[id] = self.flying.pop(id)
+                self.untold[id] = self.pending.pop(id)
 
     def _save(self) -> None:
-        self.session.link.send_off()
+        self.session.link.flush_submissions()
         began = time.monotonic()
         obstacle = self._try_to_save()
         if obstacle and not self.warned:
@@ -216,7 +218,7 @@ class _Driver:
             if self.restored:
                 raise HpcrunError(f"{obstacle}, and has only copies of them now. Resume with --from-top.")
             return obstacle
-        extra = dict(sorted((self.flying | self.untold).items())), self.exhausted, self.in_flight, self.shared
+        extra = dict(sorted((self.pending | self.untold).items())), self.exhausted, self.in_flight, self.shared
         try:
             self.stages.save(self.stage, self.search, extra, "search")
         except Unpicklable as error:

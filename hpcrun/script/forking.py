@@ -20,7 +20,7 @@ class ForkGuard:
         self._say = say
         self._said = self._had_openmp = False
 
-    def shipment(self, work: PoolWork, first: Any) -> shipping.Packed | None:
+    def shipment(self, work: PoolWork, first: Any) -> shipping.PackedFunction | None:
         """The pool's work, packed for fresh workers; None if workers are to be forked.
 
         An executor's pool has no function of its own, and is judged by the `first` that it is given.

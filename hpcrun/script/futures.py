@@ -149,19 +149,19 @@ def wait(fs: Iterable[Any], timeout: float | None = None, return_when: str = ALL
         return _standard_wait(futures, timeout, return_when)
     if return_when not in (ALL_COMPLETED, FIRST_COMPLETED, FIRST_EXCEPTION):
         raise ValueError(f"Invalid return condition: {return_when!r}")
-    left, landed, enough = len(futures), _Landings(futures), False
+    left, settled, enough = len(futures), _Settled(futures), False
 
     def satisfied() -> bool:
         nonlocal left, enough
-        while landed:
-            future, left = landed.popleft(), left - 1
+        while settled:
+            future, left = settled.popleft(), left - 1
             enough |= return_when == FIRST_COMPLETED or (return_when == FIRST_EXCEPTION and future._failed())
         return enough or not left
 
     settle_until(satisfied, timeout)
     while left and _settle_one(lambda session: session.first_ready(_outstanding), certain=False):
         satisfied()
-    landed.close()
+    settled.close()
     done = {future for future in futures if future._settled}
     return _base.DoneAndNotDoneFutures(done, {future for future in futures if not future._settled})
 
@@ -173,14 +173,14 @@ def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[An
         yield from _standard_as_completed(futures, timeout)
         return
     end = None if timeout is None else time.monotonic() + timeout
-    total, landed = len(futures), _Landings(futures)
+    total, settled = len(futures), _Settled(futures)
     try:
         for count in range(total):
-            if not settle_until(lambda: bool(landed), None if end is None else end - time.monotonic()):
+            if not settle_until(lambda: bool(settled), None if end is None else end - time.monotonic()):
                 raise standard.TimeoutError(f"{total - count} (of {total}) futures unfinished")
-            yield landed.popleft()
+            yield settled.popleft()
     finally:
-        landed.close()
+        settled.close()
 
 
 def _sleep(seconds: Any, /) -> None:
@@ -234,7 +234,7 @@ def refuse_outstanding(call: str) -> None:
         )
 
 
-class _Landings(deque["Future[Any]"]):
+class _Settled(deque["Future[Any]"]):
     """Those of some futures that have settled, in that order. Uses the standard hook for waiters."""
 
     def __init__(self, futures: list["Future[Any]"]) -> None:

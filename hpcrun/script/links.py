@@ -54,7 +54,7 @@ class Link(Protocol):
 
     def flush(self) -> None: ...
 
-    def send_off(self) -> None:
+    def flush_submissions(self) -> None:
         """Flush if a submission is unsent. Call it before anything that may be slow."""
 
     def receive(self, timeout_s: float | None) -> Item | None:
@@ -155,7 +155,7 @@ class SupervisorLink:
         self._holds_work = False
         self._channel.flush()
 
-    def send_off(self) -> None:
+    def flush_submissions(self) -> None:
         if self._holds_work:
             self.flush()
 
@@ -213,7 +213,7 @@ class InlineLink:
     def flush(self) -> None:
         pass
 
-    send_off = flush
+    flush_submissions = flush
 
     def receive(self, timeout_s: float | None) -> Item | None:
         return self._replies.popleft() if self._replies else None

@@ -20,7 +20,7 @@ class Gathering:
         self._session, self._pool, self._keeps_results = session, pool, keeps_results
         self._first = session.place.submitted
         self._results: list[Any] = []  # by id, from the first on; pickled until all are there
-        self._flying: dict[int, Any] = {}  # their candidates, by id
+        self._pending: dict[int, Any] = {}  # their candidates, by id
         # Not taken until all is submitted: a submission after an error that the script has seen makes that history.
         self._errored: dict[int, tuple[Errored, Any]] = {}
 
@@ -33,7 +33,7 @@ class Gathering:
                     self._submit(call)
             self._wait_until(0)
         finally:
-            session.forget(self._flying)
+            session.forget(self._pending)
             self._pool.close()
         return self._unpickled(on_error)
 
@@ -57,7 +57,7 @@ class Gathering:
         if call is None:
             self._session.pass_over_id()
         else:
-            self._flying[self._session.submit(call)] = call.candidate
+            self._pending[self._session.submit(call)] = call.candidate
         self._results.append(None)
         if len(self._results) % _TAKEN_EVERY == 0:
             self._take_ready()
@@ -65,18 +65,18 @@ class Gathering:
                 self._wait_until(MOST_IN_FLIGHT)
 
     def _wait_until(self, left: int) -> None:
-        while len(self._flying) > left:
-            self._session.wait(self._flying)
+        while len(self._pending) > left:
+            self._session.wait(self._pending)
             self._take_ready()
 
     def _take_ready(self) -> None:
         session = self._session
-        for id in session.all_ready(self._flying):
+        for id in session.all_ready(self._pending):
             if type(outcome := session.ready[id]) is Errored:
-                self._errored[id] = outcome, self._flying[id]
+                self._errored[id] = outcome, self._pending[id]
                 session.forget([id])
             elif self._keeps_results:
                 self._results[id - self._first] = session.take_pickled(id)
             else:
                 session.forget([id])
-            del self._flying[id]
+            del self._pending[id]

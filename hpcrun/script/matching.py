@@ -57,7 +57,7 @@ class Matcher:
         before, called = self._history.bound_parts(recorded), labels(callee.function)
         if recorded and not before:
             return Mismatch("bound", Difference("the bound data", "", "", "differs, and its record is damaged"))
-        left_out, doubtful = rules.current.newest().left_out(), None
+        left_out, uncertain = rules.current.newest().left_out(), None
         for part in before | callee.parts:
             if (label := called.get(part, part.removesuffix("="))) in left_out:
                 continue
@@ -70,11 +70,11 @@ class Matcher:
                 name = name_to_ignore(difference, label, callee.parts[part])
                 shown = part if difference.path == label and part.endswith("=") else difference.path
                 return Mismatch("bound", difference._replace(path=shown), name)
-            doubtful = doubtful or difference
-        if doubtful:
+            uncertain = uncertain or difference
+        if uncertain:
             self._link.send(
                 Warn(
-                    f"{doubtful.path}, which is bound to {callee.name}, differs from an earlier attempt's. Too little "
+                    f"{uncertain.path}, which is bound to {callee.name}, differs from an earlier attempt's. Too little "
                     "of it was recorded to see whether only the names given to --ignore do, so that is taken on trust."
                 )
             )

@@ -10,7 +10,7 @@ from hpcrun.ipc.messages import Briefing
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pieces
 from hpcrun.pickling.reach import users_modules
-from hpcrun.pickling.shipping import Packed
+from hpcrun.pickling.shipping import PackedFunction
 from hpcrun.store import values
 from hpcrun.store.layout import RunDirectory
 from hpcrun.worker.spawned import Shipment
@@ -35,7 +35,7 @@ class Shipments:
         self._reloads = 0
         self._environment = dict(os.environ)  # before the script began
 
-    def open(self, pool: int, packed: Packed) -> Shipment:
+    def open(self, pool: int, packed: PackedFunction) -> Shipment:
         pickled = packed.pickled
         stream, buffers = ([memoryview(pickled)], []) if isinstance(pickled, bytes) else pickled
         function = self._open[pool] = values.join(list(map(self._put, stream)), list(map(self._put, buffers)))

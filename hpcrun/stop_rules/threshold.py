@@ -13,7 +13,7 @@ _COMPARISONS = {"<": operator.lt, ">": operator.gt, "=": operator.eq, "<=": oper
 _KATIB = {"less": "<", "greater": ">", "equal": "="}
 
 
-class Rule(NamedTuple):
+class Threshold(NamedTuple):
     metric: str
     sign: str
     value: float
@@ -43,14 +43,14 @@ class Thresholds(StopRule):
         return f"met {' and '.join(map(str, self._rules))}"
 
 
-def parse_rule(text: str) -> Rule:
+def parse_rule(text: str) -> Threshold:
     katib = re.fullmatch(r"([^;]+);([^;]+);\s*(less|greater|equal)\s*(?:;\s*(\d*)\s*)?", text, re.IGNORECASE)
     short = re.fullmatch(r"([^<>=;]+)([<>]=?|=)=?([^@]+)(?:@\s*(\d+)\s*)?", text)
     try:
         if katib:
-            return Rule(katib[1].strip(), _KATIB[katib[3].lower()], float(katib[2]), int(katib[4] or 0))
+            return Threshold(katib[1].strip(), _KATIB[katib[3].lower()], float(katib[2]), int(katib[4] or 0))
         if short:
-            return Rule(short[1].strip(), short[2], float(short[3]), int(short[4] or 0))
+            return Threshold(short[1].strip(), short[2], float(short[3]), int(short[4] or 0))
     except ValueError:
         pass
     raise HpcrunError(f"--stop-rule {text!r} is not a rule. Write 'accuracy<0.8@4' or 'accuracy;0.8;less;4'.")

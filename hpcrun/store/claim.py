@@ -27,7 +27,7 @@ BEAT_S = 1.0
 JobAlive = Callable[[str, int], bool | None]
 
 
-class Jobs(Protocol):
+class JobQueue(Protocol):
     """The scheduler's queue."""
 
     def is_running(self, id: str, restarts: int) -> bool | None: ...
@@ -188,7 +188,7 @@ def refuse_if_held(run: RunDirectory) -> None:
         raise _held(run, current)
 
 
-def acquire(run: RunDirectory, job: tuple[str, int] | None, jobs: Jobs, say: Callable[[str], None]) -> Claim:
+def acquire(run: RunDirectory, job: tuple[str, int] | None, jobs: JobQueue, say: Callable[[str], None]) -> Claim:
     _patience_s()  # a bad value is refused before anything is written
     newest = max(run.numbers("attempts"), default=0)
     if (current := owner(run)) and _is_alive(run, current, jobs, say):
@@ -206,7 +206,7 @@ def acquire(run: RunDirectory, job: tuple[str, int] | None, jobs: Jobs, say: Cal
     return Claim(run, attempt, contents, took_s)
 
 
-def _is_alive(run: RunDirectory, owner: Owner, jobs: Jobs, say: Callable[[str], None]) -> bool:
+def _is_alive(run: RunDirectory, owner: Owner, jobs: JobQueue, say: Callable[[str], None]) -> bool:
     if (alive := _evidence(run, owner, jobs.is_running)) is not None:
         return alive
     say(f"{run} is claimed by {owner}. Watching it for up to {format_duration(_patience_s())}.")

@@ -122,7 +122,7 @@ def _timeline(axes: Any, timeline: Timeline) -> None:
     for index, (start, end) in enumerate(timeline.drains):
         axes.axvspan(start / unit, end / unit, color="#dddddd", zorder=0, label=None if index else "draining")
     top = max(span.slot for spans in timeline.spans.values() for span in spans)
-    if times := [time / unit for time, _ in timeline.signals]:
+    if times := [time / unit for time in timeline.signals]:
         axes.plot(times, [top + 0.7] * len(times), "v", color="black", label="signal", clip_on=False)
     axes.set(ylabel="worker", ylim=(-0.6, top + 0.8))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -22,7 +22,7 @@ _LOOK_S = 1.0
 
 
 @dataclass
-class Try:
+class _LoggedTry:
     id: int
     attempt: int
     position: int
@@ -67,7 +67,7 @@ class _Page:
         self._heading = ""
         self._mid_line = False
 
-    def add(self, one: Try, end: int, even_if_silent: bool) -> Iterator[str]:
+    def add(self, one: _LoggedTry, end: int, even_if_silent: bool) -> Iterator[str]:
         one.start, fate = self._shown.get(one.position, (one.start, ""))
         news = one.fate != fate and (even_if_silent or one.fate.startswith("errored"))
         if fate not in ("", "unfinished") or not (news or end > one.start):
@@ -96,15 +96,15 @@ def _size(log: Path) -> int:
         return 0
 
 
-def _tries(standing: Standing, id: int | None, may_come: bool) -> list[Try]:
+def _tries(standing: Standing, id: int | None, may_come: bool) -> list[_LoggedTry]:
     state = standing.folded
     if id is not None and not 0 <= id < len(state.statuses):
         if may_come and standing.state in (State.RUNNING, State.QUEUED):
             return []
         raise HpcrunError(f"{standing.run} has no evaluation {id}. List them with: hpcrun results {standing.run}")
-    found: list[Try] = []
-    in_slot: dict[tuple[int, int], Try] = {}
-    running: dict[int, Try] = {}
+    found: list[_LoggedTry] = []
+    in_slot: dict[tuple[int, int], _LoggedTry] = {}
+    running: dict[int, _LoggedTry] = {}
     for position, record in standing.journal.scan(state.submissions[id] if id is not None else 0):
         match record:
             case r.Started():
@@ -112,7 +112,7 @@ def _tries(standing: Standing, id: int | None, may_come: bool) -> list[Try]:
                 if before := in_slot.get((attempt, record.slot)):
                     before.end = record.log_offset
                 log = standing.run.log(attempt, record.slot)
-                running[record.id] = in_slot[attempt, record.slot] = Try(
+                running[record.id] = in_slot[attempt, record.slot] = _LoggedTry(
                     record.id, attempt, position, log, record.log_offset
                 )
                 if id in (None, record.id):

@@ -42,7 +42,7 @@ class Standing:
     reason: str | None = None
     detail: str = ""
     download: Download | None = None  # for a run that is read from its mirror
-    scratch: object = None
+    scratch: object = None  # keeps that run's temporary copy from being deleted
 
     @property
     def mirror(self) -> dict[str, Any] | None:

@@ -24,7 +24,7 @@ class Span(NamedTuple):
 
 
 @dataclass
-class Cause:
+class ErrorCause:
     message: str
     traceback: str
     ids: list[int] = field(default_factory=list)
@@ -47,25 +47,25 @@ class Timeline:
         self.spans: defaultdict[str, list[Span]] = defaultdict(list)  # by how the try ended
         self.cores = max((attempt.cores for attempt in standing.folded.attempts), default=0)  # if sizes were mixed
         self.attempts: list[float] = []
-        self.signals: list[tuple[float, str]] = []
+        self.signals: list[float] = []
         self.drains: list[tuple[float, float]] = []
         self.scores: dict[int, tuple[float, float]] = {}  # when, and how good
         self.curves: defaultdict[int, dict[int, float]] = defaultdict(dict)
         self.script_curves: defaultdict[str, dict[int, float]] = defaultdict(dict)  # by metric and step
         self.stopped: set[int] = set()
         self.timings: list[tuple[float, float]] = []  # estimated, and taken
-        self.causes: dict[str, Cause] = {}
+        self.causes: dict[str, ErrorCause] = {}
         self.curve_metric = self.metric
         self._zero = self.end = 0.0
         self._last_start = 0.0
         self._seconds = {attempt.number: attempt.seconds for attempt in standing.folded.attempts}
-        self._tasks: dict[int, Evaluation] = {}
+        self._evaluations: dict[int, Evaluation] = {}
         self._tries: dict[int, _Try] = {}
         self._durations: defaultdict[str, Durations] = defaultdict(Durations)
         self._refit_every = 1 + len(standing.folded.statuses) // _ESTIMATES
         for _, record in standing.journal.scan():
             self._apply(record)
-        self._end_all("running" if standing.state == "running" else "cut")
+        self._end_all("running" if standing.state == State.RUNNING else "cut")
 
     def _apply(self, record: r.Record) -> None:
         now = self._zero + getattr(record, "time", 0.0)
@@ -77,9 +77,9 @@ class Timeline:
                 self.end += self._seconds.get(record.attempt, 0.0)
                 self.attempts.append(self._zero)
             case r.Submitted():
-                self._tasks[record.id] = Evaluation(record.id, record.function, record.cost, record.preview)
-            case r.Started() if task := self._tasks.get(record.id):
-                totals = self._durations[task.kind].outlook(task, 0.0)
+                self._evaluations[record.id] = Evaluation(record.id, record.function, record.cost, record.preview)
+            case r.Started() if evaluation := self._evaluations.get(record.id):
+                totals = self._durations[evaluation.kind].outlook(evaluation, 0.0)
                 self._tries[record.id] = _Try(
                     record.slot, now, totals[len(totals) // 2] if totals else None, record.cores
                 )
@@ -98,11 +98,11 @@ class Timeline:
             case r.Errored():
                 self._end(record.id, now, "errored")
                 shape = re.sub(r"0x[0-9a-f]+|\d+(\.\d+)?", "N", record.message)
-                self.causes.setdefault(shape, Cause(record.message, record.traceback)).ids.append(record.id)
+                self.causes.setdefault(shape, ErrorCause(record.message, record.traceback)).ids.append(record.id)
             case r.Interrupted():
                 self._end(record.id, now, "paused" if record.paused else "cut")
             case r.Signalled():
-                self.signals.append((now, record.name))
+                self.signals.append(now)
             case r.Ended() if record.state == State.SUSPENDED:
                 if self._last_start > self._zero:
                     self.drains.append((self._last_start, now))
@@ -121,14 +121,14 @@ class Timeline:
         ended = self._end(record.id, now, "stopped early" if record.stopped else "finished")
         if math.isfinite(value := score(record, self.metric)):
             self.scores[record.id] = now, value
-        task = self._tasks.pop(record.id, None)
+        evaluation = self._evaluations.pop(record.id, None)
         if record.stopped:
             self.stopped.add(record.id)
-        elif task and ended and record.tries == 1:
+        elif evaluation and ended and record.tries == 1:
             if ended.estimate_s:
                 self.timings.append((ended.estimate_s, record.seconds))
-            durations = self._durations[task.kind]
-            durations.add(task, record.seconds)
+            durations = self._durations[evaluation.kind]
+            durations.add(evaluation, record.seconds)
             if not durations.rates or len(self.timings) % self._refit_every == 0:
                 durations.update(now, ())
 
