@@ -1,5 +1,6 @@
 """What differs between sites: recorded outputs of real Slurms, stand-ins, other schedulers, devices and libraries."""
 
+import contextlib
 import json
 import shlex
 import signal
@@ -10,11 +11,13 @@ from slurm_requests import RECORDS, WAYS
 from test_requeue import stand_ins
 
 from hpcrun import schedulers
+from hpcrun.backends import nodes
+from hpcrun.backends.base import EngineRequest
 from hpcrun.schedulers import allocation, gpus, others
 from hpcrun.schedulers.base import Job
 from hpcrun.schedulers.slurm import arguments, description, options, queue, recovery
 
-from lab import ROOT
+from lab import ROOT, until
 
 VERSIONS = ["22.05", "23.11", "26.05"]
 JOB_SCRIPT = ROOT / "slurm" / "job.sbatch"
@@ -322,3 +325,19 @@ def test_two_runs_in_one_job_script_share_a_successor(lab):
     for number in (100, 1):
         pbs.start(number).ends(1)
     assert (lab.notes()["qsub"], len(lab.status("runs/b")["attempts"])) == (2, 2)
+
+
+@pytest.mark.parametrize(("only_here", "seen"), [((), "3"), ((HIP,), "0,1")])
+def test_a_ray_node_keeps_the_users_choice_of_amd_cards_but_not_the_first_nodes(tmp_path, monkeypatch, only_here, seen):
+    monkeypatch.delenv(CUDA, raising=False)
+    monkeypatch.setenv(ROCR, "4,5")
+    monkeypatch.setenv(HIP, "3")
+    request, report = EngineRequest("ray", None, 1, 1, 0, None, {}, "", 1), tmp_path / "seen"
+    with contextlib.ExitStack() as cleanup:
+        nodes.start(
+            request,
+            ["sh", "-c", f"echo ${HIP} > {report}.new; mv {report}.new {report}; sleep 600"],
+            cleanup,
+            only_here,
+        )
+        assert until(report.exists) and report.read_text().strip() == seen

@@ -9,6 +9,7 @@ import select
 import socket
 import subprocess
 import sys
+from collections.abc import Collection
 from dataclasses import asdict
 
 import psutil
@@ -45,10 +46,16 @@ def slots(request: EngineRequest, nodes: int) -> int:
     return len(allocation.slot_environments(share, request.cpus_per_eval, request.gpus_per_eval))
 
 
-def start(request: EngineRequest, command: list[str], cleanup: contextlib.ExitStack) -> "subprocess.Popen[bytes]":
-    """Run `command` on every node, with its {node} number, {address}, {cpus} and {gpus}, until `cleanup`."""
+def start(
+    request: EngineRequest, command: list[str], cleanup: contextlib.ExitStack, only_here: Collection[str] = ()
+) -> "subprocess.Popen[bytes]":
+    """Run `command` on every node, with its {node} number, {address}, {cpus} and {gpus}, until `cleanup`.
+
+    The variables named in `only_here` describe this node, and are not passed on.
+    """
     each = python_running(__name__, json.dumps(asdict(request)), count(), *command)
     launcher, environment = schedulers.find().launch_on_each_node(each)
+    environment = {name: value for name, value in environment.items() if name not in only_here}
     process = subprocess.Popen(launcher, stdin=subprocess.PIPE, env=environment | request.environment)
 
     @cleanup.callback
@@ -70,7 +77,6 @@ def main() -> None:
     here = {"address": address(nodes), "cpus": share * request.cpus_per_eval, "gpus": share * request.gpus_per_eval}
     here["node"] = schedulers.find().this_node()[1]
     if request.engine == "ray":
-        os.environ.pop("HIP_VISIBLE_DEVICES", None)  # the first node's
         os.environ |= gpus.variables_for_ray()
     for _ in range(_STARTS):  # Ray's nodes do not come back by themselves, and can race for ports as they start
         code = guard.run([word.format(**here) for word in sys.argv[3:]])

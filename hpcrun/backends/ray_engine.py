@@ -23,7 +23,7 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
     count = nodes.count()
     # Ray reads its settings as it is imported.
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
-    os.environ |= gpus.variables_for_ray()
+    os.environ |= (devices := gpus.variables_for_ray())
     if not request.address:
         scratch = cleanup.enter_context(
             tempfile.TemporaryDirectory(prefix="hpcrun-", dir="/tmp", ignore_cleanup_errors=True)
@@ -58,7 +58,7 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
         # Ports of the kernel's choosing, since other users' clusters may share the node.
         command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
         command.append(f"--temp-dir={scratch}/{{node}}")  # nodes that share a /tmp would race for socket names
-        started = nodes.start(request, [*command, f"--object-store-memory={_SMALL_STORE}"], cleanup)
+        started = nodes.start(request, [*command, f"--object-store-memory={_SMALL_STORE}"], cleanup, only_here=devices)
     return RayEngine(ray, request, f"Started a Ray cluster at {address}.", started)
 
 
