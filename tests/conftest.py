@@ -44,3 +44,11 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"CI allows no skips: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def on_loopback(lab):
+    """hpcrun sets these for a cluster that it starts. Those that a test starts need them too."""
+    (lab.path / "output" / "ray_bootstrap_config.yaml").write_text("{}")
+    lab.env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    lab.env |= {"AWS_EC2_METADATA_DISABLED": "true", "CUDA_VISIBLE_DEVICES": "3,5"}
