@@ -1,8 +1,12 @@
 """What forked workers share with the script: its open files, and the runtimes that it has started."""
 
+import os
+import socket
 import subprocess
 
 import pytest
+
+from hpcrun.worker.open_files import OpenFiles
 
 LARGE = "large libraries are installed by .ci/run, or by make large-libraries"
 
@@ -52,6 +56,34 @@ def test_buffered_writes_arrive_once_and_before_the_result(lab, mode):
     header, *rows, footer = (lab.path / "table").read_text().split()
     assert (header, sorted(map(int, rows)), footer) == ("header", list(range(200)), "footer")
     assert sorted(map(int, (lab.path / "kept").read_text().split())) == list(range(200))
+
+
+@pytest.mark.parametrize("closes", ["None", "source.close()"])
+def test_a_file_that_an_evaluation_keeps_open_is_flushed_whichever_descriptor_it_gets(lab, closes):
+    lab.script(f"""
+        sources, kept = [open(__file__) for _ in range(12)], []
+        def evaluate(n):
+            source = sources[n]
+            {closes}
+            kept.append(open(f"kept-{{n}}", "w"))
+            kept[-1].write("written")
+        with hpcrun.Executor(1) as executor:
+            for n in range(12):
+                executor.submit(evaluate, n).result()
+                assert open(f"kept-{{n}}").read() == "written", n
+    """)
+    lab.start().ends(0)
+
+
+def test_the_number_of_our_own_descriptor_can_become_a_users(tmp_path):
+    ours, other = socket.socketpair()
+    files, number = OpenFiles((), [ours.fileno()]), ours.detach()
+    with other, open(tmp_path / "first", "w") as first:
+        os.dup2(first.fileno(), number)
+        with open(number, "w") as users:
+            users.write("written")
+            files.look()
+            assert (tmp_path / "first").read_text() == "written"
 
 
 def test_no_worker_holds_a_lock_once_map_has_returned(lab):

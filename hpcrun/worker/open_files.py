@@ -36,13 +36,14 @@ class OpenFiles:
     """The files of one process, apart from its standard streams. A forked worker goes on with the script's."""
 
     def __init__(self, our_folders: tuple[str, ...], our_fds: Collection[int] = ()) -> None:
+        """`our_fds` are known by what they lead to. A worker has closed them, and a user's file may get the number."""
         self.any_open = False  # also a pipe or a socket, at the last `look`
-        self._our_folders = our_folders
-        self._our_fds = our_fds
+        self._ours = (*our_folders, *(os.readlink(f"{_DESCRIPTORS}/{fd}") for fd in our_fds))
         self._regular: list[Descriptor] = []
         self._writers: list[weakref.ref[Any]] = []  # Python's buffers in front of those that can be written
         self._searched_for: set[tuple[int, int]] = set()  # the descriptors and inodes that they were looked up for
         self._count = 0  # of descriptors, at the last look
+        self._identities: dict[int, object] = {}  # of the user's descriptors, then
         self._listing: int | str = _DESCRIPTORS  # a worker keeps it open, which makes counting quicker
 
     def look(self) -> None:
@@ -58,11 +59,12 @@ class OpenFiles:
         for writer in writers:
             writer.flush()
         self.any_open, self._regular, self._count = bool(theirs), list(_regular(theirs)), self._count_descriptors()
+        self._identities = {fd: _identity(fd) for fd in theirs}
 
     def flush(self) -> None:
         """In a worker, before anything is recorded. This is quick unless the evaluation has kept a new file."""
         writers = self._open_writers() if self._writers else []
-        if len(writers) < len(self._writers) or self._count_descriptors() != self._count:
+        if len(writers) < len(self._writers) or self._have_descriptors_changed():
             self.look()
         else:
             for writer in writers:
@@ -100,6 +102,12 @@ class OpenFiles:
         self._listing = os.open(_DESCRIPTORS, os.O_RDONLY)
         self._count = self._count_descriptors()
 
+    def _have_descriptors_changed(self) -> bool:
+        """Their count alone would miss an evaluation that closes one file and opens another."""
+        if self._count_descriptors() != self._count:
+            return True
+        return any(_identity(fd) != before for fd, before in self._identities.items())
+
     def _count_descriptors(self) -> int:
         return os.stat(self._listing).st_size or len(os.listdir(self._listing))  # the size is 0 before Linux 6.2
 
@@ -109,11 +117,15 @@ class OpenFiles:
     def _users_descriptors(self) -> Iterator[int]:
         for fd in map(int, os.listdir(_DESCRIPTORS)):
             with contextlib.suppress(OSError):  # that of the listing itself is gone
-                ours = (
-                    fd <= 2 or fd in self._our_fds or os.readlink(f"{_DESCRIPTORS}/{fd}").startswith(self._our_folders)
-                )
-                if not ours:
+                if fd > 2 and not os.readlink(f"{_DESCRIPTORS}/{fd}").startswith(self._ours):
                     yield fd
+
+
+def _identity(fd: int) -> object:
+    try:
+        return os.fstat(fd).st_ino, fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+    except OSError:
+        return None
 
 
 def _regular(fds: list[int]) -> Iterator[Descriptor]:
