@@ -10,7 +10,7 @@ from mpi import heat_after, needs_mpi, prepare_campaign, starts
 
 from hpcrun.model import records as r
 from hpcrun.model.resources import Need, Node
-from hpcrun.model.settings import Settings
+from hpcrun.model.settings import Options, Settings
 from hpcrun.planning.allocator import Allocator, never_fits
 from hpcrun.planning.sizes import Evaluation
 
@@ -57,6 +57,15 @@ def test_a_mix_of_sizes_keeps_nine_tenths_of_the_cores_busy(eight, weights):
     busy = sum(one.need.cores * min(one.seconds, waits_until - began[id]) for id, one in enumerate(work))
     assert 0.9 < busy / (512 * waits_until) <= 1
     assert run.state.attempts[0].useful_s == pytest.approx(sum(one.need.cores * one.seconds for one in work), rel=0.01)
+
+
+@pytest.mark.parametrize("drain", ["auto", "strict"])
+def test_cores_that_wait_for_a_wide_one_do_not_end_the_attempt_early(drain):
+    rng = random.Random(1)
+    work = [Work(rng.uniform(20, 100), need=Need(rng.choice([1, 2, 4]))) for _ in range(100)]
+    limited = Conditions(1, Options(walltime_s=1000), nodes=[Node(4, [])])
+    run = Run(Scenario([Call(work)], Settings(drain=drain), [limited] * 20, tick_s=1), watched=False).play()
+    assert min(attempt.seconds for attempt in run.state.attempts[:-1]) > 800
 
 
 def test_a_wide_one_is_not_starved():

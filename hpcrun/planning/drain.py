@@ -116,15 +116,8 @@ class Planner:
 
     def choose(self, now: float, full_pools: Container[int] = ()) -> Evaluation | None:
         """The evaluation for a free worker, if any should start."""
-        if self.closed or now >= self.cut_at:
-            return None
-        best, offers = None, []
-        for (pool, kind, _), backlog in self._backlogs.items():
-            if pool != _LATER and pool not in full_pools and (evaluation := self._choose(backlog, kind, now)):
-                best = best if best and best.id < evaluation.id else evaluation
-                offers.append(evaluation)
-        if self.allocator:
-            best = self.allocator.pick(offers)
+        offers = self._offers(now, full_pools)
+        best = self.allocator.pick(offers) if self.allocator else _oldest(offers)
         # With nothing running, as between generations, the attempt can end at no loss at all.
         free_to_end = self.mode == "auto" and not self.tries and self._useful_s and self.cut_at < math.inf
         return None if best and free_to_end and not self._worth_waiting([], best, now) else best
@@ -186,10 +179,12 @@ class Planner:
         sample = tries[:: 1 + len(tries) // (_SAMPLED + 1)]
         if not tries or any(self._may_pause(running, now) for running in sample):
             return False
+        # Whether or not there is room for it now: cores that stand idle for a wide one are no reason to leave.
+        following = _oldest(self._offers(now))
         # With nothing held back, a straggler would only hold up the next allocation in the same way.
         if self.closed or self.mode == "strict" or not self._backlogs:
-            return all(self._is_doomed(running, now) for running in tries) and self.choose(now) is None
-        return not self._worth_waiting(sample, self.choose(now), now)
+            return all(self._is_doomed(running, now) for running in tries) and following is None
+        return not self._worth_waiting(sample, following, now)
 
     def too_long(self, now: float) -> list[Evaluation]:
         """Waiting evaluations that an allocation like this one cannot hold."""
@@ -215,6 +210,16 @@ class Planner:
         since, workers = self._unneeded
         self._unneeded_s += (now - since) * workers
         self._unneeded = now, 0 if self._backlogs else self.workers - self._busy
+
+    def _offers(self, now: float, full_pools: Container[int] = ()) -> list[Evaluation]:
+        """From each backlog, the evaluation that is most worth starting in the time that is left."""
+        if self.closed or now >= self.cut_at:
+            return []
+        return [
+            evaluation
+            for (pool, kind, _), backlog in self._backlogs.items()
+            if pool != _LATER and pool not in full_pools and (evaluation := self._choose(backlog, kind, now))
+        ]
 
     def _choose(self, backlog: Backlog, kind: str, now: float) -> Evaluation | None:
         left_s, oldest = self.cut_at - now, next(iter(backlog))
@@ -288,3 +293,7 @@ class Planner:
         idle = max(0, self.workers - self._busy)
         rate = self._useful_s / max(now - self._unneeded_s / self.workers, self._useful_s / self.workers)
         return worth_waiting(prospects, idle, refill, left_s, rate)
+
+
+def _oldest(evaluations: list[Evaluation]) -> Evaluation | None:
+    return min(evaluations, key=lambda evaluation: evaluation.id, default=None)
