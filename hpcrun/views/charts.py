@@ -64,6 +64,8 @@ def _parameter(axes: Any, name: str, points: list[tuple[Any, Row]], leaders: Lea
         )
     xs, ys = [x for x, _, _ in drawn], [y for _, y, _ in drawn]
     axes.set(xlabel=_label(name), xscale=_scale(xs, 50), yscale=_scale(ys))
+    if axes.get_xscale() == "linear" and all(x == int(x) for x in xs):
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     if choices:
         axes.set_xticks(range(len(choices)), [_label(text[:14]) for text in choices], rotation=30 * (len(choices) > 3))
         axes.margins(x=0.2)
