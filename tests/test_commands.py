@@ -180,3 +180,10 @@ def test_the_demo(lab):
     demo = lab.shell("sh", ROOT / "examples" / "demo.sh").ends(0)
     assert "time limit reached" in demo.err
     assert "run is complete" in demo.out
+
+
+def test_the_child_of_a_program_that_has_ended_in_silence_gets_the_stop_signal(lab):
+    child = "trap 'touch {eval.dir}/saved; exit' TERM; touch waiting; while :; do sleep 0.01; done"
+    command = lab.hpcrun("sweep", "--dir", "run", "--grid", "a=1", "--", "sh", "-c", f"({child}) 2>&- &")
+    command.until((lab.path / "waiting").exists).signal(15).ends(75)
+    assert (lab.path / "run/evaluations/0/saved").exists()

@@ -68,9 +68,8 @@ class _Check:
         self._end = time.monotonic() + budget_s
         self._out_of_time = False
         self._warnings: list[str] = []  # of the runs, as far as they have been shown
-        self._unbroken: list[
-            dict[int, EndedEvaluation]
-        ] = []  # the evaluations of each run in which none was interrupted
+        # The evaluations of each run in which none was interrupted.
+        self._unbroken: list[dict[int, EndedEvaluation]] = []
 
     def carry_out(self, script: str) -> None:
         run = self._new_run()

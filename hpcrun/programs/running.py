@@ -9,7 +9,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hpcrun import schedulers
@@ -43,6 +43,8 @@ class RunningProgram:
         )
         self._file = metrics_file and MetricsFile(metrics_file, self._reader)
         self._watcher: threading.Thread | None = None
+        self._over: threading.Event  # comes with the watcher
+        self._brief_until = time.monotonic() + _BRIEF_S
 
     def run(self, argv: list[str], cwd: Path | None, environment: dict[str, str] | None) -> int:
         try:
@@ -58,6 +60,8 @@ class RunningProgram:
             self._groups = {self._process.pid}
             try:
                 self._follow()
+                self._linger()
+                self._report(self._file.read_to_end() if self._file else self._reader.finish())
             finally:
                 self._end()
         return self._process.returncode
@@ -97,9 +101,11 @@ class RunningProgram:
             self._evaluation.warn(f"{doubt}. Say which text is meant with --metric-regex.")
 
     def _watch_for_stop(self) -> None:
-        """From another thread, since the file system can hang this one. Call before anything that uses it.
+        """Start the thread that passes a stop on. This one cannot, since it may hang in the file system.
 
-        A program that ends at once and in silence gets none, which would cost a fifth of its time.
+        A thread adds a fifth to the time of a program that ends at once. So this is called only before the file
+        system is used, or once the program has turned out not to be brief. The thread's first look for a stop also
+        tells the supervisor that a program runs.
         """
         if self._watcher:
             return
@@ -118,31 +124,32 @@ class RunningProgram:
         launchers.signal_groups(self._groups, signal.Signals[self._evaluation.settings.stop_signal])
 
     def _follow(self) -> None:
-        pipes, pause_s, file_read_at, began = self._pipes, 0.0, 0.0, time.monotonic()
+        pipes, pauses_s, file_read_at = self._pipes, _pauses_s(), 0.0
         # Once it has been asked to stop, its children get the same time to save as it does.
         while self._process.poll() is None or (self._evaluation.stopped and pipes.are_open):
-            if self._file or time.monotonic() >= began + _BRIEF_S:
+            if self._file or time.monotonic() >= self._brief_until:
                 self._watch_for_stop()
             if pipes.are_open:
-                self._read(_LOOK_S if self._watcher else _BRIEF_S)
-            elif pause_s:
+                self._read(_LOOK_S)
+            elif pause_s := next(pauses_s):
                 time.sleep(pause_s)
-                pause_s = min(_LOOK_S, 2 * pause_s)
-            else:  # the pipes close a moment before it can be reaped, and that may have woken us on its own core
+            else:
                 os.sched_yield()
-                pause_s = _LEAST_PAUSE_S
             if self._file and time.monotonic() > file_read_at + _LOOK_S / 2:
                 self._report(self._file.read())
                 file_read_at = time.monotonic()
             self._report(self._reader.due())
-        # A child may still be passing the last lines on, as `tee` does. One that stays must not hold us.
+
+    def _linger(self) -> None:
+        """A child may still be passing the last lines on, as `tee` does. One that stays must not hold us."""
         end, reads = time.monotonic() + _LINGER_S, 0
-        while pipes.are_open and (time.monotonic() < end or (reads := reads + 1) < _LAST_READS):
+        while self._pipes.are_open and (time.monotonic() < end or (reads := reads + 1) < _LAST_READS):
+            if time.monotonic() >= self._brief_until:
+                self._watch_for_stop()
             self._read(max(0.0, end - time.monotonic()))
-        self._report(self._file.read_to_end() if self._file else self._reader.finish())
 
     def _read(self, timeout_s: float) -> None:
-        for stream, data in self._pipes.read(timeout_s):
+        for stream, data in self._pipes.read(timeout_s if self._watcher else min(timeout_s, _BRIEF_S)):
             if data:
                 self._watch_for_stop()
                 self._evaluation.pass_on(stream, data)
@@ -158,6 +165,15 @@ class RunningProgram:
             finally:  # the report that stops it early counts too
                 kept = self._evaluation.metrics
                 self.metrics |= {name: value for name, value in metrics.items() if name in kept}
+
+
+def _pauses_s() -> Iterator[float]:
+    """Between looks at a program that has closed its pipes. Mostly it is exiting, and we have woken on its core."""
+    yield 0.0
+    pause_s = _LEAST_PAUSE_S
+    while True:
+        yield pause_s
+        pause_s = min(_LOOK_S, 2 * pause_s)
 
 
 @functools.lru_cache

@@ -36,8 +36,9 @@ class OpenFiles:
     """The files of one process, apart from its standard streams. A forked worker goes on with the script's."""
 
     def __init__(self, our_folders: tuple[str, ...], our_fds: Collection[int] = ()) -> None:
-        """`our_fds` are known by what they lead to. A worker has closed them, and a user's file may get the number."""
         self.any_open = False  # also a pipe or a socket, at the last `look`
+        # How the links of our own descriptors begin, as in "socket:[123]". Their numbers would not do: a worker has
+        # closed the script's, and a user's file may get the same.
         self._ours = (*our_folders, *(os.readlink(f"{_DESCRIPTORS}/{fd}") for fd in our_fds))
         self._regular: list[Descriptor] = []
         self._writers: list[weakref.ref[Any]] = []  # Python's buffers in front of those that can be written
@@ -62,7 +63,8 @@ class OpenFiles:
         self._identities = {fd: _identity(fd) for fd in theirs}
 
     def flush(self) -> None:
-        """In a worker, before anything is recorded. This is quick unless the evaluation has kept a new file."""
+        """In a worker, before anything is recorded. It takes a microsecond for each of the user's descriptors,
+        and far longer if the evaluation has kept a new file."""
         writers = self._open_writers() if self._writers else []
         if len(writers) < len(self._writers) or self._have_descriptors_changed():
             self.look()
