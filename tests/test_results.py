@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import hpcrun
+from hpcrun.views.columns import Column, by_heading
 
 SEARCH = """
     def train(settings):
@@ -135,6 +136,7 @@ def test_the_best_trial_of_a_study_that_maximises_is_its_highest(lab):
     """)
     best = lab.start("--adopt").ends(0).result
     assert (table(lab, "run", "--best")[0]["id"], table(lab, "run", "--sort", "-x")[0]["id"]) == (best, best)
+    assert [row["x"] for row in table(lab, "run")] == [row["value"] for row in table(lab, "run")]
     assert re.search(rf"Best result \S+ \(evaluation {best}\)", lab.hpcrun("status", "run").ends(0).out)
 
 
@@ -156,3 +158,24 @@ def test_best_takes_a_path_after_it_and_refuses_a_misspelt_metric(lab):
     assert [row["id"] for row in table(lab, "--best", "run", "--metric", "loss")] == ["2"]
     assert [row["id"] for row in table(lab, "--best", 2, "run")] == ["0", "1"]
     assert "There are: loss." in lab.hpcrun("results", "run", "--best", "--metric", "los").ends(2).err
+
+
+def test_a_result_that_equals_its_metrics_is_shown_where_others_do_not(lab):
+    lab.script("hpcrun.map(lambda n: hpcrun.report(loss=n) or {'loss': min(n, 3)}, [5, 1, 4])")
+    lab.start().ends(0)
+    assert [row["result.loss"] for row in table(lab, "run")] == ["3", "1", "3"]
+    assert table(lab, "run", "--best", "--metric", "result.loss", "--mode", "max")[0]["id"] == "0"
+    assert table(lab, "run", "--best", "--metric", "metrics.loss")[0]["id"] == "1"
+
+
+def test_ranking_plain_results_by_a_name_says_so(lab):
+    lab.script("hpcrun.map(abs, [2, 1])")
+    lab.start().ends(0)
+    command = lab.hpcrun("results", "run", "--best", "--metric", "seconds", "--format", "csv").ends(0)
+    assert command.err.count("ranked by their results") == 1
+    assert lab.hpcrun("results", "run", "--steps").ends(0).out.split() == ["id", "step"]
+
+
+def test_no_two_columns_have_one_heading():
+    row = {Column("x", "candidate"): 1, Column("result.x", "metrics"): 2, Column("x", "result"): 3}
+    assert by_heading([row]) == [{"x": 1, "result.x": 2, "result.result.x": 3}]

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, because start-up time counts against a job."""
 
 import errno
+import functools
 import io
 import itertools
 import os
@@ -63,7 +64,9 @@ class _TakesArguments(help.CommandWithTopics):
             rest = super().parse_args(ctx, args[:at])
         except click.UsageError as error:
             if isinstance(error, click.NoSuchOption) or "extra argument" in error.message:
-                raise click.UsageError(f"{error.format_message()} What is not for hpcrun goes after --.", ctx) from None
+                said = error.format_message()
+                stop = "" if said.endswith((".", "?", "?)")) else "."
+                raise click.UsageError(f"{said}{stop} What is not for hpcrun goes after --.", ctx) from None
             raise
         ctx.params["args"] = passed
         return rest
@@ -239,14 +242,19 @@ def results(paths: tuple[str, ...], form: str, by_step: bool, **choice: Any) -> 
 
     found = standings(list(paths), None)
     is_one = len(paths) == len(found) == 1 and (found[0].download or found[0].run.root.samefile(paths[0]))
-    selection = Selection(found, not is_one, **choice)
+    selection = Selection(
+        found, not is_one, warn=functools.cache(_say), **choice
+    )  # said once, however often it is read
     rows = steps(selection) if by_step else selection
-    if not by_step and all(one.folded.curve and not one.folded.statuses for one in found):
-        _say("There are no evaluations. For what the script has reported, add --steps.")
+    if all(one.folded.curve and not one.folded.statuses for one in found):
+        if not by_step:
+            _say("There are no evaluations. For what the script has reported, add --steps.")
+        elif selection.best or selection.sort or selection.states:
+            _say("There are no evaluations for --best, --sort or --state to choose. They do not choose among steps.")
     if form == "jsonl":
         tables.print_jsonl(row.as_json() for row in rows)
     else:
-        (tables.print_csv if form == "csv" else tables.print_results_table)(rows)
+        (tables.print_csv if form == "csv" else tables.print_results_table)(rows, by_step)
 
 
 @main.command()

@@ -101,13 +101,17 @@ def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
         print(json.dumps(one, allow_nan=False))
 
 
-def print_results_table(rows: Iterable[Row | Step]) -> None:
+def print_results_table(rows: Iterable[Row | Step], by_step: bool) -> None:
     """Laid out by hand: rich takes minutes over a hundred thousand rows."""
     flat = [row.cells() for row in rows]
     dull = {"cpu_seconds", "peak_memory", "stop_reason"}
     usual = {"steps": 0, "error": None, "tries": 1, "directory": None}
     dull |= {name for name, value in usual.items() if all(row.get(Column(name)) == value for row in flat)}
-    named = {column: heading for column, heading in _headings(flat).items() if column.kind or column.name not in dull}
+    named = {
+        column: heading
+        for column, heading in _headings(flat, by_step).items()
+        if column.kind or column.name not in dull
+    }
     lines = [list(map(inert, named.values())), *([_shown(column, row.get(column)) for column in named] for row in flat)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -130,14 +134,15 @@ def _brief(value: Any) -> str:
     return text if len(text) <= _CELL else text[: _CELL - 3] + "..."
 
 
-def _headings(flat: Iterable[Cells]) -> dict[Column, str]:
+def _headings(flat: Iterable[Cells], by_step: bool) -> dict[Column, str]:
     """A run with no rows still gets a header."""
-    return columns.headings(flat) or {Column(name): name for name in ("id", "state", *columns.LAST)}
+    least = ("id", "step") if by_step else ("id", "state", *columns.LAST)
+    return columns.headings(flat) or {Column(name): name for name in least}
 
 
-def print_csv(rows: Iterable[Row | Step]) -> None:
+def print_csv(rows: Iterable[Row | Step], by_step: bool) -> None:
     """Reads the rows twice, to learn the columns without holding them all."""
-    named = _headings(row.cells() for row in rows)
+    named = _headings((row.cells() for row in rows), by_step)
     writer = csv.writer(sys.stdout)
     writer.writerow(map(_cell, named.values()))
     for cells in (row.cells() for row in rows):

@@ -14,6 +14,7 @@ from hpcrun.model.facts import row_order
 from hpcrun.model.metrics import as_number, is_trial, named_values, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
 from hpcrun.model.state import Status, Unfinished
+from hpcrun.model.text import Say
 from hpcrun.views import columns, sentences
 from hpcrun.views.columns import Cells, Column
 from hpcrun.views.status import Standing
@@ -44,14 +45,14 @@ class Row:
         """One for each parameter and metric."""
         fields = self.as_json()
         cells = {Column(name): fields[name] for name in ("run", "id", "state") if name in fields}
+        if is_trial(result := fields["result"]):
+            fields["candidate"] = (fields["candidate"] or {}) | result["params"]
+            fields["result"] = {name: value for name, value in result.items() if name != "params"}
         for kind in ("candidate", "metrics", "result"):
-            value = fields.get(f"{kind}_repr", fields[kind])
-            if value is None:
-                continue
-            if not isinstance(value, dict):
-                cells[Column(kind)] = value
-            elif kind != "result" or value != fields["metrics"]:
+            if isinstance(value := fields.get(f"{kind}_repr", fields[kind]), dict):
                 cells |= {Column(name, kind): item for name, item in value.items()}
+            elif value is not None:
+                cells[Column(kind)] = value
         return cells | {Column(name): fields[name] for name in columns.LAST}
 
     def parameter_cells(self) -> Cells:
@@ -69,7 +70,17 @@ class Row:
         """The metric's last value, else a result that is one number. NaN if there is none."""
         if not isinstance(self.outcome, Finished) or self.state == "superseded":
             return math.nan
+        if metric and metric not in named_values(self.outcome) and metric in (by_heading := self.named()):
+            return as_number(by_heading[metric])
         return score(self.outcome, metric)
+
+    def named(self) -> dict[str, Any]:
+        """Its metrics and the parts of its result, by name and also as `metrics.NAME` and `result.NAME`."""
+        if not isinstance(finished := self.outcome, Finished):
+            return {}
+        kinds = {"metrics": finished.metrics, "result": finished.preview}
+        parts = {kind: its for kind, its in kinds.items() if isinstance(its, dict)}
+        return {f"{kind}.{name}": parts[kind][name] for kind in parts for name in parts[kind]} | named_values(finished)
 
     def as_json(self) -> dict[str, Any]:
         finished = self.outcome if isinstance(self.outcome, Finished) else None
@@ -182,6 +193,7 @@ class Selection:
     best: int | None = None
     metric: str | None = None
     mode: str | None = None
+    warn: Say = lambda text: None
 
     def __iter__(self) -> Iterator[Row]:
         every = (row for standing in self.standings for row in rows(standing, self.names_runs))
@@ -200,9 +212,9 @@ class Selection:
         names: set[str] = set()
 
         def counts(row: Row) -> bool:
-            its = named_values(row.outcome) if isinstance(row.outcome, Finished) else {}
-            names.update(its if len(names) < _NAMES_SHOWN else ())
-            return is_the_runs or not its or metric in its
+            if isinstance(row.outcome, Finished) and len(names) < _NAMES_SHOWN:
+                names.update(named_values(row.outcome))
+            return is_the_runs or not (its := row.named()) or metric in its
 
         best = _ranked(filter(counts, chosen), metric, mode == "max", count)
         if not best and not self.states and any(one.folded.counts()["finished"] for one in self.standings):
@@ -210,6 +222,8 @@ class Selection:
             raise HpcrunError(
                 f"No evaluation has a number for {metric or 'its result'}. Name one with --metric NAME.{there}"
             )
+        if best and not (is_the_runs or names) and metric != "result":
+            self.warn(f"No evaluation has a metric called {metric}, so they are ranked by their results.")
         return best
 
     @staticmethod
