@@ -158,3 +158,8 @@ def test_a_script_that_fails(lab, ending):
     lab.script(ending)
     lab.start().ends(1)
     assert (lab.status()["state"], lab.status()["reason"]) == ("failed", "script")
+
+
+def test_a_shell_script_is_pointed_to_the_commands_for_programs(lab):
+    (lab.path / "solve.sh").write_text("#!/bin/sh\necho $1 done\n")
+    assert "use hpcrun run or hpcrun sweep" in lab.start(script="solve.sh").ends(1).err

@@ -50,7 +50,10 @@ def ended_early(id: int) -> str:
 def report(difference: str, causes: list[Cause], mismatch: Mismatch | None) -> str:
     lines = [difference, *(cause.text for cause in causes)]
     if mismatch and all(cause.may_be_harmless for cause in causes) and (way := _way_past(mismatch)):
-        lines.append(f"If that difference does not affect the result, {way}. No result is lost by that.")
+        lines.append(
+            f"If that difference does not affect the result, {way}. "
+            "The recorded results are then kept, so if it does affect them, the answer will be wrong."
+        )
     if any(cause.may_be_meant for cause in causes):
         lines.append(RECOMPUTE)
     return "\n".join(lines)

@@ -105,7 +105,15 @@ def _execute(script: Path, source: bytes, settings: Settings) -> None:
         main.__package__ = package
     else:
         sys.path.insert(0, home)
-    exec(compile(source, script, "exec", dont_inherit=True), vars(main))
+    try:
+        code = compile(source, script, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        if script.suffix == ".py":
+            raise
+        raise HpcrunError(
+            f"{script.name} is not Python ({error}). For another program, use hpcrun run or hpcrun sweep."
+        ) from None
+    exec(code, vars(main))
 
 
 def _cure_for_nothing(settings: Settings) -> str | None:

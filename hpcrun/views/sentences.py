@@ -35,7 +35,7 @@ def best(state: RunState, extremes: list[list[float]] | None = None, mode: str |
     lowest, highest = (f"{value:.6g} (evaluation {id})" for value, id in extremes)
     if mode := mode or settings.chosen_mode:
         return f"best {settings.metric or 'result'} {highest if mode == 'max' else lowest}"
-    return f"results from {lowest} to {highest}"
+    return f"result {lowest}" if lowest == highest else f"results from {lowest} to {highest}"
 
 
 def curve(state: RunState) -> str | None:
@@ -113,7 +113,8 @@ def opening(run: RunDirectory, state: RunState, plan: Plan) -> str:
         else:
             what = settings.module or Path(settings.script).name
         return f"Starting {what} in {run} on {workers}, with seed {settings.seed}."
-    text = f"Resuming {run} on {workers} (attempt {attempt.number}): {format_counts(state.counts())}."
+    kept = "the script has a checkpoint" if state.checkpoints and not state.statuses else format_counts(state.counts())
+    text = f"Resuming {run} on {workers} (attempt {attempt.number}): {kept}."
     if plan.reopened:
         text += f" {plural(plan.reopened, 'errored evaluation')} will run again."
     if plan.left_as_history:
