@@ -6,6 +6,7 @@ from typing import Any
 from hpcrun.model.records import Finished
 
 Metrics = dict[str, float]
+_OF_A_TRIAL = {"params", "step", "user_attrs"}
 COUNTERS = ("step", "epoch", "iteration", "iter")  # metrics that say where an evaluation is
 
 
@@ -26,7 +27,7 @@ def as_number(value: Any) -> float:
 
 def is_trial(result: Any) -> bool:
     """Whether it is what an adopted `study.optimize` records."""
-    return isinstance(result, dict) and result.keys() >= {"params", "step", "user_attrs"}
+    return isinstance(result, dict) and result.keys() >= _OF_A_TRIAL and isinstance(result["params"], dict)
 
 
 def named_values(finished: Finished) -> dict[str, Any]:

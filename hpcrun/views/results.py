@@ -45,8 +45,8 @@ class Row:
         """One for each parameter and metric."""
         fields = self.as_json()
         cells = {Column(name): fields[name] for name in ("run", "id", "state") if name in fields}
-        if is_trial(result := fields["result"]):
-            fields["candidate"] = (fields["candidate"] or {}) | result["params"]
+        if is_trial(result := fields["result"]) and isinstance(fields["candidate"], dict):
+            fields["candidate"] = fields["candidate"] | result["params"]
             fields["result"] = {name: value for name, value in result.items() if name != "params"}
         for kind in ("candidate", "metrics", "result"):
             if isinstance(value := fields.get(f"{kind}_repr", fields[kind]), dict):
