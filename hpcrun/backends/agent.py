@@ -184,7 +184,8 @@ class Agent:
 
     def _on_worker(self, slot: int, items: list[wire.Item]) -> None:
         pool, owed = self._workers[slot]
-        for item in filter(owed.on_message, items):
+        for item in items:
+            owed.on_message(item)
             if isinstance(item, m.Exited):
                 del self._workers[slot]
                 item = item._replace(lost=item.code < 0)
@@ -192,14 +193,13 @@ class Agent:
 
     def _take_back_batches(self) -> None:
         self._batched = {
-            slot for slot in self._batched if slot in self._workers and self._workers[slot][1].outcomes > 1
+            slot for slot in self._batched if slot in self._workers and self._workers[slot][1].has_unstarted
         }
         for slot in self._batched:
-            pool, owed = self._workers[slot]
-            if owed.is_overdue():
+            if (owed := self._workers[slot][1]).is_overdue():
                 self._backend.read_all(slot)
-                for item in owed.decline_rest():
-                    self._say(slot, pool, item)
+                if owed.has_unstarted:
+                    self._on_worker(slot, [m.Overdue()])
 
     def _on_limit(self, text: str) -> None:
         self._said.append(codec.encode(m.LimitReached(text)))

@@ -12,6 +12,10 @@ be the first to see that time pass:
   has read the outcome before it. If that second look finds the time gone, the worker sends `Declined(late=True)`, and
   the evaluation that the supervisor took to have started has not.
 
+On another node the supervisor has another clock, and cannot read to the end. There the agent does the reading, and
+then sends `Overdue` behind what it has read. It does so only while two outcomes or more are owed, so that the message
+cannot arrive after the batch has ended, and be taken for the next one's.
+
 The worker declines in every case, and gets no new work until it has.
 """
 
@@ -41,38 +45,29 @@ def work_through(batch: m.Batch, evaluate: Callable[[m.Evaluate], m.Message], te
 
 
 class Owed:
-    """What a worker on another node still has to send. Its agent takes batches back in the supervisor's place, which
-    has another clock and cannot read to the end of what has been sent."""
+    """How many outcomes of its batch a worker on another node has yet to send, as its agent counts them."""
 
     def __init__(self) -> None:
-        self.outcomes = 0
+        self._outcomes = 0
         self._until = 0.0
-        self._declined = False  # by the agent, so the worker's own `Declined` is old news
+
+    @property
+    def has_unstarted(self) -> bool:
+        return self._outcomes > 1
 
     def on_order(self, item: Item) -> Item:
-        """Returns what to pass on to the worker."""
-        if isinstance(item, m.Batch):
-            self.outcomes, self._until, self._declined = len(item.orders), time.monotonic() + LONGEST_S, False
-            return item._replace(until=self._until)
-        if isinstance(item, m.Evaluate):
-            self.outcomes = 1
-        return item
+        """Returns what to pass on to the worker: a batch gets its `until` on this node's clock."""
+        if not isinstance(item, m.Batch):
+            return item
+        self._outcomes, self._until = len(item.orders), time.monotonic() + LONGEST_S
+        return item._replace(until=self._until)
 
-    def on_message(self, item: Item) -> bool:
-        """Whether to pass it on to the supervisor."""
-        if isinstance(item, m.Declined):
-            if self._declined:
-                return False
-            self.outcomes = 0 if item.late else 1
-        self.outcomes -= isinstance(item, (m.Returned, m.Raised, m.Paused))
-        return True
+    def on_message(self, item: Item) -> None:
+        """Also for the agent's own `Overdue`, which is so said only once."""
+        if isinstance(item, (m.Declined, m.Overdue)):
+            self._outcomes = 0
+        elif isinstance(item, (m.Returned, m.Raised, m.Paused)):
+            self._outcomes -= 1
 
     def is_overdue(self) -> bool:
         return time.monotonic() > self._until
-
-    def decline_rest(self) -> list[Item]:
-        """Call when it was overdue before all that the worker has sent was read."""
-        if self.outcomes <= 1:
-            return []
-        self.outcomes, self._declined = 1, True
-        return [m.Declined(late=False)]

@@ -229,6 +229,10 @@ class Declined(NamedTuple):
     late: bool
 
 
+class Overdue(NamedTuple):
+    """From an agent, in a worker's name: its batch's time has passed, and all that it had sent by then came before."""
+
+
 class Report(NamedTuple):
     """This try's `number`th. If it `waits`, it is answered with a reason to stop, or None.
 
@@ -382,6 +386,7 @@ Message = (
     | Evaluate
     | Batch
     | Declined
+    | Overdue
     | Report
     | Loaded
     | RunsProgram

@@ -154,6 +154,8 @@ class Dispatcher:
                 slot.loaded_at = now
             case m.Printed():
                 self._log_sizes[number] = message.log_size
+            case m.Overdue():
+                self._take_back_batch(slot)
             case m.Declined():
                 self._on_declined(slot, message, now)
             case _ if slot.running:  # without one, the try was cut and its worker spoke before it died
