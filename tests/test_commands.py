@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+import hpcrun
+
 from lab import ROOT
 
 
@@ -187,3 +189,11 @@ def test_the_child_of_a_program_that_has_ended_in_silence_gets_the_stop_signal(l
     command = lab.hpcrun("sweep", "--dir", "run", "--grid", "a=1", "--", "sh", "-c", f"({child}) 2>&- &")
     command.until((lab.path / "waiting").exists).signal(15).ends(75)
     assert (lab.path / "run/evaluations/0/saved").exists()
+
+
+@pytest.mark.parametrize("has_pidfd", [True, False])
+def test_a_program_that_closes_its_output_is_waited_for(monkeypatch, has_pidfd):
+    if not has_pidfd:
+        monkeypatch.delattr("os.pidfd_open")
+    with pytest.raises(hpcrun.ProgramFailed, match="exited with code 3"):
+        hpcrun.Command(["sh", "-c", "exec >&- 2>&-; sleep 0.2; exit 3"])({})

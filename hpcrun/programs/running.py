@@ -4,12 +4,13 @@ import contextlib
 import errno
 import functools
 import os
+import select
 import shutil
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from hpcrun import schedulers
@@ -24,7 +25,6 @@ from hpcrun.worker.context import Context
 
 _LOOK_S = 0.05
 _BRIEF_S = 0.01
-_LEAST_PAUSE_S = 0.00005
 _LINGER_S = 2.0
 _LAST_READS = 4  # enough to empty a pipe
 _scheduler = functools.cache(schedulers.find)
@@ -124,21 +124,33 @@ class RunningProgram:
         launchers.signal_groups(self._groups, signal.Signals[self._evaluation.settings.stop_signal])
 
     def _follow(self) -> None:
-        pipes, pauses_s, file_read_at = self._pipes, _pauses_s(), 0.0
+        pipes, file_read_at = self._pipes, 0.0
         # Once it has been asked to stop, its children get the same time to save as it does.
         while self._process.poll() is None or (self._evaluation.stopped and pipes.are_open):
             if self._file or time.monotonic() >= self._brief_until:
                 self._watch_for_stop()
             if pipes.are_open:
                 self._read(_LOOK_S)
-            elif pause_s := next(pauses_s):
-                time.sleep(pause_s)
             else:
-                os.sched_yield()
+                self._await_exit(_LOOK_S if self._watcher else _BRIEF_S)
             if self._file and time.monotonic() > file_read_at + _LOOK_S / 2:
                 self._report(self._file.read())
                 file_read_at = time.monotonic()
             self._report(self._reader.due())
+
+    def _await_exit(self, timeout_s: float) -> None:
+        """`Popen.wait` with a time-out sleeps between looks, for about as long as a brief program takes."""
+        try:
+            exited = os.pidfd_open(self._process.pid)
+        except (OSError, AttributeError):  # before Linux 5.3
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout_s)
+            return
+        try:
+            (poll := select.poll()).register(exited, select.POLLIN)
+            poll.poll(timeout_s * 1000)
+        finally:
+            os.close(exited)
 
     def _linger(self) -> None:
         """A child may still be passing the last lines on, as `tee` does. One that stays must not hold us."""
@@ -165,15 +177,6 @@ class RunningProgram:
             finally:  # the report that stops it early counts too
                 kept = self._evaluation.metrics
                 self.metrics |= {name: value for name, value in metrics.items() if name in kept}
-
-
-def _pauses_s() -> Iterator[float]:
-    """Between looks at a program that has closed its pipes. Mostly it is exiting, and we have woken on its core."""
-    yield 0.0
-    pause_s = _LEAST_PAUSE_S
-    while True:
-        yield pause_s
-        pause_s = min(_LOOK_S, 2 * pause_s)
 
 
 @functools.lru_cache
