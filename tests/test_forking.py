@@ -8,6 +8,8 @@ import pytest
 
 from hpcrun.worker.open_files import OpenFiles
 
+from lab import until
+
 LARGE = "large libraries are installed by .ci/run, or by make large-libraries"
 
 
@@ -73,6 +75,30 @@ def test_a_file_that_an_evaluation_keeps_open_is_flushed_whichever_descriptor_it
                 assert open(f"kept-{{n}}").read() == "written", n
     """)
     lab.start().ends(0)
+
+
+@pytest.mark.parametrize("wraps", ["os.fdopen(raw.fileno(), 'w')", "io.TextIOWrapper(io.BufferedWriter(raw))"])
+def test_a_buffer_that_an_evaluation_puts_round_the_scripts_descriptor_is_flushed(lab, wraps):
+    lab.script(f"""
+        import io
+        raw, kept = open("table", "wb", buffering=0), []
+        def evaluate():
+            kept.append({wraps})
+            kept[-1].write("written")
+        with hpcrun.Executor(1) as executor:
+            executor.submit(evaluate).result()
+            print("RESULT", open("table").read())
+    """)
+    assert lab.start().ends(0).result == "written"
+
+
+def test_a_buffer_that_comes_after_the_first_search_is_found_by_a_later_one(tmp_path):
+    with open(tmp_path / "table", "wb", buffering=0) as raw:
+        files = OpenFiles(())
+        files.look()
+        with open(raw.fileno(), "w", closefd=False) as late:
+            late.write("written")
+            until(lambda: files.flush() or (tmp_path / "table").read_text() == "written", "the flush")
 
 
 def test_the_number_of_our_own_descriptor_can_become_a_users(tmp_path):

@@ -8,6 +8,7 @@ import itertools
 import os
 import stat
 import threading
+import time
 import weakref
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ _DESCRIPTORS = "/proc/self/fd"
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_SYNC | os.O_DIRECT
 _LOCKED_S = 5.0
+_SEARCH_SHARE = 0.01
 
 
 class Descriptor(NamedTuple):
@@ -43,19 +45,20 @@ class OpenFiles:
         self._regular: list[Descriptor] = []
         self._writers: list[weakref.ref[Any]] = []  # Python's buffers in front of those that can be written
         self._searched_for: set[tuple[int, int]] = set()  # the descriptors and inodes that they were looked up for
+        self._search_due = 0.0
         self._count = 0  # of descriptors, at the last look
         self._identities: dict[int, object] = {}  # of the user's descriptors, then
         self._listing: int | str = _DESCRIPTORS  # a worker keeps it open, which makes counting quicker
 
     def look(self) -> None:
         """Take in what has been opened and closed, and write out all buffers."""
-        theirs = list(self._users_descriptors())
+        began, theirs = time.monotonic(), list(self._users_descriptors())
         writable = {(one.fd, one.inode) for one in _regular(theirs) if one.access != os.O_RDONLY}
-        # Going over all objects takes a while, so only when there is something new to find.
         writers = self._open_writers()
-        if writable and (writable - self._searched_for or len(writers) < len(self._writers)):
+        if writable and (writable - self._searched_for or len(writers) < len(self._writers) or self._is_search_due()):
             # In a worker this meets only its own objects, since the nursery has frozen the script's.
             writers += [new for new in _buffered_writers({fd for fd, _ in writable}) if new not in writers]
+            self._search_due = began + (time.monotonic() - began) / _SEARCH_SHARE
         self._writers, self._searched_for = list(map(weakref.ref, writers)), writable
         for writer in writers:
             writer.flush()
@@ -66,7 +69,7 @@ class OpenFiles:
         """In a worker, before anything is recorded. It takes a microsecond for each of the user's descriptors,
         and far longer if the evaluation has kept a new file."""
         writers = self._open_writers() if self._writers else []
-        if len(writers) < len(self._writers) or self._have_descriptors_changed():
+        if len(writers) < len(self._writers) or self._have_descriptors_changed() or self._is_search_due():
             self.look()
         else:
             for writer in writers:
@@ -102,7 +105,12 @@ class OpenFiles:
                 os.dup2(own, one.fd, inheritable=os.get_inheritable(one.fd))
                 os.close(own)
         self._listing = os.open(_DESCRIPTORS, os.O_RDONLY)
-        self._count = self._count_descriptors()
+        self._count, self._search_due = self._count_descriptors(), 0.0
+
+    def _is_search_due(self) -> bool:
+        """A new buffer round a known descriptor, as `os.fdopen` makes, shows in nothing but a search of all objects.
+        That takes a while, so without a sign of something new it gets a share of the time."""
+        return bool(self._searched_for) and time.monotonic() >= self._search_due
 
     def _have_descriptors_changed(self) -> bool:
         """Their count alone would miss an evaluation that closes one file and opens another."""
