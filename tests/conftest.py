@@ -35,7 +35,12 @@ def preempting(testbed):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("slurm"))  # they mostly wait, so start them first
+    """Slurm's tests mostly wait, so they start first, and the quick ones use the cores between them. The slow ones
+    would load the machine too much for a job's real time limit."""
+    waiting = [item for item in items if item.get_closest_marker("slurm")]
+    quick = [item for item in items if not (item.get_closest_marker("slurm") or item.get_closest_marker("slow"))]
+    places = {item: number / len(group) for group in (waiting, quick) for number, item in enumerate(group)}
+    items.sort(key=lambda item: places.get(item, 1))
 
 
 @pytest.hookimpl(wrapper=True)
