@@ -37,9 +37,11 @@ SMALL = """
 
 def recorded(path):
     run = RunDirectory(path)
-    return (
-        {row.id: row.outcome.result for row in rows(standing(run)) if row.state == "finished"} if run.exists() else {}
-    )
+    return finished(standing(run)) if run.exists() else {}
+
+
+def finished(found):
+    return {row.id: row.outcome.result for row in rows(found) if row.state == "finished"}
 
 
 @pytest.mark.slow
@@ -143,7 +145,7 @@ def test_a_journal_cut_at_every_byte_and_with_each_byte_changed(lab):
             for data, most_lost in ((whole[:at], 4), (changed, 2)):
                 path.write_bytes(data)
                 found = standing(run)
-                assert (left := recorded(run.root)).items() <= truth.items()
+                assert (left := finished(found)).items() <= truth.items()
                 assert len(left) >= len(truth) - most_lost
                 torn_tail = path == run.segment(2) and (data is not changed or at == len(whole) - 1)
                 assert bool(found.damage) != torn_tail, (path, at)

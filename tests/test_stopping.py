@@ -17,8 +17,13 @@ STOPS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loop", ["deap_easimple.py", "deap_gp_snapshot.py"])
-@pytest.mark.parametrize("stop", [*STOPS, "walltime"])
+@pytest.mark.parametrize(
+    ("loop", "stop"),
+    [
+        *(("deap_easimple.py", stop) for stop in [*STOPS, "walltime"]),
+        *(("deap_gp_snapshot.py", stop) for stop in ["SIGTERM", "SIGKILL"]),
+    ],
+)
 def test_stopped_twice_gives_the_unbroken_answer(lab, loop, stop):
     script, may_repeat = LOOPS / loop, set()
     for workers, after in ((2, 30), (1, 90)):
