@@ -198,9 +198,12 @@ class Children:
         return self._lasting or self._reaped != before
 
     @staticmethod
-    def _reaped_so_far() -> int:
-        """Their page faults, of which every process has some."""
-        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+    def _reaped_so_far() -> resource.struct_rusage:
+        """All that the reaped children have used.
+
+        No single count will do: a child that a signal ends between `vfork` and `exec` has had no page fault.
+        """
+        return resource.getrusage(resource.RUSAGE_CHILDREN)
 
 
 class Reaper:
