@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
@@ -31,6 +32,19 @@ def test_a_penalty_for_a_solver_that_the_jobs_signal_ended_is_not_recorded(lab):
     command.signal(signal.SIGTERM, everyone=True).ends(75)
     lab.drop_flag()
     assert lab.resume().ends(0).result == "[0, 1, 2]"
+
+
+def test_a_child_that_ends_before_its_exec_counts_as_a_child():
+    """A failed exec leaves as little behind as a solver that the job's signal ends while it is being started."""
+    code = """if True:
+        import contextlib, subprocess, time
+        from hpcrun.ipc.processes import Children
+        children, began = Children(), time.monotonic() - 1
+        with contextlib.suppress(FileNotFoundError):
+            subprocess.run(["./no-such-solver"])
+        print(children.any_since(began), children.any_since(began))
+    """  # in a process of its own, since other tests leave children to this one
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["True", "False"]
 
 
 def test_a_stray_signal_to_a_worker_costs_one_try(lab):
