@@ -17,6 +17,7 @@ from hpcrun.store.journal import frame
 from lab import HPCRUN, until
 
 SOLVER = "echo holding >> $WITNESS; echo $PPID > worker; while [ -e hold ]; do sleep 0.01; done; echo y=$0"
+KILLED_ON_HOLD = ["sh", "-c", "if [ -e hold ]; then kill $$; fi"]
 PENALTY = f"""
     def evaluate(x):
         solver = subprocess.run(["sh", "-c", {SOLVER!r}, str(x)], capture_output=True, text=True)
@@ -32,6 +33,27 @@ def test_a_penalty_for_a_solver_that_the_jobs_signal_ended_is_not_recorded(lab):
     command.signal(signal.SIGTERM, everyone=True).ends(75)
     lab.drop_flag()
     assert lab.resume().ends(0).result == "[0, 1, 2]"
+
+
+@pytest.mark.slow
+def test_a_signal_that_comes_while_the_terminal_is_stalled_still_drops_the_penalty(lab):
+    stalling = """if True:
+        import runpy, signal, time
+        from hpcrun.supervisor.driver import Driver
+        do_chores = Driver._do_chores
+        def stall(driver, now):
+            do_chores(driver, now)
+            if driver._core.evaluations.held:
+                signal.raise_signal(signal.SIGTERM)
+                time.sleep(0.7)  # the stall itself, which outlasts the wait for a signal
+        Driver._do_chores = stall
+        runpy.run_module("hpcrun", run_name="__main__")
+    """
+    lab.script(f"print('RESULT', hpcrun.map(lambda _: subprocess.call({KILLED_ON_HOLD}), [0]))")
+    lab.raise_flag()
+    lab.shell(sys.executable, "-c", stalling, "start", "script.py", "--dir", "run").ends(75)
+    lab.drop_flag()
+    assert lab.resume().ends(0).result == "[0]"
 
 
 def test_a_child_that_ends_before_its_exec_counts_as_a_child():

@@ -96,10 +96,11 @@ class Driver:
         loop, core, woke = self._loop, self._core, 0.0
         try:
             while True:
-                self._pass_on_signals()
                 self._pass_on_slots()
                 if loop.now() >= self._chores_at:
                     self._do_chores(loop.now())
+                # Last, since a chore can stall, and the step records what has waited for a signal and seen none.
+                self._pass_on_signals()
                 self._tell(_STEP)
                 self._writer.flush()
                 if core.phase is AttemptPhase.ENDED:
