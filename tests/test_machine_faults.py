@@ -56,6 +56,26 @@ def test_a_signal_that_comes_while_the_terminal_is_stalled_still_drops_the_penal
     assert lab.resume().ends(0).result == "[0]"
 
 
+@pytest.mark.slow
+def test_a_signal_that_comes_while_a_penalty_is_being_stored_still_drops_it(lab):
+    lab.script(f"""
+        class Penalty:
+            def __reduce__(self):
+                hold()
+                return int, (10**6,)
+        def evaluate(_):
+            return Penalty() if subprocess.call({KILLED_ON_HOLD}) else 1
+        print("RESULT", hpcrun.map(evaluate, [0]))
+    """)
+    lab.raise_flag()
+    command = lab.start("--grace", "30s").until(lambda: lab.notes()["holding"])
+    command.signal(signal.SIGTERM, everyone=True)
+    time.sleep(1.5)  # the slow storage itself, which outlasts the time that a signal is taken to reach
+    lab.drop_flag()
+    command.ends(75)
+    assert lab.resume().ends(0).result == "[1]"
+
+
 def test_a_child_that_ends_before_its_exec_counts_as_a_child():
     """A failed exec leaves as little behind as a solver that the job's signal ends while it is being started."""
     code = """if True:

@@ -124,6 +124,10 @@ class Worker:
             if not context.ran_program and (had_children or context.has_folder):
                 self._check_room()
             returned = evaluation.returned(result, put)
+            # Our signal can come just after the child's, and storage can be so slow that the supervisor would take
+            # this outcome to be too late for the signal to have caused it.
+            if not context.verdict and had_children and context.was_signalled():
+                return context.paused()
         except StorageError:
             raise
         except BaseException as error:
