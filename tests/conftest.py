@@ -1,6 +1,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -32,6 +33,12 @@ def preempting(testbed):
     with open(os.environ["SLURM_CONF"]) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def pytest_configure():
+    """Under nohup, hpcrun would inherit an ignored SIGHUP and rightly not stop for one. A handler is not inherited."""
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):
