@@ -1,0 +1,34 @@
+"""What native code has done in this process, which Python does not know of."""
+
+import contextlib
+import ctypes
+import os
+from pathlib import Path
+
+_FLAGS_FIELD = 6  # its place in a thread's stat, counted from the one after the name
+_EXITING = 0x4
+
+
+def memory_map() -> str:
+    """A line for each mapping, which ends in its file's path."""
+    return Path("/proc/self/maps").read_text(errors="replace")
+
+
+def loaded_library(name: str) -> ctypes.CDLL:
+    """Raises OSError unless this process has loaded it already."""
+    return ctypes.CDLL(name, os.RTLD_NOLOAD)
+
+
+def loaded_cuda_driver() -> ctypes.CDLL:
+    return loaded_library("libcuda.so.1")
+
+
+def running_threads(besides: set[int | None]) -> set[int]:
+    """Their native ids. One that has been joined stays listed for a moment, marked as exiting."""
+    running = set()
+    for thread in set(map(int, os.listdir("/proc/self/task"))) - besides:
+        with contextlib.suppress(OSError):
+            fields = Path(f"/proc/self/task/{thread}/stat").read_bytes().rpartition(b")")[2].split()
+            if not (int(fields[_FLAGS_FIELD]) & _EXITING):
+                running.add(thread)
+    return running
