@@ -1,1 +1,1 @@
-"""Between processes: channels, messages, signals, and starting and ending them."""
+"""Between processes: channels, the messages on them, and waiting for those."""

@@ -3,21 +3,26 @@
 import contextlib
 import select
 import socket
-import struct
+import threading
 from collections import deque
 
 from hpcrun.ipc.wire import Item, decode_lines
 from hpcrun.model.codec import encode
+from hpcrun.system import sockets
+from hpcrun.system.spinning import Spinner
 
 _CHUNK = 1 << 16
-_WAIT, _DONT_WAIT = int(socket.MSG_NOSIGNAL), int(socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+_WAIT = sockets.NO_SIGPIPE
+_DONT_WAIT = sockets.NO_SIGPIPE | sockets.DONT_WAIT
 _LONGEST_POLL_MS = 2**31 - 1  # 24 days
-_FD = struct.Struct("i")
-_ANCILLARY = socket.CMSG_SPACE(_FD.size)
+_FOR_EVER = -1  # as `poll` spells it
 
 
 class Channel:
-    """Sends are buffered until `flush`. A peer that is gone shows as `ended`, never as an exception."""
+    """Sends are buffered until `flush`. A peer that is gone shows as `ended`, and never raises.
+
+    Where the user's signal handlers can run, flush and receive only in an `uninterrupted` function.
+    """
 
     def __init__(self, sock: socket.socket) -> None:
         sock.set_inheritable(False)
@@ -25,12 +30,15 @@ class Channel:
         self.socket = sock
         self.ended = False
         self.unsent = bytearray()
+        self._is_closed = False
         self._mid_line = False  # the peer may have got a part of the first unsent line
+        self._sending = threading.RLock()  # keeps `interject` out of the middle of a line
         self._partial = b""
         self._items: deque[Item] = deque()
         self._sockets: deque[socket.socket] = deque()
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
+        self._spinner = Spinner()
 
     @property
     def has_items(self) -> bool:
@@ -44,30 +52,34 @@ class Channel:
         """Send `item` now and hand `attached` over; the peer claims it with `take_socket`."""
         self.flush()
         try:
-            with attached:
+            with attached, self._sending:
                 socket.send_fds(self.socket, [encode(item) + b"\n"], [attached.fileno()])
         except ConnectionError:
             pass
 
     def interject(self, item: Item) -> None:
-        """For another thread: send `item` ahead of what is unsent, if that can be done at once and between lines."""
-        if not self._mid_line:
-            with contextlib.suppress(OSError):
+        """For another thread: send `item` ahead of what is unsent, if it fits between lines now."""
+        with self._sending, contextlib.suppress(OSError):
+            if not self._mid_line:
                 self.socket.send(encode(item) + b"\n", _DONT_WAIT)
 
     def take_socket(self) -> socket.socket:
         return self._sockets.popleft()
 
     def flush(self, wait: bool = True) -> None:
-        flags = _WAIT if wait else _DONT_WAIT
-        try:
-            while self.unsent:
-                del self.unsent[: self.socket.send(self.unsent, flags)]
-        except BlockingIOError:
-            pass
-        except ConnectionError:
+        if self._is_closed:  # as in a fork, whose copy of the lock may be held for ever
             self.unsent.clear()
-        self._mid_line = bool(self.unsent)
+            return
+        flags = _WAIT if wait else _DONT_WAIT
+        with self._sending:
+            try:
+                while self.unsent:
+                    del self.unsent[: self.socket.send(self.unsent, flags)]
+            except BlockingIOError:
+                pass
+            except ConnectionError:
+                self.unsent.clear()
+            self._mid_line = bool(self.unsent)
 
     def receive(self, timeout_s: float | None = None) -> Item | None:
         """The next item, or None if the time passed or the peer is gone."""
@@ -85,21 +97,31 @@ class Channel:
         return items
 
     def close(self) -> None:
-        self.ended = True
+        """Close the socket. From here on the channel acts as if the peer were gone."""
+        self.ended = self._is_closed = True
+        self._items.clear()
         for sock in (self.socket, *self._sockets):
             sock.close()
 
     def _read(self, timeout_s: float | None) -> bool:
-        if self.ended or (timeout_s and not self._poll.poll(min(timeout_s * 1000, _LONGEST_POLL_MS))):
+        """Read once. Returns False if nothing came in time, or the peer is gone."""
+        if self.ended:
             return False
+        if timeout_s != 0:
+            timeout_ms = _FOR_EVER if timeout_s is None else min(timeout_s * 1000, _LONGEST_POLL_MS)
+            if not self._spinner.wait(self._poll.poll, timeout_ms):
+                return False
+        flags = _WAIT if timeout_s is None else _DONT_WAIT
         try:
-            data, attached, _, _ = self.socket.recvmsg(_CHUNK, _ANCILLARY, _WAIT if timeout_s is None else _DONT_WAIT)
+            data, attached, _, _ = self.socket.recvmsg(_CHUNK, sockets.ROOM_FOR_A_DESCRIPTOR, flags)
         except BlockingIOError:
             return False
         except ConnectionError:
-            data, attached = b"", []
-        for _, _, fd in attached:
-            self._sockets.append(socket.socket(fileno=_FD.unpack(fd)[0]))
+            data = b""
+            attached = []
+        for _, _, packed in attached:
+            (fd,) = sockets.DESCRIPTOR.unpack(packed)
+            self._sockets.append(socket.socket(fileno=fd))
         lines, _, self._partial = (self._partial + data).rpartition(b"\n")
         self._items.extend(decode_lines(lines))
         self.ended = not data

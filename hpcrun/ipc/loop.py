@@ -1,9 +1,8 @@
-"""Waiting: for sockets, signals, and slow calls on other threads. All callbacks run on the main thread."""
+"""Waiting for sockets, signals, and slow calls on other threads. Callbacks run on the main one."""
 
 import contextlib
 import functools
 import os
-import select
 import signal
 import threading
 import time
@@ -12,61 +11,80 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from hpcrun.ipc.channel import Channel
-from hpcrun.ipc.signals import STOP_SIGNALS
 from hpcrun.ipc.wire import Item
+from hpcrun.system import waiting
+from hpcrun.system.signals import LIMIT_SIGNALS, STOP_SIGNALS
 
 T = TypeVar("T")
 
-# A time limit counts from when hpcrun began, which is this much CPU time before it was imported. The age of the
-# process will not do: after `exec` in a job script, that is the script's.
+# A time limit counts from when hpcrun began, which is this much CPU time before it was imported.
+# The age of the process will not do: after `exec` in a job script, that is the script's.
 _ZERO = time.monotonic() - time.thread_time()
 
 
 class Loop:
-    """Waits on epoll. Signals are only collected, in `signals`, for its owner to take when it is ready."""
+    """Waits on descriptors. It only collects signals, which its owner takes when it is ready."""
 
     def __init__(self) -> None:
-        self.signals: deque[tuple[signal.Signals, float]] = deque()  # each with the time that it arrived
-        self.turns = 0
+        self.signals: deque[tuple[signal.Signals, float]] = deque()  # each with its time of arrival
+        self.turns = 0  # calls of `wait`
+        self._zero = _ZERO
         self._caught: set[signal.Signals] = set()
-        self._poll = select.epoll()
+        self._poll = waiting.Poller()
         self._readers: dict[int, Callable[[], object]] = {}
-        self._unsent: set[Channel] = set()
-        self._blocked: set[Channel] = set()
+        self._unsent: set[Channel] = set()  # those that have something to send
+        self._blocked: set[Channel] = set()  # of those, the ones whose peer must read first
         self._callbacks: deque[Callable[[], None]] = deque()
-        self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._woken, self._wake = waiting.wakeup_pipe()
         self.watch_fd(self._woken, self._run_callbacks)
 
     def now(self) -> float:
-        return time.monotonic() - _ZERO
+        return time.monotonic() - self._zero
 
     def monotonic(self, time: float) -> float:
         """One of the loop's times, on the clock that the processes of this machine share."""
-        return time + _ZERO
+        return time + self._zero
+
+    def restart_clock(self) -> float:
+        """Count from now on. Returns the time that it had come to."""
+        passed_s = self.now()
+        self._zero += passed_s
+        for index, (number, at) in enumerate(list(self.signals)):
+            self.signals[index] = number, at - passed_s
+        return passed_s
+
+    def from_epoch(self, epoch: float | None) -> float | None:
+        return None if epoch is None else self.now() + epoch - time.time()
 
     def catch_signals(self) -> None:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
-        for number in STOP_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # honour nohup
+        for number in STOP_SIGNALS | LIMIT_SIGNALS:
+            is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+            if not is_under_nohup:
                 signal.signal(number, lambda number, _: self._note_signal(number))
                 self._caught.add(number)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def take_pending_signals(self) -> None:
-        """For another thread. No handler runs while the main one hangs in a file system."""
+        """Take signals from another thread.
+
+        No handler runs while the main one hangs in a file system.
+        """
         while pending := signal.sigtimedwait(self._caught, 0):
             self._note_signal(pending.si_signo)
             self.post(lambda: None)
 
     def watch_fd(self, fd: int, readable: Callable[[], object]) -> None:
         self._readers[fd] = readable
-        self._poll.register(fd, select.EPOLLIN)
+        self._poll.watch(fd)
 
     def unwatch_fd(self, fd: int) -> None:
         if self._readers.pop(fd, None):
-            self._poll.unregister(fd)
+            self._poll.unwatch(fd)
 
-    def watch(self, channel: Channel, on_items: Callable[[list[Item]], None], ended: Callable[[], None]) -> None:
+    def watch(
+        self, channel: Channel, on_items: Callable[[list[Item]], None], ended: Callable[[], None]
+    ) -> None:
         """`on_items` gets all that one read brings."""
 
         def read() -> None:
@@ -99,8 +117,9 @@ class Loop:
         os.close(self._wake)
 
     def flush(self) -> None:
-        """Never waits: a peer that is busy gets the rest when it reads again."""
-        unsent, self._unsent = self._unsent, set()
+        """Send what can be sent without waiting. A busy peer gets the rest when it reads again."""
+        unsent = self._unsent
+        self._unsent = set()
         for channel in unsent:
             channel.flush(wait=False)
             if channel.unsent:
@@ -108,17 +127,17 @@ class Loop:
         if self._unsent != self._blocked:
             for channel in self._unsent ^ self._blocked:
                 if channel.socket.fileno() in self._readers:
-                    self._poll.modify(channel.socket, select.EPOLLIN | select.EPOLLOUT * (channel in self._unsent))
+                    self._poll.wake_when_writable(channel.socket.fileno(), channel in self._unsent)
             self._blocked = set(self._unsent)
 
     def wait(self, timeout_s: float) -> None:
         self.turns += 1
-        for fd, _ in self._poll.poll(max(0.0, timeout_s)):
+        for fd in self._poll.ready(max(0.0, timeout_s)):
             if reader := self._readers.get(fd):
                 reader()
 
     def post(self, callback: Callable[[], None]) -> None:
-        """For other threads."""
+        """Have the main thread run `callback`. Other threads may call this."""
         self._callbacks.append(callback)
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake, b"\0")

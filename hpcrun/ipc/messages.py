@@ -1,24 +1,36 @@
-"""What the processes of one attempt tell each other. Records travel the same way; none of this is stored."""
+"""What the processes of one attempt tell each other. Records travel too; messages aren't stored."""
 
+from enum import Enum
 from typing import Any, NamedTuple
 
-from hpcrun.model.records import Stored
+from hpcrun.ipc.joining import NodeSlots
+from hpcrun.model.endings import Reason, State
+from hpcrun.model.records import Stored, Submitted
+from hpcrun.model.resources import Grant, Need, Node
+from hpcrun.model.settings import Rehearsal, Settings
+
+# The script runs its recorded calls itself. For those it is a pool, and a worker in a slot.
+SCRIPT_POOL = 0
+SCRIPT_SLOT = -1
 
 # Supervisor to script. An error comes as its `Errored` record.
 
 
-class Briefing(NamedTuple):
+class AttemptConfig(NamedTuple):
     root: str
     attempt: int
     script: str
-    settings: dict[str, Any]
+    settings: Settings
     nonce: str
     workers: int
     recompute: bool
     from_top: bool
-    rehearsal: Any  # the fields of a `Rehearsal`, or None
+    rehearsal: Rehearsal | None
     run_began: float = 0.0  # in epoch seconds
-    nodes: Any = None  # the fields of each `Node`; None on an engine
+    nodes: list[Node] | None = None  # None on an engine
+    attach_address: str = ""  # an `attaching.Address`, unless the supervisor could open no port
+    cwd: str = ""  # where the script starts: the settings' folder, unless that is gone
+    takes_jobs: bool = False  # the attempt has `--join`
 
 
 class Result(NamedTuple):
@@ -37,25 +49,41 @@ class Asked(NamedTuple):
     is_recorded: bool
 
 
-class Stop(NamedTuple):
-    """To the script: no more outcomes will come. To a worker: its program is to save and exit."""
+class NoMoreOutcomes(NamedTuple):
+    """The attempt is stopping, and the script has been sent every outcome that it will get."""
 
 
 class Answer(NamedTuple):
     """The reply to a question from the script or from a worker."""
 
-    value: Any
+    value: list[int] | dict[str, float] | bool | str | None
 
 
 # Script to supervisor.
 
 
+class Shipment(NamedTuple):
+    """Where to find a pool's function, and the script's surroundings."""
+
+    config: AttemptConfig
+    function: Stored
+    cwd: str
+    path: list[str]
+    argv: list[str]
+    options: dict[str, Any]  # the libraries' options
+    modules: list[str]  # these are imported before any worker is forked
+    preloads: bool  # whether the function may be loaded before that too
+    reloads: int  # how often the script has reloaded modules of its own
+    # What the script has set in its environment; None for what it has removed.
+    variables: dict[str, str | None]
+
+
 class OpenPool(NamedTuple):
-    """On this machine's backends it comes with a socket to the pool's nursery, and on an engine with a `shipment`."""
+    """It comes with a socket to the pool's nursery, or on an engine with a `shipment`."""
 
     pool: int
     limit: int | None
-    shipment: Any
+    shipment: Shipment | None
     tries_per_worker: int | None = None
 
 
@@ -64,15 +92,17 @@ class ClosePool(NamedTuple):
 
 
 class Submit(NamedTuple):
-    """`submitted` holds the fields of a `Submitted`, which is journaled if it is `new`."""
+    """`submitted` is journaled if it is `new`."""
 
     pool: int
     new: bool
     function: Stored | None
     spread: str
-    holds_copy: bool  # of a random generator that an earlier candidate held in the same state
-    submitted: Any
-    need: Any = None  # the fields of a `Need`, if it has one of its own
+    # It holds a random generator that an earlier candidate held in the same state.
+    repeats_generator: bool
+    submitted: Submitted
+    need: Need | None = None  # None unless it has a need of its own
+    starts_without_order: bool = False  # it is a brief recorded call, which is running already
 
 
 class Waiting(NamedTuple):
@@ -97,7 +127,7 @@ class AwaitJournal(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """To the `Asked` of that `number`."""
+    """The script's reply to the `Asked` of that `number`."""
 
     number: int
     answer: Stored
@@ -115,7 +145,7 @@ class Replaying(NamedTuple):
 
 
 class SavesIn(NamedTuple):
-    """What a checkpoint of the search takes. One more is due at a stop, so the margin must hold it."""
+    """What a checkpoint of the search takes. One is due at a stop, so the margin must hold it."""
 
     seconds: float
 
@@ -123,8 +153,8 @@ class SavesIn(NamedTuple):
 class Exiting(NamedTuple):
     """How the script sees its own end."""
 
-    state: str
-    reason: str | None
+    state: State
+    reason: Reason | None
     detail: str
 
 
@@ -147,6 +177,13 @@ class MayPause(NamedTuple):
     save_s: float
 
 
+class Advice(NamedTuple):
+    """What would record the work of a script that has recorded nothing so far."""
+
+    text: str
+    is_certain: bool  # else the script may yet come to work that is recorded
+
+
 # Keeper to supervisor. It also says `Exited`.
 
 
@@ -160,8 +197,9 @@ class Forked(NamedTuple):
 class OpenNursery(NamedTuple):
     """Comes with the socket that the nursery is to use."""
 
-    shipment: Any
+    shipment: Shipment
     environment: dict[str, str]
+    slots: int = 1  # how many workers it may have
 
 
 # Supervisor to nursery, and back.
@@ -190,7 +228,7 @@ class Exited(NamedTuple):
     lost: bool = False
 
 
-class Holds(NamedTuple):
+class MemorySample(NamedTuple):
     """A sample of a worker's memory."""
 
     slot: int
@@ -200,37 +238,73 @@ class Holds(NamedTuple):
 # Supervisor to worker, and back.
 
 
+class EarlierSave(NamedTuple):
+    """A checkpoint from an earlier try of an evaluation."""
+
+    stage: int
+    number: int
+    state: Stored
+
+
 class Evaluate(NamedTuple):
-    """`function` is None for the pool's own. `saves` holds [stage, number, state], oldest first."""
+    """`function` is None for the pool's own. `saves` has the oldest first."""
 
     id: int
     function: Stored | None
     spread: str
-    holds_copy: bool
+    repeats_generator: bool
     candidate: Stored
     tries: int
     folder: str
-    saves: list[Any]
+    saves: list[EarlierSave]
     metrics: dict[str, float] | None
-    signals_itself: bool  # a signal has cost it a try although nothing was stopping, so it may be its own doing
-    grant: Any = None  # the fields of a `Grant`, where sizes are mixed
+    # A signal has cost it a try although nothing was stopping, so that may be its own doing.
+    signals_itself: bool
+    grant: Grant | None = None  # None unless sizes are mixed
+    has_run_before: bool = False  # in the folder that it has now
+    stop_in_s: float | None = None  # until a program would be told to stop, if there is a limit
+
+    @classmethod
+    def first_try(cls, id: int, folder: str) -> "Evaluate":
+        """For a process that has its function and its candidate already, and awaits no order."""
+        return cls(
+            id,
+            function=None,
+            spread="",
+            repeats_generator=False,
+            candidate="",
+            tries=1,
+            folder=folder,
+            saves=[],
+            metrics=None,
+            signals_itself=False,
+        )
 
 
 class Batch(NamedTuple):
-    """The fields of several `Evaluate`s. `batches` describes the protocol."""
+    """Several brief evaluations. `batches` describes the protocol."""
 
-    orders: list[Any]
-    until: float  # on the monotonic clock
+    orders: list[Evaluate]
+    until: float  # the latest time to start one of them, on the monotonic clock
+
+
+class StopProgram(NamedTuple):
+    """The worker's program is to save and exit."""
+
+    cut_in_s: float | None = None  # how long the program has for that, if it is known
 
 
 class Declined(NamedTuple):
-    """The rest of a batch will not start. This comes just before an outcome, or if `late` just after it."""
+    """The rest of a batch will not start. This comes just before an outcome, or `late` after it."""
 
     late: bool
 
 
 class Overdue(NamedTuple):
-    """From an agent, in a worker's name: its batch's time has passed, and all that it had sent by then came before."""
+    """From an agent, in a worker's name: its batch's time has passed.
+
+    All that the worker had sent by then has come before this.
+    """
 
 
 class Report(NamedTuple):
@@ -245,10 +319,17 @@ class Report(NamedTuple):
     restored: int | None
     has_saved: bool
     waits: bool
+    is_printed: bool = False
 
 
-class Loaded(NamedTuple):
+class AskMetrics(NamedTuple):
+    """Answered with what the processes that have attached to the evaluation have reported."""
+
+
+class FunctionLoaded(NamedTuple):
     """A new worker has its function, and a time-out counts from now."""
+
+    host: str | None = None  # on an engine
 
 
 class RunsProgram(NamedTuple):
@@ -280,40 +361,63 @@ class Ask(NamedTuple):
     is_recorded: bool
 
 
+class Echo(NamedTuple):
+    """Sent back as it is. No answer to an earlier question follows it."""
+
+    token: str
+
+
 class Printed(NamedTuple):
     log_size: int
 
 
-class Returned(NamedTuple):
-    """`may_be_signal`: it ran children, and one that is signalled may exit early, with any code."""
+class Evidence(str, Enum):
+    """What was seen of a try that bears on whether a stop signal caused its outcome.
 
+    `supervisor.core.attribution` decides what follows from it.
+    """
+
+    # It ran child processes. One that is signalled may exit early, with any code.
+    HAD_CHILDREN = "had children"
+    # Its error is one that a signal brings about: an exit, a lost connection, a failed program.
+    ABRUPT_ERROR = "abrupt error"
+    # A stop signal reached its worker, and so its children or a library's handler.
+    SIGNALLED = "signalled"
+    WORKER_DIED = "worker died"
+
+
+class Returned(NamedTuple):
     result: Stored
     preview: Any
     text: str | None
-    may_be_signal: bool = False
+    evidence: Evidence | None = None
     stopped: str | None = None
     left_processes: bool = False
+    left_files: bool = False  # the evaluation has left files in its folder
+    outputs: dict[str, list[int]] | None = None  # as in `Finished`
+    draws: Stored | None = None  # likewise
 
 
 class Raised(NamedTuple):
-    """`may_be_signal`: a signal aimed at the whole job could be the true cause."""
-
     message: str
     traceback: str
     exception: Stored | None
-    may_be_signal: bool
+    evidence: Evidence | None = None
+    draws: Stored | None = None  # as in `Finished`
+    lacked_memory: bool = False
 
 
 class Paused(NamedTuple):
     folder_changed: bool
     saving_s: float | None  # what a program took from its stop signal to its exit
-    may_be_signal: bool = False  # nobody asked it to: a stop signal reached its worker while it had children
-    unsaved_s: float = 0.0  # since it last saved in its folder
+    evidence: Evidence | None = None  # None if it was asked to pause
+    unsaved_s: float = 0.0  # the time since it last saved in its folder
+    is_unfinished: bool = False  # its program has ended by itself, and is to run again
 
     @property
     def left_processes(self) -> bool:
-        """A child that lasts may have been ended by the signal, and the next evaluation would find it so."""
-        return self.may_be_signal
+        """The signal may have ended a lasting child, which the next evaluation would miss."""
+        return self.evidence is not None
 
 
 # Between the supervisor and an engine's bridge.
@@ -323,6 +427,7 @@ class Seats(NamedTuple):
     """The slots that there are now. The script hears this too."""
 
     slots: list[int]
+    by_node: list[NodeSlots] | None = None  # from the bridge of an attempt with `--join`
 
 
 class Relayed(NamedTuple):
@@ -357,10 +462,11 @@ class LimitReached(NamedTuple):
 
 
 Message = (
-    Briefing
+    AttemptConfig
     | Result
     | Asked
-    | Stop
+    | NoMoreOutcomes
+    | StopProgram
     | Answer
     | OpenPool
     | ClosePool
@@ -377,23 +483,26 @@ Message = (
     | Handling
     | SavesTo
     | MayPause
+    | Advice
     | Forked
     | OpenNursery
     | Spawn
     | Kill
     | Exited
-    | Holds
+    | MemorySample
     | Evaluate
     | Batch
     | Declined
     | Overdue
     | Report
-    | Loaded
+    | AskMetrics
+    | FunctionLoaded
     | RunsProgram
     | Used
     | Save
     | ShouldStop
     | Ask
+    | Echo
     | Printed
     | Returned
     | Raised

@@ -1,21 +1,33 @@
-"""What travels on a channel: messages and records, spelled as the journal spells records."""
+"""What travels on a channel: messages and records, spelled as the journal spells records.
 
-from typing import Any, get_args
+Both ends of a channel run the same release, so a line holds every field of its class.
+"""
 
+import functools
+from typing import get_args
+
+from hpcrun.ipc.attaching import AttachingMessage
+from hpcrun.ipc.joining import JoiningMessage
 from hpcrun.ipc.messages import Message
 from hpcrun.model import codec
 from hpcrun.model.records import Record
 
-Item = Record | Message
+Item = Record | Message | AttachingMessage | JoiningMessage
 
-_KINDS = {kind.__name__: kind for kind in get_args(Item)}
+_CLASSES = {cls.__name__: cls for cls in get_args(Item)}
 
 
-def decode(line: bytes) -> Any:
-    return codec.decode(line, _KINDS)
+def decode(line: bytes) -> Item:
+    (item,) = decode_lines(line)
+    return item
 
 
 def decode_lines(lines: bytes) -> list[Item]:
-    """Much faster than one by one, but only for what this release wrote: it fills in no defaults."""
-    rows = codec.from_json("[" + lines.decode().replace("\n", ",") + "]")[0]
-    return [tuple.__new__(_KINDS[row.pop(0)], row) for row in rows]
+    """The lines are parsed as one JSON array, which is much faster than one at a time."""
+    rows = codec.from_json("[" + lines.decode().replace("\n", ",") + "]")
+    return [_rebuilder_for(row.pop(0))(row) for row in rows]
+
+
+@functools.cache
+def _rebuilder_for(class_name: str) -> codec.Rebuilder:
+    return codec.tuple_rebuilder(_CLASSES[class_name])

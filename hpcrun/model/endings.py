@@ -1,10 +1,10 @@
-"""How an attempt or a run stands, and why. The values are what the journal and `status --json` hold."""
+"""How an attempt or a run stands, and why. The journal and `status --json` hold these values."""
 
 from enum import Enum
 
 
 class _Spelled(str, Enum):
-    """Equal to its value, and printed as it, so one that is read from a record needs no conversion."""
+    """Equal to its value and printed as it, so that a record's text needs no conversion."""
 
     __str__ = str.__str__
     __format__ = str.__format__  # type: ignore[assignment]

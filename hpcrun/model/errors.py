@@ -58,6 +58,18 @@ class ProgramFailed(Exception):
     __module__ = "hpcrun"
 
 
+class HookFailed(ProgramFailed):
+    """A command such as that of `--before-restart` has failed."""
+
+
+class StopCommandFailed(HookFailed):
+    """Unlike other errors at a stop, this one is known not to be the stop's doing."""
+
+
+class OutOfMemory(ProgramFailed):
+    """A program was killed, for want of memory as far as can be told."""
+
+
 class Diverged(BaseException):
     """The script no longer does what the journal says it did."""
 
@@ -65,12 +77,15 @@ class Diverged(BaseException):
 class EvaluationError(Exception):
     """An evaluation errored.
 
-    `cause` is the original exception, where there is one. `errors` holds every error of the same call.
+    `cause` is the original exception, where there is one. `errors` holds every error of the same
+    call.
     """
 
     __module__ = "hpcrun"
 
-    def __init__(self, id: int, candidate: Any, message: str, cause: BaseException | None = None) -> None:
+    def __init__(
+        self, id: int, candidate: Any, message: str, cause: BaseException | None = None
+    ) -> None:
         super().__init__(id, candidate, message, cause)
         self.id = id
         self.candidate = candidate

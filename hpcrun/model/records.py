@@ -1,8 +1,8 @@
 """What the journal holds.
 
-Class names and field order are the disk format (docs/format.md): fields may be added at the end, with a
-default, and nothing else may change. `time` counts seconds from the start of the attempt. A `Stored` is a
-pickle as `store.values` spells it.
+Class names and field order are the disk format (docs/format.md): fields may be added at the end,
+with a default, and nothing else may change. `time` counts seconds from the start of the attempt. A
+`Stored` is a pickle as `store.values` spells it.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ Stored = str
 
 
 def stamp(seconds: float) -> float:
-    """To the precision that records keep. `round(seconds, 4)` takes twice as long."""
+    """A time, to the precision that records keep. `round(seconds, 4)` takes twice as long."""
     return round(seconds * 1e4) / 1e4
 
 
@@ -35,6 +35,28 @@ class Began(NamedTuple):
     settings: dict[str, Any]
     ticket: int | None = None
     automatic: bool = False
+    # A job of another scheduler than Slurm, whose queue is never asked.
+    other_job: str | None = None
+    # It has taken over from another leader, with less than half of its job's time left.
+    is_late: bool = False
+
+
+class Joined(NamedTuple):
+    """A job works for the attempt, from `time` on. A later record of the `job` gives a new size.
+
+    Only attempts with `--join` have these. Their own job has the number 0.
+    """
+
+    job: int
+    time: float
+    name: str
+    size: int  # in workers, or in cores once the attempt is `Packed`
+
+
+class Left(NamedTuple):
+    job: int
+    time: float
+    reason: str
 
 
 class Ended(NamedTuple):
@@ -58,7 +80,7 @@ class Resized(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """The attempt's evaluations have mixed sizes, so its time is counted in this many cores and not in workers."""
+    """Sizes are mixed, so the attempt's time is counted in this many cores, and not in workers."""
 
     cores: int
 
@@ -70,15 +92,16 @@ class Noted(NamedTuple):
 
 
 class Sighted(NamedTuple):
-    """Facts about the script's surroundings (library versions, its globals), to compare on a resume."""
+    """New values of some facts. `model.facts` has their keys and types."""
 
     facts: dict[str, Any]
 
 
 class Bound(NamedTuple):
-    """The data bound to a function: part -> [fingerprint, short repr]. Read only when a fingerprint differs.
+    """The data bound to a function, which is read only when a fingerprint differs.
 
-    `outlines` are by a part's fingerprint, and each is in the first such record of an attempt that needs it.
+    `parts` has each part's fingerprint and short repr. `outlines` are by a part's fingerprint, and
+    each is in the first such record of an attempt that needs it.
     """
 
     fingerprint: str
@@ -102,14 +125,22 @@ class Started(NamedTuple):
     time: float
     slot: int
     log_offset: int
-    cores: int = 1  # or one worker, in an attempt that is not `Packed`
+    cores: int = 1  # in an attempt that is not `Packed`, 1 means one worker
+    job: int = 0  # as in `Joined`
+
+
+class Unstarted(NamedTuple):
+    """Takes back the latest `Started`: it was next in a batch, and its worker did not begin it."""
+
+    id: int
 
 
 class Saved(NamedTuple):
     """An evaluation's own checkpoint.
 
-    Here and in the outcomes, `submission` is the position of the `Submitted` record. Ids are reused after a
-    `Rewound`, so an id alone could pair a result with another candidate if part of the journal were lost.
+    Here and in the outcomes, `submission` is the position of the `Submitted` record. Ids are used
+    again after a `Rewound`, so an id alone could pair a result with another candidate if part of
+    the journal were lost.
     """
 
     id: int
@@ -121,7 +152,7 @@ class Saved(NamedTuple):
 
 
 class Reported(NamedTuple):
-    """The evaluation's `number`th report, which replaces any earlier try's from that number on."""
+    """The evaluation's `number`th report. It replaces an earlier try's from that number on."""
 
     id: int
     submission: int
@@ -145,6 +176,11 @@ class Finished(NamedTuple):
     metrics: dict[str, float] | None = None
     steps: int = 0
     stopped: str | None = None  # why it was stopped early
+    left_files: bool = False  # the evaluation has left files in its folder
+    outputs: dict[str, list[int]] | None = None  # the files that it wrote; see `store.outputs`
+    # For a recorded call, the new states of the script's generators from which it has drawn.
+    draws: Stored | None = None
+    host: str | None = None  # where it ran, unless that is the attempt's own
 
 
 class Errored(NamedTuple):
@@ -157,6 +193,10 @@ class Errored(NamedTuple):
     retry: bool
     cpu_s: float = 0.0
     peak_bytes: int | None = None
+    draws: Stored | None = None  # as in `Finished`
+    host: str | None = None  # likewise
+    counts: bool = True  # against `--retries`; a failure that may be its node's does not
+    memory: int | None = None  # what its later tries need, if it ran out
 
 
 class Interrupted(NamedTuple):
@@ -178,7 +218,7 @@ class Cancelled(NamedTuple):
 
 
 class Reopened(NamedTuple):
-    """A resume policy makes these run again; with `restart`, without their checkpoints and folders."""
+    """A resume policy runs these again. With `restart`, they lose their checkpoints and folders."""
 
     ids: list[int]
     restart: bool
@@ -191,7 +231,7 @@ class Handled(NamedTuple):
 
 
 class Recalled(NamedTuple):
-    """These errors are no longer history, and neither are the checkpoints that may have absorbed them."""
+    """These errors are no longer history, nor are the checkpoints that may have absorbed them."""
 
     ids: list[int]
 
@@ -199,7 +239,7 @@ class Recalled(NamedTuple):
 class Observed(NamedTuple):
     """Something that timing decided and the script saw.
 
-    It came after `submitted` submissions, and after `idle` looks since then that found nothing.
+    It came after `submitted` submissions, and after `idle` polls since then that found nothing.
     """
 
     number: int
@@ -210,26 +250,58 @@ class Observed(NamedTuple):
 
 
 class Checkpointed(NamedTuple):
-    """A checkpoint of the script.
-
-    `origin` fingerprints how its stage began. `repeats` counts the checkpoints just before it that no
-    submission separates from it. `own_s` is what the script worked by itself to get to a new state, if it did.
-    """
+    """A checkpoint of the script."""
 
     stage: int
-    origin: str
+    origin: str  # the fingerprint of how its stage began
     submitted: int
     observed: int
-    repeats: int
+    repeats: int  # the checkpoints just before it that no submission separates from it
     state: Stored
-    own_s: float = 0.0
+    own_s: float = 0.0  # how long the script worked by itself to get to a new state, if it did
     time: float = 0.0
+    # That of the release which wrote it, which decides what it replaces. 2 also stands for 1.
+    format: int = 2
+    # At some time before it, the stage has done work that a replay could only do again.
+    holds_own_work: bool = False
+
+
+class AttachedSaved(NamedTuple):
+    """A checkpoint of processes that the script has started. Those of an evaluation are `Saved`."""
+
+    stage: int
+    time: float
+    own_s: float  # the work since their last one
+    state: Stored
+
+
+class StageBegan(NamedTuple):
+    """What an `origin` stands for, which is read only when a default differs.
+
+    That is the number of submissions before `restore`, and an outline of its default.
+    """
+
+    origin: str
+    submitted: int
+    default: Stored
+
+
+class StartedOver(NamedTuple):
+    """The script did not go on from these checkpoints. They no longer count, and are kept."""
+
+    set_aside: list[Stored]
 
 
 class SavedItself(NamedTuple):
     """The script has saved its work, up to this time, by its own means."""
 
     time: float
+
+
+class SearchCutShort(NamedTuple):
+    """The search for saved work was not complete, so the attempt may have made unseen progress."""
+
+    why: str
 
 
 class ScriptReported(NamedTuple):
@@ -240,7 +312,7 @@ class ScriptReported(NamedTuple):
 
 
 class Rewound(NamedTuple):
-    """History is cut back to this many submissions and observations, without the `dropped` checkpoints."""
+    """The history is cut back to this place, and the `dropped` checkpoints are set aside."""
 
     submitted: int
     observed: int
@@ -248,23 +320,27 @@ class Rewound(NamedTuple):
 
 
 class Replaced(NamedTuple):
-    """A sweep's rows with these ids are superseded. An id stays empty unless it is submitted again."""
+    """A sweep's rows with these ids are superseded. An id is empty until it is submitted again."""
 
     ids: list[int]
 
 
 class Repaired(NamedTuple):
-    """Writes off damage: `places` in the journal as [attempt, offset], `lost` results, `dropped` checkpoints."""
+    """Writes off damage."""
 
-    places: list[list[int]]
-    lost: list[int]
-    dropped: list[Stored]
+    places: list[list[int]]  # the damaged places in the journal, each as [attempt, offset]
+    lost: list[int]  # the ids of results
+    dropped: list[Stored]  # checkpoints
+    # Other values, and the names of evaluations' folders. No result is lost with them.
+    missing: list[str] | None = None
 
 
 Outcome = Finished | Errored
 Record = (
     Segment
     | Began
+    | Joined
+    | Left
     | Ended
     | Signalled
     | Resized
@@ -274,6 +350,7 @@ Record = (
     | Bound
     | Submitted
     | Started
+    | Unstarted
     | Saved
     | Reported
     | Finished
@@ -285,7 +362,11 @@ Record = (
     | Recalled
     | Observed
     | Checkpointed
+    | AttachedSaved
+    | StageBegan
+    | StartedOver
     | SavedItself
+    | SearchCutShort
     | ScriptReported
     | Rewound
     | Replaced

@@ -1,46 +1,76 @@
 """What an evaluation needs of the allocation, and what a try is given."""
 
+import math
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.model.units import plural
+from hpcrun.model.units import format_size, parse_size, plural
 
 
 class Need(NamedTuple):
-    """`cpus` are for each rank, and `gpus` for all together. With no `ranks` it runs on hpcrun's own node."""
+    """The CPUs of each rank, and the GPUs and memory of all. With no ranks, it runs on our node."""
 
     cpus: int = 1
     gpus: int = 0
     ranks: int = 0
+    memory: int = 0  # bytes
 
     def __str__(self) -> str:
-        ranks = f"{plural(self.ranks, 'rank')} of " if self.ranks else ""
-        return ranks + plural(self.cpus, "CPU") + (f" and {plural(self.gpus, 'GPU')}" if self.gpus else "")
+        text = plural(self.cpus, "CPU")
+        if self.ranks:
+            text = f"{plural(self.ranks, 'rank')} of {text}"
+        if self.gpus:
+            text += f" and {plural(self.gpus, 'GPU')}"
+        if self.memory:
+            text += f" and {format_size(self.memory)} of memory"
+        return text
 
     @property
     def cores(self) -> int:
         return self.cpus * max(1, self.ranks)
 
+    def memory_of(self, ranks: int) -> int:
+        """The share of so many of its ranks."""
+        return self.memory // max(1, self.ranks) * ranks
+
     def changed_by(self, given: Any) -> "Need":
-        """`given` is the user's: a mapping with any of our fields, as numbers or as a table's text."""
+        """`given` is the user's: a mapping with any of our fields, as numbers or as texts."""
         if not isinstance(given, Mapping) or given.keys() - set(self._fields):
-            raise HpcrunError(f"Resources are a dict with any of cpus, gpus and ranks, and {given!r} is not.")
+            raise HpcrunError(
+                "Resources are a dict with any of cpus, gpus, ranks and memory, "
+                f"and {given!r} is not."
+            )
         counts = {}
         for name, value in given.items():
+            if name == "memory":
+                counts[name] = _bytes_in(value)
+                continue
             least = 0 if name == "gpus" else 1
             try:
                 counts[name] = int(float(value))
                 if counts[name] != float(value) or counts[name] < least:
                     raise ValueError
             except (TypeError, ValueError, OverflowError):
-                raise HpcrunError(f"{name} is {value!r}. Give a whole number, {least} or more.") from None
+                raise HpcrunError(
+                    f"{name} is {value!r}. Give a whole number, {least} or more."
+                ) from None
         return self._replace(**counts)
+
+
+def _bytes_in(value: Any) -> int:
+    """A text needs a unit, since a table's 4000 is more likely to be megabytes than bytes."""
+    if isinstance(value, numbers.Real) and 0 <= float(value) < math.inf:
+        return int(float(value))
+    return parse_size(str(value))
 
 
 class Node(NamedTuple):
     cpus: int
-    gpus: list[str]  # as its processes name them
+    gpus: list[str]  # its GPUs, as its processes name them
+    memory: int = 0
+    name: str = ""  # empty unless the job has several
 
 
 class Share(NamedTuple):
@@ -54,8 +84,3 @@ class Share(NamedTuple):
 class Grant(NamedTuple):
     need: Need
     shares: list[Share]
-
-    @classmethod
-    def from_fields(cls, fields: Any) -> "Grant":
-        need, shares = fields
-        return cls(Need(*need), [Share(*share) for share in shares])

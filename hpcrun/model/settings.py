@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.resources import Need
 
-ADOPTABLE = ("multiprocessing", "futures", "joblib", "optuna")
-THREAD_VARIABLES = (  # of the maths libraries
+ADOPTABLE = ("multiprocessing", "futures", "joblib", "optuna", "dask", "hydra", "trainers")
+THREAD_VARIABLES = (  # the maths libraries read these
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
     "BLIS_NUM_THREADS",
     "NUMEXPR_NUM_THREADS",
 )
-RULES = 2  # for new runs; docs/format.md lists what each number means
+RULES = 3  # the rules of new runs; docs/format.md lists what each number means
 
 
 class Settings(NamedTuple):
     """Stored by field name in each `Began` record."""
 
-    script: str = ""  # of a sweep: its table, unless it has a grid
+    script: str = ""  # a sweep has its table or its file of commands here, if any
     cwd: str = ""
     seed: int = 0
     args: list[str] = []
@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     max_errors: int | None = None
     max_stalls: int = 3
     max_attempts: int = 1000
+    max_jobs: int = 0  # with 0, a leader submits none
     on_end: str | None = None
     requeue_with: str | None = None
     remote: str | None = None
@@ -47,8 +48,9 @@ class Settings(NamedTuple):
     grid: list[str] = []
     columns: list[str] = []  # the names for a table that has no header
     commands: bool = False  # the table is a list of shell commands
-    distributions: list[str] = []  # of `--sample`
+    distributions: list[str] = []  # the values of `--sample`
     samples: int = 0
+    search: str = "random"
     ranks: int = 0
     resource_columns: dict[str, str] = {}  # by the field of `Need` that each gives
     templates: list[str] = []
@@ -56,6 +58,14 @@ class Settings(NamedTuple):
     chdir: bool = False
     eval_dir: bool = False
     stop_signal: str = "SIGTERM"
+    stop_command: str | None = None
+    before_restart: str | None = None
+    restart_command: str | None = None
+    done_when: str | None = None
+    unfinished_codes: list[int] = []
+    progress_files: list[str] = []
+    retry_wait_s: float = 0.0
+    memory_per_eval: int = 0
     metric: str | None = None
     metric_regex: str | None = None
     metrics_file: str | None = None
@@ -67,25 +77,47 @@ class Settings(NamedTuple):
     isolate: bool = False
     generators: str = "split"
     ignore: list[str] = []
-    adopt: list[str] = []  # of `ADOPTABLE`
+    adopt: list[str] = []  # which of `ADOPTABLE` are adopted
+    record: list[str] = []  # the values of `--record`
+    checkpoint_every_s: float | None = None
+    keep_checkpoints: str = "none"  # of finished evaluations
+    script_ranks: int = 0
     module: str = ""  # the name of the script, if it is run as with `python -m`
     rules: int = 1  # how seeds and fingerprints are derived; a run keeps those that it began with
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> "Settings":
         if unknown := sorted(fields.keys() - cls._fields):
-            raise HpcrunError(f"This run has the setting {unknown[0]!r}, from a newer hpcrun. Upgrade hpcrun.")
+            raise HpcrunError(
+                f"This run has the setting {unknown[0]!r}, from a newer hpcrun. Upgrade hpcrun."
+            )
         return cls(**fields)
 
     @property
     def need(self) -> Need:
-        """Of an evaluation that has none of its own."""
-        return Need(self.cpus_per_eval, self.gpus_per_eval, self.ranks)
+        """The need of an evaluation that has none of its own."""
+        return Need(self.cpus_per_eval, self.gpus_per_eval, self.ranks, self.memory_per_eval)
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether evaluations are packed from the start, and not given equal slots."""
+        return bool(self.ranks or self.memory_per_eval or self.resource_columns)
+
+    @property
+    def hooks(self) -> list[str]:
+        """The options that say how a program restarts, and that may hold placeholders."""
+        commands = self.stop_command, self.before_restart, self.restart_command, self.done_when
+        return [*filter(None, commands), *self.progress_files]
+
+    @property
+    def has_restart_protocol(self) -> bool:
+        return bool(self.hooks or self.unfinished_codes)
 
     @property
     def script_name(self) -> str:
-        """Its path among the run's copies of the code."""
-        return "/".join([*self.module.split(".")[:-1], Path(self.script).name])
+        """The script's path among the run's copies of the code."""
+        *packages, _ = self.module.split(".")
+        return "/".join([*packages, Path(self.script).name])
 
     @property
     def command(self) -> str:
@@ -94,8 +126,10 @@ class Settings(NamedTuple):
         return shlex.join(self.args if self.sweep else [*script, *self.args])
 
     def home_of(self, script: Path) -> Path:
-        """The folder that those paths start from, given where the script is now."""
-        return script.absolute().parents[self.module.count(".")] if self.module else script.resolve().parent
+        """The folder from which `script_name` starts, given where the script is now."""
+        if self.module:
+            return script.absolute().parents[self.module.count(".")]
+        return script.resolve().parent
 
     @property
     def chosen_mode(self) -> str | None:
@@ -108,15 +142,31 @@ class Settings(NamedTuple):
 
 
 class Rehearsal(NamedTuple):
-    """How `hpcrun check` wants an attempt to go."""
+    """How `hpcrun check` or `hpcrun debug` wants an attempt to go."""
 
     notes: str  # the folder in which workers describe each result
     interrupts: bool = False  # evaluations pause at some of their checkpoints, and go on at once
     suspends_at: int = 0  # the script stops at this checkpoint of its own work
     scatters: bool = False  # the script's objects get other addresses than they usually have
+    holds_from: int | None = None  # evaluations from this id on never begin, and wait to be killed
+    reruns: bool = False  # finished evaluations run again, and the script observes what it did
+    # The rest are for `hpcrun debug`.
+    debugs: int | None = None  # the id of the only evaluation that runs
+    post_mortem: bool = False
+    real_cwd: str = ""  # the working directory of which it has a copy
+    is_live: bool = False  # the real run goes on meanwhile
+
+
+class JobRequest(NamedTuple):
+    """What `--sbatch` asks for."""
+
+    options: str  # for sbatch
+    command_line: list[str]  # hpcrun's own arguments, as they were typed
 
 
 class Options(NamedTuple):
+    """What the user chose for one attempt."""
+
     workers: int | None = None
     walltime_s: float | None = None
     grace_s: float | None = None
@@ -129,4 +179,6 @@ class Options(NamedTuple):
     requeue: bool = False
     trust: bool = False
     address: str | None = None
+    join: bool = False
+    job_request: JobRequest | None = None
     rehearsal: Rehearsal | None = None

@@ -9,7 +9,11 @@ from hpcrun.model.errors import HpcrunError
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _LONGEST_S = 250 * 365 * 86400  # the kernel's timers count nanoseconds in 64 bits
-_PART = re.compile(r"(\d+\.?\d*|\.\d+) *(ms|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *")
+_NUMBER = r"(?<!\d)(\d+(?:\.\d*)?|\.\d+)"
+_SIZE = re.compile(rf"{_NUMBER} *([kmgt])(i?b)?")
+_PART = re.compile(
+    rf"{_NUMBER} *(ms|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+)
 _SBATCH = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})?")
 
 
@@ -18,9 +22,14 @@ def parse_duration(text: str) -> float:
     spelled = text.strip().lower()
     if not spelled or _PART.sub("", spelled):
         raise HpcrunError(f"{text!r} is not a duration. Give it a unit, as in 90s, 45m or 1h30m.")
-    seconds = sum(float(n) * _UNIT_S[unit if unit == "ms" else unit[0]] for n, unit in _PART.findall(spelled))
+    seconds = 0.0
+    for number, unit in _PART.findall(spelled):
+        short_unit = unit if unit == "ms" else unit[0]
+        seconds += float(number) * _UNIT_S[short_unit]
     if seconds > _LONGEST_S:
-        raise HpcrunError(f"{text[:40]!r} is over 250 years. Give a shorter time, or leave the option out.")
+        raise HpcrunError(
+            f"{text[:40]!r} is over 250 years. Give a shorter time, or leave the option out."
+        )
     return seconds
 
 
@@ -30,23 +39,36 @@ def parse_walltime(text: str) -> float:
     if spelled in ("-1", "unlimited", "infinite"):
         return math.inf
     if spelled and (match := _SBATCH.fullmatch(spelled)):
-        days, fields = match[1], [float(n) for n in match[2].split(":")] if match[2] else []
-        units = (3600, 60, 1) if days or len(fields) == 3 else (60, 1)
-        return float(days or 0) * 86400 + sum(n * u for n, u in zip(fields, units, strict=False)) or math.inf
+        days, clock = match.groups()
+        return _sbatch_seconds(days, clock) or math.inf
     try:
         return parse_duration(text) or math.inf
     except HpcrunError:
         raise HpcrunError(
-            f"{text!r} is not a time limit. Write 90s, 45m or 1h30m, or as for sbatch: 30, 4:00:00, 2-12."
+            f"{text!r} is not a time limit. Write 90s, 45m or 1h30m, or as for sbatch: 30, "
+            "4:00:00, 2-12."
         ) from None
+
+
+def _sbatch_seconds(days: str | None, clock: str | None) -> float:
+    """The clock's first field is of hours if there are days or three fields, else of minutes."""
+    fields = clock.split(":") if clock else []
+    units = "hms" if days or len(fields) == 3 else "ms"
+    seconds = float(days or 0) * _UNIT_S["d"]
+    for field, unit in zip(fields, units, strict=False):
+        seconds += float(field) * _UNIT_S[unit]
+    return seconds
 
 
 def seconds_in_environment(name: str, default: float) -> float:
     text = os.environ.get(name, str(default))
     with contextlib.suppress(ValueError):
-        if (seconds := float(text)) >= 0:
+        seconds = float(text)
+        if seconds >= 0:
             return seconds
-    raise HpcrunError(f"{name} is {text!r}. Set it to a plain number of seconds, such as {default}.")
+    raise HpcrunError(
+        f"{name} is {text!r}. Set it to a plain number of seconds, such as {default}."
+    )
 
 
 def format_duration(seconds: float) -> str:
@@ -63,13 +85,23 @@ def format_duration(seconds: float) -> str:
 
 def parse_size(text: str) -> int:
     """Bytes in `500M`, `1.5GB` or `2GiB`. As in Slurm, the units are powers of 1024."""
-    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt])(i?b)?", text.strip().lower())):
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
         raise HpcrunError(f"{text!r} is not a size. Give it a unit, as in 500M or 4G.")
-    return int(min(float(match[1]), 2.0**64) * 1024 ** ("kmgt".index(match[2]) + 1))
+    number = min(float(match[1]), 2.0**64)  # enough digits would make it infinite
+    power = "kmgt".index(match[2]) + 1
+    return int(number * 1024**power)
 
 
 def format_size(size: float) -> str:
+    if 0 < size < 2**20:
+        return f"{math.ceil(size / 2**10)}K"
     return f"{size / 2**30:.1f}G" if size >= 2**30 else f"{size / 2**20:.0f}M"
+
+
+def is_round_in_binary(number: int) -> bool:
+    """True of 1 to 8, 10, 12, 14, 16, 20 and so on: ever fewer, however far a count goes."""
+    return len(f"{number:b}".rstrip("0")) <= 3
 
 
 def plural(count: int, noun: str) -> str:
@@ -77,7 +109,9 @@ def plural(count: int, noun: str) -> str:
 
 
 def format_counts(numbers: dict[str, int]) -> str:
-    """Of evaluations by state: those that finished, and each other state that has any."""
-    order = ("finished", *numbers)
-    parts = {name: f"{numbers[name]:,} {name.replace('_', ' ')}" for name in order if numbers[name] or name == order[0]}
-    return ", ".join(parts.values())
+    """The numbers of evaluations that have finished, and of each other state that has any."""
+    parts = [f"{numbers['finished']:,} finished"]
+    for name, number in numbers.items():
+        if number and name != "finished":
+            parts.append(f"{number:,} {name.replace('_', ' ')}")
+    return ", ".join(parts)

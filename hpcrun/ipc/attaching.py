@@ -1,0 +1,134 @@
+"""What an attached process and the supervisor tell each other, beside a worker's own messages.
+
+A process *attaches* to the evaluation or script that has started it, to use its checkpoints and
+reports. The processes of one launch are a *group*, in which each has a rank. One that was started
+alone is rank 0 of 1.
+"""
+
+from typing import NamedTuple
+
+from hpcrun.ipc.messages import AttemptConfig
+from hpcrun.model.records import Stored
+
+# Where a rank is among its chances to save. Positions are compared as lists, and only grow. The
+# first number counts its stages and its calls of `checkpoint`. In a loop, the loop's address and
+# its count of items follow, so a position of more than two numbers is inside an inner loop.
+Position = list[int]
+END_OF_LOOP = 1 << 62  # in place of the count of items
+
+
+class Address(NamedTuple):
+    """Where the supervisor listens. Each side shows the other its half of the secret."""
+
+    host: str
+    port: int
+    secret: str
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}:{self.secret}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        host, port, secret = text.split(":")
+        return cls(host, int(port), secret)
+
+    @property
+    def password(self) -> bytes:
+        return self.secret[: len(self.secret) // 2].encode()
+
+    @property
+    def countersign(self) -> bytes:
+        return self.secret[len(self.secret) // 2 :].encode()
+
+
+class Attach(NamedTuple):
+    """Answered with `Welcome`, or with an `Answer` if the try that started it has ended."""
+
+    slot: int | None  # that of the try which has started it; None if the script itself has
+    launch: str  # the same for all ranks of a group
+    rank: int
+    size: int
+
+
+class Welcome(NamedTuple):
+    config: AttemptConfig
+    group: int
+    evaluation: int | None  # None if the process belongs to the script itself
+    is_of_program: bool  # the evaluation's result is then all of its metrics
+
+
+class OpenStage(NamedTuple):
+    """Answered with `Saves`. A group's checkpoints are known by the `name` that rank 0 gives."""
+
+    stage: int
+    name: str
+    is_restart: bool  # its launcher has started the group again, after a failure
+
+
+class Saves(NamedTuple):
+    checkpoints: list[Stored]  # the newest first
+
+
+class Vote(NamedTuple):
+    """Answered, once every rank has voted, with whether all gave one value that is not empty."""
+
+    value: str
+
+
+class AtStep(NamedTuple):
+    """The rank can save here, and would like to go on unasked `until` there. Answered with `Go`."""
+
+    position: Position
+    until: Position
+    wants_save: bool
+    save_s: float
+
+
+class Go(NamedTuple):
+    """The rank asks again at its first position from `until` on."""
+
+    until: Position
+    saves: bool = False
+    pauses: bool = False
+
+
+class Claim(NamedTuple):
+    """The rank is about to write a block there. Answered with where the first such block is."""
+
+    digest: str
+    reference: Stored
+
+
+class PartSaved(NamedTuple):
+    stage: int
+    position: Position
+    part: Stored  # empty if the save has failed
+
+
+class IsStopping(NamedTuple):
+    """Answered with whether the attempt is."""
+
+
+class Leaving(NamedTuple):
+    """The process is ending. One that has paused gets no answer, and is killed with its launcher.
+
+    So the launcher never sees a failure, and what has started it never takes the work for done.
+    """
+
+    reports: int
+    has_failed: bool
+
+
+AttachingMessage = (
+    Attach
+    | Welcome
+    | OpenStage
+    | Saves
+    | Vote
+    | AtStep
+    | Go
+    | Claim
+    | PartSaved
+    | IsStopping
+    | Leaving
+)
