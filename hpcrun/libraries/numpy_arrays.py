@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy
 
-from hpcrun.integrations.base import LARGE_ELEMENTS, Contents, Library, Parts
+from hpcrun.libraries.base import LARGE_ELEMENTS, Contents, Library, Parts, indices_of
+from hpcrun.libraries.requirements import Requirements
 
 _WHOLE_BYTES = 1 << 18
 _SAMPLED = 4096  # elements of a larger array
 
 
 class NumpyArrays(Library):
+    requires = Requirements(oldest=(1, 21))
+
     def get_options(self) -> dict[str, Any]:
         return dict(numpy.geterr())
 
@@ -23,11 +26,14 @@ class NumpyArrays(Library):
         numpy.seterr(**options)
 
     def is_shared_memory(self, value: Any) -> bool:
-        if not (isinstance(value, numpy.ndarray) and value.flags.writeable) or getattr(value, "mode", None) == "c":
+        if not isinstance(value, numpy.ndarray) or not value.flags.writeable:
+            return False
+        if getattr(value, "mode", None) == "c":  # a map that is copied on write
             return False
         while isinstance(value, (numpy.ndarray, memoryview)):
             value = value.obj if isinstance(value, memoryview) else value.base
-        # `_wrapper` is how multiprocessing marks the ctypes arrays that it has put in shared memory.
+        # `_wrapper` is how multiprocessing marks the ctypes arrays that it has put in shared
+        # memory.
         return isinstance(value, mmap.mmap) or hasattr(value, "_wrapper")
 
     def is_large(self, value: Any) -> bool:
@@ -35,17 +41,25 @@ class NumpyArrays(Library):
 
     def is_array(self, value: Any) -> bool:
         """Other subclasses hold more than their elements, such as a unit."""
-        return type(value) in (numpy.ndarray, numpy.memmap) or isinstance(value, numpy.generic) or _is_masked(value)
+        return (
+            type(value) in (numpy.ndarray, numpy.memmap)
+            or isinstance(value, numpy.generic)
+            or _is_masked(value)
+        )
 
     def elements(self, array: Any) -> Parts | None:
         if _is_masked(array):
-            return Parts("masked array", [(".data", array.data), (".mask", numpy.ma.getmaskarray(array))])
+            return Parts(
+                "masked array", [(".data", array.data), (".mask", numpy.ma.getmaskarray(array))]
+            )
         if not array.shape:
             return None
         shape = f"{array.dtype} array of shape {array.shape}"
         if array.dtype.names:
             return Parts(shape, ((f"[{name!r}]", array[name]) for name in array.dtype.names))
-        return Parts(shape, ((str(list(index)), array.item(index)) for index in numpy.ndindex(array.shape)))
+        return Parts(
+            shape, ((str(list(index)), array.item(index)) for index in indices_of(array.shape))
+        )
 
     def contents(self, array: Any) -> Contents:
         if _is_masked(array):  # its pickle holds a fill value that merely printing it sets
@@ -59,7 +73,9 @@ class NumpyArrays(Library):
             held = numpy.ravel(array).tolist()
         else:
             held = b"#" + blake2b(numpy.ravel(array).view("u1"), digest_size=16).digest()
-        return Contents(b"A" if isinstance(array, numpy.ndarray) else b"a", (dtype.str, array.shape, held))
+        return Contents(
+            b"A" if isinstance(array, numpy.ndarray) else b"a", (dtype.str, array.shape, held)
+        )
 
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
         if issubclass(type(value), numpy.generic):
@@ -69,8 +85,16 @@ class NumpyArrays(Library):
         if isinstance(value, numpy.memmap) or value.dtype.hasobject:
             return []  # a look at a mapped file would read it
         plain = numpy.asarray(value)
-        sample = plain if plain.nbytes <= _WHOLE_BYTES else plain.flat[:: plain.size // _SAMPLED + 1]
+        sample = (
+            plain if plain.nbytes <= _WHOLE_BYTES else plain.flat[:: plain.size // _SAMPLED + 1]
+        )
         return [(" ", f"{plain.shape} {zlib.crc32(sample.tobytes())}")]
+
+    def can_fill(self, value: Any) -> bool:
+        return isinstance(value, numpy.ndarray) and value.flags.writeable
+
+    def fill(self, array: Any, saved: Any) -> None:
+        array[...] = saved
 
 
 def _is_masked(value: Any) -> bool:

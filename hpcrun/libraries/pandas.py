@@ -6,18 +6,25 @@ from typing import Any
 import numpy
 import pandas
 
-from hpcrun.integrations.base import LARGE_ELEMENTS, Library, Parts
+from hpcrun.libraries.base import LARGE_ELEMENTS, Library, Parts
+from hpcrun.libraries.requirements import Requirements
 
 _WATCHED_COLUMNS = 16
 
 
 class Pandas(Library):
+    requires = Requirements(names=(":DataFrame.attrs", ":arrays.DatetimeArray.asi8"))
+
     def is_large(self, value: Any) -> bool:
         return type(value) is pandas.DataFrame and value.size >= LARGE_ELEMENTS
 
     def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
         if type(value) is pandas.DataFrame:
-            kept = [(n, name) for n, name in enumerate(value.columns) if not (type(name) is str and name in left_out)]
+            kept = [
+                (n, name)
+                for n, name in enumerate(value.columns)
+                if not (type(name) is str and name in left_out)
+            ]
             columns = [(f"[{name!r}]", _values(value.iloc[:, n])) for n, name in kept]
             labels = [(".index", value.index), (".columns.names", list(value.columns.names))]
             return Parts("DataFrame", [*labels, *columns, (".attrs", value.attrs)])
@@ -32,8 +39,11 @@ class Pandas(Library):
         if type(value) is pandas.Series:
             return [("", value.to_numpy() if value.dtype.kind in "biuf" else len(value))]
         if type(value) is pandas.DataFrame:
-            columns = range(max(0, value.shape[1] - _WATCHED_COLUMNS), value.shape[1])  # new ones come last
-            return [(" ", str(value.shape)), *((f"[{value.columns[n]!r}]", value.iloc[:, n]) for n in columns)]
+            parts = [(" ", str(value.shape))]
+            positions = range(len(value.columns))
+            for position in positions[-_WATCHED_COLUMNS:]:  # new columns come last
+                parts.append((f"[{value.columns[position]!r}]", value.iloc[:, position]))
+            return parts
         return None
 
 
@@ -47,7 +57,9 @@ def _values(column: Any) -> Any:
         return str(dtype), column.to_numpy(dtype=object, na_value=None)
     values = column.to_numpy()
     # A NaN that was computed has another sign than one that was read.
-    return numpy.where(numpy.isnan(values), dtype.type("nan"), values) if dtype.kind == "f" else values
+    return (
+        numpy.where(numpy.isnan(values), dtype.type("nan"), values) if dtype.kind == "f" else values
+    )
 
 
 LIBRARY = Pandas()

@@ -5,18 +5,27 @@ from typing import Any
 import jax
 from jax._src import xla_bridge
 
-from hpcrun.integrations.base import ForkHazard, Library
+from hpcrun.libraries.base import ForkHazard, Library
+from hpcrun.libraries.requirements import Requirements
 
 _PLAIN = (bool, int, float, str, type(None))
 
 
 class Jax(Library):
+    requires = Requirements(
+        names=("jax._src.xla_bridge:backends_are_initialized", ":config.values")
+    )
+
     def fork_hazard(self) -> ForkHazard | None:
-        return ForkHazard("JAX", ("jax", "jaxlib")) if xla_bridge.backends_are_initialized() else None
+        return (
+            ForkHazard("JAX", ("jax", "jaxlib")) if xla_bridge.backends_are_initialized() else None
+        )
 
     def get_options(self) -> dict[str, Any]:
         """Above all `jax_enable_x64`, without which a worker would compute in single precision."""
-        return {name: value for name, value in jax.config.values.items() if isinstance(value, _PLAIN)}
+        return {
+            name: value for name, value in jax.config.values.items() if isinstance(value, _PLAIN)
+        }
 
     def set_options(self, options: dict[str, Any]) -> None:
         now = jax.config.values

@@ -1,6 +1,6 @@
 """PyArrow, which pandas imports where it is installed."""
 
-from hpcrun.integrations.base import Library
+from hpcrun.libraries.base import Library
 
 
 class Pyarrow(Library):

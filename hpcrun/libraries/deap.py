@@ -4,15 +4,17 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hpcrun.integrations.base import Library, is_heap_type
+from hpcrun.libraries.base import Library, is_heap_type
+from hpcrun.system import patches
 
 
 class _SetOfTypes(set[Any]):
-    """Typed crossover draws from the intersection of two sets of classes, whose order follows their addresses."""
+    """Typed crossover draws from a set of classes, whose order follows their addresses."""
 
     def intersection(self, *others: Iterable[Any]) -> Any:
         common = super().intersection(*others)
-        # The built-in types lie at the same place in their page in every process, so their order is repeatable.
+        # The built-in types lie at the same place in their page in every process, so their order is
+        # repeatable.
         if any(isinstance(one, type) and is_heap_type(one) for one in common):
             return dict.fromkeys(sorted(common, key=repr)).keys()
         return common
@@ -20,7 +22,7 @@ class _SetOfTypes(set[Any]):
 
 class Deap(Library):
     def make_repeatable(self, entropy: Callable[[], int]) -> None:
-        vars(sys.modules["deap.gp"])["set"] = _SetOfTypes
+        patches.DEAP_SET.apply(sys.modules["deap.gp"], _SetOfTypes)
 
 
 LIBRARY = Deap()

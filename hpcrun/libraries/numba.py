@@ -7,11 +7,15 @@ from typing import Any
 from numba import _helperlib
 from numba.core.dispatcher import Dispatcher
 
-from hpcrun.integrations.base import GlobalGenerator, Library, Parts, twister_words
+from hpcrun.libraries.base import GlobalGenerator, Library, Parts, twister_words
+from hpcrun.libraries.requirements import Requirements
 
 
 class _Twister(ctypes.Structure):
-    """numba's `rnd_state_t`. Its own `rnd_get_state` leaves out the normal variate that is kept in hand."""
+    """numba's `rnd_state_t`.
+
+    Its own `rnd_get_state` leaves out the normal variate that is kept in hand.
+    """
 
     _fields_ = (
         ("index", ctypes.c_int),
@@ -22,8 +26,11 @@ class _Twister(ctypes.Structure):
 
 
 class _Global(GlobalGenerator):
-    """One for `random` and one for `numpy.random`, of the calling thread. Only compiled code can seed them
-    through the public interface, and compiling takes longer than many evaluations do."""
+    """numba's generators of the calling thread: one for `random`, one for `numpy.random`.
+
+    Only compiled code can seed them through the public interface, and compiling takes longer than
+    many evaluations do.
+    """
 
     name = "numba"
     since_rules = 2
@@ -42,11 +49,20 @@ class _Global(GlobalGenerator):
 
 
 class Numba(Library):
+    requires = Requirements(
+        names=(
+            "numba._helperlib:rnd_set_state",
+            "numba._helperlib:rnd_get_py_state_ptr",
+            "numba._helperlib:rnd_get_np_state_ptr",
+        )
+    )
     global_generator = _Global()
 
     def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
-        """A compiled function's pickle holds a random id, and what it has been compiled for so far."""
-        return Parts("numba function", [(".py_func", value.py_func)]) if issubclass(type(value), Dispatcher) else None
+        """A compiled function's pickle holds a random id, and the types it was compiled for."""
+        if issubclass(type(value), Dispatcher):
+            return Parts("numba function", [(".py_func", value.py_func)])
+        return None
 
 
 def _addresses() -> tuple[int, int]:

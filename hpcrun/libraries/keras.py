@@ -1,0 +1,128 @@
+"""Keras 3.
+
+A model's own pickle is a dated archive, which leaves out the generators of its dropout layers.
+
+Stored pickles call `rebuild_model`, so its path and its signature are part of the disk format. This
+module imports Keras only inside functions, since unpickling may be what first asks for either.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable, Collection
+from typing import Any
+
+from hpcrun.libraries.base import GlobalGenerator, Library, Parts
+from hpcrun.libraries.requirements import Requirements
+
+_GLOBAL_GENERATOR = "global_seed_generator"  # its name among Keras's global attributes
+
+
+class _Global(GlobalGenerator):
+    """The one behind `keras.random`.
+
+    Keras makes it on first use, with a seed that it draws from `random`.
+    """
+
+    name = "keras"
+    since_rules = 3
+
+    def seed(self, seed: int) -> None:
+        _global_state().set_global_attribute(_GLOBAL_GENERATOR, None)
+
+    def get_state(self) -> Any:
+        generator = _global_state().get_global_attribute(_GLOBAL_GENERATOR)
+        return generator and generator.state.numpy().tolist()
+
+    def set_state(self, state: Any) -> None:
+        generator = sys.modules["keras"].random.SeedGenerator(seed=0)
+        generator.state.assign(state)
+        _global_state().set_global_attribute(_GLOBAL_GENERATOR, generator)
+
+
+class Keras(Library):
+    requires = Requirements(
+        oldest=(3, 0),
+        names=(
+            ":Optimizer",
+            ":Layer._flatten_layers",
+            ":Layer._seed_generators",
+            "keras.src.backend.common.global_state:get_global_attribute",
+            "keras.src.backend.common.global_state:set_global_attribute",
+        ),
+    )
+    global_generator = _Global()
+    parts_since_rules = 3
+    trainer = "keras"
+
+    def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
+        keras = sys.modules["keras"]
+        if not issubclass(type(value), (keras.Layer, keras.Optimizer)):
+            return None
+        try:
+            steps = [(".config", _with_lists(value.get_config()))]
+        except (NotImplementedError, TypeError, ValueError):
+            # The model is of a subclass, which then cannot be pickled either.
+            return None
+        steps.append((".variables", [variable.numpy() for variable in value.variables]))
+        layers = value._flatten_layers() if isinstance(value, keras.Layer) else []
+        steps.append((".attributes", [_plain_attributes(layer) for layer in layers]))
+        if getattr(value, "compiled", False):
+            steps += [
+                (".compile_config", _with_lists(value.get_compile_config())),
+                (".optimizer", value.optimizer),
+            ]
+        counted = [(step, part) for step, part in steps if step[1:] not in left_out]
+        return Parts(type(value).__qualname__, counted)
+
+    def reduced(self, value: Any) -> tuple[Any, ...] | None:
+        layer = sys.modules["keras"].Layer
+        if not issubclass(type(value), layer) or type(value).__reduce__ is not layer.__reduce__:
+            return None
+        load, arguments = value.__reduce__()
+        used: list[Any] = [*map(type, value._flatten_layers()), getattr(value, "loss", None)]
+        custom = {code.__name__: code for code in used if _is_custom(code)}
+        states = [generator.state.numpy() for generator in _generators_of(value)]
+        return rebuild_model, (load, arguments, custom, states)
+
+
+def rebuild_model(
+    load: Callable[..., Any], arguments: Any, custom: dict[str, Any], states: list[Any]
+) -> Any:
+    """`custom` holds the user's layers and loss, which Keras finds only if they are registered."""
+    with importlib.import_module("keras").saving.custom_object_scope(custom):
+        model = load(*arguments)
+    for generator, state in zip(_generators_of(model), states, strict=False):
+        generator.state.assign(state)
+    return model
+
+
+def _with_lists(config: Any) -> Any:
+    """A model is saved through JSON, so a restored one has lists where the original has tuples."""
+    if type(config) in (list, tuple):
+        return list(map(_with_lists, config))
+    if type(config) is dict:
+        return {name: _with_lists(part) for name, part in config.items()}
+    return config
+
+
+def _plain_attributes(layer: Any) -> dict[str, Any]:
+    """An attribute that the script has set is in no config, and yet a forked worker sees it."""
+    public = ((name, value) for name, value in vars(layer).items() if not name.startswith("_"))
+    return dict(
+        sorted((name, value) for name, value in public if type(value) in (bool, int, float, str))
+    )
+
+
+def _generators_of(model: Any) -> list[Any]:
+    return [generator for layer in model._flatten_layers() for generator in layer._seed_generators]
+
+
+def _is_custom(code: Any) -> bool:
+    return hasattr(code, "__qualname__") and not code.__module__.startswith("keras.")
+
+
+def _global_state() -> Any:
+    return importlib.import_module("keras.src.backend.common.global_state")
+
+
+LIBRARY = Keras()

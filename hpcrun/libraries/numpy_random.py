@@ -1,0 +1,123 @@
+"""NumPy's random generators."""
+
+import copy
+import ctypes
+from collections.abc import Callable, Iterable
+from typing import Any
+
+# By name, since this runs before `numpy` has got its attribute `random`.
+from numpy.random import (
+    MT19937,
+    BitGenerator,
+    Generator,
+    RandomState,
+    SeedSequence,
+    bit_generator,
+    mtrand,
+)
+
+from hpcrun.libraries.base import GeneratorKind, GlobalGenerator, Library
+from hpcrun.libraries.requirements import Requirements
+from hpcrun.system import patches
+
+_TWISTER_BYTES = 625 * 4  # its words and its position
+
+
+class _Global(GlobalGenerator):
+    name = "numpy"
+
+    def seed(self, seed: int) -> None:
+        mtrand.seed([seed >> shift & 0xFFFFFFFF for shift in (0, 32, 64, 96)])
+
+    def __init__(self) -> None:
+        self._last_bytes = b""  # the twister's memory when its state was last read
+        self._last_state: Any = None
+
+    def get_state(self) -> Any:
+        """NumPy takes 40 µs for this, and a recorded call asks twice. So it is read only if new."""
+        bits = _bits(mtrand._rand)
+        if type(bits) is not MT19937:
+            return mtrand.get_state(legacy=False)
+        memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+        # A normal variate that it keeps in hand is given out with no change to the twister.
+        if memory != self._last_bytes or self._last_state["has_gauss"]:
+            self._last_state = mtrand.get_state(legacy=False)
+            self._last_bytes = memory
+        return self._last_state
+
+    def set_state(self, state: Any) -> None:
+        self._last_bytes = b""
+        mtrand.set_state(state)
+
+
+class _Generators(GeneratorKind):
+    types = (Generator, RandomState, BitGenerator)
+
+    def is_own_stream(self, generator: Any) -> bool:
+        return generator is not mtrand._rand
+
+    def seed_of(self, generator: Any) -> int | str | None:
+        # A RandomState that was seeded has no sequence.
+        entropy = getattr(_bits(generator)._seed_seq, "entropy", None)
+        return entropy if isinstance(entropy, int) else repr(entropy)
+
+    def reseed(self, generator: Any, seed: int) -> None:
+        _bits(generator).__init__(seed)  # in place, and with it the sequence that `spawn` uses
+        if isinstance(generator, RandomState):  # it keeps a normal variate in hand
+            generator.set_state(_bits(generator).state)
+
+    def get_state(self, generator: Any) -> Any:
+        """Its state, with the seed sequence, which counts the generators spawned from it."""
+        if isinstance(generator, RandomState):
+            state = generator.get_state(legacy=False)
+        else:
+            state = _bits(generator).state
+        return state | {"sequence": copy.copy(_bits(generator)._seed_seq)}
+
+    def set_state(self, generator: Any, state: Any) -> None:
+        if sequence := state.get("sequence"):  # format 1 has none
+            _bits(generator).__init__(copy.copy(sequence))
+        if isinstance(generator, RandomState):
+            generator.set_state(state)
+        else:
+            _bits(generator).state = state
+
+
+class NumpyRandom(Library):
+    requires = Requirements(
+        oldest=(1, 21),
+        names=(
+            ":mtrand._rand",
+            ":bit_generator.randbits",
+            ":BitGenerator._seed_seq",
+            ":Generator._bit_generator",
+            ":RandomState._bit_generator",
+        ),
+    )
+    global_generator = _Global()
+    generators = _Generators()
+
+    def make_repeatable(self, entropy: Callable[[], int]) -> None:
+        # A private hook, so check that this NumPy still uses it.
+        asked: list[int] = []
+        original = bit_generator.randbits
+        patches.NUMPY_RANDBITS.apply(bit_generator, lambda count: asked.append(count) or 0)  # type: ignore[func-returns-value]
+        SeedSequence()
+        if not asked:
+            patches.NUMPY_RANDBITS.apply(bit_generator, original)
+            raise RuntimeError(
+                "default_rng() does not take its seed from numpy.random.bit_generator.randbits"
+            )
+        patches.NUMPY_RANDBITS.apply(bit_generator, lambda count: entropy())
+
+    def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
+        if type(value) is SeedSequence:
+            return [(".n_children_spawned", value.n_children_spawned)]
+        return None
+
+
+def _bits(generator: Any) -> Any:
+    return getattr(generator, "_bit_generator", generator)
+
+
+LIBRARY = NumpyRandom()

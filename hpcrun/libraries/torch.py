@@ -1,0 +1,235 @@
+"""PyTorch."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from hpcrun.libraries import torch_storage
+from hpcrun.libraries.base import (
+    Contents,
+    ForkHazard,
+    GeneratorKind,
+    GlobalGenerator,
+    Library,
+    Parts,
+    indices_of,
+    twister_words,
+)
+from hpcrun.libraries.requirements import Requirements
+from hpcrun.system import processes
+
+_DEFAULT_SEED = torch.Generator().initial_seed()
+_LOW_64_BITS = (1 << 64) - 1
+# The start of a CPU generator's state: its seed and position, then the twister's words. Saved
+# models hold these bytes, so PyTorch keeps their layout.
+_POSITION_BYTES = 24
+_WORDS = struct.Struct("624Q")
+
+
+class _Generators(GeneratorKind):
+    """States are bytes, so that a checkpoint opens where PyTorch is not installed."""
+
+    types = (torch.Generator,)
+    since_rules = 2
+    saved_unasked = True  # a DataLoader holds its generator, and is seldom part of the state
+
+    def is_own_stream(self, generator: Any) -> bool:
+        of_xpus = getattr(_xpu(), "default_generators", ())
+        defaults = (torch.default_generator, *torch.cuda.default_generators, *of_xpus)
+        return all(generator is not other for other in defaults)
+
+    def seed_of(self, generator: Any) -> int | None:
+        return None if (seed := generator.initial_seed()) == _DEFAULT_SEED else int(seed)
+
+    def reseed(self, generator: Any, seed: int) -> None:
+        generator.manual_seed(seed & _LOW_64_BITS)
+        # On the CPU that uses only 32 bits, which would give some evaluations one stream.
+        if generator.device.type == "cpu":
+            state = bytearray(self.get_state(generator))
+            _WORDS.pack_into(state, _POSITION_BYTES, *twister_words(seed))
+            self.set_state(generator, state)
+
+    def get_state(self, generator: Any) -> Any:
+        state = generator.get_state()
+        return ctypes.string_at(state.data_ptr(), len(state))  # NumPy may not be installed
+
+    def set_state(self, generator: Any, state: Any) -> None:
+        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+class _Global(GlobalGenerator):
+    """The CPU's, then each GPU's once CUDA has started.
+
+    Seeding must not start it, or no fork would work.
+    """
+
+    name = "torch"
+    since_rules = 2
+
+    def seed(self, seed: int) -> None:
+        _GENERATORS.reseed(torch.default_generator, seed)
+        if torch.backends.cuda.is_built():
+            # PyTorch puts this off until CUDA starts.
+            torch.cuda.manual_seed_all(seed & _LOW_64_BITS)
+
+    def get_state(self) -> Any:
+        return [
+            _GENERATORS.get_state(one)
+            for one in (torch.default_generator, *torch.cuda.default_generators)
+        ]
+
+    def set_state(self, state: Any) -> None:
+        if len(state) > 1 and torch.cuda.is_available():
+            torch.cuda.init()  # now, since the seeds that wait for it would overwrite these states
+        for generator, its in zip(
+            (torch.default_generator, *torch.cuda.default_generators), state, strict=False
+        ):
+            _GENERATORS.set_state(generator, its)
+
+
+_GENERATORS = _Generators()
+
+
+class Torch(Library):
+    requires = Requirements(
+        oldest=(2, 0),
+        names=(
+            ":cuda.default_generators",
+            ":cuda._is_in_bad_fork",
+            ":Tensor._version",
+            ":TypedStorage._untyped_storage",
+            ":nn.Module._parameters",
+            ":nn.Module._buffers",
+            ":nn.Module._modules",
+        ),
+    )
+    global_generator = _Global()
+    generators = _GENERATORS
+
+    def fork_hazard(self) -> ForkHazard | None:
+        if torch.cuda.is_initialized():
+            return ForkHazard("CUDA", ("torch",))  # ROCm goes by that name too
+        has_xpu = getattr(torch._C, "_has_xpu", False)
+        if has_xpu and _xpu().is_initialized():
+            return ForkHazard("XPU", ("torch",))
+        # To ask whether there is a GPU spoils a fork too, but only for the GPU. So these name no
+        # package: a function that cannot be sent to a fresh worker is still forked, with a warning.
+        # `native` covers NVIDIA's driver.
+        if torch.version.hip and _is_lost_in_a_fork(torch.cuda):
+            return ForkHazard("ROCm", ())
+        if has_xpu and _is_lost_in_a_fork(_xpu()):
+            return ForkHazard("XPU", ())
+        return None
+
+    def get_options(self) -> dict[str, Any]:
+        return {
+            "dtype": str(torch.get_default_dtype()).removeprefix("torch."),
+            "threads": torch.get_num_threads(),
+            "gradients": torch.is_grad_enabled(),
+            "deterministic": torch.are_deterministic_algorithms_enabled(),
+            "only_warns": torch.is_deterministic_algorithms_warn_only_enabled(),
+            "cudnn": (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark),
+        }
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        torch.set_default_dtype(getattr(torch, options["dtype"]))
+        torch.set_num_threads(options["threads"])
+        torch.set_grad_enabled(options["gradients"])
+        if options["deterministic"]:  # the call imports the compiler, which takes a second
+            torch.use_deterministic_algorithms(True, warn_only=options["only_warns"])
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = options["cudnn"]
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.layout == torch.strided
+
+    def elements(self, array: Any) -> Parts | None:
+        indices = indices_of(tuple(array.shape))
+        steps = ((str(list(index)), array[index].item()) for index in indices)
+        if not array.shape:
+            return None
+        return Parts(f"{array.dtype} tensor of shape {tuple(array.shape)}", steps)
+
+    def contents(self, array: Any) -> Contents:
+        # Its bytes count, and not its pickle, which holds its address.
+        raw = array.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        return Contents(b"P", (str(array.dtype), tuple(array.shape), raw))
+
+    def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
+        if issubclass(type(value), torch.nn.Module):
+            public = {
+                name: part
+                for name, part in vars(value).items()
+                if name[0] != "_" and name != "training"
+            }
+            held = public | value._parameters | value._buffers | value._modules
+            return [(f".{name}", part) for name, part in held.items()]
+        if not issubclass(type(value), torch.Tensor):
+            return None
+        try:
+            return [("", value.detach().numpy())]
+        except (TypeError, RuntimeError, ValueError):
+            # The tensor may be on a GPU. Then the operations in place are counted.
+            return [] if value.is_inference() else [(" ", value._version)]
+
+    def reduced_in_pieces(self, value: Any) -> tuple[Any, ...] | None:
+        return torch_storage.reduced(value)
+
+    def can_fill(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def fill(self, array: Any, saved: Any) -> None:
+        array.data.copy_(saved.data)
+
+    def get_extras(self, value: Any) -> dict[Any, Any]:
+        """Gradients, which may be summed over batches; what is frozen; modes and counters."""
+        if isinstance(value, torch.Tensor):
+            return {("", "grad"): value.grad} if value.is_leaf else {}
+        if not isinstance(value, torch.nn.Module):
+            return {}
+        parts = {(path, "grad"): one.grad for path, one in value.named_parameters()}
+        parts |= {
+            (path, "requires_grad"): one.requires_grad for path, one in value.named_parameters()
+        }
+        for path, module in value.named_modules():
+            for name, part in vars(module).items():
+                if type(part) in (bool, int, float, str):
+                    parts[path, name] = part
+        return parts
+
+    def set_extras(self, value: Any, parts: dict[Any, Any]) -> None:
+        owners = {"": value}
+        if isinstance(value, torch.nn.Module):
+            owners = dict(value.named_modules()) | dict(value.named_parameters())
+        for (path, name), part in parts.items():
+            if path in owners:  # else an edit has removed it
+                setattr(owners[path], name, part)
+
+
+def _xpu() -> Any:
+    return getattr(torch, "xpu", None)  # from PyTorch 2.3 on
+
+
+def _is_lost_in_a_fork(device: Any) -> bool:
+    """Whether PyTorch would refuse this kind of device to a forked process.
+
+    Only such a process can ask it.
+    """
+    reading, writing = os.pipe()
+    with open(reading, "rb") as answer:
+        with open(writing, "wb", buffering=0) as pipe:
+            child = os.fork()
+            if child == 0:
+                try:
+                    pipe.write(bytes([device._is_in_bad_fork()]))
+                finally:
+                    os._exit(0)
+        is_lost = answer.read(1) == bytes([True])
+    processes.reap(child, wait=True)
+    return is_lost
+
+
+LIBRARY = Torch()
