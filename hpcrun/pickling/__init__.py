@@ -1,1 +1,1 @@
-"""Fingerprints, by-name pickling, previews and seeded randomness."""
+"""Pickling the user's values with code by name, and looking into those values."""

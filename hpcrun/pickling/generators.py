@@ -1,14 +1,15 @@
-"""Random generator objects, of any library, and those of them that a function inherits from the script."""
+"""Random generator objects of any library, and those that a function inherits from the script."""
 
 import random
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from hpcrun import integrations
-from hpcrun.integrations.base import GeneratorKind
-from hpcrun.pickling.bulk import BulkSearch
-from hpcrun.pickling.reach import Reach, callers_variables
+from hpcrun import libraries
+from hpcrun.libraries.base import GeneratorKind
+from hpcrun.pickling.frames import callers_variables
+from hpcrun.pickling.reach import BulkSearch, Reach
+from hpcrun.system.process_state import process_state
 
 
 class _Standard(GeneratorKind):
@@ -18,7 +19,8 @@ class _Standard(GeneratorKind):
         return generator is not random._inst and not isinstance(generator, random.SystemRandom)
 
     def seed_of(self, generator: Any) -> int | str | None:
-        return _standard_seeds.get(id(generator), (None, None))[1]
+        _, seed = _standard_seeds.get(id(generator), (None, None))
+        return seed
 
     def reseed(self, generator: Any, seed: int) -> None:
         generator.seed(seed)
@@ -32,9 +34,9 @@ class _Standard(GeneratorKind):
 
 _STANDARD = _Standard()
 _bulk = BulkSearch()
-# A `random.Random` does not keep its seed. By id, each with the reference whose callback removes its entry.
+# A `random.Random` does not keep its seed, so it is noted here by the generator's id. With it goes
+# a weak reference, whose callback removes the entry.
 _standard_seeds: dict[int, tuple[object, int | str]] = {}
-_seeds_of_ours: set[int | str | None] = {None}  # what the script's generators got when they were made without one
 
 
 def note_standard_seed(generator: random.Random, seed: object) -> None:
@@ -44,28 +46,33 @@ def note_standard_seed(generator: random.Random, seed: object) -> None:
 
 
 def note_seed_of_ours(seed: int) -> None:
-    _seeds_of_ours.add(seed)
+    process_state.seeds_of_ours.add(seed)
 
 
 def is_seeded_by_user(generator: Any) -> bool:
-    return kind_of(generator).seed_of(generator) not in _seeds_of_ours
+    return kind_of(generator).seed_of(generator) not in process_state.seeds_of_ours
 
 
 def note_copy(generator: Any, seeded_by_user: bool) -> None:
     """Tell this process what the script knew of the generator that this one was unpickled from."""
     if not seeded_by_user:
-        _seeds_of_ours.add(kind_of(generator).seed_of(generator))
+        process_state.seeds_of_ours.add(kind_of(generator).seed_of(generator))
     elif isinstance(generator, random.Random):
         note_standard_seed(generator, "the script's")
 
 
 def kinds() -> list[GeneratorKind]:
-    return [_STANDARD, *(library.generators for library in integrations.loaded() if library.generators)]
+    return [
+        _STANDARD,
+        *(library.generators for library in libraries.loaded() if library.generators),
+    ]
 
 
 def is_generator(value: Any) -> bool:
     """Whether it is one with a stream of its own."""
-    return any(issubclass(type(value), kind.types) and kind.is_own_stream(value) for kind in kinds())
+    return any(
+        issubclass(type(value), kind.types) and kind.is_own_stream(value) for kind in kinds()
+    )
 
 
 def kind_of(generator: Any) -> GeneratorKind:
@@ -77,26 +84,33 @@ def state_of(generator: Any) -> Any:
 
 
 def inherited_generators(near: Reach, rules: int) -> dict[str, Any]:
-    """The script's generators that a function may use. Left alone, they give every worker the same draws."""
+    """The script's generators that a function may use.
+
+    Left alone, they give every worker the same draws.
+    """
     types = _types_of(kind for kind in kinds() if kind.since_rules <= rules)
     found = _among(near.objects.values(), types)
-    if rules >= 2 and _bulk.finds(near.left_out(), types, found):
+    if rules >= 2 and _bulk.finds(near.unfinished(), types, found):
         # Those that are near keep their paths, and so the streams that they have under rules 1.
-        far = (met for id, met in Reach(near.roots, whole=True).objects.items() if id not in near.objects)
+        everything = Reach(near.roots, whole=True).objects
+        far = [met for id, met in everything.items() if id not in near.objects]
         found |= _among(far, types)
     return _with_own_streams(found)
 
 
-def held_by_callers() -> dict[str, Any]:
-    """Those that are saved unasked, in the variables of the user's code that is running."""
-    if not (types := _types_of(kind for kind in kinds() if kind.saved_unasked)):
+def held_by_callers(of_any_kind: bool = False) -> dict[str, Any]:
+    """The generators in the variables of the user's running code, if they are saved unasked."""
+    types = _types_of(kind for kind in kinds() if kind.saved_unasked or of_any_kind)
+    if not types:
         return {}
-    return _with_own_streams(_among(Reach(callers_variables(), through_code=False).objects.values(), types))
+    held = Reach(callers_variables(), through_code=False)
+    return _with_own_streams(_among(held.objects.values(), types))
 
 
 def within(candidate: Any) -> list[Any]:
-    held = _among(Reach({"candidate": candidate}, through_code=False).objects.values(), _types_of(kinds()))
-    return list(_with_own_streams(held).values())
+    held = Reach({"candidate": candidate}, through_code=False)
+    generators = _among(held.objects.values(), _types_of(kinds()))
+    return list(_with_own_streams(generators).values())
 
 
 def _types_of(some: Iterable[GeneratorKind]) -> tuple[type, ...]:

@@ -12,19 +12,23 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-run_root: Path | None = None  # the run whose values are being pickled or loaded
+from hpcrun.system.process_state import process_state
 
 
 def full_name(thing: Any) -> str:
-    module, name = getattr(thing, "__module__", None), thing.__qualname__
+    module = getattr(thing, "__module__", None)
+    name = thing.__qualname__
     return name if module in ("__main__", None) else f"{module}.{name}"
 
 
 def is_importable(thing: Any, main: Mapping[str, Any] | None = None) -> bool:
-    """Whether a class or function is found under its own name. `main` stands in for the script's globals."""
+    """Whether a class or function is found by its name. `main` stands for the script's globals."""
     module = sys.modules.get(getattr(thing, "__module__", None) or "")
     first, *rest = thing.__qualname__.split(".")
-    found = main.get(first) if main is not None and thing.__module__ == "__main__" else getattr(module, first, None)
+    if main is not None and thing.__module__ == "__main__":
+        found = main.get(first)
+    else:
+        found = getattr(module, first, None)
     for name in rest:
         found = getattr(found, name, None)
     return found is thing
@@ -36,8 +40,12 @@ def live_classes(base: type, module: str, name: str) -> list[type]:
 
 
 def find_class(base: type, module: str, name: str, spare: bytes | None) -> Any:
-    """A class that no module holds, such as one made in a function: this process's own if it has one."""
-    if len(found := live_classes(base, module, name)) == 1:
+    """A class that no module holds, such as one that a function has made.
+
+    It is this process's own, if it has one. Else it is made from the `spare`, a pickle by value.
+    """
+    found = live_classes(base, module, name)
+    if len(found) == 1:
         return found[0]
     if spare is None:
         raise AttributeError(f"the class {name} no longer exists")
@@ -53,15 +61,19 @@ def global_generator(module: str) -> Any:
 def global_generator_name(value: object) -> str | None:
     if value is random._inst:
         return "random"
-    return "numpy" if value is getattr(sys.modules.get("numpy.random.mtrand"), "_rand", sys) else None
+    numpys = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    if numpys is not None and value is numpys:
+        return "numpy"
+    return None
 
 
 def within_run(value: object) -> str | None:
     """A path inside the run directory, relative to it, so that it follows when the run is moved."""
+    run_root = process_state.run_root
     if run_root and isinstance(value, PurePath) and value.is_relative_to(run_root):
         return str(value.relative_to(run_root))
     return None
 
 
 def in_run(relative: str) -> Path:
-    return (run_root or Path()) / relative
+    return (process_state.run_root or Path()) / relative

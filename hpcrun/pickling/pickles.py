@@ -1,29 +1,33 @@
 """Pickling with code by name.
 
-Plain cloudpickle stores the script's classes by value. That brings back the bug that the user has just
-fixed, breaks `isinstance`, and overwrites classes that a library makes at run time.
+Plain cloudpickle stores the script's classes by value. That brings back the bug that the user has
+just fixed, breaks `isinstance`, and overwrites classes that a library makes at run time.
 """
 
 import copyreg
 import io
+import operator
 import pickle
 import weakref
 from collections.abc import Mapping, Sequence
-from types import FunctionType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, BinaryIO
 
 import cloudpickle
 
-from hpcrun.model.errors import HpcrunError
-from hpcrun.pickling import generators, names
+from hpcrun import libraries
+from hpcrun.model.errors import HpcrunError, StorageError
+from hpcrun.pickling import deferred, generators, hooks, names
+from hpcrun.pickling.attributes import children
 from hpcrun.pickling.pieces import Collector, Pieces
-from hpcrun.pickling.reach import Reach, children
+from hpcrun.pickling.reach import Reach
 
 PROTOCOL = 5
 _NUMBERS = frozenset({int, float, bool})
 _ATOMS = _NUMBERS | {str, bytes, type(None)}
 _SPARE_BYTES = 1 << 14
 _DEEPEST_CULPRIT = 12
+_NO_FILE = "<dynamic-code>"
 _spares: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
 
 Generators = list[tuple[Any, bool]]  # each with whether the user seeded it
@@ -41,32 +45,71 @@ class Unpicklable(HpcrunError, pickle.PicklingError):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    main: Mapping[str, Any] | None = None
-    find_classes = True
-    met: Generators | None = None
+    main: Mapping[str, Any] | None = None  # the script's globals, as the loading process has them
+    find_classes = True  # that process may have made the classes that no module holds
+    met: Generators | None = None  # gets each generator that is pickled
 
     def reducer_override(self, value: Any) -> Any:
-        if not self.find_classes and isinstance(value, type) and type(value) in copyreg.dispatch_table:
+        has_known_metaclass = isinstance(value, type) and type(value) in copyreg.dispatch_table
+        if has_known_metaclass and not self.find_classes:
             return NotImplemented  # its library makes it again
         if isinstance(value, (type, FunctionType)) and names.is_importable(value, self.main):
             return value.__qualname__
         if isinstance(value, type):
             return self._reduce_class(value)
+        if type(value) is FunctionType:
+            return super().reducer_override(deferred.with_readable_annotations(value))
+        if type(value) is CodeType:
+            return self._reduce_code(value)
+        if deferred.is_lazy_import(value):
+            return operator.getitem, ((value.resolve(),), 0)
+        if deferred.is_forward_reference(value):
+            return type(value), (value.__forward_arg__,)
         if generator := names.global_generator_name(value):
-            return names.global_generator, (generator,)  # or a held `np.random.randn` would get its own copy
+            # Else a held `np.random.randn` would get a copy of the generator for itself.
+            return names.global_generator, (generator,)
         if relative := names.within_run(value):
             return names.in_run, (relative,)
         if isinstance(value, io.TextIOWrapper):
-            raise TypeError("cannot pickle an open file")  # cloudpickle would swap in a copy of its text
+            raise TypeError("cannot pickle an open file")  # cloudpickle would put in its text
         if self.met is not None and generators.is_generator(value):
             self.met.append((value, generators.is_seeded_by_user(value)))
+        for library in libraries.loaded():
+            if reduced := library.reduced(value):
+                return reduced
+        if hooks.is_intercepted(value):
+            return hooks.reduced(value)
         return super().reducer_override(value)
 
+    def _reduce_code(self, code: CodeType) -> Any:
+        """Keep its file's name, which cloudpickle replaces from 3.1.3 on.
+
+        Else a lambda from a checkpoint would count as generated, and get another fingerprint.
+        """
+        make, parts = self.dispatch_table[CodeType](code)
+        return make, tuple(
+            code.co_filename if type(part) is str and part == _NO_FILE else part for part in parts
+        )
+
     def _reduce_class(self, cls: type) -> Any:
+        """How to pickle a class that no module holds."""
         identity = cls.__bases__[0], cls.__module__, cls.__qualname__
-        if self.find_classes and cls.__module__ != "builtins" and names.live_classes(*identity) == [cls]:
+        may_be_found = self.find_classes and cls.__module__ != "builtins"
+        if may_be_found and names.live_classes(*identity) == [cls]:
             return names.find_class, (*identity, _spare(cls))
-        return NotImplemented if type(cls) in copyreg.dispatch_table else super().reducer_override(cls)
+        if type(cls) in copyreg.dispatch_table:
+            return NotImplemented
+        return super().reducer_override(cls)
+
+
+class _StreamingPickler(_Pickler):
+    """For a file that writes what it gets at once, and keeps none of it."""
+
+    def reducer_override(self, value: Any) -> Any:
+        for library in libraries.loaded():
+            if reduced := library.reduced_in_pieces(value):
+                return reduced
+        return super().reducer_override(value)
 
 
 def dumps(value: Any, label: str) -> bytes:
@@ -90,7 +133,7 @@ def dumps_candidate(candidate: Any, met: Generators | None = None) -> bytes | Pi
 
 
 def dumps_function(function: Any, main: Mapping[str, Any] | None) -> bytes | Pieces:
-    """For `function_from`, in a worker that has `main` as the script's globals."""
+    """Pickle a function for `function_from`, in a worker whose script's globals are `main`."""
     met: Generators = []  # filled while the function is pickled, and so before its own turn comes
     try:
         return _dump_in_pieces((function, met), main, met)
@@ -98,33 +141,48 @@ def dumps_function(function: Any, main: Mapping[str, Any] | None) -> bytes | Pie
         raise _unpicklable(function, "function", error) from None
 
 
-def dumps_checkpoint(state: Any, ours: Any, label: str = "state") -> bytes:
+def dump_result(result: Any, file: Any) -> None:
+    if result is None or type(result) in _NUMBERS:
+        file.write(pickle.dumps(result, PROTOCOL))
+    else:
+        _stream(result, file, result, "result")
+
+
+def dump_checkpoint(state: Any, ours: Any, file: Any, label: str = "state") -> None:
     """The user's state and what we keep with it, in one pickle so that they can share objects."""
+    _stream((state, ours), file, state, label)
+
+
+def _stream(value: Any, file: Any, users_part: Any, label: str) -> None:
     try:
-        return _dump((state, ours))
+        _StreamingPickler(file, PROTOCOL).dump(value)
+    except StorageError:
+        raise
     except Exception as error:
-        raise _unpicklable(state, label, error) from None
+        raise _unpicklable(users_part, label, error) from None
 
 
 def dumps_by_value(value: Any, explain: bool = False) -> bytes | Pieces:
-    """For `function_from`, in a process without the script. With `explain`, a failure names the global at fault."""
+    """Pickle a function for `function_from`, in a process without the script.
+
+    With `explain`, a failure names the global at fault.
+    """
     met: Generators = []
     try:
         return _dump_in_pieces((value, met), {}, met, find_classes=False)
     except Exception as error:
         if not explain:
             raise
-        read = Reach({"function": value}).globals.items()
-        culprit = next((name for name, data in read if not _can_dump(data)), None)
-        what = (
-            f"{culprit.removeprefix('__main__.')}, which the function reads,"
-            if culprit
-            else _culprit(value, "function")
-        )
+        what = _culprit_in_function(value)
         raise Unpicklable(f"{what} cannot be pickled for this backend ({error})") from None
 
 
-def loads(data: bytes, buffers: Sequence[Any] | None = None) -> Any:
+def load(file: BinaryIO) -> Any:
+    with file:
+        return pickle.load(file)
+
+
+def loads(data: bytes | bytearray, buffers: Sequence[Any] | None = None) -> Any:
     return pickle.loads(data, buffers=buffers)
 
 
@@ -144,7 +202,9 @@ def _dump_in_pieces(
 ) -> bytes | Pieces:
     collector = Collector()
     pickler = _Pickler(collector, PROTOCOL, collector.keeps_in_stream)
-    pickler.main, pickler.met, pickler.find_classes = main, met, find_classes
+    pickler.main = main
+    pickler.met = met
+    pickler.find_classes = find_classes
     pickler.dump(value)
     return collector.collected()
 
@@ -158,7 +218,7 @@ def _dump(value: Any, find_classes: bool = True) -> bytes:
 
 
 def _spare(cls: type) -> bytes | None:
-    """The class by value, for a process that has not made it. It goes into every pickle, so it must be small."""
+    """The class by value, for a process that has not made it. Each pickle holds it, if small."""
     if cls not in _spares:
         try:
             spare = _dump(cls, find_classes=False)
@@ -169,14 +229,25 @@ def _spare(cls: type) -> bytes | None:
 
 
 def _culprit(value: Any, path: str) -> str:
+    """The path of the innermost part that cannot be pickled."""
     seen = {id(value)}
-    for _ in range(_DEEPEST_CULPRIT):
-        faulty = ((step, child) for step, child in children(value) if id(child) not in seen and not _can_dump(child))
-        if isinstance(value, io.IOBase) or (found := next(faulty, None)) is None:
+    while len(seen) <= _DEEPEST_CULPRIT and not isinstance(value, io.IOBase):
+        for step, child in children(value):
+            if id(child) not in seen and not _can_dump(child):
+                path += step
+                value = child
+                seen.add(id(value))
+                break
+        else:
             break
-        path, value = path + found[0], found[1]
-        seen.add(id(value))
     return path
+
+
+def _culprit_in_function(function: Any) -> str:
+    for name, value in Reach({"function": function}).globals.items():
+        if not _can_dump(value):
+            return f"{name.removeprefix('__main__.')}, which the function reads,"
+    return _culprit(function, "function")
 
 
 def _can_dump(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Pickles in pieces, so that a large value which many candidates hold can be recognised without being copied."""
+"""Pickles in pieces, so that a large value which many candidates hold is seen to be the same."""
 
 import contextlib
 import itertools
@@ -10,18 +10,25 @@ from hashlib import sha256
 from pickle import PickleBuffer
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from hpcrun.system.process_state import process_state
+
 K = TypeVar("K")
 V = TypeVar("V")
 
 LARGE_BYTES = 1 << 16
-_FRAME_BYTES = 1 << 17  # pickle writes small objects in frames of under this size, and each large one by itself
-_TRUSTED_BYTES = 1 << 22
+# pickle writes small objects in frames of under this size, and each large one by itself.
+_FRAME_BYTES = 1 << 17
+_TRUSTED_BYTES = 1 << 22  # from this size on, an array is only sampled within `unchanged`
 _SAMPLED_BYTES = 4099  # a prime, so that the samples fall on every part of an element
 
 
 class Pieces(NamedTuple):
     stream: list[memoryview]  # joined, these are the pickle
-    buffers: list[memoryview]  # which it refers to: the memory of its large arrays
+    buffers: list[memoryview]  # the memory of the large arrays to which the pickle refers
+
+
+def as_pieces(pickled: bytes | Pieces) -> Pieces:
+    return Pieces([memoryview(pickled)], []) if isinstance(pickled, bytes) else pickled
 
 
 class Collector:
@@ -44,9 +51,13 @@ class Collector:
         stream: list[Any] = []
         views = (PickleBuffer(chunk).raw() for chunk in self._written)
         for are_frames, group in itertools.groupby(views, lambda view: view.nbytes < _FRAME_BYTES):
-            # Candidates that share a long list differ before it or after it.
-            run = list(group)
-            stream += [run[0], b"".join(run[1:-1]), run[-1]] if are_frames and len(run) > 2 else run
+            chunks = list(group)
+            if are_frames and len(chunks) > 2:
+                # Candidates that share a long list differ only before it or after it.
+                first, *middle, last = chunks
+                stream += [first, b"".join(middle), last]
+            else:
+                stream += chunks
         return Pieces([memoryview(piece) for piece in stream], self._buffers)
 
 
@@ -75,37 +86,54 @@ class _Seen(NamedTuple):
     crc: int
     digest: str
     sample: bytes
-    owner: Callable[[], Any]  # a weak reference; once that is dead, the address may be another array's
-    span: object | None  # the `unchanged` block in which that was
+    # A weak reference to the array. Once that is dead, the address may be another array's.
+    owner: Callable[[], Any]
+    span: object | None  # stands for the `unchanged` block in which it was looked at
 
 
 _seen: RecentlyUsed[tuple[int, int], _Seen] = RecentlyUsed()
-_span: object | None = None
 
 
 @contextlib.contextmanager
 def unchanged() -> Iterator[None]:
-    """Within this block, a large array that has been looked at is only sampled. It is for one call's candidates."""
-    global _span
-    outer, _span = _span, _span or object()
+    """Within this block, for one call's candidates, a known large array is only sampled."""
+    outer = process_state.unchanged_span
+    process_state.unchanged_span = outer or object()
     try:
         yield
     finally:
-        _span = outer
+        process_state.unchanged_span = outer
 
 
 def digest(piece: memoryview) -> str:
-    """An array is hashed once. After that a CRC-32, which is several times faster, shows whether it has changed."""
-    holder = piece.obj
-    if not (interface := getattr(holder, "__array_interface__", None)):
+    """The SHA-256 of a piece.
+
+    An array is hashed once. After that a CRC-32, which is several times faster, shows whether it
+    has changed.
+    """
+    array = piece.obj
+    interface = getattr(array, "__array_interface__", None)
+    if not interface:
         return sha256(piece).hexdigest()
-    place = interface["data"][0], piece.nbytes
-    seen, sample = _seen.get(place), piece[:: piece.nbytes // _SAMPLED_BYTES + 1].tobytes()
+    address, _ = interface["data"]
+    place = address, piece.nbytes
+    sample = piece[:: piece.nbytes // _SAMPLED_BYTES + 1].tobytes()
+    seen = _seen.get(place)
     if seen and seen.sample != sample:
         seen = None
-    if seen and _span and seen.span is _span and piece.nbytes >= _TRUSTED_BYTES and seen.owner() is not None:
+    if seen and piece.nbytes >= _TRUSTED_BYTES and _is_trusted(seen):
         return seen.digest
-    crc, base = zlib.crc32(piece), getattr(holder, "base", None)
+    crc = zlib.crc32(piece)
     found = seen.digest if seen and seen.crc == crc else sha256(piece).hexdigest()
-    owner = weakref.ref(base if hasattr(base, "__array_interface__") else holder)
-    return _seen.put(place, _Seen(crc, found, sample, owner, _span)).digest
+    base = getattr(array, "base", None)  # a view may be made anew for each pickle
+    owner = weakref.ref(base if hasattr(base, "__array_interface__") else array)
+    _seen.put(place, _Seen(crc, found, sample, owner, process_state.unchanged_span))
+    return found
+
+
+def _is_trusted(seen: _Seen) -> bool:
+    return (
+        process_state.unchanged_span is not None
+        and seen.span is process_state.unchanged_span
+        and seen.owner() is not None
+    )

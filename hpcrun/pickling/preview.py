@@ -24,7 +24,7 @@ class _NotJson(Exception):
 
 
 def preview(value: Any) -> tuple[Any, str | None]:
-    """The value as strict JSON and None; or, if it is too large or has no such form, None and a short repr."""
+    """The value as strict JSON, and None. If it is too large or has no JSON, None and a repr."""
     try:
         return _Converter().convert(value), None
     except Exception:
@@ -67,7 +67,10 @@ class _Converter:
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
             return {self.convert(key): self.convert(item) for key, item in value.items()}
         if dataclasses.is_dataclass(value):
-            return {field.name: self.convert(getattr(value, field.name)) for field in dataclasses.fields(value)}
+            return {
+                field.name: self.convert(getattr(value, field.name))
+                for field in dataclasses.fields(value)
+            }
         if hasattr(value, "tolist") and math.prod(value.shape) <= _PARTS:
             return self.convert(value.tolist())
         raise _NotJson

@@ -1,10 +1,12 @@
-"""Fingerprints by structure: equal in any process for values built the same way.
+"""Fingerprints by structure: equal in any process for values that were built the same way.
 
-Pickle bytes will not do, because they vary with sharing and interning, and neither will `==`, which classes
-redefine. Journals hold these fingerprints, so how they are derived is part of the disk format.
+Pickle bytes will not do, because they vary with sharing and interning, and neither will `==`, which
+classes redefine. Journals hold these fingerprints, so how they are derived is part of the disk
+format.
 """
 
 import binascii
+import itertools
 import logging
 import struct
 import sys
@@ -14,16 +16,16 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-from hpcrun import integrations
-from hpcrun.integrations.base import Library
+from hpcrun import libraries
+from hpcrun.identity.binding import is_generated
+from hpcrun.identity.reduction import Reduction, Refusal, are_attributes, counted, reduce
+from hpcrun.identity.stand_in import StandIn
+from hpcrun.libraries.base import Library, Parts
 from hpcrun.model.errors import HpcrunError
 from hpcrun.pickling import names, pickles, pieces
 from hpcrun.pickling import rules as run_rules
-from hpcrun.pickling.binding import is_generated
-from hpcrun.pickling.reach import captured
-from hpcrun.pickling.reduction import Reduction, Refusal, counted, reduce
+from hpcrun.pickling.attributes import captured
 from hpcrun.pickling.rules import Rules
-from hpcrun.pickling.stand_in import StandIn
 
 _FRAMES = 6000  # the walk takes more for each level than pickle does, and must reach as deep
 _SKETCH_DEPTHS = (4, 12, 36)
@@ -41,14 +43,22 @@ _large_digests: pieces.RecentlyUsed[object, bytes] = pieces.RecentlyUsed()
 
 
 class CallArguments(dict[str, Any]):
-    """A call's `args` and `kwargs`. It counts as a plain dict, but `--ignore args` cannot take its keys away."""
+    """A call's `args` and `kwargs`. It counts as a dict from which `--ignore` takes no key."""
+
+
+DICTS = (dict, MappingProxyType, CallArguments)
 
 
 def fingerprint(value: Any, rules: Rules | None = None, lambdas_are_data: bool = False) -> str:
-    """A lambda in a candidate is known by its code. Elsewhere it is part of the script, and may be edited."""
+    """The value's fingerprint.
+
+    With `lambdas_are_data`, as in a candidate, a lambda is known by its code.
+
+    Elsewhere a lambda is part of the script, and may be edited.
+    """
     if leaf := _LEAVES.get(type(value)):
         return _spelled(leaf(value))
-    rules = rules or run_rules.current
+    rules = rules or run_rules.current()
     walk = Walk(rules, lambdas_are_data)
     found = walk.fingerprint(value)
     if walk.met_cycle and walk.met_set_of_objects and rules.version >= 2:
@@ -56,8 +66,17 @@ def fingerprint(value: Any, rules: Rules | None = None, lambdas_are_data: bool =
     return found
 
 
-def function_parts(function: FunctionType, lambdas_are_data: bool) -> tuple[dict[str, Any], CodeType | None]:
-    """What counts of a function beside its name: the data that it has captured, and perhaps its code."""
+def depends_on_bytecode(value: Any, lambdas_are_data: bool) -> bool:
+    """Whether the value's fingerprint does, and so is another in each minor version of Python."""
+    walk = _Uncached(run_rules.current(), lambdas_are_data)
+    walk.fingerprint(value)
+    return walk.met_bytecode
+
+
+def function_parts(
+    function: FunctionType, lambdas_are_data: bool
+) -> tuple[dict[str, Any], CodeType | None]:
+    """What counts of a function beside its name: the data that it captured, and maybe its code."""
     data = {} if names.is_importable(function) else captured(function, defaults=True)
     by_code = is_generated(function) or (lambdas_are_data and function.__name__ == "<lambda>")
     return data, function.__code__ if by_code else None
@@ -67,8 +86,10 @@ def name_of(value: Any) -> tuple[bytes, Any] | None:
     """The tag and name of a value that is known by its name alone."""
     if isinstance(value, type):
         return b"c", names.full_name(value)
-    if isinstance(value, (ModuleType, logging.Logger)):
-        return b"m", value.name if isinstance(value, logging.Logger) else value.__name__
+    if isinstance(value, logging.Logger):
+        return b"m", value.name
+    if isinstance(value, ModuleType):
+        return b"m", value.__name__
     if generator := names.global_generator_name(value):
         return b"g", generator
     if isinstance(value, PurePath):  # its class has moved between Python versions
@@ -90,14 +111,15 @@ def _hash(tag: bytes, *parts: Any) -> bytes:
 class Walk:
     """Fingerprints values depth first, and goes over what they share only once."""
 
-    met_cycle = met_set_of_objects = False
+    met_cycle = met_set_of_objects = met_bytecode = False
 
     def __init__(self, rules: Rules, lambdas_are_data: bool) -> None:
         self.rules = rules
         self.lambdas_are_data = lambdas_are_data
         self.left_out = rules.left_out()
-        self._open: dict[int, int] = {}  # the depth of each value being visited, to spell out cycles
-        # Only saves time: a shared value gives the same bytes as a copy. It holds the values, lest ids recur.
+        self._open: dict[int, int] = {}  # by id, the depth of each value being visited, for cycles
+        # By id, the digest of each value that has been visited, and the value, lest its id recur.
+        # This only saves time: a shared value gives the same bytes as a copy.
         self._done: dict[Any, tuple[bytes, Any]] = {}
 
     def fingerprint(self, value: Any) -> str:
@@ -108,10 +130,29 @@ class Walk:
         except RecursionError:
             raise HpcrunError(
                 f"A {type(value).__name__} is nested too deeply to be compared. "
-                "Drop its links to others (its parents, say), or give key= the part that matters."
+                "Drop its links to others, such as its parents."
             ) from None
         finally:
             sys.setrecursionlimit(limit)
+
+    def parts_by(self, library: Library, value: Any) -> Parts | None:
+        if self.rules.version < library.parts_since_rules:
+            return None
+        return library.parts(value, self.left_out)
+
+    def items_of(self, value: Any) -> Iterable[Any]:
+        """The items that count, of a value of one of the `DICTS`."""
+        return counted(value.items(), () if type(value) is CallArguments else self.left_out)
+
+    def reduce(self, value: Any) -> Reduction | Refusal | str:
+        """The value as pickle takes it apart, without the parts that do not count."""
+        reduced = reduce(value, self.left_out)
+        if self.rules.version < 3 or isinstance(reduced, str) or not are_attributes(reduced.state):
+            return reduced
+        attributes = reduced.state
+        for library in libraries.loaded():
+            attributes = library.counted_attributes(value, attributes)
+        return reduced if attributes is reduced.state else reduced._replace(state=attributes)
 
     def _visit(self, value: Any) -> bytes:
         if leaf := _LEAVES.get(type(value)):
@@ -132,41 +173,45 @@ class Walk:
         return _hash(tag, b"".join(map(self._visit, values)))
 
     def _in_order(self, members: Collection[Any]) -> Iterable[Any]:
-        self.met_set_of_objects |= len(members) > 1 and not _LEAVES.keys() >= set(map(type, members))
+        """The order in which to visit a set's members."""
+        if len(members) > 1 and any(type(member) not in _LEAVES for member in members):
+            self.met_set_of_objects = True
         return members
 
     def _compound(self, value: Any) -> bytes:
         kind = type(value)
         if kind is list or kind is tuple:
             return self._join(b"l" if kind is list else b"t", value)
-        if kind is dict or kind is MappingProxyType or kind is CallArguments:  # in order, which a function can see
-            items = counted(value.items(), () if kind is CallArguments else self.left_out)
-            return self._join(b"d", (part for item in items for part in item))
+        if kind in DICTS:  # a function can see its order, so that counts
+            return self._join(b"d", itertools.chain.from_iterable(self.items_of(value)))
         if isinstance(value, (set, frozenset)):
             members = b"".join(sorted(map(self._visit, self._in_order(value))))
             return self._join(b"S", (kind, members, getattr(value, "__dict__", None)))
         if kind is FunctionType:
-            return self._join(b"F", (names.full_name(value), *function_parts(value, self.lambdas_are_data)))
+            data, code = function_parts(value, self.lambdas_are_data)
+            return self._join(b"F", (names.full_name(value), data, code))
         if kind is StandIn:
             return self._join(b"F", (names.full_name(value), {}, None))
         if kind is CodeType:
+            self.met_bytecode = True
             return self._join(b"C", (value.co_code, value.co_consts, value.co_names))
         if named := name_of(value):
-            return self._join(named[0], named[1:])
+            tag, name = named
+            return self._join(tag, [name])
         return self._of_library(value) or self._reduced(value)
 
     def _of_library(self, value: Any) -> bytes | None:
-        for library in integrations.loaded():
+        for library in libraries.loaded():
             if library.is_large(value) and type(self) is Walk:
                 return self._of_large(library, value)
-            if digest := self._by(library, value):
+            if digest := self._by_library(library, value):
                 return digest
         return None
 
-    def _by(self, library: Library, value: Any) -> bytes | None:
+    def _by_library(self, library: Library, value: Any) -> bytes | None:
         if library.is_array(value):
             return self._join(*library.contents(value))
-        if self.rules.version >= 2 and (parts := library.parts(value, self.left_out)):
+        if parts := self.parts_by(library, value):
             return self._join(b"L", (parts.shape, *parts.steps))
         return None
 
@@ -175,23 +220,29 @@ class Walk:
         try:
             pickled = pickles.dumps_candidate(value)
         except pickles.Unpicklable:
-            return self._by(library, value)
-        views = [memoryview(pickled)] if isinstance(pickled, bytes) else [*pickled.stream, *pickled.buffers]
-        key = self.rules, self.left_out, self.lambdas_are_data, *map(pieces.digest, views)
+            return self._by_library(library, value)
+        stream, buffers = pieces.as_pieces(pickled)
+        key = (
+            self.rules,
+            self.left_out,
+            self.lambdas_are_data,
+            *map(pieces.digest, stream + buffers),
+        )
         if digest := _large_digests.get(key):
             return digest
         alone = _Uncached(self.rules, self.lambdas_are_data)
         alone._open[id(value)] = 0
-        digest = alone._by(library, value)
-        if alone.met_cycle or alone.met_set_of_objects:  # so it depends on how the value was reached
-            return self._by(library, value)
+        digest = alone._by_library(library, value)
+        if alone.met_cycle or alone.met_set_of_objects:  # then it matters how it was reached
+            return self._by_library(library, value)
         if digest:
             _large_digests.put(key, digest)
         return digest
 
     def _reduced(self, value: Any) -> bytes:
-        reduced = reduce(value, self.left_out)
-        if isinstance(reduced, Reduction):  # the type, not the constructor: libraries rename their private helpers
+        reduced = self.reduce(value)
+        # The type counts, and not the constructor, since libraries rename their private helpers.
+        if isinstance(reduced, Reduction):
             return self._join(b"o", (type(value), *reduced))
         if isinstance(reduced, Refusal):
             return self._join(b"?", (type(value), reduced.state))
@@ -203,10 +254,10 @@ class _Uncached(Walk):
 
 
 class OrderedWalk(Walk):
-    """For cycles that run through sets.
+    """A walk for values whose cycles run through sets.
 
-    The digest of a value on a cycle says where the walk entered the cycle. A set's order follows its members'
-    addresses, so here they are visited in the order of what they hold instead.
+    The digest of a value on a cycle says where the walk entered the cycle. A set's order follows
+    its members' addresses, so here they are visited in the order of what they hold instead.
     """
 
     def __init__(self, rules: Rules, lambdas_are_data: bool) -> None:
@@ -236,7 +287,8 @@ class _Sketch(Walk):
             return leaf(value)
         if not self._depth:
             return b"."
-        if (key := (id(value), self._depth)) not in self._done:
+        key = id(value), self._depth
+        if key not in self._done:
             self._depth -= 1
             self._done[key] = self._compound(value), value
             self._depth += 1

@@ -1,26 +1,32 @@
-"""The data that is bound to a function. Its names are in fingerprints, and so are part of the disk format."""
+"""The data that is bound to a function. The names of its parts are part of the disk format."""
 
 import functools
 from types import FunctionType, MethodType
 from typing import Any
 
 from hpcrun.pickling import names
-from hpcrun.pickling.reach import captured
+from hpcrun.pickling.attributes import captured
+from hpcrun.pickling.users_code import names_in
 
 
 def bound_data(function: Any) -> tuple[str, dict[str, Any]]:
     """A callable's name, and the data that it carries: `partial` arguments, closure, or `self`."""
     if isinstance(function, functools.partial):
         name, parts = bound_data(function.func)
-        numbered = {f"argument {len(parts) + n + 1}": value for n, value in enumerate(function.args)}
-        return name, parts | numbered | {f"{key}=": value for key, value in function.keywords.items()}
+        numbered = {
+            f"argument {len(parts) + n + 1}": value for n, value in enumerate(function.args)
+        }
+        keywords = {f"{key}=": value for key, value in function.keywords.items()}
+        return name, parts | numbered | keywords
     if isinstance(function, MethodType):
         name, parts = bound_data(function.__func__)
         return name, parts | {"self": function.__self__}
     if isinstance(function, FunctionType):
-        # The defaults of a top-level function are code, which may be edited; a lambda's are how it binds.
+        # A top-level function's defaults are code, which may be edited. A lambda binds by its own.
         parts = captured(function, defaults=not names.is_importable(function))
-        return names.full_name(function), parts | ({"code": function.__code__} if is_generated(function) else {})
+        if is_generated(function):
+            parts["code"] = function.__code__
+        return names.full_name(function), parts
     if hasattr(function, "__qualname__") and names.is_importable(function):
         return names.full_name(function), {}
     return names.full_name(type(function)), {"self": function}
@@ -32,8 +38,8 @@ def is_generated(function: FunctionType) -> bool:
 
 
 def labels(function: Any) -> dict[str, str]:
-    """What the user calls each part of the bound data: a positional argument by its parameter's name."""
-    parts = list(bound_data(function)[1])
+    """What the user calls each part of the bound data: an argument by its parameter's name."""
+    _, parts = bound_data(function)
     positional = [part for part in parts if part.startswith("argument ")]
     parameters = dict(zip(positional, _parameters(function), strict=False))
     return {part: parameters.get(part, part.removesuffix("=")) for part in parts}
@@ -41,7 +47,15 @@ def labels(function: Any) -> dict[str, str]:
 
 def labelled(function: Any) -> dict[str, Any]:
     """The bound data, by those names."""
-    return dict(zip(labels(function).values(), bound_data(function)[1].values(), strict=True))
+    _, parts = bound_data(function)
+    return dict(zip(labels(function).values(), parts.values(), strict=True))
+
+
+def code_key(function: Any) -> object:
+    """Tells apart functions of one name that may read different globals, as two lambdas do."""
+    name, parts = bound_data(function)
+    functions = map(underlying, [function, *parts.values()])
+    return name, *[names_in(one.__code__) for one in functions if type(one) is FunctionType]
 
 
 def underlying(function: Any) -> Any:
@@ -55,5 +69,7 @@ def _parameters(function: Any) -> tuple[str, ...]:
     while isinstance(function, functools.partial):
         function = function.func
     inner = underlying(function)
-    code = inner.__code__ if type(inner) is FunctionType else None
-    return code.co_varnames[isinstance(function, MethodType) : code.co_argcount] if code else ()
+    if type(inner) is not FunctionType:
+        return ()
+    parameters = inner.__code__.co_varnames[: inner.__code__.co_argcount]
+    return parameters[1:] if isinstance(function, MethodType) else parameters  # without `self`

@@ -8,7 +8,7 @@ from typing import Any
 class StandIn:
     """Calls `replacement`, and is pickled and fingerprinted under the name of `original`.
 
-    A plain Python function would not do: stored in a class, it becomes a method, and a built-in does not.
+    A plain Python function would not do: stored in a class it becomes a method, unlike a built-in.
     """
 
     __qualname__: str

@@ -1,0 +1,285 @@
+"""Saving objects so that a later attempt can put their contents back into its own.
+
+The objects that a loop's state holds at its start are its *originals*. The script may refer to them
+from elsewhere, as an optimizer does to a model, so they must not be replaced. Each attempt makes
+them anew at the same paths, and a checkpoint says which saved object was at which path. What the
+loop has made since is new in each attempt, and may refer to originals in turn.
+"""
+
+import array
+import copy
+import copyreg
+import enum
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+from hpcrun import libraries
+from hpcrun.libraries.base import is_heap_type
+from hpcrun.model.errors import HpcrunError
+from hpcrun.pickling import generators, names
+from hpcrun.pickling.attributes import PLAIN, captured, children
+from hpcrun.pickling.preview import short_repr
+from hpcrun.pickling.reach import Reach
+
+Relink = Callable[[Any], Any]  # copies a saved value, with each original in place of its saved self
+Restorer = Callable[[Any, Any, Relink], None]  # gets the live object, and the saved one
+
+
+class Misfit(Exception):
+    """A saved object cannot be put into the live one."""
+
+
+def refuse_unchangeable(named: dict[str, Any]) -> None:
+    for name, value in named.items():
+        if isinstance(value, (type, ModuleType, FunctionType)):
+            raise HpcrunError(
+                f"loop() cannot put {name} back in place, since it is code, which is saved only by "
+                "its name. Keep the values that change in a dict, and give loop() that."
+            )
+        if _restorer_for(value) is None:
+            raise HpcrunError(
+                f"loop() cannot put {name} back in place, since it is {short_repr(value)}, of the "
+                f"type {type(value).__name__}. Keep it in a dict, as in state = {{{name!r}: "
+                f"{name}}}, use state[{name!r}] in the loop, and give loop() state=state."
+            )
+
+
+class InPlace:
+    """The state of one loop. Make it at the loop's start."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        self._named = named
+        self._originals: dict[str, Any] = {}  # by path
+        self._paths: dict[int, str] = {}  # by an original's id
+        self._first_extras: dict[str, dict[Any, Any]] = {}  # by path
+        self._first_attributes: dict[str, set[str]] = {}  # by path, a plain object's names
+        for path, value in list(self._walk(stops_at=has_state_dict)):
+            self._add_original(path, value)
+        # These are saved even if they leave the state, since the script may hold them elsewhere.
+        self._always_saved = {
+            path: value
+            for path, value in self._originals.items()
+            if not (path in named and has_state_dict(value))
+        }
+        # What the loop makes may refer to a part of an object that saves itself, such as a weight.
+        for path, value in list(self._originals.items()):
+            if has_state_dict(value):
+                for inner in Reach({path: value}, through_code=False).objects.values():
+                    self._add_original(*inner)
+
+    def by_name(self) -> dict[str, Any]:
+        """The state as users read it: each object, or its `state_dict`."""
+        return {
+            name: value.state_dict() if has_state_dict(value) else value
+            for name, value in self._named.items()
+        }
+
+    def details(self) -> dict[str, Any]:
+        """The rest of what `put_back` needs. It must be in one pickle with `by_name`."""
+        held = {name: value for name, value in self._named.items() if not has_state_dict(value)}
+        originals = dict(self._always_saved)
+        if len(originals) < len(self._originals):  # the others count if the state holds them
+            met = self._walk(lambda one: id(one) in self._paths and has_state_dict(one), held)
+            originals |= {self._paths[id(one)]: one for _, one in met if id(one) in self._paths}
+        deleted = {
+            path: gone
+            for path, first in self._first_attributes.items()
+            if (gone := first - vars(self._originals[path]).keys())
+        }
+        extras = {}
+        for path, value in (self._named | originals).items():
+            first = self._first_extras.get(path, {})
+            parts = _get_extras(value).items()
+            # Only what the loop has changed, so that an edit of anything else takes effect.
+            if changed := {key: part for key, part in parts if not _is_same(part, first.get(key))}:
+                extras[path] = changed
+        return {"originals": originals, "extras": extras, "deleted": deleted}
+
+    def put_back(self, by_name: dict[str, Any], details: dict[str, Any]) -> None:
+        """Raises `Misfit`."""
+        pairs = {
+            path: (self._originals[path], saved)
+            for path, saved in details["originals"].items()
+            if type(self._originals.get(path)) is type(saved)
+        }
+        memo = {id(saved): live for live, saved in pairs.values()}
+        for name, value in self._named.items():
+            if name not in by_name:
+                raise Misfit(f"{name} is not in the checkpoint")
+            if has_state_dict(value):
+                _or_misfit(name, value.load_state_dict, by_name[name])
+            elif memo.get(id(by_name[name])) is not value:
+                raise Misfit(f"{name} was a {type(by_name[name]).__name__} in the checkpoint")
+        # A copy of a function is that very function, so those that the loop has made need this.
+        for _, saved in list(self._walk(has_state_dict, details["originals"])):
+            if _is_closure(saved) and id(saved) not in memo:
+                _refill_closure(saved, saved, lambda part: copy.deepcopy(part, memo))
+        for path, (live, saved) in pairs.items():
+            if restore := _restorer_for(live):
+                _or_misfit(path, restore, live, saved, lambda part: copy.deepcopy(part, memo))
+            for name in details["deleted"].get(path, ()):
+                vars(live).pop(name, None)
+        for path, parts in details["extras"].items():
+            for library in libraries.loaded() if path in self._originals else ():
+                library.set_extras(self._originals[path], parts)
+
+    def _add_original(self, path: str, value: Any) -> None:
+        if id(value) not in self._paths and _restorer_for(value):
+            while path in self._originals:  # a dict's key 0, and its first key of another type
+                path += "'"
+            self._paths[id(value)] = path
+            self._originals[path] = value
+            if _restorer_for(value) is _set_attributes and hasattr(value, "__dict__"):
+                self._first_attributes[path] = set(vars(value))
+            if extras := _get_extras(value):
+                self._first_extras[path] = extras
+
+    def _walk(
+        self, stops_at: Callable[[Any], bool], roots: dict[str, Any] | None = None
+    ) -> Iterator[tuple[str, Any]]:
+        """Each object with its first path. It does not go into one that it `stops_at`."""
+        queue = deque((self._named if roots is None else roots).items())
+        met: dict[int, Any] = {}  # held, lest an id recur
+        while queue:
+            path, value = queue.popleft()
+            if id(value) not in met:
+                met[id(value)] = value
+                yield path, value
+                parts = () if stops_at(value) else _pickled_parts(value)
+                queue.extend((path + step, one) for step, one in parts if type(one) not in PLAIN)
+
+
+def _pickled_parts(value: Any) -> Iterable[tuple[str, Any]]:
+    """Only what its pickle holds: the rest, such as a logger's handlers, may have no pickle."""
+    if type(value) in (list, tuple, deque) and PLAIN.issuperset(map(type, value)):
+        return ()  # the same as below, and much quicker for a long list of numbers
+    if isinstance(value, (dict, list, tuple, deque)):
+        return children(value, items=None)
+    if _is_closure(value):
+        return [(f".{name}", part) for name, part in captured(value, defaults=False).items()]
+    if not _is_plain_object(value):
+        return ()
+    if type(getattr(type(value), "__getstate__", None)) is FunctionType:
+        state = value.__getstate__()  # mostly a new container, which is no original itself
+        return [(f".__getstate__(){step}", part) for step, part in children(state, items=None)]
+    return children(value)
+
+
+def _restorer_for(value: Any) -> Restorer | None:
+    """None for a value that cannot be changed in place."""
+    if has_state_dict(value):
+        return lambda live, saved, _: live.load_state_dict(saved.state_dict())
+    if isinstance(value, (dict, set, list, deque, bytearray, array.array)):
+        return _refill_container
+    if _is_closure(value):
+        return _refill_closure
+    if generators.is_generator(value):
+        return lambda live, saved, _: generators.kind_of(live).set_state(
+            live, generators.state_of(saved)
+        )
+    if any(library.can_fill(value) for library in libraries.loaded()):
+        return _refill_array
+    return _set_attributes if _is_plain_object(value) else None
+
+
+def has_state_dict(value: Any) -> bool:
+    return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Whether pickle would make an empty one of its class, and then give that its state."""
+    kind: Any = type(value)
+    if kind is SimpleNamespace:
+        return True
+    if kind in copyreg.dispatch_table or isinstance(value, (type, enum.Enum)):
+        return False
+    has_usual_pickle = (kind.__reduce_ex__, kind.__reduce__) == (
+        object.__reduce_ex__,
+        object.__reduce__,
+    )
+    sets_state = getattr(kind, "__setstate__", None)
+    is_compiled = not (sets_state is None or type(sets_state) is FunctionType)
+    has_attributes = hasattr(value, "__dict__") or hasattr(kind, "__slots__")
+    is_all_python = all(map(is_heap_type, kind.__mro__[:-1])) and not is_compiled
+    return has_usual_pickle and has_attributes and is_all_python
+
+
+def _refill_container(live: Any, saved: Any, relink: Relink) -> None:
+    if isinstance(live, (bytearray, array.array)):
+        live[:] = saved
+    elif isinstance(live, dict):
+        items = relink(list(saved.items()))
+        live.clear()
+        for key, item in items:  # a `Counter` would count the pairs that `update` got
+            live[key] = item
+    else:
+        items = relink(list(saved))
+        live.clear()
+        add_all = live.update if isinstance(live, set) else live.extend
+        add_all(items)
+    _copy_attributes(live, saved, relink)
+
+
+def _refill_array(live: Any, saved: Any, relink: Relink) -> None:
+    if (live.shape, live.dtype) != (saved.shape, saved.dtype):
+        raise ValueError(
+            f"it had {saved.dtype} in the shape {tuple(saved.shape)}, and has {live.dtype} in "
+            f"{tuple(live.shape)}"
+        )
+    if getattr(saved.dtype, "hasobject", False):
+        saved = relink(saved.view())
+    next(one for one in libraries.loaded() if one.can_fill(live)).fill(live, saved)
+    _copy_attributes(live, saved, relink)
+
+
+def _is_closure(value: Any) -> bool:
+    """Whether it is a function that is pickled with the variables that it has captured."""
+    is_function = type(value) is FunctionType
+    return is_function and bool(value.__closure__) and not names.is_importable(value)
+
+
+def _refill_closure(live: Any, saved: Any, relink: Relink) -> None:
+    values = captured(saved, defaults=False)
+    for name, cell in zip(live.__code__.co_freevars, live.__closure__, strict=True):
+        if name in values:
+            cell.cell_contents = relink(values[name])
+
+
+def _copy_attributes(live: Any, saved: Any, relink: Relink) -> None:
+    """A subclass may have some, as an individual has its fitness."""
+    if attributes := getattr(saved, "__dict__", None):
+        vars(live).update(relink(attributes))
+
+
+def _set_attributes(live: Any, saved: Any, relink: Relink) -> None:
+    """An attribute that only the live object has stays, since an edit has added it."""
+    _, _, state, *_ = saved.__reduce_ex__(4)
+    state = relink(state)
+    if state and hasattr(type(live), "__setstate__"):
+        live.__setstate__(state)
+        return
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(live).update(attributes)
+    for name, value in slots.items():
+        object.__setattr__(live, name, value)
+
+
+def _get_extras(value: Any) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for library in libraries.loaded():
+        found |= library.get_extras(value)
+    return found
+
+
+def _is_same(part: Any, first: Any) -> bool:
+    return type(part) in PLAIN and type(part) is type(first) and bool(part == first)
+
+
+def _or_misfit(path: str, put_back: Callable[..., object], *args: Any) -> None:
+    try:
+        put_back(*args)
+    except Exception as error:
+        raise Misfit(f"{path} cannot be put back: {error}") from None
