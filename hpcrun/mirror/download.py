@@ -3,16 +3,19 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from hpcrun.mirror.manifest import File, Manifest
 from hpcrun.mirror.remote import Remote
+from hpcrun.mirror.replacing import put_in_place, set_aside_unmatched
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
-# Their contents carry checksums of their own, so what is intact in a damaged part can still be used.
+# These hold checksums of their own, so what is intact in a damaged part can still be used.
 _SELF_CHECKING = ("journal/", "values/", "checkpoints/")
+# The journal comes last, since it names the rest.
+_FOLDERS_IN_TURN = ("values", "checkpoints", "script", "evaluations", "journal")
 
 
 class Download:
@@ -24,56 +27,83 @@ class Download:
         self._warn = warn
 
     def into_run(self, run: RunDirectory) -> None:
-        """Bring a directory that is behind up to the mirror. A crash leaves one that is still behind."""
+        """Bring a directory that is behind up to the mirror. A crash leaves it still behind."""
         staging = run.root / f"{files.TEMPORARY}download"
         while True:
             shutil.rmtree(staging, ignore_errors=True)
-            damaged = self._fetch(staging, "")
+            damaged = self._fetch(staging, self.manifest.files)
             newest = self.remote.newest() if damaged else None
             if newest is None or newest.name == self.manifest.name:
                 break
             self.manifest = newest  # a live writer has moved on, and dropped what we were reading
         self._report(damaged)
+        aside = run.new_place_aside()
         with files.writing(run.root):
-            for folder in ("values", "checkpoints", "script", "evaluations", "journal"):  # the journal names the rest
+            if not run.numbers("journal", ".log"):
+                set_aside_unmatched(run.root, staging, aside)
+            for folder in _FOLDERS_IN_TURN:
                 for fetched in sorted((staging / folder).glob("*")):
-                    if (target := run.root / folder / fetched.name).is_dir():
-                        shutil.rmtree(target)
-                    os.rename(fetched, target)
+                    path = f"{folder}/{fetched.name}"
+                    if not (path in damaged and self._has_whole(run, path)):
+                        put_in_place(path, run.root, staging, aside)
                 files.sync(run.root / folder)
         shutil.rmtree(staging, ignore_errors=True)
+        if aside.exists():
+            self._warn(
+                f"Files of {run} that the mirror does not have are now in {RunDirectory(aside)}."
+            )
 
-    def fill_gaps(self, run: RunDirectory, folders: tuple[str, ...]) -> None:
-        """Bring back the files and evaluations' folders that have gone missing from a directory."""
-        staging = run.root / f"{files.TEMPORARY}{os.getpid()}"
-        tops = {"/".join(path.split("/")[:2]) for path in self.manifest.files if path.startswith(folders)}
-        if missing := [top for top in sorted(tops) if not os.path.lexists(run.root / top)]:
-            self._warn(f"Fetching what is missing from {run}: {missing[0]}" + ", ..." * (len(missing) > 1))
-        for top in missing:
-            self.fetch(staging, top + "/" * top.startswith("evaluations"))
-            with files.writing(run.root / top), contextlib.suppress(FileNotFoundError):
-                os.rename(staging / top, run.root / top)
-        shutil.rmtree(staging, ignore_errors=True)
+    def add_to(self, root: Path, paths: list[str]) -> list[str]:
+        """Fetch files that `root` lacks, and return those that came.
+
+        Each comes whole or not at all, and never over another.
+        """
+        staging = root / f"{files.TEMPORARY}{os.urandom(8).hex()}"
+        added = []
+        try:
+            self._report(self._fetch(staging, paths))
+            for path in paths:
+                target = root / path
+                top = root / path.partition("/")[0]
+                if not os.path.lexists(staging / path) or not _lies_in(target.parent, top):
+                    continue
+                with files.writing(target), contextlib.suppress(FileExistsError):
+                    files.make_folders(target.parent)
+                    os.link(staging / path, target, follow_symlinks=False)
+                    added.append(path)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        return added
 
     def fetch(self, root: Path, prefix: str) -> None:
-        """The files whose path begins with `prefix`, unless they are there."""
-        self._report(self._fetch(root, prefix))
+        """Fetch the files whose path begins with `prefix`, unless they are there."""
+        paths = [path for path in self.manifest.files if path.startswith(prefix)]
+        self._report(self._fetch(root, paths))
+
+    def _has_whole(self, run: RunDirectory, path: str) -> bool:
+        local = run.root / path
+        return local.is_file() and local.stat().st_size >= self.manifest.files[path].size
 
     def _report(self, damaged: list[str]) -> None:
         for path in damaged:
-            self._warn(f"Warning: {path} is damaged in the mirror {self.remote.url}. Only what is intact is used.")
+            self._warn(
+                f"Warning: {path} is damaged in the mirror {self.remote.url}. Only what is intact "
+                "is used."
+            )
 
-    def _fetch(self, root: Path, prefix: str) -> list[str]:
-        chosen = [(path, file) for path, file in self.manifest.files.items() if path.startswith(prefix)]
+    def _fetch(self, root: Path, paths: Iterable[str]) -> list[str]:
+        """Returns the paths that are damaged."""
         damaged = []
-        for path, file in sorted(chosen, key=lambda item: item[1].link is not None):  # never write through a link
+        # Links come last, so that nothing is written through one.
+        for path in sorted(paths, key=lambda path: self.manifest.files[path].link is not None):
+            file = self.manifest.files[path]
             target = root / path
-            if os.path.lexists(target) or not target.parent.resolve().is_relative_to(root.resolve()):
+            if os.path.lexists(target) or not _lies_in(target.parent, root):
                 continue
             with files.writing(target):
-                target.parent.mkdir(parents=True, exist_ok=True)
+                files.make_folders(target.parent)
                 if file.link is not None:
-                    if (target.parent / file.link).resolve().is_relative_to(root.resolve()):
+                    if _lies_in(target.parent / file.link, root):
                         target.symlink_to(file.link)
                 elif not self._write(target, file):
                     damaged.append(path)
@@ -82,20 +112,26 @@ class Download:
         return damaged
 
     def _write(self, target: Path, file: File) -> bool:
+        """Returns whether all its parts were intact."""
         intact = True
         with contextlib.closing(files.AppendOnly(target)) as out:
             for part in file.parts:
                 data = self.remote.get("objects", part.object) or b""
                 intact &= part.matches(data)
-                out.write(data if len(data) == part.size else _gap(part.size))
+                out.write(data if len(data) == part.size else gap(part.size))
             out.sync()
         if file.executable:
             target.chmod(target.stat().st_mode | 0o100)
-        if file.mtime_ns:
-            os.utime(target, ns=(file.mtime_ns, file.mtime_ns))  # so that the next upload sees no change
+        if file.mtime_ns:  # with its old time, the next upload sees no change
+            os.utime(target, ns=(file.mtime_ns, file.mtime_ns))
         return intact
 
 
-def _gap(size: int) -> bytes:
-    """Keeps later offsets true, and the next journal record on a line of its own."""
+def gap(size: int) -> bytes:
+    """Filling for lost bytes. It keeps later offsets true, and the next record on its own line."""
     return b"\n".rjust(size, b"\0")
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    """Whether it lies there after following links, by which a mirror could lead out."""
+    return path.resolve().is_relative_to(folder.resolve())

@@ -14,14 +14,22 @@ class Relation(Enum):
 
 
 def relate(ours: Sequence[Stretch], theirs: Sequence[Stretch]) -> Relation:
-    def leads_to(early: Sequence[Stretch], late: Sequence[Stretch]) -> bool:
-        if not early or len(early) > len(late):
-            return not early
-        pairs = list(zip(early, late, strict=False))
-        # A token that damage has made unreadable is unknown, not different.
-        same = all(a.attempt == b.attempt and (a.token == b.token or "" in (a.token, b.token)) for a, b in pairs)
-        return same and all(a.size == b.size for a, b in pairs[:-1]) and pairs[-1][0].size <= pairs[-1][1].size
+    """How our copy stands to theirs."""
+    if _leads_to(theirs, ours):
+        return Relation.SAME if _leads_to(ours, theirs) else Relation.AHEAD
+    return Relation.BEHIND if _leads_to(ours, theirs) else Relation.FORKED
 
-    if leads_to(theirs, ours):
-        return Relation.SAME if leads_to(ours, theirs) else Relation.AHEAD
-    return Relation.BEHIND if leads_to(ours, theirs) else Relation.FORKED
+
+def _leads_to(early: Sequence[Stretch], late: Sequence[Stretch]) -> bool:
+    """Whether one history is the beginning of another, or all of it."""
+    if len(early) > len(late):
+        return False
+    for one, other in zip(early, late, strict=False):
+        # A token that damage has made unreadable is unknown, and not different.
+        has_other_token = one.token and other.token and one.token != other.token
+        if one.attempt != other.attempt or has_other_token:
+            return False
+        may_have_grown = one is early[-1]
+        if one.size > other.size or (one.size < other.size and not may_have_grown):
+            return False
+    return True

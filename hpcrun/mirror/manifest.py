@@ -1,4 +1,4 @@
-"""What a mirror holds at one moment: a run's files, each as a list of immutable, checksummed parts."""
+"""What a mirror holds at one moment: a run's files, each as immutable, checksummed parts."""
 
 import json
 import re
@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
 
+from hpcrun.model import codec
 from hpcrun.model.errors import HpcrunError
-from hpcrun.store.journal import Stretch
+from hpcrun.store.journal import Stretch, position
 from hpcrun.store.layout import FORMAT
 
 _PATH = re.compile(r"(journal|values|checkpoints|script|evaluations)(/(?!\.\.?(/|\Z))[^/\0]+)+")
@@ -40,17 +41,27 @@ class Manifest:
     host: str = ""
     history: list[Stretch] = field(default_factory=list)
     files: dict[str, File] = field(default_factory=dict)
-    name: str = ""  # of its own file: a number that grows, then its writer's token
+    name: str = ""  # its file's name: a number that grows, then its writer's token
 
     @property
-    def number(self) -> int:
-        return int(self.name.partition("-")[0] or 0)
+    def end(self) -> int:
+        """The position in the journal up to which it holds the run."""
+        if not self.history:
+            return 0
+        last = self.history[-1]
+        return position(last.attempt, last.size)
 
     def objects(self) -> set[str]:
         return {part.object for file in self.files.values() for part in file.parts}
 
     def encode(self) -> bytes:
-        fields = {"id": self.id, "epoch": self.epoch, "host": self.host, "history": self.history, "files": self.files}
+        fields = {
+            "id": self.id,
+            "epoch": self.epoch,
+            "host": self.host,
+            "history": self.history,
+            "files": self.files,
+        }
         body = json.dumps({"hpcrun_format": FORMAT} | fields, separators=(",", ":")).encode()
         return sha256(body).hexdigest().encode() + b" " + body
 
@@ -62,10 +73,21 @@ class Manifest:
             return None
         fields = json.loads(body)
         if fields["hpcrun_format"] > FORMAT:
-            raise HpcrunError(f"The mirror has format {fields['hpcrun_format']}, newer than {FORMAT}. Upgrade hpcrun.")
-        files = {path: File([Part(*part) for part in parts], *rest) for path, (parts, *rest) in fields["files"].items()}
+            raise HpcrunError(
+                f"The mirror has format {fields['hpcrun_format']}, newer than {FORMAT}. Upgrade "
+                "hpcrun."
+            )
+        files = codec.rebuild(dict[str, File], fields["files"])
         for path, file in files.items():
-            if not _PATH.fullmatch(path) or not all(_OBJECT.fullmatch(part.object) for part in file.parts):
-                raise HpcrunError(f"The mirror names {path!r}, which is outside the run. Do not trust it.")
+            has_plain_names = all(_OBJECT.fullmatch(part.object) for part in file.parts)
+            if not (_PATH.fullmatch(path) and has_plain_names):
+                raise HpcrunError(
+                    f"The mirror names {path!r}, which is outside the run. Do not trust it."
+                )
         history = [Stretch(*stretch) for stretch in fields["history"]]
         return cls(fields["id"], fields["epoch"], fields["host"], history, files, name)
+
+
+def number_in(name: str) -> int:
+    """The number with which a manifest's name begins."""
+    return int(name.partition("-")[0])

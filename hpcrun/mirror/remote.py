@@ -1,7 +1,8 @@
 """Reading and writing a mirror, through fsspec.
 
-Nothing there is ever overwritten or renamed, and all of it is checksummed. So no back end need offer atomic
-writes, conditional writes or a cheap move, and a file left half written is simply ignored.
+Nothing there is ever overwritten or renamed, and all of it is checksummed. So no back end need
+offer atomic writes, conditional writes or a cheap move, and a file left half written is simply
+ignored.
 """
 
 import contextlib
@@ -14,8 +15,8 @@ from concurrent.futures import Future, TimeoutError
 from functools import cached_property
 from typing import Any, TypeVar
 
-from hpcrun.mirror.folder import Folder
-from hpcrun.mirror.manifest import Manifest, Part
+from hpcrun.mirror.folder_filesystem import FolderFileSystem
+from hpcrun.mirror.manifest import Manifest, Part, number_in
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.secrets import scrub
 from hpcrun.model.text import error_text
@@ -33,7 +34,7 @@ class Unreachable(HpcrunError):
 
 
 def promptly(call: Callable[[], T], url: str, patience_s: float = ANSWER_S) -> T:
-    """Drivers retry a dead server for minutes, and none of them can be interrupted."""
+    """Call on another thread, with a time limit: drivers retry a dead server for minutes."""
     answer: Future[T] = Future()
 
     def run() -> None:
@@ -60,7 +61,8 @@ class Remote:
         with self._reaching():
             if not is_url(self.url) and self._fs.is_in_a_run(self.url, run):
                 raise HpcrunError(
-                    f"{self.url} is a run directory, or lies in this one. Give --remote a place of its own."
+                    f"{self.url} is a run directory, or lies in this one. Give --remote a place of "
+                    "its own."
                 )
 
     def manifest_names(self) -> list[str]:
@@ -72,19 +74,23 @@ class Remote:
         for name in names:
             if manifest := Manifest.decode(name, self.get("manifests", name) or b""):
                 return manifest
-        if len(names) > 1 or any(int(name.partition("-")[0]) > 1 for name in names):  # not just a torn first one
+        # A mirror whose very first manifest is torn has never held a run.
+        if len(names) > 1 or any(number_in(name) > 1 for name in names):
             raise Unreachable(f"The mirror {self.url} has no intact manifest.")
         return None
 
     def probe(self) -> None:
-        """Only a write shows a missing bucket or missing rights."""
-        self.put("objects", name := f"probe-{os.urandom(8).hex()}", b"")
+        """Try a write, since only that shows a missing bucket or missing rights."""
+        name = f"probe-{os.urandom(8).hex()}"
+        self.put("objects", name, b"")
         self.remove("objects", [name])
 
     def names(self, folder: str) -> list[str]:
         with self._reaching(), contextlib.suppress(FileNotFoundError):
             self._fs.invalidate_cache()  # listings are otherwise kept for ever
-            return [path.rpartition("/")[2] for path in self._fs.ls(self._path(folder), detail=False)]
+            return [
+                path.rpartition("/")[2] for path in self._fs.ls(self._path(folder), detail=False)
+            ]
         return []
 
     def get(self, folder: str, name: str) -> bytes | None:
@@ -100,7 +106,8 @@ class Remote:
             try:
                 self._fs.pipe_file(self._path(folder, name), data)
             except FileNotFoundError:
-                if not self._fs.isdir(self._path().rpartition("/")[0]):  # `makedirs` would make a misspelt bucket
+                parent, _, _ = self._path().rpartition("/")
+                if not self._fs.isdir(parent):  # `makedirs` would make a misspelt bucket
                     raise
                 self._fs.makedirs(self._path(folder), exist_ok=True)
                 self._fs.pipe_file(self._path(folder, name), data)
@@ -120,18 +127,18 @@ class Remote:
     @cached_property
     def _opened(self) -> tuple[Any, str]:
         if not is_url(self.url):
-            return Folder(), self.url
+            return FolderFileSystem(), self.url
         import fsspec
 
         try:
             fs, root = fsspec.url_to_fs(self.url, skip_instance_cache=True)
         except (ImportError, ValueError) as error:
-            cure = (
-                'Install it with: pip install "hpcrun-checkpoint[s3]"'
-                if self.url.startswith("s3")
-                else "Check the URL."
-            )
-            raise HpcrunError(f"There is no driver for {self.url}: {str(error).rstrip('.')}. {cure}") from None
+            cure = "Check the URL."
+            if self.url.startswith("s3"):
+                cure = 'Install it with: pip install "hpcrun-checkpoint[s3]"'
+            raise HpcrunError(
+                f"There is no driver for {self.url}: {str(error).rstrip('.')}. {cure}"
+            ) from None
         return fs, root
 
     @contextlib.contextmanager
@@ -142,5 +149,8 @@ class Remote:
         except Exception as error:  # each driver has exceptions of its own
             if type(error) is HpcrunError:
                 raise
-            vars(self).pop("_opened", None)  # some drivers, such as SFTP's, never connect again by themselves
-            raise Unreachable(f"The mirror {self.url} cannot be reached: {scrub(error_text(error))}.") from None
+            # The next call connects anew, which some drivers, such as SFTP's, never do themselves.
+            vars(self).pop("_opened", None)
+            raise Unreachable(
+                f"The mirror {self.url} cannot be reached: {scrub(error_text(error))}."
+            ) from None

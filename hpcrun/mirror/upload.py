@@ -1,17 +1,19 @@
-"""Bringing a mirror up to date: the new parts first, then a manifest, then away with what none needs."""
+"""Bringing a mirror up to date: new parts first, then a manifest, then away with unneeded parts."""
 
+import functools
 import itertools
 import json
 import os
 import socket
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+from hpcrun.mirror.folder_use import folder_of, folder_use
 from hpcrun.mirror.lineage import Relation, relate
-from hpcrun.mirror.manifest import File, Manifest, Part
+from hpcrun.mirror.manifest import File, Manifest, Part, number_in
 from hpcrun.mirror.remote import Remote
 from hpcrun.model.errors import HpcrunError
 from hpcrun.store import files
@@ -19,7 +21,9 @@ from hpcrun.store.journal import Stretch
 from hpcrun.store.layout import RunDirectory
 
 _PART_BYTES = 1 << 25
+_NEVER_DELETED = ("values/", "journal/", "script/")
 _MERGED_PARTS = 64  # a file that grows by a part a minute would otherwise swell every manifest
+_MERGED = "m"  # ends the name of a part that has replaced so many
 
 
 class Conflict(HpcrunError):
@@ -27,13 +31,14 @@ class Conflict(HpcrunError):
 
 
 class Snapshot(NamedTuple):
-    """The run at a synced point of its journal. Its checkpoints stay on disk until the upload has ended."""
+    """The run at a synced point of its journal. Its checkpoints stay until the upload has ended."""
 
     epoch: float
     history: list[Stretch]
-    checkpoints: dict[str, str | None]  # each file, and the folder of the evaluation that it belongs to
-    settled: set[str]  # folders whose evaluation has checkpointed, paused or ended since the last snapshot
+    checkpoints: dict[str, str | None]  # each file, with its evaluation's folder if it has one
+    settled: set[str]  # folders whose evaluation has saved, paused or ended since the last snapshot
     busy: set[str]  # folders of the other running evaluations
+    set_aside: Collection[str] = ()  # checkpoints that no longer count
 
 
 class MirrorNote(NamedTuple):
@@ -46,12 +51,16 @@ class MirrorNote(NamedTuple):
     error: str | None = None
 
     @classmethod
-    def of(cls, run: RunDirectory, url: str) -> "MirrorNote":
+    def read(cls, run: RunDirectory) -> "MirrorNote | None":
         try:
-            note = cls(*json.loads(run.mirror_note.read_bytes()))
+            return cls(*json.loads(run.mirror_note.read_bytes()))
         except (OSError, ValueError, TypeError):
-            return cls(url)
-        return note if note.url == url else cls(url)
+            return None
+
+    @classmethod
+    def of(cls, run: RunDirectory, url: str) -> "MirrorNote":
+        note = cls.read(run)
+        return note if note and note.url == url else cls(url)
 
     def write(self, run: RunDirectory) -> None:
         files.replace(run.mirror_note, json.dumps(self).encode())
@@ -66,57 +75,92 @@ class Uploader:
         self._token = token
         self._id = run.identity()
         self._numbers = itertools.count()
-        self._base = Manifest(self._id)
+        self._base = Manifest(self._id)  # the newest that is up
         self._files: dict[str, File] = {}  # what is up, whether or not a manifest names it yet
-        self._folders: set[str] | None = None  # to look at; None stands for all
-        self._unnamed: set[str] = set()
+        self._folders: set[str] | None = None  # the folders to look at; None stands for all
+        self._unnamed: set[str] = set()  # objects to delete once no kept manifest names them
+        self._used: set[str] = set()  # folders whose evaluations have run in this attempt
 
     def upload(self, snapshot: Snapshot) -> None:
         """May be called again after any failure, and goes on from there."""
+        self._used |= snapshot.settled | snapshot.busy
         if self._folders is not None:
             self._folders |= snapshot.settled
-        names = self._adopt(snapshot)
+        names = self._follow_newest_manifest(snapshot)
         behind = self._upload_folders(snapshot)
-        wanted = {path: file for path, file in self._files.items() if path.startswith("evaluations/")}
-        for path, folder in snapshot.checkpoints.items():
-            # A checkpoint may depend on its folder. Without it, a resume goes on from an earlier point.
-            if (path in self._files or folder not in behind) and (self._run.root / path).exists():
-                wanted[path] = self._files.get(path) or self._upload_whole(path)
-        for path, (size, mtime_ns) in _listing(self._run, "script").items():
-            wanted[path] = self._upload_changed(path, size, mtime_ns)
+
+        wanted = self._files_under("evaluations/") | self._upload_checkpoints(snapshot, behind)
         # What has gone missing here, as in a purge of scratch space, is just what a mirror is for.
-        wanted |= {path: file for path, file in self._files.items() if path.startswith(("values/", "journal/"))}
-        sizes = {path: size for path, (size, _) in _listing(self._run, "values").items()}
-        sizes |= {f"journal/{self._run.segment(s.attempt).name}": s.size for s in snapshot.history}
-        wanted |= {path: self._upload_growth(path, size) for path, size in sizes.items()}
+        wanted |= self._files_under(_NEVER_DELETED)
+        for path, stamp in _listing(self._run, "script").items():
+            wanted[path] = self._upload_changed(path, stamp)
+        for path, stamp in _listing(self._run, "values").items():
+            wanted[path] = self._upload_growth(path, stamp.size)
+        for stretch in snapshot.history:
+            path = f"journal/{self._run.segment(stretch.attempt).name}"
+            wanted[path] = self._upload_growth(path, stretch.size)
+
         self._files = dict(wanted)
         if wanted != self._base.files:
-            self._commit(Manifest(self._id, snapshot.epoch, socket.gethostname(), snapshot.history, wanted), names)
+            host = socket.gethostname()
+            self._commit(Manifest(self._id, snapshot.epoch, host, snapshot.history, wanted), names)
 
-    def _adopt(self, snapshot: Snapshot) -> list[str]:
-        """Make sure that we build on the newest manifest, and that it is part of our own past."""
+    def _files_under(self, prefix: str | tuple[str, ...]) -> dict[str, File]:
+        return {path: file for path, file in self._files.items() if path.startswith(prefix)}
+
+    def _upload_checkpoints(self, snapshot: Snapshot, folders_behind: set[str]) -> dict[str, File]:
+        uploaded = {}
+        for path, folder in snapshot.checkpoints.items():
+            if path in self._files:
+                uploaded[path] = self._files[path]
+            # A checkpoint may depend on its folder. Without it, a resume goes on from further back.
+            elif folder not in folders_behind and (self._run.root / path).exists():
+                uploaded[path] = self._upload_whole(path)
+        for path in snapshot.set_aside:
+            if (self._run.root / path).exists():  # the user is free to delete it
+                uploaded[path] = self._files.get(path) or self._upload_whole(path)
+        return uploaded
+
+    def _follow_newest_manifest(self, snapshot: Snapshot) -> list[str]:
+        """Build on the newest manifest, if that is of our own past.
+
+        Returns all manifests' names.
+        """
         names = self._remote.manifest_names()
-        if names[:1] != [self._base.name] and (names or self._base.name):
-            newest = self._remote.newest(names) or Manifest(self._id)
-            if newest.id != self._id:
-                raise Conflict(f"{self._remote.url} is the mirror of another run")
-            if relate(snapshot.history, newest.history) not in (Relation.SAME, Relation.AHEAD):
-                raise Conflict(f"{self._remote.url} has been written by another copy of this run, on {newest.host}")
-            if newest.name != self._base.name:
-                there, ours = set(self._remote.names("objects")), {stretch.token for stretch in snapshot.history}
-                self._base, self._folders = newest, None
-                self._files = {p: f for p, f in newest.files.items() if all(part.object in there for part in f.parts)}
-                self._unnamed = {name for name in there if name.partition("-")[0] in ours}
+        newest_name = names[0] if names else ""
+        if newest_name == self._base.name:
+            return names
+        newest = self._remote.newest(names) or Manifest(self._id)
+        if newest.id != self._id:
+            raise Conflict(f"{self._remote.url} is the mirror of another run")
+        if relate(snapshot.history, newest.history) not in (Relation.SAME, Relation.AHEAD):
+            raise Conflict(
+                f"{self._remote.url} has been written by another copy of this run, on {newest.host}"
+            )
+        if newest.name != self._base.name:
+            self._build_on(newest, snapshot)
         return names
 
+    def _build_on(self, manifest: Manifest, snapshot: Snapshot) -> None:
+        objects = set(self._remote.names("objects"))
+        self._base = manifest
+        self._folders = None
+        self._files = {}
+        for path, file in manifest.files.items():
+            if all(part.object in objects for part in file.parts):
+                self._files[path] = file
+        our_tokens = {stretch.token for stretch in snapshot.history}
+        self._unnamed = {name for name in objects if name.partition("-")[0] in our_tokens}
+
     def _commit(self, manifest: Manifest, names: list[str]) -> None:
-        if self._remote.manifest_names() != names:
-            raise HpcrunError(f"The mirror {self._remote.url} changed during the upload.")  # the next will say why
-        number = max((int(name.partition("-")[0]) for name in names), default=0) + 1
+        if self._remote.manifest_names() != names:  # the next upload will find out why
+            raise HpcrunError(f"The mirror {self._remote.url} changed during the upload.")
+        number = max(map(number_in, names), default=0) + 1
         manifest.name = f"{number:09}-{self._token}"
         self._remote.put("manifests", manifest.name, manifest.encode())
         # The one before stays whole, for a reader that is half way through it.
-        before, self._base = self._base, manifest
+        before = self._base
+        self._base = manifest
         self._unnamed |= before.objects()
         self._remote.remove("manifests", [name for name in names if name != before.name])
         unneeded = self._unnamed - manifest.objects() - before.objects()
@@ -124,64 +168,89 @@ class Uploader:
         self._unnamed -= unneeded
 
     def _upload_folders(self, snapshot: Snapshot) -> set[str]:
-        """Returns the folders that changed while they were copied, and keep their earlier version."""
-        up: dict[str, dict[str, File]] = {}
-        for path, file in self._files.items():
-            if path.startswith("evaluations/"):
-                up.setdefault(path.split("/")[1], {})[path] = file
+        """Returns the folders that are busy or changed while copied, and keep their old version."""
+        mirrored: dict[str, dict[str, File]] = {}  # by folder
+        for path, file in self._files_under("evaluations/").items():
+            mirrored.setdefault(folder_of(path), {})[path] = file
         here = set(os.listdir(self._run.root / "evaluations"))
-        # A folder leaves the mirror only when its evaluation has run again without it.
-        self._folders = (here if self._folders is None else self._folders & here) | (snapshot.settled & up.keys())
+        use = functools.cache(lambda: folder_use(self._run, since=self._base.end))
+
+        def has_run_again(folder: str) -> bool:
+            return folder in self._used or folder in use().written or folder in use().emptied
+
+        due = here if self._folders is None else self._folders & here
+        self._folders = due | (snapshot.settled & mirrored.keys())
         behind = self._folders & snapshot.busy
         for folder in sorted(self._folders - behind):
-            old, before = up.get(folder, {}), _listing(self._run, f"evaluations/{folder}")
-            try:
-                new = {path: self._upload_changed(path, size, mtime) for path, (size, mtime) in before.items()}
-                steady = _listing(self._run, f"evaluations/{folder}") == before
-            except (FileNotFoundError, EOFError):
-                new, steady = {}, False
-            for path in old.keys() | before.keys():
-                self._files.pop(path, None)
-            self._files |= new if steady else old
-            (self._folders.discard if steady else behind.add)(folder)
+            old = mirrored.get(folder, {})
+            new = self._upload_folder(folder)
+            if new is None:
+                behind.add(folder)
+                continue
+            # A file leaves the mirror only when its evaluation has run again without it.
+            missing = old.keys() - new.keys()
+            if missing and has_run_again(folder):
+                for path in missing:
+                    del self._files[path]
+            self._files |= new
+            self._folders.discard(folder)
         return behind
 
-    def _upload_changed(self, path: str, size: int, mtime_ns: int) -> File:
+    def _upload_folder(self, folder: str) -> dict[str, File] | None:
+        """None if it has changed meanwhile."""
+        before = _listing(self._run, f"evaluations/{folder}")
+        try:
+            uploaded = {path: self._upload_changed(path, stamp) for path, stamp in before.items()}
+        except (FileNotFoundError, EOFError):
+            return None
+        return uploaded if _listing(self._run, f"evaluations/{folder}") == before else None
+
+    def _upload_changed(self, path: str, stamp: files.Stamp) -> File:
         old = self._files.get(path)
-        if old and (old.size, old.mtime_ns) == (size, mtime_ns):
+        if old and stamp == files.Stamp(old.size, old.mtime_ns):
             return old
-        return self._describe(path)
+        return self._upload_file(path)
 
     def _upload_whole(self, path: str) -> File:
-        file = self._files[path] = self._describe(path)
+        file = self._files[path] = self._upload_file(path)
         return file
 
-    def _describe(self, path: str) -> File:
+    def _upload_file(self, path: str) -> File:
         local = self._run.root / path
         status = local.lstat()
         link = os.readlink(local) if stat.S_ISLNK(status.st_mode) else None
         parts = list(self._parts(local, 0, status.st_size)) if stat.S_ISREG(status.st_mode) else []
-        return File(parts, status.st_size, status.st_mtime_ns, bool(status.st_mode & stat.S_IXUSR), link)
+        is_executable = bool(status.st_mode & stat.S_IXUSR)
+        return File(parts, status.st_size, status.st_mtime_ns, is_executable, link)
 
     def _upload_growth(self, path: str, size: int) -> File:
+        """Upload what is new of a file that is only appended to."""
         file = self._files.get(path) or File([], 0)
-        if size > file.size:
-            parts, start = list(file.parts), file.size
-            tail = parts[-_MERGED_PARTS:]
-            merge = len(tail) == _MERGED_PARTS and not any(part.object.endswith("m") for part in tail)
-            if merge and (again := sum(part.size for part in tail)) < _PART_BYTES:
-                parts, start = parts[:-_MERGED_PARTS], start - again
-            parts += self._parts(self._run.root / path, start, size, "m" * (start < file.size))
-            file = self._files[path] = File(parts, size)
-        return file
+        if size <= file.size:
+            return file
+        parts = list(file.parts)
+        start = file.size
+        suffix = ""
+        tail = parts[-_MERGED_PARTS:]
+        unmerged = [part for part in tail if not part.object.endswith(_MERGED)]
+        tail_size = sum(part.size for part in tail)
+        if len(unmerged) == _MERGED_PARTS and tail_size < _PART_BYTES:
+            del parts[-_MERGED_PARTS:]
+            start -= tail_size
+            suffix = _MERGED
+        parts += self._parts(self._run.root / path, start, size, suffix)
+        self._files[path] = File(parts, size)
+        return self._files[path]
 
     def _parts(self, path: Path, start: int, end: int, suffix: str = "") -> Iterator[Part]:
         with path.open("rb") as file:
             file.seek(start)
             while start < end:
-                if not (data := file.read(min(_PART_BYTES, end - start))):
+                data = file.read(min(_PART_BYTES, end - start))
+                if not data:
                     raise EOFError(f"{path} is shorter than it was")
-                self._unnamed.add(name := f"{self._token}-{next(self._numbers)}{suffix}")
+                name = f"{self._token}-{next(self._numbers)}{suffix}"
+                self._unnamed.add(name)
                 self._remote.put("objects", name, data)
                 start += len(data)
                 yield Part(name, len(data), sha256(data).hexdigest())
@@ -189,4 +258,4 @@ class Uploader:
 
 def _listing(run: RunDirectory, folder: str) -> files.Listing:
     found = files.listing(run.root / folder).items()
-    return {f"{folder}/{path}": facts for path, facts in found if files.TEMPORARY not in path}
+    return {f"{folder}/{path}": stamp for path, stamp in found if files.TEMPORARY not in path}

@@ -1,7 +1,7 @@
 """The journal: one append-only segment for each attempt, one checksummed record to a line.
 
-Each segment opens by saying how much of the one before it counts. So nobody appends after a torn record,
-and an owner that was replaced and wakes up late writes only bytes that no reader accepts.
+Each segment opens by saying how much of the one before it counts. So nobody appends after a torn
+record, and an owner that was replaced and wakes up late writes only bytes that no reader accepts.
 """
 
 import contextlib
@@ -27,24 +27,26 @@ def position(attempt: int, offset: int) -> int:
 
 
 def locate(position: int) -> tuple[int, int]:
+    """The attempt and the offset of a position."""
     attempt, offset = divmod(position, 1 << _OFFSET_BITS)
     return attempt, offset
 
 
 def frame(record: Record) -> bytes:
+    """A record's line, which begins with its checksum."""
     body = codec.encode(record)
     return b"%08x %b\n" % (zlib.crc32(body), body)
 
 
 def unframe(line: bytes) -> Record | None:
+    """None if the line is torn or damaged."""
     body = line[9:-1]
-    if line[:9] != b"%08x " % zlib.crc32(body) or not body or line[-1:] != b"\n":
+    if not body or not line.endswith(b"\n") or not line.startswith(b"%08x " % zlib.crc32(body)):
         return None
     try:
-        record: Record = codec.decode(body)
-    except (KeyError, TypeError):
+        return codec.decode_record(body)
+    except (KeyError, TypeError):  # an unknown record, or one with more fields
         raise HpcrunError("A newer hpcrun has written to this run. Upgrade hpcrun.") from None
-    return record
 
 
 class Damage(NamedTuple):
@@ -75,14 +77,17 @@ class Extent(NamedTuple):
 
 
 class JournalReader:
-    """Takes no lock, so a live attempt may be appending."""
+    """Reads the segments that count. It takes no lock, so a live attempt may be appending."""
 
     def __init__(self, run: RunDirectory) -> None:
         self.run = run
         self.damage: list[Damage] = []
         self.end = 0
+        # The header of each segment that counts, as far as they can be read.
+        self.headers: list[Segment] = []
         self.extents = self._chain()
-        self._open: tuple[int, BinaryIO] | None = None
+        self._open_file: BinaryIO | None = None  # the segment that was read last
+        self._open_attempt = 0
 
     def scan(self, start: int = 0) -> Iterator[tuple[int, Record]]:
         """Every intact record from `start` on, with its position. Updates `end` and `damage`."""
@@ -98,30 +103,42 @@ class JournalReader:
             line = self._line_at(attempt, offset)
         except FileNotFoundError:
             raise Damaged(Damage(attempt, offset, "missing").describe(self.run)) from None
-        if (record := unframe(line)) is None:
+        record = unframe(line)
+        if record is None:
             raise Damaged(Damage(attempt, offset, "damaged").describe(self.run))
         return record
 
     def history(self) -> list[Stretch]:
         """What this copy of the run has, once it has been scanned to its end."""
-        last = locate(self.end)[1]
-        return [Stretch(e.attempt, e.token, last if e.limit is None else e.limit) for e in self.extents]
+        return [
+            Stretch(extent.attempt, extent.token, self._size(extent)) for extent in self.extents
+        ]
+
+    def _size(self, extent: Extent) -> int:
+        if extent.limit is not None:
+            return extent.limit
+        if extent is self.extents[-1]:
+            return locate(self.end)[1]
+        # The header that gave its limit is missing or damaged.
+        path = self.run.segment(extent.attempt)
+        return files.reading(path, path.stat).st_size
 
     def close(self) -> None:
-        if self._open:
-            self._open[1].close()
-            self._open = None
+        if self._open_file:
+            self._open_file.close()
+            self._open_file = None
 
     def _line_at(self, attempt: int, offset: int) -> bytes:
-        if self._open and self._open[0] == attempt:
+        if self._open_file and self._open_attempt == attempt:
             try:
-                self._open[1].seek(offset)
-                return self._open[1].readline()
+                self._open_file.seek(offset)
+                return self._open_file.readline()
             except OSError:
-                pass  # a handle that has gone stale stays so
+                pass  # a handle that has gone stale stays so, and the file is opened anew
         self.close()
         path = self.run.segment(attempt)
-        self._open = attempt, files.reading(path, lambda: path.open("rb"))
+        self._open_file = files.reading(path, lambda: path.open("rb"))
+        self._open_attempt = attempt
         return _one_line(path, offset)
 
     def _scan(self, extent: Extent, offset: int) -> Iterator[tuple[int, Record]]:
@@ -130,7 +147,8 @@ class JournalReader:
                 break
             here = position(extent.attempt, offset)
             self.end = here + len(line)
-            if (record := unframe(line)) is None:
+            record = unframe(line)
+            if record is None:
                 self.damage.append(Damage(extent.attempt, offset, "damaged"))
             else:
                 yield here, record
@@ -151,16 +169,22 @@ class JournalReader:
             line = _one_line(self.run.segment(attempt), 0)
             if not wanted and not line.endswith(b"\n"):
                 continue  # its attempt died while creating it
-            header = record if isinstance(record := unframe(line), Segment) else None
-            chain.append(Extent(attempt, header.token if header else "", wanted.accepted if wanted else None))
-            wanted = header
+            limit = wanted.accepted if wanted else None
+            header = unframe(line)
+            if isinstance(header, Segment):
+                chain.append(Extent(attempt, header.token, limit))
+                self.headers.append(header)
+                wanted = header
+            else:
+                chain.append(Extent(attempt, "", limit))
+                wanted = None
         if wanted and wanted.previous:
             self.damage.append(Damage(wanted.previous, 0, "missing"))
         return chain[::-1]
 
 
 class JournalWriter:
-    """Buffers records until `flush`, which makes them survive this process; `sync` adds the machine."""
+    """Buffers records. After `flush` they survive this process, and after `sync` the machine."""
 
     def __init__(self, run: RunDirectory, attempt: int, after: int) -> None:
         previous, accepted = locate(after)
@@ -174,7 +198,9 @@ class JournalWriter:
         self.append(self.header)
 
     def append(self, record: Record) -> int:
-        here, line = self.end, frame(record)
+        """Returns the record's position."""
+        here = self.end
+        line = frame(record)
         self._lines.append(line)
         self.end += len(line)
         return here
@@ -191,17 +217,17 @@ class JournalWriter:
             self.synced = self.end
 
     def salvage(self) -> None:
-        """After some write has failed: sync all that this file took whole, unless syncing is what failed."""
+        """After a failed write: sync the whole lines that this file took, unless a sync failed."""
         with contextlib.suppress(StorageError):
             self.flush()
         self._file.sync()
-        unwritten = b"".join(self._lines)  # of which a write that failed may have left a part
+        unwritten = b"".join(self._lines)  # a write that failed may have left a part of this
         taken = unwritten[: self._file.size_on_disk() - self._file.size]
         self.synced = position(self.header.attempt, self._file.size + taken.rfind(b"\n") + 1)
 
 
 def _lines_from(path: Path, offset: int, size: int) -> list[bytes]:
-    """As many as hold `size` bytes."""
+    """As many whole lines as it takes to reach `size` bytes."""
 
     def read() -> list[bytes]:
         with path.open("rb") as file:
@@ -216,7 +242,10 @@ def _one_line(path: Path, offset: int) -> bytes:
 
 
 def _all_lines_from(path: Path, offset: int) -> Iterator[bytes]:
-    size = _CHUNK
-    while size >= _CHUNK:
-        yield from (lines := _lines_from(path, offset, _CHUNK))
-        offset += (size := sum(map(len, lines)))
+    while True:
+        lines = _lines_from(path, offset, _CHUNK)
+        yield from lines
+        size = sum(map(len, lines))
+        if size < _CHUNK:
+            return
+        offset += size

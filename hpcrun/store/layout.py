@@ -5,19 +5,35 @@ import json
 import os
 import shlex
 import stat
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from hpcrun.model.errors import HpcrunError, StorageError
+from hpcrun import debug
+from hpcrun.model.errors import Damaged, HpcrunError, StorageError
 from hpcrun.store import files
 
-FORMAT = 2
+FORMAT = 3
 IDENTITY = "run.json"
 FOLDERS = ("attempts", "journal", "values", "checkpoints", "evaluations", "logs", "script")
-# What may lie in a directory before its run does: Slurm opens the job's log before the job starts.
+# What may lie in a directory before its run does. Slurm opens the job's log before the job starts.
 _HARMLESS = (files.TEMPORARY + "*", "slurm-*.out", "slurm-*.err", "lost+found")
+_NUMBER = "[0-9]" * 6
+# Files that only an attempt makes, after it has begun its journal.
+_WORK = (
+    "summary",
+    "mirror.json",
+    "evaluations/*",
+    *(f"{name}/{_NUMBER}-*" for name in ("checkpoints", "values", "logs")),
+)
+_ONLY_IN_A_RUN = (
+    f"journal/{_NUMBER}.log",
+    f"attempts/{_NUMBER}*",
+    f"checkpoints/{_NUMBER}-*.pkl",
+    "mirror.json",
+)
 
 
 @dataclass(frozen=True)
@@ -41,36 +57,73 @@ class RunDirectory:
         try:
             return cls(Path(path).expanduser().resolve())
         except RuntimeError as error:  # no such user, or a loop of links
-            raise HpcrunError(f"{path} leads nowhere ({str(error).rstrip('.')}). Check the path.") from None
+            raise HpcrunError(
+                f"{path} leads nowhere ({str(error).rstrip('.')}). Check the path."
+            ) from None
 
     def exists(self) -> bool:
         return files.exists(self.root / IDENTITY)
 
+    def lost_part(self) -> str | None:
+        """What this run has lost that it cannot be opened without. None also if there is no run."""
+
+        def has(*patterns: str) -> bool:
+            return any(any(self.root.glob(pattern)) for pattern in patterns)
+
+        # What is made later is looked for first, since another process may be making this run.
+        with contextlib.suppress(OSError):
+            has_folders = all((self.root / name).is_dir() for name in FOLDERS)
+            if (has_folders or has(*_ONLY_IN_A_RUN)) and not self.exists():
+                return IDENTITY
+            if self.exists() and has(*_WORK) and not self.numbers("journal", ".log"):
+                return "the journal"
+        return None
+
+    def check_not_thinned(self) -> None:
+        """Raise if a purge of old files has taken what the run cannot do without."""
+        part = self.lost_part()
+        if not part:
+            return
+        if self.numbers("journal", ".log"):
+            otherwise = f"Else go on with what is left, after: hpcrun verify {self} --repair"
+        else:
+            otherwise = "Else it cannot go on, since no journal is left. Choose another --dir."
+        raise Damaged(
+            f"Files are missing from the run in {self} ({part}), as after a purge of scratch "
+            f"space. If it has a mirror: hpcrun resume {self} --remote URL\n{otherwise}"
+        )
+
     def is_ours(self) -> bool:
         """Whether only this user, or a group of theirs, can have written it."""
-        paths = (self.root / name for name in ("", IDENTITY, *FOLDERS))
-        for path in paths:
+        for name in ("", IDENTITY, *FOLDERS):
+            path = self.root / name
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                if (status := files.reading(path, path.stat)).st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH:
+                status = files.reading(path, path.stat)
+                if status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH:
                     return False
         return True
 
     def identity(self) -> str:
-        """The run's random id. Refuses a directory that holds no run which this release can read."""
+        """The run's random id. Refuses a directory with no run that this release can read."""
         path = self.root / IDENTITY
         try:
             identity = json.loads(files.read(path))
-            version, id = int(identity["hpcrun_format"]), str(identity["id"])
+            version = int(identity["hpcrun_format"])
+            id = str(identity["id"])
         except (FileNotFoundError, NotADirectoryError):
+            self.check_not_thinned()
             what = "holds no run" if os.path.exists(self.root) else "does not exist"
             raise HpcrunError(
                 f"{self} {what}. Check the path, or begin a run: hpcrun start SCRIPT --dir {self}"
             ) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise HpcrunError(f"{path} is not a readable hpcrun file ({error}). Check the path.") from None
+            raise HpcrunError(
+                f"{path} is not a readable hpcrun file ({error}). Check the path."
+            ) from None
         if version > FORMAT:
             raise HpcrunError(
-                f"{self} has format {version}, and this hpcrun reads up to format {FORMAT}. Upgrade hpcrun."
+                f"{self} has format {version}, and this hpcrun reads up to format {FORMAT}. "
+                "Upgrade hpcrun."
             )
         return id
 
@@ -80,7 +133,8 @@ class RunDirectory:
 
     def gone(self) -> StorageError:
         return StorageError(
-            f"{self} has been deleted, moved or replaced while running. If it was moved, resume it there."
+            f"{self} has been deleted, moved or replaced while running. If it was moved, resume it "
+            "there."
         )
 
     def check_unused(self) -> None:
@@ -90,23 +144,34 @@ class RunDirectory:
         except FileNotFoundError:
             return
         except OSError as error:
-            raise HpcrunError(f"Cannot use {self} for a run: {error.strerror}. Choose another --dir.") from None
-        others = [name for name in names if not any(fnmatch(name, pattern) for pattern in _HARMLESS)]
-        if others and not self.exists():
+            raise HpcrunError(
+                f"Cannot use {self} for a run: {error.strerror}. Choose another --dir."
+            ) from None
+        others = [
+            name for name in names if not any(fnmatch(name, pattern) for pattern in _HARMLESS)
+        ]
+        if others and not self.exists() and not self.lost_part():
             raise HpcrunError(
                 f"{self} holds other files ({', '.join(others[:3])}) and no run. "
                 f"Choose a new or empty directory, such as --dir {RunDirectory(self.root / 'run')}"
             )
 
     def create(self, id: str | None = None) -> None:
-        """Make whatever is missing. Any number of processes may do so at once."""
+        """Make whatever is missing. Any number of processes may do so at once.
+
+        A thinned run needs its `id`.
+        """
         if not self.exists():
+            if id is None:
+                self.check_not_thinned()
             self.check_unused()
             is_new = not self.root.exists()
             try:
-                self.root.mkdir(files.FOLDER_MODE, parents=True, exist_ok=True)
+                files.make_folders(self.root)
             except OSError as error:
-                raise HpcrunError(f"Cannot make {self}: {error.strerror}. Choose another --dir.") from None
+                raise HpcrunError(
+                    f"Cannot make {self}: {error.strerror}. Choose another --dir."
+                ) from None
             try:
                 files.create_once(self.root / IDENTITY, _identity(id or os.urandom(16).hex()))
             except files.NoHardLinks:
@@ -125,8 +190,9 @@ class RunDirectory:
             files.replace(self.root / IDENTITY, _identity(id))
 
     def upgrade(self, id: str) -> None:
-        """Call before writing records, so that an older release refuses the run instead of misreading it."""
-        if files.read(self.root / IDENTITY) != (current := _identity(id)):
+        """Call before writing records, so that an older release refuses what it would misread."""
+        current = _identity(id)
+        if files.read(self.root / IDENTITY) != current:
             files.replace(self.root / IDENTITY, current)
 
     def segment(self, attempt: int) -> Path:
@@ -147,8 +213,18 @@ class RunDirectory:
     def log(self, attempt: int, slot: int | str) -> Path:
         return self.root / "logs" / f"{attempt:06}-{slot}.log"
 
+    def trace(self, attempt: int) -> Path:
+        return self.root / "logs" / f"{attempt:06}-trace.pkl"
+
+    def begin_debug_log(self, attempt: int) -> None:
+        debug.write_to(self.log(attempt, "debug"), files.opener)
+
     def evaluation(self, folder: str) -> Path:
         return self.root.joinpath("evaluations", folder)
+
+    def new_place_aside(self) -> Path:
+        """A folder, not made yet, for files that must make way and may be the only copy."""
+        return self.root / "set-aside" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
     @property
     def bookkeeping(self) -> tuple[str, ...]:
@@ -168,6 +244,15 @@ class RunDirectory:
         return self.root / "mirror.json"
 
     @property
+    def unattached_note(self) -> Path:
+        """Where a process that cannot reach the supervisor says so."""
+        return self.root / "logs" / "unattached"
+
+    @property
+    def joining(self) -> Path:
+        return self.root / "joining"
+
+    @property
     def stop_marker(self) -> Path:
         return self.root / "stopped"
 
@@ -182,15 +267,18 @@ def find_runs(paths: Iterable[str]) -> Iterator[RunDirectory]:
     for path in paths:
         top = RunDirectory.at(path)
         if not top.root.is_dir():
-            raise HpcrunError(f"{top} is not a directory. Give one that hpcrun start has made, or a folder above it.")
+            raise HpcrunError(
+                f"{top} is not a directory. Give one that hpcrun start has made, or a folder above "
+                "it."
+            )
         for folder, below, names in os.walk(top.root):
-            is_run = IDENTITY in names and "journal" in below  # other tools write a run.json too
-            below[:] = [] if is_run else sorted(name for name in below if not name.startswith("."))
-            if is_run and folder not in seen:
+            # Other tools write a run.json too, and a purge may have taken ours.
+            run = RunDirectory(Path(folder))
+            is_run = "journal" in below and (IDENTITY in names or run.lost_part())
+            if not is_run:
+                below[:] = sorted(name for name in below if not name.startswith("."))
+                continue
+            below.clear()
+            if folder not in seen:
                 seen.add(folder)
                 yield RunDirectory.at(folder)
-
-
-def template_copy(name: str) -> str:
-    """Its path among the run's copies of the code."""
-    return f"templates/{name}"

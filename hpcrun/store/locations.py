@@ -11,7 +11,8 @@ def is_url(location: str) -> bool:
 
 
 def is_mirror(location: str) -> bool:
-    return is_url(location) or all(os.path.isdir(os.path.join(location, name)) for name in ("manifests", "objects"))
+    folders = [os.path.join(location, name) for name in ("manifests", "objects")]
+    return is_url(location) or all(map(os.path.isdir, folders))
 
 
 def normalise(location: str) -> str:
@@ -22,5 +23,7 @@ def normalise(location: str) -> str:
             "Give it through the environment or the driver's own configuration."
         )
     location = location.strip().removeprefix("file://")
+    if is_url(location):
+        return location.rstrip("/")
     # Links are not followed, since that would hang on a dead mount.
-    return location.rstrip("/") if is_url(location) else os.path.abspath(os.path.expanduser(location))
+    return os.path.abspath(os.path.expanduser(location))

@@ -10,15 +10,17 @@ from hpcrun.model.records import Record, Stored
 from hpcrun.store import files, summary, values
 from hpcrun.store.claim import BEAT_S, Claim
 from hpcrun.store.journal import JournalReader, JournalWriter, position
+from hpcrun.system.time_budget import TimeBudget
 
 _SYNC_S = 0.5
 _SUMMARY_BYTES = 1 << 20
+_SUMMARY_SHARE = 0.02  # the share of the time that writing summaries may take
 
 
 class RunWriter:
-    """`record` only folds and buffers. Nothing reaches the disk before `flush`."""
+    """Takes the attempt's records. `record` only folds and buffers, and `flush` writes."""
 
-    def __init__(self, claim: Claim, loaded: summary.Loaded) -> None:
+    def __init__(self, claim: Claim, loaded: summary.LoadedRun) -> None:
         self.claim = claim
         self.run = claim.run
         self.state, self.reader = loaded
@@ -27,7 +29,8 @@ class RunWriter:
         self.pinned: set[Stored] = set()  # checkpoints that an upload still needs
         self.journal = JournalWriter(self.run, claim.attempt, self.reader.end)
         self.state.apply(self.journal.header, position(claim.attempt, 0))
-        self._synced_at = self._flushed_at = self._summary_due = time.monotonic()
+        self._synced_at = self._flushed_at = time.monotonic()
+        self._summary_budget = TimeBudget(_SUMMARY_SHARE)
         self._summarised = self.journal.end
 
     def record(self, record: Record) -> None:
@@ -42,24 +45,27 @@ class RunWriter:
     def flush(self) -> None:
         """Call before anyone hears of what was recorded."""
         now = time.monotonic()
-        if now - self._flushed_at > BEAT_S:  # we have been suspended, and the heartbeat's thread may wake after us
+        if now - self._flushed_at > BEAT_S:
+            # We have been suspended, and the heartbeat's thread may wake after us.
             self.claim.check()
         self.claim.await_lease()
         self.journal.flush()
         if now - self._synced_at > _SYNC_S:
             self.sync()
-            if now > self._summary_due and self.journal.end - self._summarised > _SUMMARY_BYTES:
+            new_bytes = self.journal.end - self._summarised
+            if new_bytes > _SUMMARY_BYTES and self._summary_budget.is_due():
                 self.summarise()
         self._flushed_at = time.monotonic()
 
     def sync(self) -> None:
         self.journal.sync()
         self._synced_at = time.monotonic()
-        if self.state.garbage:  # only now: a crash must not leave a journal that names deleted files
+        # Old checkpoints go only now, since a crash must not leave a journal that names them.
+        if self.state.garbage:
             self.claim.check()
             for stored in set(self.state.garbage) - self.pinned:
-                with contextlib.suppress(OSError):
-                    values.path_of(self.run, stored).unlink()
+                for path in values.relative_paths(stored):
+                    files.discard(self.run.root / path)
             self.state.garbage = [stored for stored in self.state.garbage if stored in self.pinned]
 
     def summarise(self) -> None:
@@ -69,28 +75,47 @@ class RunWriter:
         with contextlib.suppress(StorageError):  # it only saves time
             summary.write(self.run, self.state, self.journal.header.token, self.journal.end)
         self._summarised = self.journal.end
-        self._summary_due = began + 50 * (time.monotonic() - began)
+        self._summary_budget.spend(time.monotonic() - began)
 
     def tidy(self) -> None:
-        """Before any work: empty the folders of restarted evaluations, and drop what crashes left behind."""
+        """Before any work: empty restarted evaluations' folders, and drop what crashes left."""
         self.sync()
-        self.claim.check()  # if this attempt has stalled since its claim, what it does not know is its successor's
+        # If this attempt has stalled since its claim, the files that it does not know may be those
+        # of its successor.
+        self.claim.check()
         for id, begun in self.state.begun.items():
-            if begun.stale_folder and (folder := self.run.evaluation(self.state.folder(id))).exists():
+            if not begun.stale_folder:
+                continue
+            folder = self.run.evaluation(self.state.folder(id))
+            if folder.exists():
                 with files.writing(folder):
                     shutil.rmtree(folder)
-        named = {values.path_of(self.run, stored) for stored in self.state.stored_checkpoints()}
+        if not self.damage:
+            self._delete_unnamed_checkpoints()
+
+    def _delete_unnamed_checkpoints(self) -> None:
+        """Delete the checkpoints that no record names.
+
+        Only those of attempts whose journal is whole: a lost record may have named an only copy.
+        """
+        state = self.state
+        known = state.stored_checkpoints() + state.set_aside()
+        named = {self.run.root / path for one in known for path in values.relative_paths(one)}
+        damaged = {attempt for attempt, _ in state.repaired}
+        whole = {attempt.number for attempt in state.attempts} - damaged
+        prefixes = (files.TEMPORARY, *(f"{attempt:06}-" for attempt in whole))
         for path in (self.run.root / "checkpoints").iterdir():
-            if path not in named and not self.damage:
-                with contextlib.suppress(OSError):
-                    path.unlink()
+            if path not in named and path.name.startswith(prefixes):
+                files.discard(path)
+                shutil.rmtree(path, ignore_errors=True)  # a trainer's files on their way
 
     def clean_up(self) -> None:
-        """At the end, time allowing. Nothing depends on it."""
+        """Call at the end, with the journal synced. Nothing depends on it, so it never fails."""
         self.pinned = set()
-        self.summarise()
-        for piece in values.pieces_left_by(self.run, self.claim.attempt):
-            piece.unlink()
-        for log in (self.run.root / "logs").glob(f"{self.claim.attempt:06}-*"):
-            if not log.stat().st_size:
-                log.unlink()
+        with contextlib.suppress(OSError, StorageError):
+            self.summarise()
+            for piece in values.pieces_left_by(self.run, self.claim.attempt):
+                files.discard(piece)
+            for log in (self.run.root / "logs").glob(f"{self.claim.attempt:06}-*"):
+                if not log.stat().st_size:
+                    files.discard(log)

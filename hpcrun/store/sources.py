@@ -1,12 +1,13 @@
 """The run's copy of the script and of the modules beside it, for when the originals are gone."""
 
 import ast
-import os
+import hashlib
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from hpcrun.store import files
-from hpcrun.store.layout import RunDirectory, template_copy
+from hpcrun.model.settings import Settings
+from hpcrun.store import files, notebooks, templates
+from hpcrun.store.layout import RunDirectory
 
 
 def keep(run: RunDirectory, sources: Mapping[str, bytes]) -> None:
@@ -19,15 +20,41 @@ def keep(run: RunDirectory, sources: Mapping[str, bytes]) -> None:
             files.replace(path, text)
 
 
+def are_kept(run: RunDirectory, settings: Settings) -> bool:
+    """Whether the run has its copy of the script, or of a sweep's table, and of each template."""
+    names = list(map(templates.copy_of, settings.templates))
+    if settings.script:
+        names.append(settings.script_name)
+    return all(files.exists(run.sources / name) for name in names)
+
+
 def edits(run: RunDirectory, sources: Mapping[str, bytes]) -> list[str]:
     """Each file whose code differs from the run's copy, with the definitions that changed."""
     found = []
     for name, text in sources.items():
-        if (old := _kept(run, name)) is not None and old != text:
-            before, after = _definitions(old), _definitions(text)
-            if changed := [part for part in {**after, **before} if before.get(part) != after.get(part)]:
-                found.append(f"{name} ({', '.join(changed)})")
+        old = _kept(run, name)
+        if old is None or old == text:
+            continue
+        before = _parts(name, old)
+        after = _parts(name, text)
+        changed = [part for part in after | before if before.get(part) != after.get(part)]
+        if changed:
+            found.append(f"{name} ({', '.join(changed)})")
     return found
+
+
+def digests(run: RunDirectory, folder: Path) -> dict[str, str]:
+    """For each module of which the run has a copy, the digest of the file of that name there."""
+    names = (str(path.relative_to(run.sources)) for path in run.sources.rglob("*.py"))
+    found = [name for name in names if (folder / name).is_file()]
+    return {name: digest(name, (folder / name).read_bytes()) for name in found}
+
+
+def digest(name: str, text: bytes) -> str:
+    """Of code, it leaves out what `edits` does."""
+    if name.endswith(".py") or notebooks.is_notebook(PurePath(name)):
+        text = repr(_parts(name, text)).encode()
+    return hashlib.sha256(text).hexdigest()
 
 
 def _kept(run: RunDirectory, name: str) -> bytes | None:
@@ -37,7 +64,16 @@ def _kept(run: RunDirectory, name: str) -> bytes | None:
         return None
 
 
+def _parts(name: str, text: bytes) -> dict[str, str]:
+    if not notebooks.is_notebook(PurePath(name)):
+        return _definitions(text)
+    # A notebook also holds outputs and prose, whose changes are no edits of its code.
+    cells = notebooks.code_cells(PurePath(name), text).values()
+    return {"its code cells": "\n".join(filter(None, map(str.strip, cells)))}
+
+
 def _definitions(text: bytes) -> dict[str, str]:
+    """Each top-level definition's syntax tree by name, so that comments do not count."""
     parts: dict[str, str] = {}
     try:
         statements = ast.parse(text).body
@@ -47,8 +83,3 @@ def _definitions(text: bytes) -> dict[str, str]:
         name = getattr(statement, "name", "top-level code")
         parts[name] = parts.get(name, "") + ast.dump(statement)
     return parts
-
-
-def template(run: RunDirectory, path: str) -> bytes:
-    """From the run's copy, if the original is gone."""
-    return files.read(Path(path) if os.path.isfile(path) else run.sources / template_copy(os.path.basename(path)))

@@ -1,6 +1,7 @@
 """Loading a run's state, with a summary that saves folding the old part of the journal.
 
-The summary is a cache. One that is damaged, laid out differently or about another history is ignored.
+The summary is a cache: a checksum, a line of JSON, and then the state's arrays. One that is
+damaged, laid out differently or about another history is ignored.
 """
 
 import json
@@ -8,33 +9,39 @@ import zlib
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from hpcrun.model.records import Checkpointed, Saved, ScriptReported
+from hpcrun.model.jobs import JobSummary
+from hpcrun.model.records import AttachedSaved, Checkpointed, Saved, ScriptReported
 from hpcrun.model.settings import Settings
 from hpcrun.model.state import AttemptSummary, RunState, Unfinished
 from hpcrun.store import files
 from hpcrun.store.journal import Damage, JournalReader, locate
 from hpcrun.store.layout import RunDirectory
 
-_LAYOUT = 6  # raise this with any change to RunState or to how records are folded
+_LAYOUT = 11  # raise this with any change to RunState or to how records are folded
 
 
-class Loaded(NamedTuple):
+class LoadedRun(NamedTuple):
     state: RunState
     journal: JournalReader
 
     @property
     def damage(self) -> list[Damage]:
         """What was met on the way, and no repair has written off."""
-        return [found for found in self.journal.damage if [found.attempt, found.offset] not in self.state.repaired]
+        return [
+            found
+            for found in self.journal.damage
+            if [found.attempt, found.offset] not in self.state.repaired
+        ]
 
 
-def load(run: RunDirectory, use_summary: bool = True) -> Loaded:
+def load(run: RunDirectory, use_summary: bool = True) -> LoadedRun:
     journal = JournalReader(run)
-    state, start = (_read(run, journal) if use_summary else None) or (RunState(), 0)
+    summarised = _read(run, journal) if use_summary else None
+    state, start = summarised or (RunState(), 0)
     for position, record in journal.scan(start):
         state.apply(record, position)
         state.garbage.clear()
-    return Loaded(state, journal)
+    return LoadedRun(state, journal)
 
 
 def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
@@ -46,11 +53,16 @@ def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
         "end": end,
         "sizes": [len(column) for column in columns],
         "attempts": [asdict(attempt) for attempt in state.attempts],
-        "settings": [settings and settings._asdict() for settings in (state.settings, state.earlier_settings)],
+        "settings": [
+            settings and settings._asdict() for settings in (state.settings, state.earlier_settings)
+        ],
         "warnings": state.warnings,
         "earlier_warnings": state.earlier_warnings,
         "facts": state.facts,
         "checkpoints": list(state.checkpoints.items()),
+        "attached": state.attached,
+        "kept": list(state.kept.items()),
+        "best_kept": state.best_kept,
         "furthest": state.furthest,
         "curve": state.curve,
         "begun": [(id, asdict(begun)) for id, begun in state.begun.items()],
@@ -64,6 +76,7 @@ def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
 
 
 def _read(run: RunDirectory, journal: JournalReader) -> tuple[RunState, int] | None:
+    """The summary's state, and the position up to which it goes. None if it cannot be used."""
     try:
         data = run.summary.read_bytes()
     except OSError:
@@ -79,12 +92,16 @@ def _read(run: RunDirectory, journal: JournalReader) -> tuple[RunState, int] | N
         return None  # a segment is missing
     state = _from_head(head)
     for column, size in zip(_columns(state), head["sizes"], strict=True):
-        (column.extend if isinstance(column, bytearray) else column.frombytes)(view[at : at + size])
+        if isinstance(column, bytearray):
+            column.extend(view[at : at + size])
+        else:
+            column.frombytes(view[at : at + size])
         at += size
     return state, head["end"]
 
 
 def _describes(token: str, end: int, journal: JournalReader) -> bool:
+    """Whether this journal has that position, in the segment with that token."""
     attempt, offset = locate(end)
     for extent in journal.extents:
         if (extent.attempt, extent.token) == (attempt, token):
@@ -94,23 +111,35 @@ def _describes(token: str, end: int, journal: JournalReader) -> bool:
 
 
 def _from_head(head: dict[str, Any]) -> RunState:
-    settings, earlier = (Settings.from_stored(fields) if fields else None for fields in head["settings"])
+    settings, earlier_settings = head["settings"]
     state = RunState(
-        attempts=[AttemptSummary(**fields) for fields in head["attempts"]],
-        settings=settings,
-        earlier_settings=earlier,
         warnings=head["warnings"],
         earlier_warnings=head["earlier_warnings"],
         facts=head["facts"],
-        checkpoints={stage: [Checkpointed(*c) for c in kept] for stage, kept in head["checkpoints"]},
+        kept=dict(head["kept"]),
+        best_kept=head["best_kept"],
         furthest=head["furthest"],
-        curve=[ScriptReported(*point) for point in head["curve"]],
-        begun={id: Unfinished(**b | {"saves": [Saved(*save) for save in b["saves"]]}) for id, b in head["begun"]},
         repaired=head["repaired"],
         extremes=head["extremes"],
         rewinds=head["rewinds"],
     )
-    state.timings.extend((submission, seconds) for submission, seconds in head["timings"])
+    if settings:
+        state.settings = Settings.from_stored(settings)
+    if earlier_settings:
+        state.earlier_settings = Settings.from_stored(earlier_settings)
+    for fields in head["attempts"]:
+        jobs = {int(number): JobSummary(**job) for number, job in fields["jobs"].items()}
+        state.attempts.append(AttemptSummary(**fields | {"jobs": jobs}))
+    for stage, kept in head["checkpoints"]:
+        state.checkpoints[stage] = [Checkpointed(*fields) for fields in kept]
+    state.attached = [AttachedSaved(*fields) for fields in head["attached"]]
+    for fields in head["curve"]:
+        state.curve.append(ScriptReported(*fields))
+    for id, fields in head["begun"]:
+        begun = state.begun[id] = Unfinished(**fields)
+        begun.saves = [Saved(*save) for save in begun.saves]
+    for submission, seconds in head["timings"]:
+        state.timings.append((submission, seconds))
     return state
 
 

@@ -1,6 +1,7 @@
 """A mirror in a folder, reached through a helper process.
 
-A thread that hangs in a dead mount can keep its whole process from ending. The helper is simply left behind.
+A thread that hangs in a dead mount can keep its whole process from ending. The helper is killed,
+and not waited for.
 """
 
 import os
@@ -11,21 +12,24 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from hpcrun.ipc.launching import python_running
-from hpcrun.ipc.signals import signals_held
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
+from hpcrun.system.helpers import Helper, python_running
 
 
-class Folder:
+class FolderFileSystem:
     """Has the methods of an fsspec file system that a mirror needs. For one thread at a time."""
 
     def __init__(self) -> None:
-        with signals_held():  # for good: the last upload comes after the stop signal
-            self._helper = subprocess.Popen(
-                python_running(__name__), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            )
-        weakref.finalize(self, self._helper.kill)
+        helper = Helper(
+            python_running(__name__),
+            block_stop_signals=True,  # for good: the last upload comes after the stop signal
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        self._helper = helper.process
+        weakref.finalize(self, helper.kill)
 
     def invalidate_cache(self) -> None:
         """There is none."""
@@ -64,13 +68,13 @@ def main() -> None:
         try:
             answer: tuple[Any, Exception | None] = function(*args), None
         except Exception as error:
-            answer = None, error
+            answer = (None, error)
         pickle.dump(answer, sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
 
 def _write(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    files.make_folders(path.parent)
     files.replace(path, data)
 
 

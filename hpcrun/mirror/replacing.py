@@ -1,0 +1,59 @@
+"""Putting a mirror's files in the place of a directory's, and losing no byte that only that has.
+
+`staging` holds the fetched files, and `aside` gets those that must make way. Both are laid out like
+the run.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+from hpcrun.store import files
+
+_CHUNK = 1 << 20
+
+
+def put_in_place(path: str, root: Path, staging: Path, aside: Path) -> None:
+    """`path` is a file or a whole folder, relative to the run."""
+    target = root / path
+    is_folder = target.is_dir() and not target.is_symlink()
+    if is_folder:
+        olds = [f"{path}/{name}" for name in files.listing(target)]
+    else:
+        olds = [path] if os.path.lexists(target) else []
+    for old in olds:
+        if not _is_contained(root / old, staging / old):
+            files.make_folders((aside / old).parent)
+            # This is a link and no move, since a crash must leave the run whole.
+            os.link(root / old, aside / old, follow_symlinks=False)
+    if is_folder:
+        shutil.rmtree(target)
+    elif olds and (staging / path).is_dir():
+        target.unlink()
+    os.rename(staging / path, target)
+
+
+def set_aside_unmatched(root: Path, staging: Path, aside: Path) -> None:
+    """Keep the files of a directory that has lost its journal, and may have been further on.
+
+    Its other checkpoints would be deleted as leftovers, and evaluations would begin in used
+    folders.
+    """
+    for folder in ("checkpoints", "evaluations"):
+        for name in os.listdir(root / folder):
+            if not os.path.lexists(staging / folder / name):
+                files.make_folders(aside / folder)
+                os.rename(root / folder / name, aside / folder / name)
+
+
+def _is_contained(old: Path, new: Path) -> bool:
+    """Whether `new` is the same link as `old`, or a file that begins with all of its bytes."""
+    if old.is_symlink() or new.is_symlink():
+        return old.is_symlink() and new.is_symlink() and os.readlink(old) == os.readlink(new)
+    if not (old.is_file() and new.is_file()):
+        return False
+    with old.open("rb") as old_file, new.open("rb") as new_file:
+        while chunk := old_file.read(_CHUNK):
+            if new_file.read(len(chunk)) != chunk:
+                return False
+    return True

@@ -1,0 +1,78 @@
+"""The files that `--template` gives, and the run's copy of them."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from hpcrun.store import files
+from hpcrun.store.layout import RunDirectory
+
+_PERMISSIONS = 0o775  # as for all of a run's files, others never get to write
+
+
+class Entry(NamedTuple):
+    """A file or a folder that each evaluation's folder gets."""
+
+    name: str  # its path there
+    copy: str | None  # its path among the run's copies of the code; None for a folder
+    mode: int | None  # None if it goes by the file's first line
+
+
+def copy_of(template: str) -> str:
+    """For a folder, this is the list of its entries."""
+    return f"templates/{os.path.basename(template)}"
+
+
+def _tree_of(template: str) -> str:
+    return f"trees/{os.path.basename(template)}"
+
+
+def read(run: RunDirectory, template: str) -> dict[str, bytes]:
+    """All that the run is to keep of it, by the copies' paths. They replace a lost original."""
+    if os.path.isfile(template):
+        return {copy_of(template): files.read(Path(template))}
+    if not os.path.isdir(template):
+        copies = [copy_of(template), *(entry.copy for entry in kept_entries(run, template))]
+        return {copy: files.read(run.sources / copy) for copy in copies if copy}
+    entries = list(_walk(run, template))
+    texts = {one.copy: files.read(Path(template, one.name)) for one in entries if one.copy}
+    return texts | {copy_of(template): json.dumps(entries).encode()}
+
+
+def entries(run: RunDirectory, template: str) -> list[Entry]:
+    """A folder comes before what is in it."""
+    if os.path.isdir(template):
+        return list(_walk(run, template))
+    return [_lone_file(template)] if os.path.exists(template) else kept_entries(run, template)
+
+
+def kept_entries(run: RunDirectory, template: str) -> list[Entry]:
+    """As they were when the attempt began."""
+    if not (run.sources / _tree_of(template)).is_dir():
+        return [_lone_file(template)]
+    return [Entry(*fields) for fields in json.loads(files.read(run.sources / copy_of(template)))]
+
+
+def is_text(data: bytes) -> bool:
+    return b"\0" not in data
+
+
+def _lone_file(template: str) -> Entry:
+    return Entry(os.path.basename(template), copy_of(template), None)
+
+
+def _walk(run: RunDirectory, template: str) -> Iterator[Entry]:
+    """Links are followed, since a relative one would lead nowhere from an evaluation's folder."""
+    for parent, folders, names in os.walk(template, followlinks=True):
+        folders[:] = sorted(one for one in folders if Path(parent, one).resolve() != run.root)
+        for name in [*folders, *sorted(names)]:
+            path = os.path.join(parent, name)
+            mode = os.stat(path).st_mode
+            relative = os.path.relpath(path, template)
+            if stat.S_ISDIR(mode):
+                yield Entry(relative, None, None)
+            elif stat.S_ISREG(mode):
+                yield Entry(relative, f"{_tree_of(template)}/{relative}", mode & _PERMISSIONS)
