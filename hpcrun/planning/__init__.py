@@ -1,1 +1,1 @@
-"""Decisions about time, as pure functions: the deadline, durations, what starts, and what a resume runs."""
+"""Decisions about time, with no I/O: the deadline, durations, what starts, and what resumes."""

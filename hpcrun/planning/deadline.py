@@ -9,30 +9,34 @@ TERM_GRACE_S = 30.0
 
 @dataclass
 class Deadline:
-    """Times count seconds from the start of the attempt."""
+    """The times of an attempt's end, in seconds from its start: the cut, the leaving, the kill."""
 
-    limit: float = math.inf
-    grace_s: float | None = None
-    chosen_margin_s: float | None = None
-    kill_wait_s: float = TERM_GRACE_S
-    save_s: float = 0.0  # as last measured
-    ending_s: float = 0.0
+    limit: float = math.inf  # the end of the wall time
+    grace_s: float | None = None  # the time from a signal to the kill, if the user has given it
+    chosen_margin_s: float | None = None  # by the user
+    kill_wait_s: float = TERM_GRACE_S  # the time from the scheduler's SIGTERM to its SIGKILL
+    save_s: float = 0.0  # what the script's checkpoint last took
+    ending_s: float = 0.0  # what the last upload and the release of the run are expected to take
     _signalled_at: float = 0.0
-    _signalled_kill: float = math.inf
+    _signalled_kill_at: float = math.inf  # the earliest kill that a signal has announced
 
     @property
     def kill_at(self) -> float:
-        return min(self.limit, self._signalled_kill)
+        return min(self.limit, self._signalled_kill_at)
 
     @property
     def margin_s(self) -> float:
+        """The time that is kept free before the kill, to save and to leave."""
         if self.chosen_margin_s is not None:
             return self.chosen_margin_s
-        span = max(0.0, self.kill_at - self._signalled_at)
-        return max(min(60.0, max(1.0, 0.05 * span)), min(2 * (self.save_s + self.ending_s), span / 2))
+        span_s = max(0.0, self.kill_at - self._signalled_at)
+        usual_s = min(60.0, max(1.0, 0.05 * span_s))
+        for_slow_storage_s = min(2 * (self.save_s + self.ending_s), span_s / 2)
+        return max(usual_s, for_slow_storage_s)
 
     @property
     def cut_at(self) -> float:
+        """Evaluations that still run are killed then."""
         return self.kill_at - self.margin_s
 
     @property
@@ -41,12 +45,16 @@ class Deadline:
         return self.kill_at - self.margin_s / 4
 
     def warn(self, now: float) -> None:
-        self.allow(now, self.grace_s, math.inf if self.limit < math.inf else WARNING_GRACE_S)
+        """A warning signal has come. If the limit is known, it only announces that."""
+        default_s = WARNING_GRACE_S if self.limit == math.inf else math.inf
+        self.allow(now, self.grace_s, default_s)
 
     def terminate(self, now: float) -> None:
+        """A signal such as SIGTERM has come."""
         self.allow(now, self.grace_s, self.kill_wait_s)
 
     def allow(self, now: float, given_s: float | None, default_s: float = 0.0) -> None:
-        """A later signal can bring the kill forward, never put it off."""
+        """Expect the kill that long from now. A later call can only bring it forward."""
         self._signalled_at = now
-        self._signalled_kill = min(self._signalled_kill, now + (default_s if given_s is None else given_s))
+        grace_s = default_s if given_s is None else given_s
+        self._signalled_kill_at = min(self._signalled_kill_at, now + grace_s)

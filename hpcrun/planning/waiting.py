@@ -1,45 +1,62 @@
-"""Whether keeping the allocation a while longer is expected to pay."""
+"""Whether keeping the allocation a while longer is expected to pay.
+
+Work is useful once its evaluation has finished. The time that is left is divided into slices, and
+the work that is expected to become useful is added up slice by slice.
+"""
 
 import math
 from typing import NamedTuple
 
-_STEPS = 24
-# Work that is cut is lost, and its evaluation also takes a place in a later allocation, or forces one more.
+_SLICES = 24
+# Work that is cut is lost, and its evaluation also takes a place in a later allocation, or forces
+# one more. So finishing it is worth this many times the work that it has had.
 _SUNK_WEIGHT = 2.5
 
 
 class Prospect(NamedTuple):
-    """`weight` running evaluations that have had `worked_s` each, and their equally likely totals, in order."""
+    """Some running evaluations that are alike."""
 
-    worked_s: float
+    worked_s: float  # how long each has run
+    # A sorted sample of how long one may take in all. None is shorter than `worked_s`.
     totals: list[float]
-    weight: float
+    cores: float  # what they hold together
 
 
-def worth_waiting(running: list[Prospect], idle: int, refill: list[float], left_s: float, rate: float) -> bool:
-    """Whether there is a horizon up to which useful core-seconds come faster than `rate`, their pace so far.
+def worth_waiting(
+    running: list[Prospect], idle_cores: int, refill: list[float], left_s: float, rate: float
+) -> bool:
+    """Whether staying for some part of `left_s` is expected to pay at least `rate`.
 
-    A worker that is or becomes free takes evaluations whose equally likely durations are `refill`.
+    `rate` is the attempt's average so far, in useful core-seconds a second. A core that is or
+    becomes free takes new evaluations, and `refill` is a sorted sample of their durations.
     """
-    step_s = left_s / _STEPS
-    freed, gained = [0.0] * (_STEPS + 1), [0.0] * (_STEPS + 1)
-    freed[0] = idle
-    for worked_s, totals, many in running:
-        weight = many / len(totals)
-        for total in totals:
-            if (step := math.ceil((total - worked_s) / step_s)) > _STEPS:
+    slice_s = left_s / _SLICES
+    # By slice: the cores that are expected to become free, and the core-seconds to become useful.
+    freed = [0.0] * (_SLICES + 1)
+    useful_s = [0.0] * (_SLICES + 1)
+    freed[0] = idle_cores
+    for worked_s, totals, cores in running:
+        weight = cores / len(totals)
+        for total_s in totals:
+            ends_in = math.ceil((total_s - worked_s) / slice_s)
+            if ends_in > _SLICES:
                 break
-            freed[step] += weight
-            gained[step] += weight * (total + (_SUNK_WEIGHT - 1) * worked_s)
-    fresh = [(max(1, round(total / step_s)), total / len(refill)) for total in refill if total <= left_s]
-    gain = 0.0
-    for step in range(_STEPS + 1):
-        for steps, work in fresh:
-            if steps > step:
+            freed[ends_in] += weight
+            useful_s[ends_in] += weight * (total_s + (_SUNK_WEIGHT - 1) * worked_s)
+
+    # Each new evaluation that could end in time, as its length in slices and in seconds. Lengths
+    # are rounded to the nearest, since rounding up would add to the error with each one in a row.
+    new = [(max(1, round(total_s / slice_s)), total_s) for total_s in refill if total_s <= left_s]
+    useful_so_far_s = 0.0
+    for index in range(_SLICES + 1):
+        for length, total_s in new:
+            if length > index:
                 break
-            freed[step] += freed[step - steps] / len(refill)
-            gained[step] += freed[step - steps] * work
-        gain += gained[step]
-        if step and gain >= rate * (step - 0.5) * step_s:
+            ending_cores = freed[index - length] / len(refill)
+            freed[index] += ending_cores
+            useful_s[index] += ending_cores * total_s
+        useful_so_far_s += useful_s[index]
+        stayed_s = (index - 0.5) * slice_s  # on average, what ends in a slice does so halfway
+        if index > 0 and useful_so_far_s >= rate * stayed_s:
             return True
     return False

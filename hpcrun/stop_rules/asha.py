@@ -11,7 +11,7 @@ _REDUCTION = 3
 class Asha(StopRule):
     """At each rung, stops those that are not in the top third of all that have reached it."""
 
-    def verdict(self, curve: Curve, curves: Curves) -> str | None:
+    def reason_to_stop(self, curve: Curve, curves: Curves) -> str | None:
         last = curve.reports[-1]
         if curves.metric not in last.metrics or not self._is_rung(last.step):
             return None

@@ -7,11 +7,11 @@ from hpcrun.stop_rules.curves import Curve, Curves
 
 
 class StopRule(ABC):
-    """Decides from the curves alone, which are a fold over the journal, so a restart changes no decision."""
+    """Decides from the curves alone. Those fold the journal, so a resume changes no decision."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     @abstractmethod
-    def verdict(self, curve: Curve, curves: Curves) -> str | None:
-        """Why the evaluation with this curve should stop after its latest report, if it should."""
+    def reason_to_stop(self, curve: Curve, curves: Curves) -> str | None:
+        """Why the evaluation with this curve should stop after its latest report, or None."""

@@ -16,12 +16,12 @@ class Curve:
     """One evaluation's reports. Values of the run's metric are signed so that lower is better."""
 
     reports: list[r.Reported] = field(default_factory=list)  # dropped once it has ended
-    latest: Metrics = field(default_factory=dict)  # of each metric
+    latest: Metrics = field(default_factory=dict)  # each metric's last value
     counts: Counter[str] = field(default_factory=Counter)  # how often each metric was reported
     best: float = math.nan
-    bests: dict[int, float] = field(default_factory=dict)  # so far, at each step that reported the metric
+    bests: dict[int, float] = field(default_factory=dict)  # by step, the best value up to that step
     total: float = 0.0
-    steps: list[int] = field(default_factory=list)  # at which the metric was a number
+    steps: list[int] = field(default_factory=list)  # the steps at which the metric was a number
     means: list[float] = field(default_factory=list)  # its running mean at each of those
     was_stopped: bool = False
 
@@ -34,8 +34,10 @@ class Curves:
         self.sign = -1 if settings.mode == "max" else 1
         self.unfinished: defaultdict[int, Curve] = defaultdict(Curve)
         self.ended: dict[int, Curve] = {}  # kept only where a rule compares evaluations
-        self.ended_version = 0  # rises with each change of `ended`, for rules that keep what they compute from it
-        self._openings: dict[str, list[float]] = {}  # the counters at the first two steps of some evaluation
+        # This rises with each change of `ended`, for rules that keep what they compute from that.
+        self.ended_version = 0
+        # Each counter, such as `epoch`, at the first two steps of some evaluation.
+        self._first_counts: dict[str, list[float]] = {}
         self._keeps_ended = bool(settings.early_stop)
 
     def __iter__(self) -> Iterator[Curve]:
@@ -49,11 +51,14 @@ class Curves:
             case r.Finished() if record.id in self.unfinished:
                 curve = self.unfinished.pop(record.id)
                 if self._keeps_ended:
-                    curve.reports, curve.was_stopped = [], bool(record.stopped)
+                    curve.reports = []
+                    curve.was_stopped = bool(record.stopped)
                     self.ended[record.id] = curve
                     self.ended_version += 1
             case r.Rewound():
-                self._forget([id for id in (*self.unfinished, *self.ended) if id >= record.submitted])
+                self._forget(
+                    [id for id in (*self.unfinished, *self.ended) if id >= record.submitted]
+                )
             case r.Replaced():
                 self._forget(record.ids)
 
@@ -65,53 +70,70 @@ class Curves:
 
     def reports_kept(self, id: int, first: Metrics, restored: int | None, has_saved: bool) -> int:
         """How many of the earlier tries' reports come before `first`, the first of this try."""
-        reports = self.unfinished[id].reports
         if restored is not None:
             return restored
-        if counter := next((name for name in COUNTERS if name in first), None):
-            repeated = (old.number - 1 for old in reports if old.metrics.get(counter, -math.inf) >= first[counter])
-            has_saved = True
-            if (kept := next(repeated, None)) is not None:
-                return kept
-        return reports[-1].number if reports and has_saved else 0
+        reports = self.unfinished[id].reports
+        counter = _counter_in(first)
+        if counter:
+            for old in reports:
+                if old.metrics.get(counter, -math.inf) >= first[counter]:
+                    return old.number - 1  # this try repeats the steps from there on
+        goes_on = has_saved or counter is not None
+        return reports[-1].number if reports and goes_on else 0
 
     def is_preamble(self, id: int, metrics: Metrics) -> bool:
-        """Whether a new try's report, such as a banner of settings, comes before the one that says where it is."""
-        counted = any(name in self.unfinished[id].latest for name in COUNTERS)
-        return counted and not any(name in metrics for name in (*COUNTERS, self.metric))
+        """Whether a new try's report, such as a banner of settings, does not say where it is."""
+        earlier_tries_counted = _counter_in(self.unfinished[id].latest) is not None
+        return earlier_tries_counted and not _counter_in(metrics) and self.metric not in metrics
 
     def steps_lost(self, id: int, number: int, metrics: Metrics) -> int:
-        """How many steps the program's counter shows between the reports before `number` and this, a try's first.
+        """How many steps the program's counter shows to be missing before a try's first report.
 
-        A kill can take a report although the program had saved the step.
+        A kill can take a report although the program had saved that step.
         """
-        if (counter := next((name for name in COUNTERS if name in metrics), None)) is None:
+        counter = _counter_in(metrics)
+        if counter is None:
             return 0
         kept = [old for old in self.unfinished[id].reports if old.number < number]
-        own, usual = _counts(kept, counter), self._openings.get(counter, [])
-        stride = _stride(own) or _stride(usual) or (counter == "epoch" and len(own) < 2)
-        if not (stride and (own or usual)):
+        own_counts = _counts(kept, counter)
+        usual_counts = self._first_counts.get(counter, [])
+        stride = _stride(own_counts) or _stride(usual_counts)
+        if not stride and counter == "epoch" and len(own_counts) < 2:
+            stride = 1
+        if stride and own_counts:
+            lost = (metrics[counter] - own_counts[-1]) / stride - 1
+        elif stride and usual_counts:
+            lost = (metrics[counter] - usual_counts[0]) / stride
+        else:
             return 0
-        lost = (metrics[counter] - own[-1]) / stride - 1 if own else (metrics[counter] - usual[0]) / stride
-        return int(lost) if 0 < lost < math.inf and lost == int(lost) else 0
+        return int(lost) if lost > 0 and float(lost).is_integer() else 0
 
     def steps_before(self, id: int, number: int) -> int:
-        return next((old.step for old in reversed(self.unfinished[id].reports) if old.number < number), 0)
+        """The step of the last report before the one with that number."""
+        for old in reversed(self.unfinished[id].reports):
+            if old.number < number:
+                return old.step
+        return 0
 
     def _report(self, record: r.Reported) -> None:
         reports = self.unfinished[record.id].reports
-        if reports and reports[-1].number >= record.number:  # a try is repeating steps, which count once
+        if reports and reports[-1].number >= record.number:
+            # A try is repeating steps. They count once, so the curve is built anew without them.
             del self.unfinished[record.id]
-            for old in (old for old in reports if old.number < record.number):
-                self._report(old)
+            for old in reports:
+                if old.number < record.number:
+                    self._report(old)
         curve = self.unfinished[record.id]
         curve.reports.append(record)
-        if record.step == 2 and not self._openings:
-            self._openings = {name: _counts(curve.reports, name) for name in COUNTERS if name in curve.latest}
+        if record.step == 2 and not self._first_counts:
+            self._first_counts = {
+                name: _counts(curve.reports, name) for name in COUNTERS if name in curve.latest
+            }
         curve.latest |= record.metrics
         curve.counts.update(record.metrics.keys())
         if self.metric in record.metrics:
-            if not math.isnan(value := self.sign * record.metrics[self.metric]):
+            value = self.sign * record.metrics[self.metric]
+            if not math.isnan(value):
                 curve.best = min(value, curve.best)  # in this order, `min` drops the initial NaN
                 curve.total += value
                 curve.steps.append(record.step)
@@ -121,7 +143,9 @@ class Curves:
 
 def _counts(reports: list[r.Reported], counter: str) -> list[float]:
     """What the counter stood at in each step."""
-    counts, count, step = [], None, 0
+    counts = []
+    count = None
+    step = 0
     for report in reports:
         count = report.metrics.get(counter, count)
         if report.step > step and count is not None:
@@ -133,4 +157,11 @@ def _counts(reports: list[r.Reported], counter: str) -> list[float]:
 def _stride(counts: list[float]) -> float | None:
     """By how much the counter rises in a step, if that is always the same."""
     strides = {later - earlier for earlier, later in itertools.pairwise(counts[-20:])}
-    return stride if len(strides) == 1 and (stride := strides.pop()) > 0 else None
+    if len(strides) != 1:
+        return None
+    stride = strides.pop()
+    return stride if stride > 0 else None
+
+
+def _counter_in(metrics: Metrics) -> str | None:
+    return next((name for name in COUNTERS if name in metrics), None)

@@ -12,6 +12,8 @@ _BY_NAME: dict[str, type[StopRule]] = {"median": Median, "asha": Asha}  # for `-
 
 
 class Judge:
+    """Takes in the journal's records, and says which evaluations to stop early."""
+
     def __init__(self, settings: Settings) -> None:
         self.curves = Curves(settings)
         self._rules: list[StopRule] = [Thresholds(settings)] if settings.stop_rules else []
@@ -21,7 +23,9 @@ class Judge:
     def apply(self, record: Record) -> None:
         self.curves.apply(record)
 
-    def verdict(self, id: int) -> str | None:
-        """Why the evaluation should stop after its latest report, by the first rule that says so."""
-        curve = self.curves.unfinished[id]
-        return next(filter(None, (rule.verdict(curve, self.curves) for rule in self._rules)), None)
+    def reason_to_stop(self, id: int) -> str | None:
+        """Why the evaluation should stop after its latest report, by the first rule to say so."""
+        for rule in self._rules:
+            if reason := rule.reason_to_stop(self.curves.unfinished[id], self.curves):
+                return reason
+        return None

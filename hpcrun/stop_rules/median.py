@@ -10,28 +10,33 @@ from hpcrun.stop_rules.curves import Curve, Curves
 
 
 class Median(StopRule):
-    """Stops one whose best value is worse than the median of the finished ones' running means at that step."""
+    """Stops an evaluation whose best is worse than the finished ones' median running mean."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._medians: dict[int, float] = {}  # by step; NaN where too few have finished
-        self._version = 0  # of the ended curves that those were computed from
+        self._version = 0  # the version of the ended curves from which those were computed
 
-    def verdict(self, curve: Curve, curves: Curves) -> str | None:
+    def reason_to_stop(self, curve: Curve, curves: Curves) -> str | None:
         last = curve.reports[-1]
         if curves.metric not in last.metrics or last.step < self._settings.start_step:
             return None
         median = self._median(last.step, curves)
         if math.isnan(median) or curve.best <= median:  # one that has only reported NaN is stopped
             return None
-        return f"its best {curves.metric} at step {last.step} was worse than the median, {curves.sign * median:g}"
+        shown = f"{curves.sign * median:g}"
+        return f"its best {curves.metric} at step {last.step} was worse than the median, {shown}"
 
     def _median(self, step: int, curves: Curves) -> float:
         if self._version != curves.ended_version:
-            self._version, self._medians = curves.ended_version, {}
+            self._version = curves.ended_version
+            self._medians = {}
         if step not in self._medians:
-            finished = (one for one in curves.ended.values() if not one.was_stopped)
-            reached = ((bisect_right(one.steps, step), one.means) for one in finished)
-            values = [means[count - 1] for count, means in reached if count and not math.isnan(means[count - 1])]
-            self._medians[step] = statistics.median(values) if len(values) >= self._settings.min_trials else math.nan
+            means = []
+            for curve in curves.ended.values():
+                count = bisect_right(curve.steps, step)
+                if count and not curve.was_stopped and not math.isnan(curve.means[count - 1]):
+                    means.append(curve.means[count - 1])
+            has_enough = len(means) >= self._settings.min_trials
+            self._medians[step] = statistics.median(means) if has_enough else math.nan
         return self._medians[step]

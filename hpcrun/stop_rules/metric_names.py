@@ -1,4 +1,4 @@
-"""A warning for a misspelt metric. A rule on one would never fire, and cost a whole allocation in silence."""
+"""A warning for a misspelt metric. A rule on one would never fire, and waste the allocation."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,9 @@ _ENOUGH = 3  # the first to end are often those that gave up at once
 
 def watcher(settings: Settings, warn: Callable[[str], None]) -> Callable[[r.Record], None]:
     """A function to call with each record."""
-    wanted = {parse_rule(text).metric for text in settings.stop_rules} | set(filter(None, [settings.metric]))
+    wanted = {parse_rule(text).metric for text in settings.stop_rules}
+    if settings.metric:
+        wanted.add(settings.metric)
     seen: set[str] = set()
     ended = 0
 
@@ -22,7 +24,9 @@ def watcher(settings: Settings, warn: Callable[[str], None]) -> Callable[[r.Reco
         if isinstance(record, r.Reported):
             seen.update(record.metrics)
         elif isinstance(record, r.Finished) and record.metrics:
-            seen.update(record.metrics, record.preview if isinstance(record.preview, dict) else ())
+            seen.update(record.metrics)
+            if isinstance(record.preview, dict):  # a result's keys count as metrics too
+                seen.update(record.preview)
             ended += 1
             if ended == _ENOUGH and (missing := wanted - seen):
                 warn(
