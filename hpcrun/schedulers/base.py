@@ -1,4 +1,8 @@
-"""What hpcrun needs of a batch scheduler, in terms that belong to none of them."""
+"""What hpcrun needs of a batch scheduler, in terms that belong to none of them.
+
+A scheduler has three roles: `Allocation`, `Launcher` and `QueueManager`. Each is made from one
+environment. Whatever asks the scheduler may raise `SchedulerError`, and may be slow.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,17 +16,30 @@ from hpcrun.model.resources import Grant
 
 Environment = Mapping[str, str]
 
+# hpcrun gives these to the jobs that it submits: the directory of the run that the job is to go on
+# with, and for a job of `--requeue-with` the tag of its ticket.
+JOB_FOR_VARIABLE = "HPCRUN_JOB_FOR"
+JOB_TAG_VARIABLE = "HPCRUN_JOB_TAG"
+
 
 class SchedulerError(Exception):
-    """A request failed, which says nothing about any job.
+    """A request to the scheduler failed, which says nothing about any job.
 
-    Unless it is `certain`, the request may have taken effect. If `unreachable`, the scheduler never got it.
+    Unless the failure is `certain`, the request may have taken effect all the same. `unreachable`
+    means that the scheduler never got it, and `queue_is_full` that the user has too many jobs.
     """
 
-    def __init__(self, text: str, certain: bool = True, unreachable: bool = False) -> None:
+    def __init__(
+        self,
+        text: str,
+        certain: bool = True,
+        unreachable: bool = False,
+        queue_is_full: bool = False,
+    ) -> None:
         super().__init__(text)
         self.certain = certain
         self.unreachable = unreachable
+        self.queue_is_full = queue_is_full
 
 
 class RequeueForbidden(SchedulerError):
@@ -41,8 +58,15 @@ class Job(NamedTuple):
 
 
 def array_of(job_id: str) -> str:
-    """The id that its submission got: its own, unless it is a task of an array."""
+    """The id that the job's submission got.
+
+    That is the job's own, unless it is a task of an array.
+    """
     return job_id.partition("_")[0]
+
+
+def job_name(job_id: str) -> str:
+    return f"job {job_id}"
 
 
 def task_of(job_id: str) -> str | None:
@@ -51,9 +75,9 @@ def task_of(job_id: str) -> str | None:
 
 class JobState(Enum):
     WAITING = auto()
-    RUNNING = auto()  # or in any other way not over
+    RUNNING = auto()  # also any other state that is neither waiting nor over
     CANCELLED = auto()
-    ENDED = auto()  # for any other reason
+    ENDED = auto()  # over for any other reason than a cancel
 
 
 class ListedJob(NamedTuple):
@@ -76,18 +100,19 @@ class JobNews(NamedTuple):
     """What the scheduler says of the job that we run in."""
 
     stopping: Reason | None = None
-    end: float | None = None  # epoch seconds; infinity for no limit, and None if the answer does not tell
-    was_requeued: bool = False  # whatever else is stopping it
+    # When the job ends, in epoch seconds. Infinity means no limit, and None that it is unknown.
+    end: float | None = None
+    was_requeued: bool = False  # this can hold whatever `stopping` says
 
 
 class Origin(NamedTuple):
     """How the job that we run in came about."""
 
-    tag: str | None = None  # as given to `submit`
-    has_script: bool = False  # it is a batch job, not an interactive one
+    tag: str | None = None  # the tag that `submit` was given
+    has_script: bool = False  # true of a batch job, and not of an interactive one
     submitted: int | None = None  # epoch seconds
     cwd: str | None = None
-    details: Mapping[str, str] = {}  # the scheduler's own, for `recover_submission`
+    details: Mapping[str, str] = {}  # in the scheduler's words, for `recover_submission`
 
 
 @dataclass(frozen=True)
@@ -104,24 +129,33 @@ class Submission:
     array_task: str | None = None
     environment: dict[str, str] = field(default_factory=dict, repr=False)
     run: str = ""  # where the run was, which is where the script will look for it
-    submitted_in: str = ""  # where that is not `cwd`
-    cluster: str = ""  # where the user has chosen one
-    # Of a job that hpcrun did not submit:
+    submitted_in: str = ""  # the folder to submit from, if it is not `cwd`
+    cluster: str = ""  # empty unless the user has chosen a cluster
+    # The remaining fields describe a job that hpcrun did not submit.
     request: dict[str, str] = field(default_factory=dict)  # what it had, in the scheduler's words
     lost: str = ""  # why it cannot be submitted again
     doubts: list[str] = field(default_factory=list)  # why a new job may differ from it
 
 
+class JobScript(NamedTuple):
+    """What `--sbatch` submits."""
+
+    text: bytes
+    options: list[str]  # for the submit command
+
+
 class Receipt(NamedTuple):
+    """A job that has just been submitted."""
+
     id: str
     cluster: str
-    differences: list[str]  # from the submission's `request`
+    differences: list[str]  # how the job differs from the submission's `request`
 
 
 class Queue(Protocol):
     """All of this user's jobs, asked for at most once however many runs want to know."""
 
-    error: SchedulerError | None  # of that one request
+    error: SchedulerError | None  # why that one request failed
 
     def jobs(self) -> list[ListedJob]:
         """Raises `SchedulerError` if the scheduler cannot say."""
@@ -133,82 +167,144 @@ class Queue(Protocol):
         """Whether the job's processes are known to be frozen, and may wake."""
 
     def ending_of_forgotten(self, id: str) -> JobState | None:
-        """How a job that is no longer listed ended, where the site keeps accounts. May raise `SchedulerError`."""
+        """How a job that is no longer listed ended, if the site keeps accounts.
+
+        May raise `SchedulerError`.
+        """
 
     def cancel(self, ids: Iterable[str]) -> None: ...
 
 
-class Scheduler(Protocol):
-    """A scheduler, as one environment reaches it. Whatever asks it may raise `SchedulerError`, and may be slow."""
+class Allocation(Protocol):
+    """The job that this process runs in: its id, its end and its CPUs."""
 
-    launcher: str | None  # the program that starts tasks, which live on when it is killed
-
-    # The allocation that this process runs in. These ask nobody.
+    name: str  # the scheduler's name, for messages
 
     def this_job(self) -> Job | None: ...
 
     def planned_end(self) -> float | None:
-        """In epoch seconds, as it was when the job started."""
+        """When the job was to end as it started, in epoch seconds."""
 
     def cpus(self) -> int | None:
-        """Those of this node that are ours."""
+        """How many of this node's CPUs belong to the job."""
+
+    def news(self, job: Job) -> JobNews: ...
+
+    def kill_wait_s(self) -> float | None:
+        """The time from the scheduler's last signal to its kill."""
+
+    def environment_for_new_job(self) -> dict[str, str]: ...
+
+
+class Task(NamedTuple):
+    """One of the processes that a `Launcher` has started together."""
+
+    launch: str
+    number: int
+    size: int  # how many there are
+
+
+class Launcher(Protocol):
+    """Starts tasks on the nodes of the job that this process runs in, and signals them."""
+
+    program: str | None  # the launcher's name; the tasks that it starts live on when it is killed
+    # The variables in which it gives each task its number, among all and among those of its node.
+    rank_variables: tuple[str, str] | None
+
+    def is_in_job(self) -> bool: ...
 
     def nodes(self) -> int:
-        """Those that this process can launch on."""
+        """How many nodes this process can launch on."""
 
     def cpus_of_nodes(self) -> list[int] | None:
-        """Of each that this process can launch on, its own first."""
+        """The CPUs of each node that this process can launch on, its own node first."""
+
+    def name_of_node(self, number: int) -> str:
+        """Call only where there are `cpus_of_nodes`."""
+
+    def memory_of_node(self, cpus: int) -> int | None:
+        """The job's bytes on a node with so many of its CPUs, if it has a limit."""
+
+    def this_node(self) -> tuple[str | None, int]:
+        """This node's name, and its number among the nodes of a launch."""
+
+    def this_task(self) -> Task | None:
+        """None unless the launcher has started this process, or one above it."""
+
+    def address_of_node(self, number: int) -> str:
+        """Where the job's other nodes reach that one."""
 
     def launch_ranks(self, grant: Grant) -> tuple[list[str], dict[str, str]] | None:
         """What goes before an MPI program's command, and its environment. None outside a job."""
 
-    def launch_failure(self, errors: bytes) -> str | None:
-        """The line of a program's standard error, if any, in which the launcher says that it could not start a task."""
-
-    def this_node(self) -> tuple[str | None, int]:
-        """Its name, and its number among those of a launch."""
-
     def launch_on_each_node(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        """The command that does so, and its environment."""
+        """A command that runs `command` once on each node, and its environment."""
 
-    def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
-        """What can be seen, in this process or else in the job's `script`, to keep signals from reaching us."""
+    def launch_failure(self, errors: bytes) -> str | None:
+        """The line of a program's standard error that says that a task could not be started."""
 
-    def warning_lead_s(self, submission: Submission, script: bytes) -> float | None:
-        """How long before its end the job has asked to be warned."""
-
-    def environment_for_new_job(self) -> dict[str, str]: ...
-
-    # The job that this process runs in.
-
-    def news(self, job: Job) -> JobNews: ...
+    def says_out_of_memory(self, errors: bytes) -> bool:
+        """Whether a program's standard error says that a task was killed for its memory."""
 
     def signal_tasks(self, launcher_pid: int, number: Signals) -> bool:
-        """Those of one launch, on every node. False if it has none."""
+        """Signals the tasks of one launch, on every node. Returns False if there are none."""
 
-    def kill_wait_s(self) -> float | None:
-        """From its last signal to the kill."""
+
+class QueueManager(Protocol):
+    """Submits, lists and requeues jobs, and finds out how one was submitted."""
+
+    def this_job(self) -> Job | None:
+        """The job that this process runs in, if it is one of this queue's."""
+
+    def news(self, job: Job) -> JobNews: ...
 
     def origin(self, job: Job) -> Origin: ...
 
     def recover_submission(self, job: Job, origin: Origin) -> tuple[Submission, bytes]:
-        """How to submit it again, and its script."""
+        """How to submit the job again, and the job's script."""
+
+    def is_for_same_run(self, id: str, script: bytes, shares_array: bool) -> bool:
+        """Whether a waiting job is sure to work on the same run as one that has this `script`.
+
+        Both were submitted in one folder. They are tasks of one array if it `shares_array`.
+        """
+
+    def as_one_job(self, submission: Submission, script: bytes) -> Submission:
+        """The same submission, for one task if it is for an array."""
+
+    def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
+        """Sentences on what keeps the scheduler's signals from reaching hpcrun.
+
+        Looks at the job's `script` if one is given, and else at this process.
+        """
+
+    def warning_lead_s(self, submission: Submission, script: bytes) -> float | None:
+        """How long before its end the job has asked to be warned."""
 
     def requeue(self, job: Job) -> None:
-        """Never revives a job that was cancelled. May raise `RequeueForbidden`."""
-
-    # Any job.
+        """Requeue the job, unless it was cancelled. May raise `RequeueForbidden`."""
 
     def cluster(self) -> object:
-        """Equal for environments that reach the same cluster."""
+        """A value that is equal for environments that reach the same cluster."""
 
     def queue(self, cluster: str = "") -> Queue: ...
 
+    def write_job_script(
+        self, options: str, command: list[str], name: str, has_many_jobs: bool
+    ) -> JobScript:
+        """A script that runs `command` here, with the user's `options` and what a drain needs."""
+
+    def check_submission(self, words: list[str]) -> None:
+        """Raises `SchedulerError` if the job would be refused."""
+
     def parse_submission(self, words: list[str]) -> tuple[Submission, bytes | None]:
-        """From the arguments of its submit command; with the script, if there is one."""
+        """Reads the arguments of the submit command.
+
+        Also returns the job's script, if there is one.
+        """
 
     def submit(self, submission: Submission, script: Path, tag: str, is_first: bool) -> Receipt:
-        """After an error that is not `certain`, the job can be looked for by its `tag`.
+        """Submits a job. After an error that is not `certain`, it can be looked for by its `tag`.
 
         Only the first job waits for what the user made it wait for. May raise `AsksForMore`.
         """

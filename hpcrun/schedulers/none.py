@@ -11,7 +11,7 @@ _ABSENT = "sbatch and squeue are not on the PATH"
 
 
 class NoQueue:
-    """A run may have had jobs elsewhere, so this must not say that there are none."""
+    """A `Queue` that cannot list jobs. An empty list would deny those that a run has elsewhere."""
 
     error: SchedulerError | None = None
 
@@ -32,27 +32,41 @@ class NoQueue:
         raise SchedulerError(_ABSENT)
 
 
-class NoScheduler:
-    """A `Scheduler` for a workstation, or for a cluster whose scheduler hpcrun does not know."""
+def _nothing(self: object) -> None:
+    return None
 
-    def _nothing(self) -> None:
-        return None
 
-    def _refuse(self, *request: object, **named: object) -> NoReturn:
-        raise SchedulerError(_ABSENT)
+def _refuse(self: object, *request: object, **named: object) -> NoReturn:
+    raise SchedulerError(_ABSENT)
 
-    launcher: str | None = None
-    this_job = planned_end = cpus = cpus_of_nodes = kill_wait_s = cluster = _nothing
-    news = signal_tasks = origin = recover_submission = requeue = submit = warning_lead_s = _refuse
 
-    def launch_ranks(self, grant: object) -> None:
-        return None
+class NoAllocation:
+    """An `Allocation` for a process that is in no job."""
 
-    def launch_failure(self, errors: bytes) -> None:
-        return None
+    name = "no scheduler"
+    this_job = planned_end = cpus = kill_wait_s = _nothing
+    news = _refuse
 
     def environment_for_new_job(self) -> dict[str, str]:
         return dict(os.environ)
+
+
+class NoLauncher:
+    """A `Launcher` that knows this machine alone."""
+
+    program: str | None = None
+    rank_variables: tuple[str, str] | None = None
+    cpus_of_nodes = this_task = _nothing
+    signal_tasks = address_of_node = name_of_node = _refuse
+
+    def memory_of_node(self, cpus: int) -> None:
+        return None
+
+    def says_out_of_memory(self, errors: bytes) -> bool:
+        return False
+
+    def is_in_job(self) -> bool:
+        return False
 
     def nodes(self) -> int:
         return 1
@@ -60,8 +74,22 @@ class NoScheduler:
     def this_node(self) -> tuple[None, int]:
         return None, 0
 
+    def launch_ranks(self, grant: object) -> None:
+        return None
+
     def launch_on_each_node(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         return command, dict(os.environ)
+
+    def launch_failure(self, errors: bytes) -> None:
+        return None
+
+
+class NoQueueManager:
+    """A `QueueManager` for a workstation, or for a cluster whose queue hpcrun does not manage."""
+
+    this_job = cluster = _nothing
+    news = origin = recover_submission = requeue = submit = warning_lead_s = _refuse
+    is_for_same_run = as_one_job = check_submission = _refuse
 
     def signal_obstacles(self, script: bytes | None) -> Iterator[str]:
         return iter(())
@@ -69,5 +97,7 @@ class NoScheduler:
     def queue(self, cluster: str = "") -> NoQueue:
         return NoQueue()
 
-    def parse_submission(self, words: list[str]) -> NoReturn:
+    def parse_submission(self, *request: object) -> NoReturn:
         raise HpcrunError(f"{_ABSENT}. Submit from a machine that has them.")
+
+    write_job_script = parse_submission

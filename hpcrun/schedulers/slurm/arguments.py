@@ -1,88 +1,153 @@
-"""The arguments that a job script was given. Slurm drops their quotes, and from 23.02 on may not show them at all."""
+"""Recovers the arguments that a job script was given.
+
+Slurm drops their quotes, and from 23.02 on may not show them at all.
+"""
 
 import contextlib
+import glob
 import os
 import re
 import shlex
 from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 
 import psutil
 
-_USE = re.compile(r"\$\{?[1-9@*#]|\b(?:shift|getopts)\b")
-_ANY_NUMBER = re.compile(r"\$\{?[@#]|\$\{[1-9]:?[-=+]|\b(?:shift|getopts)\b")
-_NOT_EXPANDED = re.compile(r"""("(?:\\.|[^"\\])*")|'[^']*'|(?:^|\s)#.*""")
+from hpcrun.system import process_table
+
+_USE = re.compile(r"\$\{?[1-9@*#]|\b(?:shift|getopts)\b")  # a script uses its arguments
+_TAKES_ANY_NUMBER = re.compile(r"\$\{?[@#]|\$\{[1-9]:?[-=+]|\b(?:shift|getopts)\b")
+# Text in single quotes, and comments. The group holds text in double quotes, which is expanded.
+_NOT_EXPANDED = re.compile(r"""((?<!\\)"(?:\\.|[^"\\])*")|'[^']*'|(?:^|\s)#.*""")
 _NUMBERED = re.compile(r"\$([1-9])|\$\{([1-9])\}")
 _OTHER_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 
 
 def of_batch_shell() -> list[str] | None:
-    """The script's path and its arguments, unless the shell has given way to this process by `exec`."""
+    """The script's path and arguments, read from the shell that runs it.
+
+    None if the shell has given way to this process by `exec`.
+    """
     with contextlib.suppress(psutil.Error):
-        for parent in psutil.Process().parents():
+        for parent in process_table.ancestors():
             words = parent.cmdline()
-            if spooled := [at for at, word in enumerate(words) if word.endswith("/slurm_script")]:
-                return words[spooled[0] :]
+            for at, word in enumerate(words):
+                if word.endswith("/slurm_script"):
+                    return words[at:]
     return None
 
 
 def recover(
     script: bytes, words: list[str] | None, argv: Sequence[str], seen: Collection[str] = ()
 ) -> list[str] | None:
-    """`words` are the arguments split at every space, if Slurm shows them. `argv` is hpcrun's own, and `seen` holds
-    other texts that may be whole arguments. None if there is no telling."""
+    """The script's arguments, or None if there is no telling.
+
+    `words` are the arguments split at every space, if Slurm shows them. `argv` is hpcrun's own, and
+    `seen` holds other texts that may be whole arguments.
+    """
     lines = os.fsdecode(script).replace("\\\n", " ").splitlines()
-    code = {line: _NOT_EXPANDED.sub(lambda match: match[1] or "", line) for line in lines}
-    if not (using := [line for line in code if _USE.search(code[line])]):
-        return _regrouped(words or [], argv, seen)  # a file that it sources may use them
+    uses_by_line = {line: _uses_in(line) for line in lines}
+    using = [line for line, uses in uses_by_line.items() if uses]
+    if not using:
+        return _regrouped(words or [], argv, seen)  # a file that the script sources may use them
+
     passed_on = _passed_on(using[0], argv) if len(using) == 1 else None
-    if words is None or (passed_on is not None and " ".join(passed_on) == " ".join(words)):
+    if words is None:
         return passed_on
+    if passed_on is not None and " ".join(passed_on) == " ".join(words):
+        return passed_on
+
     args = _regrouped(words, argv, seen)
-    uses = _USE.findall(" ".join(code[line] for line in using))
-    has_too_many = all(use[-1].isdecimal() for use in uses) and len(args) > max(int(use[-1]) for use in uses)
-    return None if has_too_many else args
+    numbers = [use[-1] for line in using for use in uses_by_line[line]]
+    takes_a_fixed_number = all(number.isdecimal() for number in numbers)
+    if takes_a_fixed_number and len(args) > int(max(numbers)):
+        return None
+    return args
+
+
+def _uses_in(line: str) -> list[str]:
+    """Each `$1`, `$@`, `shift` and so on that the shell would act on."""
+    expanded = _NOT_EXPANDED.sub(lambda match: match[1] or "", line)
+    return _USE.findall(expanded)
 
 
 def are_guessed(script: bytes, args: list[str], argv: Sequence[str], seen: Collection[str]) -> bool:
-    """Whether `args` could have been grouped otherwise, by a script that takes any number of them."""
+    """Whether `args` could be grouped otherwise, for a script that takes any number of them."""
     unseen = [arg for arg in args if arg not in seen and arg not in argv]
-    return len(unseen) > 1 and bool(_ANY_NUMBER.search(os.fsdecode(script)))
+    return len(unseen) > 1 and bool(_TAKES_ANY_NUMBER.search(os.fsdecode(script)))
 
 
 def _passed_on(line: str, argv: Sequence[str]) -> list[str] | None:
-    """Read back from hpcrun's own arguments, if `line` is the one that started it."""
+    """The script's arguments, read back from hpcrun's own, if `line` started hpcrun."""
     try:
         words = shlex.split(line, comments=True)
         words = words[words.index(argv[1]) :]
     except (ValueError, IndexError):
         return None
-    pattern, numbers = "", set()
-    for word in words:
-        if word in ("$@", "${@}") and "all" not in numbers:
-            pattern += r"(?P<all>(?:\0[^\0]*)*)"
-            numbers.add("all")
-        elif not _USE.search(word):
-            pattern += r"\x00" + r"[^\0]*".join(map(re.escape, _OTHER_VARIABLE.split(word)))
-        elif (use := _NUMBERED.search(word)) and word.count("$") == 1:
-            number = use[1] or use[2]
-            group = f"(?P=n{number})" if number in numbers else rf"(?P<n{number}>[^\0]*)"
-            pattern += r"\x00" + re.escape(word[: use.start()]) + group + re.escape(word[use.end() :])
-            numbers.add(number)
-        else:
+    uses_in_ours = _USE.findall(" ".join(words))
+    if len(_USE.findall(line)) != len(uses_in_ours):
+        return None  # the line uses some of the script's arguments before hpcrun's own begin
+    given = list(argv[1:])
+    all_at = next((at for at, word in enumerate(words) if word in ("$@", "${@}")), None)
+    if all_at is None:
+        numbered = _numbered_arguments(words, given)
+        if numbered is None:
             return None
-    uses_before = len(_USE.findall(line)) - len(_USE.findall(" ".join(words)))
-    if uses_before or not (match := re.fullmatch(pattern, "\0".join(["", *argv[1:]]))):
+        return [numbered.get(number, "") for number in range(1, max(numbered, default=0) + 1)]
+    del words[all_at]
+    all_end = all_at + max(0, len(given) - len(words))
+    if _numbered_arguments(words, given[:all_at] + given[all_end:]) is None:
         return None
-    if "all" in numbers:
-        return match["all"].split("\0")[1:]
-    return [match.groupdict().get(f"n{n}", "") for n in range(1, max(map(int, numbers), default=0) + 1)]
+    return given[all_at:all_end]
+
+
+def _numbered_arguments(words: list[str], given: list[str]) -> dict[int, str] | None:
+    """What `$1`, `$2`, ... must have been for the shell to make `given` of `words`.
+
+    None if nothing fits.
+    """
+    if len(words) != len(given):
+        return None
+    numbered: dict[int, str] = {}
+    for word, text in zip(words, given, strict=True):
+        if not _USE.search(word):
+            if not consists_of(text, _OTHER_VARIABLE.split(word)):
+                return None
+            continue
+        use = _NUMBERED.search(word)
+        if not use or word.count("$") != 1:
+            return None
+        before = word[: use.start()]
+        after = word[use.end() :]
+        value = text.removeprefix(before).removesuffix(after)
+        if before + value + after != text:
+            return None
+        number = int(use[1] or use[2])
+        if numbered.setdefault(number, value) != value:
+            return None
+    return numbered
+
+
+def consists_of(text: str, parts: list[str]) -> bool:
+    """Whether `text` is these parts with anything between them.
+
+    A regular expression with `.*` for each gap would try every way to place the parts, which
+    `fnmatch` avoids.
+    """
+    return fnmatchcase(text, "*".join(map(glob.escape, parts)))
 
 
 def _regrouped(words: list[str], argv: Sequence[str], seen: Collection[str]) -> list[str]:
-    """An argument with spaces is recognised if it has reached us whole."""
+    """Joins `words` into arguments. One with spaces is recognised if it has reached us whole."""
+
+    def is_known(text: str) -> bool:
+        return text in seen or any(text in argument for argument in argv)
+
     args = []
     while words:
-        texts = (" ".join(words[:length]) for length in range(len(words), 1, -1))
-        args.append(next((text for text in texts if text in seen or any(text in one for one in argv)), words[0]))
-        words = words[args[-1].count(" ") + 1 :]
+        length = len(words)
+        while length > 1 and not is_known(" ".join(words[:length])):
+            length -= 1
+        args.append(" ".join(words[:length]))
+        words = words[length:]
     return args

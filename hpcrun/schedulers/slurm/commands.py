@@ -2,47 +2,56 @@
 
 import os
 import re
-import subprocess
 import time
 
 from hpcrun.schedulers.base import Environment, SchedulerError
+from hpcrun.schedulers.commands import output_of
 
 _TIMEOUT_S = 40.0  # a stopped or frozen controller makes squeue fail after 18 to 20 s
+_QUICK_TIMEOUT_S = 10.0
 _NO_LIMIT_S = 360 * 86400  # Slurm puts the end of a job with no limit a year ahead
 
 
 def call(
-    *argv: str, environment: Environment = os.environ, cwd: str | None = None, timeout_s: float = _TIMEOUT_S
+    *argv: str,
+    environment: Environment = os.environ,
+    cwd: str | None = None,
+    timeout_s: float = _TIMEOUT_S,
 ) -> str:
-    if argv[0] != "sbatch":  # the user's own defaults would change the shape of an answer, or hide jobs from it
-        kept = {k: v for k, v in environment.items() if not k.startswith(("SQUEUE_", "SACCT_", "SCANCEL_"))}
-        environment = kept | {"SLURM_TIME_FORMAT": "%s"}
+    """What one of Slurm's commands prints. Raises `SchedulerError`."""
+    if argv[0] != "sbatch":
+        environment = _for_query(environment)
     try:
-        done = subprocess.run(
-            argv,
-            env=environment,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=timeout_s,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise _failure(f"{error.filename}: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise _failure(f"{argv[0]} timed out") from None
-    if done.returncode:
-        text = " ".join(os.fsdecode(done.stderr).split())
-        raise _failure(text or f"{argv[0]} exited with code {done.returncode}", certain=done.returncode > 0)
-    return os.fsdecode(done.stdout)
+        return output_of(argv, environment, timeout_s, cwd)
+    except SchedulerError as error:
+        raise _failure(str(error), error.certain) from None
+
+
+def quick_call(*argv: str, environment: Environment) -> str:
+    """`call`, for a caller that cannot wait long for a controller that hangs."""
+    return call(*argv, environment=environment, timeout_s=_QUICK_TIMEOUT_S)
+
+
+def _for_query(environment: Environment) -> Environment:
+    """The user's defaults would change the shape of an answer, or hide jobs from it."""
+    defaults = ("SQUEUE_", "SACCT_", "SCANCEL_")
+    kept = {name: value for name, value in environment.items() if not name.startswith(defaults)}
+    return kept | {"SLURM_TIME_FORMAT": "%s"}
 
 
 def usable_here(environment: Environment) -> Environment:
-    """Where Slurm has no configuration files, a job's SLURM_CONF names a cache on its own node."""
-    if os.path.exists(environment.get("SLURM_CONF", os.curdir)) or environment is os.environ:
+    """`environment`, with this process's Slurm configuration if its own is not on this machine.
+
+    At a site with no configuration files, a job's SLURM_CONF names a cache on the job's node.
+    """
+    if environment is os.environ or os.path.exists(environment.get("SLURM_CONF", os.curdir)):
         return environment
-    ours = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
-    return {name: value for name, value in environment.items() if name != "SLURM_CONF"} | ours
+    usable = dict(environment)
+    del usable["SLURM_CONF"]
+    for name in ("SLURM_CONF", "SLURM_CONF_SERVER"):
+        if name in os.environ:
+            usable[name] = os.environ[name]
+    return usable
 
 
 def for_cluster(environment: Environment, cluster: str) -> Environment:
@@ -50,10 +59,20 @@ def for_cluster(environment: Environment, cluster: str) -> Environment:
 
 
 def epoch(text: str) -> float | None:
-    """A time as `call` has Slurm print it. None for none, or for the end of a job with no limit."""
-    return float(text) if text.isdecimal() and float(text) < time.time() + _NO_LIMIT_S else None
+    """Reads a time as `call` has Slurm print it.
+
+    None for no time, or the end of an unlimited job.
+    """
+    if text.isdecimal() and float(text) < time.time() + _NO_LIMIT_S:
+        return float(text)
+    return None
 
 
-def _failure(text: str, certain: bool = True) -> SchedulerError:
-    may_have_arrived = re.search("timed out|Zero Bytes|receive failure|missing socket", text)
-    return SchedulerError(text, certain and not may_have_arrived, unreachable="Unable to contact" in text)
+def _failure(text: str, certain: bool) -> SchedulerError:
+    if re.search("timed out|Zero Bytes|receive failure|missing socket", text):
+        certain = False  # the request may have arrived
+    # The words "job submit limit" would not do: Slurm also says them of too long a job.
+    is_full = bool(re.search("MaxSubmit|GrpSubmit|temporarily unable", text))
+    return SchedulerError(
+        text, certain, unreachable="Unable to contact" in text, queue_is_full=is_full
+    )

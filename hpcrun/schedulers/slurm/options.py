@@ -1,5 +1,6 @@
 """sbatch's options, as a job script, a list of words or a submit line gives them."""
 
+import itertools
 import os
 import re
 import shlex
@@ -8,7 +9,8 @@ from collections.abc import Iterable
 from hpcrun.model.secrets import is_secret
 from hpcrun.schedulers.slurm.description import megabytes
 
-_LONG = {
+_LONG_NAMES = {
+    "a": "array",
     "b": "begin",
     "d": "dependency",
     "e": "error",
@@ -18,14 +20,15 @@ _LONG = {
     "o": "output",
     "p": "partition",
     "Q": "quiet",
+    "t": "time",
     "W": "wait",
 }
 _FOR_ONE_JOB = ("begin", "deadline", "dependency", "hold")
-_LONGEST_PATH = 8  # in words
+_MOST_WORDS_IN_PATH = 8
 
 
 def of_script(script: bytes) -> list[str]:
-    """Those of its #SBATCH lines, which end at its first command."""
+    """The options in a script's #SBATCH lines, which end at its first command."""
     words = []
     for line in os.fsdecode(script).splitlines():
         if line.strip() and not line.lstrip().startswith("#"):
@@ -39,53 +42,87 @@ def of_script(script: bytes) -> list[str]:
 
 
 def values(words: Iterable[str]) -> dict[str, str]:
-    """By long name. Where an option stands twice, the last counts."""
+    """The value of each option, by its long name. Where an option stands twice, the last counts."""
     return dict(map(_name_and_value, _grouped(words)))
 
 
 def without(words: Iterable[str], *names: str) -> list[str]:
-    return [word for group in _grouped(words) if _name_and_value(group)[0] not in names for word in group]
+    kept = []
+    for group in _grouped(words):
+        name, _ = _name_and_value(group)
+        if name not in names:
+            kept += group
+    return kept
 
 
 def for_another_job(words: list[str]) -> list[str]:
-    """Less those that said when the first job may start."""
-    kept = without(words, *_FOR_ONE_JOB) + ["--dependency=singleton"] * (values(words).get("dependency") == "singleton")
-    # Format 1 recorded memory as Slurm prints it.
-    return [
-        re.sub(r"(?<==)\d+\.\d+[GT]$", lambda size: str(megabytes(size[0])), word) if word.startswith("--mem") else word
-        for word in kept
-    ]
+    """The options, less those that said when the first job may start."""
+    kept = without(words, *_FOR_ONE_JOB)
+    if values(words).get("dependency") == "singleton":
+        kept.append("--dependency=singleton")
+    return [_with_memory_in_megabytes(word) for word in kept]
+
+
+def _with_memory_in_megabytes(word: str) -> str:
+    """Format 1 recorded memory as Slurm prints it, which sbatch does not accept."""
+    if not word.startswith("--mem"):
+        return word
+    return re.sub(r"(?<==)\d+\.\d+[GT]$", lambda size: str(megabytes(size[0])), word)
 
 
 def without_secrets(words: list[str]) -> tuple[list[str], dict[str, str]]:
-    """`--export=TOKEN=x` becomes `--export=TOKEN`, and the value goes with the environment, which is kept private."""
-    parts = [part.partition("=") for part in values(words).get("export", "").split(",")]
-    if not (secrets := {name: value for name, _, value in parts if value and is_secret(name, value)}):
+    """The options with `--export=TOKEN=x` turned into `--export=TOKEN`, and the secrets taken out.
+
+    The secrets go with the job's environment, which is kept private.
+    """
+    parts = values(words).get("export", "").split(",")
+    secrets = {}
+    for part in parts:
+        name, _, value = part.partition("=")
+        if value and is_secret(name, value):
+            secrets[name] = value
+    if not secrets:
         return words, {}
-    export = ",".join(part[0] if part[0] in secrets else "".join(part) for part in parts)
-    return with_more(without(words, "export"), [f"--export={export}"]), secrets
+    exported = []
+    for part in parts:
+        name = part.partition("=")[0]
+        exported.append(name if name in secrets else part)
+    export = "--export=" + ",".join(exported)
+    return with_more(without(words, "export"), [export]), secrets
 
 
 def with_more(words: list[str], more: list[str]) -> list[str]:
-    """`more` overrides the others. In a heterogeneous job it is for the first part."""
-    at = words.index(":") if ":" in words else len(words)
-    return [*words[:at], *more, *words[at:]]
+    """Adds options that override the others. In a heterogeneous job they are for the first part."""
+    end = words.index(":") if ":" in words else len(words)
+    return words[:end] + more + words[end:]
 
 
 def split_submit_line(line: str, script: str) -> tuple[list[str], list[str]] | None:
-    """The options, and the words after the script. None if the line names no script, as with --wrap.
+    """The options, and the words after the script.
 
-    Slurm keeps the line without its quotes. Between options, a word without a dash can only be part of a value.
+    None if the line names no script, as with --wrap.
+
+    Slurm keeps the line without its quotes. Between options, a word without a dash can only be part
+    of a value.
     """
     words = line.split(" ")[1:]
-    for at in range(len(words)):
-        if words[at].startswith("--wrap"):
+    for start, word in enumerate(words):
+        if word.startswith("--wrap"):
             break
-        for end in range(at + 1, min(len(words), at + _LONGEST_PATH) + 1):
-            tail = re.sub(r"^(\.\./|/)+", "", os.path.normpath(" ".join(words[at:end])))
-            if script.endswith(f"/{tail}") and words[at - 1 : at] not in (["-J"], ["--job-name"], ["--comment"]):
-                return [word for group in _grouped(words[:at]) for word in _requoted(group)], words[end:]
+        if start and words[start - 1] in ("-J", "--job-name", "--comment"):
+            continue  # a job is often named after its script
+        last_end = min(len(words), start + _MOST_WORDS_IN_PATH)
+        for end in range(start + 1, last_end + 1):
+            if _may_name(" ".join(words[start:end]), script):
+                groups = map(_requoted, _grouped(words[:start]))
+                return list(itertools.chain(*groups)), words[end:]
     return None
+
+
+def _may_name(typed: str, script: str) -> bool:
+    """Whether a path, as typed in some folder, can lead to the absolute path `script`."""
+    tail = re.sub(r"^(\.\./|/)+", "", os.path.normpath(typed))
+    return script.endswith(f"/{tail}")
 
 
 def _grouped(words: Iterable[str]) -> list[list[str]]:
@@ -101,13 +138,18 @@ def _grouped(words: Iterable[str]) -> list[list[str]]:
 def _name_and_value(group: list[str]) -> tuple[str, str]:
     first, *rest = group
     if first.startswith("-") and not first.startswith("--"):
-        name, value = _LONG.get(first[1:2], first[1:2]), first[2:]
+        letter = first[1:2]
+        name = _LONG_NAMES.get(letter, letter)
+        value = first[2:]
     else:
         name, _, value = first.removeprefix("--").partition("=")
     return name, " ".join(filter(None, [value, *rest]))
 
 
 def _requoted(group: list[str]) -> list[str]:
+    """An option whose value has been split at its spaces, with that value in one word again."""
     first, *rest = group
-    has_value = bool(_name_and_value([first])[1])
-    return [" ".join(group)] if has_value or not rest else [first, " ".join(rest)]
+    _, attached_value = _name_and_value([first])
+    if attached_value or not rest:
+        return [" ".join(group)]
+    return [first, " ".join(rest)]

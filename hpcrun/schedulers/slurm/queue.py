@@ -1,6 +1,5 @@
 """Slurm's list of jobs, and its accounts of those that it has forgotten."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -10,12 +9,16 @@ from typing import NamedTuple
 from hpcrun.schedulers.base import Environment, JobState, ListedJob, SchedulerError, array_of
 from hpcrun.schedulers.slurm.commands import call, epoch
 
-_ENDED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
-_NO_ACCOUNTING = re.compile(r"storage is disabled|^sacct: No such file|^sacct exited with code \d+$")
+_ENDED = re.compile(
+    "BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT"
+)
+_NO_ACCOUNTING = re.compile(
+    r"storage is disabled|^sacct: No such file|^sacct exited with code \d+$"
+)
 
 
 class SqueueLine(NamedTuple):
-    """The fields bear the names of squeue's columns, and hold what it prints."""
+    """One job as squeue prints it. The fields bear the names of squeue's columns."""
 
     JobArrayID: str
     State: str
@@ -34,13 +37,19 @@ class SqueueLine(NamedTuple):
 
 
 def look_up(id: str, environment: Environment) -> SqueueLine | None:
-    """None for a job that the controller no longer knows. It forgets finished ones after five minutes."""
+    """One job's line. None if the controller has forgotten it, five minutes after its end."""
     try:
-        return next((line for line in _squeue(["-j", id], environment) if line.JobArrayID == id), None)
+        return _line_of(id, _squeue(["-j", id], environment))
     except SchedulerError as error:
-        if "Invalid job id" in str(error):  # the exit code is the same as for a controller that is down
+        # Only the text tells an unknown job from a controller that is down: the exit code is the
+        # same.
+        if "Invalid job id" in str(error):
             return None
         raise
+
+
+def _line_of(id: str, lines: list[SqueueLine]) -> SqueueLine | None:
+    return next((line for line in lines if line.JobArrayID == id), None)
 
 
 class SlurmQueue:
@@ -56,17 +65,21 @@ class SlurmQueue:
 
     def is_running(self, id: str, restarts: int) -> bool | None:
         try:
-            line = next((line for line in self._lines if line.JobArrayID == id), None)
+            line = _line_of(id, self._lines)
         except SchedulerError:
             return None
-        if line is None or _neutral(line.State) is not JobState.RUNNING:
+        if line is None or _job_state(line.State) is not JobState.RUNNING:
             return False
-        return line.restarts <= restarts + (line.State == "COMPLETING")  # the count rises before the old start ends
+        if line.State == "COMPLETING":
+            restarts += 1  # a requeue raises the count before the old start has ended
+        return line.restarts <= restarts
 
     def is_suspended(self, id: str) -> bool:
-        with contextlib.suppress(SchedulerError):
-            return any(line.JobArrayID == id and line.State in ("SUSPENDED", "STOPPED") for line in self._lines)
-        return False
+        try:
+            line = _line_of(id, self._lines)
+        except SchedulerError:
+            return False
+        return line is not None and line.State in ("SUSPENDED", "STOPPED")
 
     def ending_of_forgotten(self, id: str) -> JobState | None:
         # A task that never started is found only by its array's id.
@@ -92,7 +105,7 @@ class SlurmQueue:
         return [
             ListedJob(
                 id=line.JobArrayID,
-                state=_neutral(line.State),
+                state=_job_state(line.State),
                 restarts=line.restarts,
                 submitted=epoch(line.SubmitTime) or 0.0,
                 cwd=line.WorkDir,
@@ -103,7 +116,10 @@ class SlurmQueue:
         ]
 
     def _accounts_of(self, id: str) -> str:
-        """By naming the job, since a site may refuse a query that spans many days."""
+        """What sacct prints.
+
+        The query names the job, since a site may refuse one that spans many days.
+        """
         options = ["-n", "-X", "-P", "-u", str(os.getuid()), "-j", id, "-o", "JobID,State"]
         if cluster := self._environment.get("SLURM_CLUSTERS"):
             options += ["-M", cluster]
@@ -116,29 +132,45 @@ class SlurmQueue:
 
 
 def ending_in_accounts(text: str, id: str) -> JobState | None:
-    """A task with no line of its own is among those that never started, as in `12_[3-9]`."""
-    lines = [line.partition("|")[::2] for line in text.splitlines()]
-    own = [state for listed, state in lines if re.match(rf"{id}(?!\d)", listed)]
-    states = own or [state for listed, state in lines if listed.startswith(f"{array_of(id)}_[")]
-    return _neutral(ending[0]) if states and (ending := _ENDED.match(states[-1])) else None  # "CANCELLED by 1000"
+    """How a job ended, by what sacct printed."""
+    own = []
+    never_started = []  # a task with no line of its own is in a line such as `12_[3-9]`
+    for line in text.splitlines():
+        listed, _, state = line.partition("|")
+        if re.match(rf"{id}(?!\d)", listed):
+            own.append(state)
+        elif listed.startswith(f"{array_of(id)}_["):
+            never_started.append(state)
+    states = own or never_started
+    if not states:
+        return None
+    ending = _ENDED.match(states[-1])  # more may follow, as in "CANCELLED by 1000"
+    return _job_state(ending[0]) if ending else None
 
 
-def _neutral(state: str) -> JobState:
+def _job_state(state: str) -> JobState:
     if _ENDED.fullmatch(state):
         return JobState.CANCELLED if state == "CANCELLED" else JobState.ENDED
     return JobState.WAITING if state == "PENDING" else JobState.RUNNING
 
 
 def _squeue(selection: list[str], environment: Environment) -> list[SqueueLine]:
-    wanted = ",".join(f"{name}:0|" for name in SqueueLine._fields)
-    return parse_squeue(call("squeue", "-h", "-r", "-t", "all", *selection, "-O", wanted, environment=environment))
+    columns = ",".join(f"{name}:0|" for name in SqueueLine._fields)
+    command = ["squeue", "-h", "-r", "-t", "all", *selection, "-O", columns]
+    return parse_squeue(call(*command, environment=environment))
 
 
 def parse_squeue(output: str) -> list[SqueueLine]:
-    lines, count = [], len(SqueueLine._fields)
+    count = len(SqueueLine._fields)
+    lines = []
     for text in output.splitlines():
         fields = text.split("|")[:-1]
-        if len(fields) >= count:  # a path may hold a bar too, so the comment is taken from the end
-            fields[0] = fields[0].removesuffix("+0")  # the first part of a heterogeneous job stands for all of it
-            lines.append(SqueueLine(*fields[: count - 1], Comment=fields[-1]))  # type: ignore[misc]
-    return [line for line in lines if line.RestartCnt.isdecimal()]
+        if len(fields) < count:
+            continue
+        # A path may hold a bar too, so the comment is taken from the end.
+        line = SqueueLine(*fields[:count])._replace(Comment=fields[-1])
+        # The first part of a heterogeneous job stands for all of it.
+        line = line._replace(JobArrayID=line.JobArrayID.removesuffix("+0"))
+        if line.RestartCnt.isdecimal():
+            lines.append(line)
+    return lines
