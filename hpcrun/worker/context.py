@@ -1,6 +1,7 @@
 """What an evaluation can ask for while it runs."""
 
 import importlib
+import math
 import sys
 import tempfile
 from collections.abc import Callable
@@ -8,19 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hpcrun.identity.randomness import nested_seed
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.metrics import Metrics
 from hpcrun.model.resources import Grant
 from hpcrun.model.settings import Settings
-from hpcrun.pickling.randomness import nested_seed
+from hpcrun.model.text import inert
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
 NO_STAGE = "checkpoint() has no restore() before it. Begin with: state = hpcrun.restore(default)"
 _MOST_METRICS = 1000
-
-active: "Context | None" = None
 
 
 class CurrentEvaluation:
@@ -40,7 +40,7 @@ class CurrentEvaluation:
 
     @property
     def directory(self) -> Path:
-        """Its own lasting folder, made on first use."""
+        """The evaluation's own lasting folder, made on first use."""
         return self._context.directory
 
     @property
@@ -50,25 +50,28 @@ class CurrentEvaluation:
 
     @property
     def stop_requested(self) -> bool:
-        """Whether to save and return. Once this was true the evaluation is unfinished, whatever it returns."""
+        """Whether to save and return. Once this was true, no return finishes the evaluation."""
         return self._context.should_stop()
 
 
 class Context:
-    """An evaluation under plain Python or inside another, where nothing lasts and nothing stops it."""
+    """An evaluation under plain Python or inside another: nothing lasts, and nothing stops it."""
 
     settings = Settings()
     grant: Grant | None = None
+    reports_what_is_printed = False  # by a program, where else the user's code calls `report`
 
     def __init__(self, id: int, tries: int = 1) -> None:
         self.id = id
         self.tries = tries
-        self.stage = 0
+        self.stages_opened = 0  # by `restore`, and by loops
+        self.stage = 0  # that of the last `restore`
         self.stopped = False  # it is unfinished, whatever it does now
         self.metrics: Metrics = {}  # the last of each
 
     @property
     def directory_to_be(self) -> Path:
+        """Where its folder would be. Unlike `directory`, this makes nothing."""
         return Path(tempfile.gettempdir(), f"hpcrun-{self.id}")
 
     @cached_property
@@ -83,22 +86,30 @@ class Context:
         return False
 
     def report(self, metrics: Metrics) -> None:
-        self.metrics |= {
-            name: value for name, value in metrics.items() if name in self.metrics or len(self.metrics) < _MOST_METRICS
-        }
+        has_room = len(self.metrics) < _MOST_METRICS
+        kept = {name: value for name, value in metrics.items() if has_room or name in self.metrics}
+        self.metrics |= kept
 
     def begin_program(self, has_folder: bool) -> Metrics:
         """Returns what the program had reported in the try that it goes on from."""
         return {}
 
-    def write_decks(self, fill: Callable[[bytes], bytes]) -> None:
-        pass
+    def attached_metrics(self) -> Metrics:
+        """What the evaluation's programs have given to `hpcrun.report`."""
+        return {}
+
+    def write_decks(self, fill: Callable[[bytes], bytes], varies: Callable[[bytes], bool]) -> None:
+        """Write each template into the evaluation's folder, with its placeholders filled in."""
+
+    def seconds_until_stop(self) -> float:
+        """Until a program would be told to stop."""
+        return math.inf
 
     def warn(self, text: str) -> None:
-        print(f"hpcrun: Warning: {text}", file=sys.stderr)
+        print(f"hpcrun: Warning: {inert(text)}", file=sys.stderr)
 
     def pass_on(self, fd: int, output: bytes) -> None:
-        """What a program has written, to our own standard output or error."""
+        """Write a program's output to our own standard output or error."""
         with open(fd, "wb", closefd=False) as stream:
             stream.write(output)
 
@@ -112,8 +123,13 @@ class Context:
     def program_must_stop(self) -> bool:
         return False
 
+    def seconds_until_cut(self) -> float:
+        """How long a program that must stop has left."""
+        return math.inf
+
     def restore(self, default: Any) -> Any:
-        self.stage += 1
+        self.stages_opened += 1
+        self.stage = self.stages_opened
         return default
 
     def checkpoint(self, state: Any) -> None:

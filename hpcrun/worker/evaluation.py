@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from hpcrun.ipc.messages import Raised, Returned
-from hpcrun.model.errors import ProgramFailed
+from hpcrun.ipc.messages import Evidence, Raised, Returned
+from hpcrun.model.errors import OutOfMemory, ProgramFailed, StopCommandFailed
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles
+from hpcrun.pickling.frames import enters_evaluation
 from hpcrun.pickling.preview import preview
+from hpcrun.store import values
+from hpcrun.system.process_state import process_state
 from hpcrun.worker import context
 from hpcrun.worker.tracebacks import one_line, users_traceback
 
 _TRACEBACK_CHARACTERS = 20_000
-_CHECKED_BYTES = 1 << 20
 
 Put = Callable[[bytes], Stored]
 
@@ -24,21 +26,26 @@ def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, str]:
     return (args[0], "") if len(args) == 1 else (args, "*")
 
 
-def call(evaluation: context.Context, function: Callable[..., Any], candidate: Any, spread: str) -> Any:
-    outer, context.active = context.active, evaluation
+@enters_evaluation
+def call(
+    evaluation: context.Context, function: Callable[..., Any], candidate: Any, spread: str
+) -> Any:
+    outer = process_state.evaluation
+    process_state.evaluation = evaluation
     try:
         if spread == "**":
             return function(*candidate["args"], **candidate["kwargs"])
         return function(*candidate) if spread else function(candidate)
     finally:
-        context.active = outer
+        process_state.evaluation = outer
 
 
-def returned(result: Any, put: Put) -> Returned:
-    data = pickles.dumps(result, "result")
-    if len(data) < _CHECKED_BYTES:
-        pickles.loads(data)  # a finished evaluation never runs again, so find out now if this is unreadable
-    return Returned(put(data), *preview(result))
+def returned(result: Any, writer: values.ValueWriter | None) -> Returned:
+    spool = values.Spool(writer)
+    pickles.dump_result(result, spool)
+    if spool.held:
+        pickles.loads(spool.held)  # a finished evaluation never runs again, so this must fail now
+    return Returned(spool.finish(), *preview(result))
 
 
 def raised(error: BaseException, put: Put, had_children: bool = False) -> Raised:
@@ -46,9 +53,15 @@ def raised(error: BaseException, put: Put, had_children: bool = False) -> Raised
         data = pickles.dumps(error, "exception")
     except pickles.Unpicklable:
         data = None
+    evidence = None
     # A job's signal reaches the evaluation's programs and the handlers of its libraries too.
-    may_be_signal = had_children or isinstance(error, ConnectionError) or not isinstance(error, Exception)
+    if isinstance(error, (ProgramFailed, ConnectionError)) or not isinstance(error, Exception):
+        evidence = None if isinstance(error, StopCommandFailed) else Evidence.ABRUPT_ERROR
+    elif had_children:
+        evidence = Evidence.HAD_CHILDREN
     trace = users_traceback(error)[-_TRACEBACK_CHARACTERS:]
+    stored = None if data is None else put(data)
+    lacked_memory = isinstance(error, (OutOfMemory, MemoryError))
     if isinstance(error, ProgramFailed):
-        return Raised(str(error), "", None if data is None else put(data), may_be_signal=True)
-    return Raised(one_line(error), trace, None if data is None else put(data), may_be_signal)
+        return Raised(str(error), "", stored, evidence, lacked_memory=lacked_memory)
+    return Raised(one_line(error), trace, stored, evidence, lacked_memory=lacked_memory)

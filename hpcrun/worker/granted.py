@@ -13,8 +13,10 @@ def apply(grant: Grant, settings: Settings) -> None:
     if grant.need.gpus:  # the worker is then replaced after the try
         os.environ.update(gpus.variables_for(grant.shares[0].gpus))
     # Thread counts that are not those of `--cpus-per-eval` are the user's own.
-    ours = [name for name in THREAD_VARIABLES if settings.environment.get(name) == str(settings.cpus_per_eval)]
+    usual = str(settings.cpus_per_eval)
+    ours = [name for name in THREAD_VARIABLES if settings.environment.get(name) == usual]
     if ours and os.environ.get(ours[0]) != str(grant.need.cpus):
         os.environ.update(dict.fromkeys(ours, str(grant.need.cpus)))
         if len(ours) == len(THREAD_VARIABLES):
-            threadpoolctl.threadpool_limits(grant.need.cpus)  # the libraries that are loaded have read the variables
+            # The libraries that are loaded have already read the variables.
+            threadpoolctl.threadpool_limits(grant.need.cpus)

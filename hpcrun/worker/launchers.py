@@ -1,95 +1,169 @@
-"""The programs that start MPI ranks. They answer SIGTERM by killing the ranks, so a stop has to go around them."""
+"""The programs that start ranks. At SIGTERM they kill the ranks, so a stop goes round them."""
 
 import contextlib
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 import psutil
 
 from hpcrun import schedulers
-from hpcrun.ipc import processes
 from hpcrun.model.resources import Grant
 from hpcrun.schedulers.base import SchedulerError
+from hpcrun.system import process_table, signals
 
-_MPIRUN = ("mpirun", "mpiexec", "orterun", "prterun", "orted", "prted", "hydra_")  # how their process names begin
+# The whole names of MPI's launchers and of their helpers. A user's `hydra_train.sh` is none.
+_MPI_LAUNCHERS = frozenset(
+    {
+        *("mpirun", "mpirun.openmpi", "mpirun.mpich", "mpirun.hydra", "mpirun_rsh"),
+        *("mpiexec", "mpiexec.openmpi", "mpiexec.mpich", "mpiexec.hydra"),
+        *("mpiexec.gforker", "mpiexec_mpt"),
+        *("orterun", "orted", "prterun", "prted"),
+        *("hydra_pmi_proxy", "hydra_bstrap_proxy", "hydra_nameserver", "hydra_persist"),
+    }
+)
+# Those written in Python, by their file or module.
+_PYTHON_LAUNCHERS = frozenset(
+    {
+        "torchrun",
+        "torch.distributed.run",
+        "torch.distributed.launch",
+        "accelerate",
+        "accelerate-launch",
+    }
+)
+_FIRST_WORDS = 4  # of a command line, which hold an interpreter, its options and the program
+# Open MPI's variables, and else MPICH's, as a shell expands them inside braces.
+_MPI_RANK_VARIABLES = (
+    "OMPI_COMM_WORLD_RANK:-$PMI_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK:-$MPI_LOCALRANKID",
+)
+# The launchers also find a program in the working directory, which a shell does not.
+_IN_EACH_RANK = (
+    'export RANK="${{{rank}}}" LOCAL_RANK="${{{local_rank}}}"; '
+    'command -v "$1" >/dev/null || set -- "./$@"; exec "$@"'
+)
 _ENDING_S = 3.0
-# Several run side by side, so none may bind to the first cores, and hpcrun has already counted the CPUs.
-_OPEN_MPI = {
+# Several run side by side, so none may bind to the first cores, and hpcrun has already counted the
+# CPUs.
+_UNBOUND = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+_OPEN_MPI = _UNBOUND | {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 
 
-def command_for(grant: Grant | None) -> tuple[list[str], dict[str, str] | None]:
-    """What goes before a program's command, and its environment if that is not ours."""
-    if grant is None or not grant.need.ranks:
-        return [], None
-    by_mpirun = ["mpirun", "-n", str(grant.need.ranks)], _OPEN_MPI | dict(os.environ)
-    return schedulers.find().launch_ranks(grant) or by_mpirun
+def keep_mpirun_apart(has_neighbours: bool) -> None:
+    """Call in a new worker, for any `mpirun` below it. The user's own variables and options win."""
+    # All of a user's launches on a node make and remove one folder, and a launch fails if another
+    # does so at the same moment.
+    session = os.path.join(os.environ.get("TMPDIR", "/tmp"), f"ompi.{os.getuid()}.{os.getpid()}")
+    ours = {"OMPI_MCA_orte_top_session_dir": session} | (_UNBOUND if has_neighbours else {})
+    for name, value in ours.items():
+        os.environ.setdefault(name, value)
+
+
+def command_for(grant: Grant, argv: list[str], port: int) -> tuple[list[str], dict[str, str]]:
+    """The command that launches a program as ranks, and its environment."""
+    scheduler = schedulers.find_launcher()
+    ranks = grant.need.ranks
+    by_scheduler = scheduler.launch_ranks(grant)
+    launcher, environment = by_scheduler or (["mpirun", "-n", str(ranks)], _OPEN_MPI | os.environ)
+    first_node = grant.shares[0].node if len(grant.shares) > 1 else None
+    environment |= variables_of_ranks(ranks, port, first_node)
+    if argv[0].startswith("-"):  # these are options for the launcher
+        return [*launcher, *argv], environment
+    rank, local_rank = (by_scheduler and scheduler.rank_variables) or _MPI_RANK_VARIABLES
+    in_each_rank = _IN_EACH_RANK.format(rank=rank, local_rank=local_rank)
+    return [*launcher, "/bin/sh", "-c", in_each_rank, "sh", *argv], environment
+
+
+def variables_of_ranks(size: int, port: int, first_node: int | None) -> dict[str, str]:
+    """What PyTorch's ranks find each other by. `first_node` is None if all are on one."""
+    address = "127.0.0.1"
+    if first_node is not None:
+        address = schedulers.find_launcher().address_of_node(first_node)
+    return {"WORLD_SIZE": str(size), "MASTER_ADDR": address, "MASTER_PORT": str(port)}
+
+
+def is_launcher(name: str) -> bool:
+    return name in _MPI_LAUNCHERS or name == schedulers.find_launcher().program
+
+
+def _is_python_launcher(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        interpreter, *words = process.cmdline()[:_FIRST_WORDS] or [""]
+        if os.path.basename(interpreter).startswith("python"):
+            return not _PYTHON_LAUNCHERS.isdisjoint(map(os.path.basename, words))
+    return False
 
 
 def is_named_in(argv: Collection[str]) -> bool:
     words = [os.path.basename(word) for argument in argv for word in argument.split()]
-    return any(word.startswith(_MPIRUN) or word == schedulers.find().launcher for word in words)
+    return any(map(is_launcher, words))
 
 
-def signal_groups(groups: Collection[int], number: signal.Signals) -> None:
-    """Every process in these process groups, and every rank that one of them has launched."""
-    scheduler, members = schedulers.find(), _members(groups)
-    launchers = [process for process, name in members.items() if name.startswith(_MPIRUN) or name == scheduler.launcher]
-    if not launchers:
-        for group in groups:
-            processes.kill_group(group, number)
-        return
-    for process, name in members.items():
+def send_stop(
+    members: Sequence[psutil.Process], spared: Collection[psutil.Process], number: signal.Signals
+) -> None:
+    """Signal a program's processes, and in place of a launcher the ranks that it has started."""
+    scheduler = schedulers.find_launcher()
+    names: dict[psutil.Process, str] = {}
+    groups: defaultdict[int, list[psutil.Process]] = defaultdict(list)
+    for process in members:
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            names[process] = process.name()
+            groups[os.getpgid(process.pid)].append(process)
+    for leader, group in groups.items():
+        wanted = [
+            process
+            for process in group
+            if not (
+                process in spared or is_launcher(names[process]) or _is_python_launcher(process)
+            )
+        ]
+        if wanted == group and leader != os.getpgrp():
+            signals.send_to_group(leader, number)  # this also reaches those forked just now
+            continue
+        for process in wanted:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+    for process, name in names.items():
         with contextlib.suppress(psutil.Error, SchedulerError):
-            if name != scheduler.launcher:
-                if process not in launchers:
-                    process.send_signal(number)
-            # One that has no tasks yet has nothing to save. It has a helper of its own name, which is left alone.
-            elif members.get(psutil.Process(process.ppid())) != name and not scheduler.signal_tasks(
-                process.pid, number
-            ):
-                process.terminate()
+            # The scheduler's launcher has a helper of its own name, which is left alone.
+            if name != scheduler.program or names.get(psutil.Process(process.ppid())) == name:
+                continue
+            if not scheduler.signal_tasks(process.pid, number):
+                process.terminate()  # it has no tasks yet, and so nothing to save
 
 
 def below(pid: int) -> list[psutil.Process]:
-    """The scheduler's launchers. If one is simply killed, its tasks run on and keep their CPUs."""
+    """The scheduler's launchers below a process. If one is just killed, its tasks run on."""
     found = []
-    if (scheduler := schedulers.find()).this_job():
-        with contextlib.suppress(psutil.Error):
-            for process in psutil.Process(pid).children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    if process.name() == scheduler.launcher:
-                        found.append(process)
+    if (scheduler := schedulers.find_launcher()).is_in_job():
+        for process in process_table.descendants(pid):
+            with contextlib.suppress(psutil.Error):
+                if process.name() == scheduler.program:
+                    found.append(process)
     return found
 
 
 def end(launchers: list[psutil.Process], wait: bool = True) -> None:
-    """On SIGTERM they kill their tasks on every node, and then exit."""
+    """Send launchers SIGTERM, at which they kill their tasks on every node and then exit."""
     for process in launchers:
         with contextlib.suppress(psutil.Error):
             process.terminate()
-    end_at = time.monotonic() + _ENDING_S * wait
-    while any(map(_is_alive, launchers)) and time.monotonic() < end_at:
+    end_at = time.monotonic() + _ENDING_S
+    while wait and any(map(is_alive, launchers)) and time.monotonic() < end_at:
         time.sleep(0.01)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def _members(groups: Collection[int]) -> dict[psutil.Process, str]:
-    """With their names. This process has adopted any whose parents are gone."""
-    found = {}
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error, ProcessLookupError):
-            if os.getpgid(process.pid) in groups:
-                found[process] = process.name()
-    return found

@@ -1,48 +1,60 @@
-"""A worker: it evaluates what the supervisor sends, one at a time, with its output going to a log."""
+"""A worker: it evaluates what the supervisor sends, one at a time, and prints to a log."""
 
 import faulthandler
 import functools
 import importlib
 import os
+import socket
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hpcrun.ipc import batches, processes
+from hpcrun import debug, libraries
+from hpcrun.diagnostics.worker.watch import Watch
+from hpcrun.identity.randomness import Scope
+from hpcrun.ipc import batches
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.messages import (
+    AttemptConfig,
     Batch,
-    Briefing,
     Evaluate,
-    Loaded,
+    FunctionLoaded,
     Message,
     Printed,
     Spawn,
     StorageFailed,
     Warn,
 )
-from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
+from hpcrun.model.errors import Damaged, StorageError
 from hpcrun.model.records import Stored
-from hpcrun.model.settings import Rehearsal
 from hpcrun.pickling import pickles
-from hpcrun.pickling.randomness import Scope
 from hpcrun.store import files, values
-from hpcrun.worker import evaluation, loading
+from hpcrun.system import processes
+from hpcrun.worker import evaluation, launchers, loading, offer, script_log, users_forks
+from hpcrun.worker.connection import SupervisorConnection
 from hpcrun.worker.open_files import OpenFiles
-from hpcrun.worker.prepared import PoolWork, PreparedFunction
-from hpcrun.worker.supervised import Line, SupervisedContext
+from hpcrun.worker.prepared import PoolWork, PreparedWork
+from hpcrun.worker.supervised import SupervisedContext
+from hpcrun.worker.tries import Tries
 from hpcrun.worker.usage import Meter
-from hpcrun.worker.watch import Watch
 
 
 def serve(
-    briefing: Briefing, load: Callable[[], PreparedFunction], open_files: OpenFiles, channel: Channel, order: Spawn
+    config: AttemptConfig,
+    load: Callable[[], PreparedWork],
+    open_files: OpenFiles,
+    channel: Channel,
+    order: Spawn,
 ) -> None:
-    """`load` gives the pool's own function. It is called as part of an evaluation, so that its errors are seen."""
+    """Be a worker.
+
+    `load` gives the pool's own function. It is called as part of an evaluation, so that its errors
+    are seen.
+    """
+    users_forks.forget_fork_server()
     try:
-        Worker(briefing, load, open_files, channel, order.slot).run()
+        Worker(config, load, open_files, channel, order.slot).run()
     except StorageError as error:
         channel.send(StorageFailed(str(error)))
         channel.flush()
@@ -53,98 +65,76 @@ class Worker:
 
     def __init__(
         self,
-        briefing: Briefing,
-        load: Callable[[], PreparedFunction],
+        config: AttemptConfig,
+        load: Callable[[], PreparedWork],
         open_files: OpenFiles,
         channel: Channel,
         slot: int,
     ) -> None:
-        self._line = Line(channel, briefing, slot, open_files)
-        self._run = self._line.run
-        self._rehearsal = Rehearsal(*briefing.rehearsal) if briefing.rehearsal else None
+        self._connection = SupervisorConnection(channel, config, slot, open_files)
+        self._run = self._connection.run
+        self._run.begin_debug_log(config.attempt)
+        debug.log.info("A worker has started in slot %d.", slot)
         self._has_evaluated = False
         self._meter = Meter()
         self._pools_own = functools.cache(load)
-        self._known: tuple[Stored | None, PreparedFunction] | None = None
+        # The function of the last evaluation, and where that is stored unless it is the pool's own.
+        self._prepared: PreparedWork | None = None
+        self._prepared_from: Stored | None = None
         self._candidates = loading.PieceCache(self._load)
         self._watch = Watch()
-        self._children = processes.Children()
+        self._tries = Tries(config, self._connection, processes.Children())
         self._pid = os.getpid()
         self._log_failure: StorageError | None = None
-        self._log = self._capture_output(briefing.attempt, slot)
+        self._log = self._capture_output(config.attempt, slot)
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
         open_files.take_own_positions()
-        if self._line.settings.adopt:  # scripts choose a worker's GPU or scratch folder by these
-            process: Any = importlib.import_module("multiprocessing").current_process()
-            process._identity, process.name = (slot + 1,), f"ForkPoolWorker-{slot + 1}"
+        offer.make(config, slot)
+        launchers.keep_mpirun_apart(has_neighbours=config.workers > 1)
+        if self._connection.settings.adopt:
+            _imitate_pool_worker(slot + 1)
 
     def run(self) -> None:
-        while (order := self._line.channel.receive()) is not None:
+        while (order := self._connection.channel.receive()) is not None:
             if isinstance(order, Evaluate):
-                self._line.tell(self._perform(order))
+                self._connection.tell(self._perform(order))
             elif isinstance(order, Batch):
-                batches.work_through(order, self._perform, self._line.tell)
+                batches.work_through(order, self._perform, self._connection.tell)
 
     def _perform(self, order: Evaluate) -> Message:
-        channel, timeout_s = self._line.channel, self._line.settings.timeout_s
-        self._line.stop_asked = False
-        if timeout_s:  # shows where it hung, just before the supervisor kills it
-            faulthandler.dump_traceback_later(timeout_s, file=self._log)
-        scope = Scope(f"{self._line.settings.seed}/{order.id}", self._line.settings.rules)
-        context = SupervisedContext(order, self._line, scope, bool(self._rehearsal and self._rehearsal.interrupts))
-        outcome, self._has_evaluated = self._evaluate(order, context, scope), True
+        """Returns the outcome. Other news of the try is queued, and leaves with that."""
+        connection = self._connection
+        settings = connection.settings
+        connection.stop_asked = False
+        if settings.timeout_s:  # this shows where it hung, just before the supervisor kills it
+            faulthandler.dump_traceback_later(settings.timeout_s, file=self._log)
+        scope = Scope(f"{settings.seed}/{order.id}", settings.rules)
+        self._tries.before(order.id)
+        context = SupervisedContext(order, connection, scope, self._tries.interrupts_itself)
+        connection.admit_forks()
+        call = functools.partial(self._call, order, context, scope)
+        outcome, _ = self._tries.run(context, call, first_on_worker=not self._has_evaluated)
+        self._has_evaluated = True
+        connection.shut_out_forks()
         context.close()
-        if timeout_s:
+        if settings.timeout_s:
             faulthandler.cancel_dump_traceback_later()
         processes.flush_output()
         if self._log_failure:  # whatever the evaluation has made of it
             raise self._log_failure
-        if (size := os.lseek(self._log, 0, os.SEEK_END)) != self._log_size:
-            self._log_size = size
-            channel.send(Printed(size))
-        if used := self._meter.lap():
-            channel.send(used)
+        self._queue_news()
         return outcome
 
-    def _evaluate(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Message:
-        put, began = self._line.writer.put, time.monotonic()
-        had_children = False
-        try:
-            try:
-                result = self._call(order, context, scope)
-            except BaseException as error:
-                if not (context.verdict and _is_stop(error)):
-                    raise
-                result = context.metrics.get(context.settings.metric or "", context.metrics)
-            finally:
-                context.send_last_report()
-            had_children = self._children.any_since(began)
-            if not context.verdict and context.was_interrupted(had_children):
-                return context.paused()
-            if not context.ran_program and (had_children or context.has_folder):
-                self._check_room()
-            returned = evaluation.returned(result, put)
-            # Our signal can come just after the child's, and storage can be so slow that the supervisor would take
-            # this outcome to be too late for the signal to have caused it.
-            if not context.verdict and had_children and context.was_signalled():
-                return context.paused()
-        except StorageError:
-            raise
-        except BaseException as error:
-            had_children = had_children or self._children.any_since(began)
-            if context.was_interrupted(had_children):
-                return context.paused()
-            self._check_room()
-            return evaluation.raised(error, put, had_children)
-        if self._rehearsal:
-            self._take_note(self._rehearsal, context, result)
-        if context.verdict:
-            return returned._replace(stopped=context.verdict, left_processes=processes.has_children())
-        return returned._replace(may_be_signal=True) if had_children else returned
-
-    def _check_room(self) -> None:
-        """What a try and its children write in the run can fail unseen by us, and come back as a penalty."""
-        files.check_room(self._run.root / "logs")
+    def _queue_news(self) -> None:
+        channel = self._connection.channel
+        log_size = os.lseek(self._log, 0, os.SEEK_END)
+        if log_size != self._log_size:
+            self._log_size = log_size
+            channel.send(Printed(log_size))
+        for warning in libraries.take_warnings():
+            channel.send(Warn(warning))
+        if used := self._meter.lap():
+            channel.send(used)
 
     def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
         prepared = self._function(order.function)
@@ -154,19 +144,22 @@ class Worker:
 
             granted.apply(context.grant, context.settings)
         prepared.seed(scope)
-        self._watch.before(prepared, candidate, order.holds_copy)
-        function, around = prepared.function, prepared.work.around
-        if around:
-            function = functools.partial(around, function, context.ask_script)
+        self._tries.outputs.forget()
+        self._watch.before(prepared.watched, candidate, order.repeats_generator)
+        function = prepared.work.function
+        if prepared.work.around:
+            function = functools.partial(prepared.work.around, function, context.ask_script)
+        result = None
         try:
-            return evaluation.call(context, function, candidate, order.spread)
+            result = users_forks.call(
+                self._pid, evaluation.call, context, function, candidate, order.spread
+            )
+            return result
         finally:
-            if os.getpid() != self._pid:
-                os._exit(0)  # a child that the evaluation forked
-            for warning in self._watch.after():
-                self._line.tell(Warn(warning))
-            prepared.put_back()
-            self._line.open_files.flush()
+            for warning in self._watch.after(result):
+                self._connection.tell(Warn(warning))
+            prepared.restore_generators()
+            self._connection.open_files.flush()
 
     def _load(self, stored: Stored) -> bytes:
         try:
@@ -174,39 +167,34 @@ class Worker:
         except Damaged as error:  # a resume stores it anew
             raise StorageError(f"{error}.") from None
 
-    def _take_note(self, how: Rehearsal, context: SupervisedContext, result: Any) -> None:
-        from hpcrun.worker.rehearsal import write_note
-
-        write_note(
-            how,
-            context.settings,
-            context.id,
-            result,
-            first_on_worker=not self._has_evaluated,
-            can_pause=context.could_pause,
-            was_interrupted=how.interrupts and context.tries > 1,
-        )
-
-    def _function(self, stored: Stored | None) -> PreparedFunction:
-        if self._known is None or self._known[0] != stored:
-            prepared = self._pools_own()  # always, since that also brings the script's names
-            if self._known is None and (initializer := prepared.work.initializer):
-                Scope(f"{prepared.settings.seed}/initializer", prepared.settings.rules).enter()
-                initializer()
-            if stored is not None:
-                function = pickles.function_from(loading.load(stored, self._load))
-                prepared = PreparedFunction(PoolWork(function), prepared.settings)
-            if self._known is None:
-                self._line.tell(Loaded())
-            self._known = stored, prepared
-        return self._known[1]
+    def _function(self, stored: Stored | None) -> PreparedWork:
+        """The function that is stored there, or the pool's own."""
+        if self._prepared and self._prepared_from == stored:
+            return self._prepared
+        is_first = self._prepared is None
+        prepared = self._pools_own()  # in any case, since that also brings the script's names
+        settings = prepared.settings
+        if is_first and prepared.work.initializer:
+            Scope(f"{settings.seed}/initializer", settings.rules).enter()
+            users_forks.call(self._pid, prepared.work.initializer)
+        if stored is not None:
+            function = pickles.function_from(loading.load(stored, self._load))
+            prepared = PreparedWork(PoolWork(function), settings)
+        if is_first:
+            is_on_engine = settings.backend in ("dask", "ray")
+            self._connection.tell(FunctionLoaded(socket.gethostname() if is_on_engine else None))
+        self._prepared = prepared
+        self._prepared_from = stored
+        return prepared
 
     def _capture_output(self, attempt: int, slot: int) -> int:
         path = self._run.log(attempt, slot)
         with files.writing(path):
-            log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        if self._line.settings.single:  # its streams are hpcrun's own
+            log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, files.FILE_MODE)
+        if self._connection.settings.single:  # its streams are hpcrun's own
+            script_log.keep(path)
             return log
+        script_log.stop()
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
         for fd in (1, 2):
@@ -219,7 +207,7 @@ class Worker:
         return log
 
     def _note_failures(self, raw: Any, path: Path) -> None:
-        """A full disk shows in the user's `print`, as an error that is not the evaluation's."""
+        """Notice when a write fails. A full disk shows in the user's `print`, and is not theirs."""
         write = raw.write
 
         def noting(data: bytes) -> Any:
@@ -232,13 +220,16 @@ class Worker:
         raw.write = noting
 
 
-def _is_stop(error: BaseException) -> bool:
-    """Whether this is our own stop, as it was raised or as a framework has wrapped it.
+def _imitate_pool_worker(number: int) -> None:
+    """Look like a worker of `multiprocessing`.
 
-    An exception that merely came while the stop was being handled is a fault of the handler.
+    Scripts choose a GPU or a folder by `current_process()`, and know a worker by
+    `parent_process()`.
     """
-    chain = [error]
-    for link in chain:  # which grows
-        behind = [link.__cause__, *getattr(link, "exceptions", ())]
-        chain += [other for other in behind if isinstance(other, BaseException) and other not in chain]
-    return any(isinstance(link, (EarlyStop, Suspended)) for link in chain)
+    module: Any = importlib.import_module("multiprocessing.process")
+    process = module.current_process()
+    # A parent counts as alive until its sentinel is ready, and no worker outlives its own.
+    never_ready, _ = os.pipe()
+    module._parent_process = module._ParentProcess(process.name, os.getppid(), never_ready)
+    process._identity = (number,)
+    process.name = f"ForkPoolWorker-{number}"

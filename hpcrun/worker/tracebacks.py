@@ -3,14 +3,16 @@
 import os
 import traceback
 
+from hpcrun import debug
+
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def users_traceback(error: BaseException) -> str:
     """The traceback without hpcrun's own frames, unless `HPCRUN_DEBUG` is set."""
     top = traceback.TracebackException.from_exception(error)
-    chain = [] if os.environ.get("HPCRUN_DEBUG") else [top]
-    for link in chain:  # which grows
+    chain = [] if debug.is_on() else [top]
+    for link in chain:  # the chain grows as it is followed
         link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OURS)]
         chain += filter(None, (link.__cause__, link.__context__))
     return "".join(top.format())

@@ -1,0 +1,1 @@
+"""The processes from which workers are forked: importer, loader and nursery."""

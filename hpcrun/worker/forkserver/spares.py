@@ -1,0 +1,43 @@
+"""Processes that are forked ahead, and wait for the order and the socket that they are to serve."""
+
+import socket
+from collections.abc import Callable
+
+from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.wire import Item
+
+
+class Spare:
+    """Make it before the fork. It has run none of the user's code when it gets its order."""
+
+    def __init__(self) -> None:
+        ours, self._theirs = socket.socketpair()
+        self._channel = Channel(ours)
+
+    def start(
+        self, fork: Callable[[Callable[[], None]], int], wait: Callable[[Channel], None]
+    ) -> int:
+        """Returns its pid. `wait` runs there, with the channel on which the order will come."""
+
+        def child() -> None:
+            self._channel.close()
+            wait(Channel(self._theirs))
+
+        with self._theirs:
+            return fork(child)
+
+    def hand_over(self, order: Item, sock: socket.socket) -> None:
+        self._channel.send_socket(order, sock)
+        self.close()
+
+    def close(self) -> None:
+        """One that has no order yet then ends."""
+        self._channel.close()
+
+
+def await_order(channel: Channel) -> tuple[Item, socket.socket] | None:
+    """In a spare. None if it is not needed."""
+    order = channel.receive()
+    found = None if order is None else (order, channel.take_socket())
+    channel.close()
+    return found
