@@ -1,0 +1,157 @@
+"""Noticing that a global of the script has another value than in an earlier attempt."""
+
+import sys
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from hpcrun.diagnostics import snapshots
+from hpcrun.diagnostics.guard import guarded
+from hpcrun.diagnostics.script.findings import Findings
+from hpcrun.model.facts import Facts, GlobalValue, script_global
+from hpcrun.pickling import rules
+from hpcrun.pickling.attributes import captured
+from hpcrun.pickling.preview import short_repr
+from hpcrun.pickling.reach import Reach
+from hpcrun.pickling.users_code import names_in, top_level_code
+
+_INITARGS = "initargs"
+
+
+class ChangedGlobals:
+    """Compares each global once, with what it was at the same place in an earlier attempt.
+
+    A place is a number of submissions.
+    """
+
+    def __init__(self, findings: Findings, facts: Facts) -> None:
+        self._findings = findings
+        self._facts = facts
+        self._compared: set[str] = set()
+        self._changes: dict[str, str] = {}  # by name: ", from 1 to 2", or "" if both look alike
+        self._warned_of: set[str] = set()
+
+    def compare(self, data: dict[str, Any], submitted: int) -> None:
+        new = {
+            name: value
+            for name, value in data.items()
+            if name not in self._compared and not _is_ignored(name)
+        }
+        self._compared.update(new)
+        for name, fingerprint in snapshots.of_fingerprints(new).items():
+            self._compare_one(name, new[name], fingerprint, submitted)
+
+    def compare_all(self, submitted: int) -> None:
+        """Compare all that any function at the top of the script reads."""
+        self.compare(data_read(top_level_code() | _lambdas_of_script()), submitted)
+
+    def compare_initargs(self, initargs: tuple[Any, ...], submitted: int) -> None:
+        """A pool's initargs are how its workers get their globals, and so count as one."""
+        if not initargs:
+            return
+        self._compared.discard(_INITARGS)  # each pool has its own
+        self.compare({_INITARGS: initargs}, submitted)
+        if _INITARGS in self._changes:
+            values = self._changes.pop(_INITARGS)
+            self._findings.warn(
+                f"A pool's initargs have changed between attempts{values}. "
+                "Earlier results came from the old ones."
+            )
+
+    def warn_of_those_read(
+        self, read: dict[str, Any], roots: dict[str, Any], function: str
+    ) -> None:
+        """A change matters once a function that is evaluated turns out to read that global.
+
+        `read` is what `data_read` has found from `roots`.
+        """
+        for name, values in self._changes.items():
+            if name in read and name not in self._warned_of and not _is_only_attribute(name, roots):
+                self._warned_of.add(name)
+                self._findings.warn(
+                    f"{name}, which {function} reads, has changed between attempts{values}."
+                )
+
+    def described(self) -> list[str]:
+        return [
+            f"{name} has changed between attempts{values}" for name, values in self._changes.items()
+        ]
+
+    def _compare_one(self, name: str, value: Any, fingerprint: str, submitted: int) -> None:
+        fact = script_global(submitted, name)
+        before = fact.read(self._facts)
+        if before and before.fingerprint == fingerprint:
+            return
+        now = GlobalValue(fingerprint, short_repr(value))
+        self._findings.add_fact(fact, now)
+        if before is None or _matches_under_earlier_rules(value, before.fingerprint):
+            return
+        looks_alike = before.shown == now.shown
+        self._changes[name] = "" if looks_alike else f", from {before.shown} to {now.shown}"
+
+
+@guarded(fallback={})
+def data_read(roots: dict[str, Any]) -> dict[str, Any]:
+    """The globals and default arguments that the code reached from `roots` reads, but no code."""
+    reach = Reach(roots)
+    found = {name.removeprefix("__main__."): value for name, value in reach.globals.items()}
+    for _, value in reach.objects.values():
+        if _is_named_function_of_script(value):
+            for parameter, default in captured(value, defaults=True).items():
+                found[f"{value.__qualname__}({parameter}=)"] = default
+    code = (type, FunctionType, ModuleType)
+    return {name: value for name, value in found.items() if not issubclass(type(value), code)}
+
+
+@guarded(fallback=False)
+def _is_only_attribute(name: str, roots: dict[str, Any]) -> bool:
+    """Whether the code names a global of the script only as an attribute, as in `pulse.start`."""
+    if not name.isidentifier():
+        return False
+    every_code = [function.__code__ for function in Reach(roots).users_functions()]
+    if any("__main__" in names_in(code) for code in every_code):
+        return False  # it may be an attribute of the script's own module
+    return not any(name in _globals_loaded(code) for code in every_code)
+
+
+def _globals_loaded(code: CodeType) -> set[str]:
+    import dis  # needed only once something has changed
+
+    loads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "IMPORT_FROM")
+    names = {one.argval for one in dis.get_instructions(code) if one.opname in loads}
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return names.union(*map(_globals_loaded, inner))
+
+
+def _is_named_function_of_script(value: Any) -> bool:
+    """Lambdas and inner functions have `<` in their names, and several may share one name."""
+    if type(value) is not FunctionType:
+        return False
+    return value.__module__ == "__main__" and "<" not in value.__qualname__
+
+
+def _is_ignored(name: str) -> bool:
+    return name.rpartition(".")[2] in rules.current().ignored
+
+
+def _matches_under_earlier_rules(value: Any, recorded: str) -> bool:
+    """The fingerprint may have been recorded before the user added an `--ignore`."""
+    return any(
+        snapshots.fingerprint_token(value, earlier) == recorded
+        for earlier in rules.current().earlier()
+    )
+
+
+def _lambdas_of_script() -> dict[str, Any]:
+    """Stand-ins for the lambdas at the top of the script, most of which have not been made yet."""
+    namespace = vars(sys.modules["__main__"])
+    frame: FrameType | None = sys._getframe()
+    while frame and not (frame.f_globals is namespace and frame.f_code.co_name == "<module>"):
+        frame = frame.f_back
+    if frame is None:
+        return {}
+    inner_code = [one for one in frame.f_code.co_consts if type(one) is CodeType]
+    return {
+        f"<lambda {index}>": FunctionType(code, namespace)
+        for index, code in enumerate(inner_code)
+        if code.co_name == "<lambda>"
+    }

@@ -1,0 +1,79 @@
+"""Noticing that the script has changed something of which its workers have an older copy."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from hpcrun import libraries
+from hpcrun.diagnostics import snapshots
+from hpcrun.diagnostics.script.changed_globals import data_read
+from hpcrun.libraries.base import LARGE_ELEMENTS
+from hpcrun.pickling.attributes import children
+from hpcrun.pickling.users_code import top_level_code
+from hpcrun.script.client.submissions import Callee
+from hpcrun.system.time_budget import TimeBudget
+
+_CHECKING_SHARE = 0.02  # the share of the time that checking may take
+_SMALL_PARTS = 1000
+
+
+class FrozenData:
+    """A snapshot of the script's globals as a pool's workers have them.
+
+    No one knows yet which of them the pool's functions will read. So a large one is held as it is,
+    and gone over only when a function turns out to read it. A change in it before that is missed.
+    """
+
+    def __init__(self, warn: Callable[[str], None], since: str, bound: dict[str, Any]) -> None:
+        """`since` names this moment. `bound` is the data of a function that the workers inherit."""
+        self._warn = warn
+        self._since = since
+        self._bound = bound
+        data = data_read(top_level_code())
+        self._large = {name: value for name, value in data.items() if _is_large(value)}
+        small = {name: value for name, value in data.items() if name not in self._large}
+        self._frozen = snapshots.of_fingerprints(small | bound)
+        self._budget = TimeBudget(_CHECKING_SHARE, saves_up=True)
+
+    def check(self, callee: Callee) -> None:
+        """Warn, once for each, of the values which this function reads and which have changed."""
+        began = time.monotonic()
+        if not (self._frozen or self._large) or not self._budget.is_due():
+            return
+        read = data_read({"function": callee.function}) | self._bound
+        first_read = {name: self._large.pop(name) for name in read if name in self._large}
+        self._frozen.update(snapshots.of_fingerprints(first_read))
+        watched = {
+            name: value
+            for name, value in read.items()
+            if name in self._frozen and not (name in first_read and first_read[name] is value)
+        }
+        for name in self._frozen.changes_to(snapshots.of_fingerprints(watched)):
+            del self._frozen[name]
+            self._warn(
+                f"{name} has changed since {self._since}, and {callee.name} still sees its old "
+                "value, which may be another one after a resume. Give it to each evaluation, as an "
+                "argument or as an attribute of its trial."
+            )
+        self._budget.spend(time.monotonic() - began)
+
+
+def _is_large(value: Any) -> bool:
+    """This takes the same time however large it is."""
+    parts = [value]
+    for part in parts:  # the list grows as they are found
+        if len(parts) > _SMALL_PARTS or _is_large_array(part):
+            return True
+        if type(part) in (str, bytes, bytearray, set, frozenset) and len(part) > _SMALL_PARTS:
+            return True
+        parts += [child for _, child in itertools.islice(children(part), _SMALL_PARTS)]
+    return False
+
+
+def _is_large_array(value: Any) -> bool:
+    loaded = libraries.loaded()
+    if any(library.is_array(value) for library in loaded):
+        return math.prod(value.shape) >= LARGE_ELEMENTS
+    return any(library.is_large(value) for library in loaded)
