@@ -1,10 +1,11 @@
 """The agent: all the slots of one worker of a Dask or Ray cluster.
 
-It is a thread of the engine's own worker, and only passes messages on. Evaluations run in processes below it, as on the
-local backend, so they can be timed out, measured and killed, and their crashes are not the engine's.
+It is a thread of the engine's own worker, and only passes messages on. Evaluations run in processes
+below it, as on the local backend, so they can be timed out, measured and killed, and their crashes
+are not the engine's.
 
-The bridge calls the functions here through the engine. Any call may be made twice, since the bridge repeats one that
-fails. So lines are numbered in both directions.
+The bridge calls the functions here through the engine. Any call may be made twice, since the bridge
+repeats one that fails. So lines are numbered in both directions.
 """
 
 import os
@@ -19,56 +20,93 @@ from hpcrun.backends.base import EngineRequest
 from hpcrun.backends.local import LocalBackend
 from hpcrun.ipc import batches, wire
 from hpcrun.ipc import messages as m
+from hpcrun.ipc.joining import KEY_VARIABLE, LEADERS_KEY
 from hpcrun.ipc.loop import Loop
 from hpcrun.model import codec
-from hpcrun.schedulers import gpus
-from hpcrun.worker.spawned import Shipment, Spawner
+from hpcrun.model.resources import Node
+from hpcrun.model.units import format_duration
+from hpcrun.schedulers import capacity, gpus
+from hpcrun.system.process_state import process_state
+from hpcrun.worker.forkserver.spawned import Spawner
 
-# An engine that we joined outlives us, so an agent that hears nothing for this long ends. With the 30 s after which a
-# silent supervisor's bridge is frozen, it must stay under the 60 s after which its run can be taken over.
-LEASE_S = 25.0
-LOOK_S = 1.0  # between looks at the lease
-_WAIT_S = 5.0  # the longest that `receive` waits, and so how often an idle agent is called
+_STOPPING_S = 5.0  # `stop` waits this long for the agent's workers to end
 
-_agents: dict[str, "Agent"] = {}
+
+class Lease(NamedTuple):
+    """An engine that we joined outlives us, so an agent that hears nothing ends its workers."""
+
+    seconds: float
+    look_s: float  # between the agent's looks at the clock
+    renew_s: float  # the longest that `receive` waits, and so how often an idle agent is called
+
+    @classmethod
+    def of(cls, request: EngineRequest) -> "Lease":
+        """A little shorter than the attempt's own lease.
+
+        A silent supervisor's bridge calls on until the attempt's lease ends, and the run can be
+        taken over after as long again. The agent's workers must be gone by then.
+        """
+        seconds = request.attempt_lease_s * 5 / 6
+        return cls(seconds, look_s=min(1.0, seconds / 25), renew_s=min(5.0, seconds / 5))
 
 
 class NodeFacts(NamedTuple):
     name: str
     sees_run: bool
     gpus: list[str]
+    # These three matter only with `--join`.
+    job_key: str
+    job_id: str | None  # the scheduler's
+    room: Node
 
 
-class Mail(NamedTuple):
+class Lines(NamedTuple):
     lines: list[bytes]
     ended: str | None  # why no more will come
 
 
-def describe_node(proof: str) -> NodeFacts:
-    end = time.monotonic() + 5
-    while not (seen := Path(proof).exists()) and time.monotonic() < end:  # a network file system can take a moment
+class _Worker(NamedTuple):
+    pool: int
+    batch: batches.BatchProgress
+
+
+def describe_node(proof: str, least_cpus: int) -> NodeFacts:
+    """`proof` is a file of the attempt's, which a network file system may show only in a moment."""
+    give_up_at = time.monotonic() + 5
+    while not Path(proof).exists() and time.monotonic() < give_up_at:
         time.sleep(0.25)
-    return NodeFacts(schedulers.find().this_node()[0] or socket.gethostname(), seen, gpus.visible())
+    name, _ = schedulers.find_launcher().this_node()
+    job = schedulers.find_allocation().this_job()
+    return NodeFacts(
+        name=name or socket.gethostname(),
+        sees_run=Path(proof).exists(),
+        gpus=gpus.visible(),
+        job_key=os.environ.get(KEY_VARIABLE, LEADERS_KEY),
+        job_id=job.id if job else None,
+        room=capacity.nodes(least_cpus)[0],
+    )
 
 
 def start(key: str, request: EngineRequest, devices: dict[int, list[str]]) -> None:
     """`devices` has the GPUs of each slot."""
-    if key not in _agents:
-        _agents[key] = Agent(key, request, devices)
+    if key not in process_state.agents:
+        process_state.agents[key] = Agent(key, request, devices)
 
 
 def send(key: str, first: int, lines: list[bytes]) -> None:
-    if agent := _agents.get(key):
+    if agent := process_state.agents.get(key):
         agent.take(first, lines)
 
 
-def receive(key: str, first: int) -> Mail:
+def receive(key: str, first: int) -> Lines:
     """The lines from number `first` on, as soon as there is one."""
-    return agent.give(first) if (agent := _agents.get(key)) else Mail([], "its agent has ended")
+    if agent := process_state.agents.get(key):
+        return agent.give(first)
+    return Lines([], "its agent has ended")
 
 
 def stop(key: str) -> None:
-    if agent := _agents.get(key):
+    if agent := process_state.agents.get(key):
         agent.stop()
 
 
@@ -76,21 +114,30 @@ class Agent:
     """Stands to its node's workers as the supervisor's driver does to local ones."""
 
     def __init__(self, key: str, request: EngineRequest, devices: dict[int, list[str]]) -> None:
-        self._key, self._environment = key, os.environ | request.environment
-        self._loop, self._spawner = Loop(), Spawner()
+        self._key = key
+        self._environment = os.environ | request.environment
+        self._lease = Lease.of(request)
+        self._loop = Loop()
+        self._spawner = Spawner(len(devices))
         environments = {slot: gpus.variables_for(its) for slot, its in devices.items()}
         self._backend = LocalBackend(
-            self._loop, self._on_worker, environments, request.memory_limit, self._on_limit, self._on_lost
+            self._loop,
+            self._on_worker,
+            environments,
+            request.memory_limit,
+            self._on_limit,
+            self._on_lost,
         )
-        self._pools: dict[int, m.OpenPool] = {}  # that are open
-        self._nurseries: set[int] = set()  # of those, the ones that have had a worker here
-        self._workers: dict[int, tuple[int, batches.Owed]] = {}  # by slot, each with its pool
+        self._pools: dict[int, m.OpenPool] = {}  # the open pools, by number
+        self._nurseries: set[int] = set()  # the open pools that have had a worker here
+        self._workers: dict[int, _Worker] = {}  # by slot
         self._batched: set[int] = set()  # the slots whose batches may have to be taken back
-        self._said: list[bytes] = []  # since the loop last waited
+        self._said: list[bytes] = []  # the lines sent since the loop last waited
         # The rest is shared with the threads on which the engine calls us.
         self._changed = threading.Condition()
         self._outbox: list[bytes] = []
-        self._given = self._taken = 0  # the numbers of the outbox's first line, and of the next line to come
+        self._given = 0  # the number of the outbox's first line
+        self._taken = 0  # the number of the next line to come from the bridge
         self._heard_at = time.monotonic()
         self._ended: str | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -98,20 +145,26 @@ class Agent:
 
     def take(self, first: int, lines: list[bytes]) -> None:
         with self._changed:
-            if (new := lines[self._taken - first :]) and not self._ended:
+            new = lines[self._taken - first :]
+            if new and not self._ended:
                 self._taken += len(new)
                 self._loop.post(lambda: self._obey(wire.decode_lines(b"\n".join(new))))
 
-    def give(self, first: int) -> Mail:
+    def give(self, first: int) -> Lines:
         with self._changed:
             del self._outbox[: max(0, first - self._given)]
-            self._given, self._heard_at = max(first, self._given), time.monotonic()
-            self._changed.wait_for(lambda: self._outbox or self._key not in _agents, _WAIT_S)
-            return Mail(list(self._outbox), None if self._key in _agents else self._ended)
+            self._given = max(first, self._given)
+            self._heard_at = time.monotonic()
+            self._changed.wait_for(
+                lambda: self._outbox or self._key not in process_state.agents, self._lease.renew_s
+            )
+            return Lines(
+                list(self._outbox), None if self._key in process_state.agents else self._ended
+            )
 
     def stop(self) -> None:
         self._end("it was stopped")
-        self._thread.join(_WAIT_S)
+        self._thread.join(_STOPPING_S)
 
     def _end(self, why: str) -> None:
         with self._changed:
@@ -122,7 +175,7 @@ class Agent:
     def _run(self) -> None:
         try:
             while not self._ended:
-                self._loop.wait(batches.LONGEST_S / 2 if self._batched else LOOK_S)
+                self._loop.wait(batches.LONGEST_S / 2 if self._batched else self._lease.look_s)
                 self._take_back_batches()
                 self._loop.flush()
                 if self._said:
@@ -130,14 +183,14 @@ class Agent:
                         self._outbox += self._said
                         self._changed.notify_all()
                     self._said = []
-                if time.monotonic() > self._heard_at + LEASE_S:
-                    self._end(f"its agent heard nothing for {LEASE_S:.0f} s")
+                if time.monotonic() > self._heard_at + self._lease.seconds:
+                    self._end(f"its agent heard nothing for {format_duration(self._lease.seconds)}")
         finally:
             self._end("its agent failed; see the engine's log")
             self._close()
 
     def _close(self) -> None:
-        """The bridge hears of the end only when no worker is left, since their evaluations then run elsewhere."""
+        """The bridge hears of the end only when no worker is left, since their work then moves."""
         try:
             self._spawner.close()
             for pool in self._nurseries:
@@ -145,7 +198,7 @@ class Agent:
             self._loop.close()
         finally:
             with self._changed:
-                del _agents[self._key]
+                del process_state.agents[self._key]
                 self._changed.notify_all()
 
     def _obey(self, orders: list[wire.Item]) -> None:
@@ -163,42 +216,48 @@ class Agent:
         if pool in self._nurseries:
             self._nurseries.remove(pool)
             self._backend.close_pool(pool)
-            self._workers = {slot: worker for slot, worker in self._workers.items() if worker[0] != pool}
+            self._workers = {
+                slot: worker for slot, worker in self._workers.items() if worker.pool != pool
+            }
 
     def _pass_on(self, slot: int, pool: int, item: wire.Item) -> None:
         if isinstance(item, m.Spawn):
             if pool not in self._nurseries:
-                shipment = Shipment(*self._pools[pool].shipment)
-                changed = self._environment | shipment.variables
-                environment = {name: value for name, value in changed.items() if value is not None}
-                self._backend.open_pool(self._pools[pool], lambda: self._spawner.open_nursery(shipment, environment))
-                self._nurseries.add(pool)
+                self._open_nursery(self._pools[pool])
             self._backend.spawn(pool, slot)
-            self._workers[slot] = pool, batches.Owed()
+            self._workers[slot] = _Worker(pool, batches.BatchProgress())
         elif isinstance(item, m.Kill):
             self._backend.kill(slot)
         elif slot in self._workers:
-            self._backend.send(slot, self._workers[slot][1].on_order(item))
+            self._backend.send(slot, self._workers[slot].batch.on_order(item))
             if isinstance(item, m.Batch):
                 self._batched.add(slot)
 
+    def _open_nursery(self, opened: m.OpenPool) -> None:
+        shipment = opened.shipment
+        assert shipment, "on an engine every pool has one"
+        variables = self._environment | shipment.variables
+        environment = {name: value for name, value in variables.items() if value is not None}
+        self._backend.open_pool(opened, lambda: self._spawner.open_nursery(shipment, environment))
+        self._nurseries.add(opened.pool)
+
     def _on_worker(self, slot: int, items: list[wire.Item]) -> None:
-        pool, owed = self._workers[slot]
+        pool, batch = self._workers[slot]
         for item in items:
-            owed.on_message(item)
+            batch.on_message(item)
             if isinstance(item, m.Exited):
                 del self._workers[slot]
                 item = item._replace(lost=item.code < 0)
             self._say(slot, pool, item)
 
     def _take_back_batches(self) -> None:
-        self._batched = {
-            slot for slot in self._batched if slot in self._workers and self._workers[slot][1].has_unstarted
-        }
-        for slot in self._batched:
-            if (owed := self._workers[slot][1]).is_overdue():
+        for slot in list(self._batched):
+            worker = self._workers.get(slot)
+            if worker is None or not worker.batch.has_unstarted:
+                self._batched.remove(slot)
+            elif worker.batch.is_overdue():
                 self._backend.read_all(slot)
-                if owed.has_unstarted:
+                if worker.batch.has_unstarted:
                     self._on_worker(slot, [m.Overdue()])
 
     def _on_limit(self, text: str) -> None:

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from hpcrun.backends import agent
-from hpcrun.backends.base import EngineRequest, NoAnswer, Seating
+from hpcrun.backends.base import Actor, EngineRequest, NoAnswer
 from hpcrun.model.errors import HpcrunError
 from hpcrun.model.text import error_text
 
-_FAILING_S = 20.0  # for which calls to a worker that the engine still lists are tried again
+_ENDING_S = 2.0  # an agent needs this long to see its lease end, and to end its workers
+_FAILING_S = 20.0  # calls to a worker that the engine still lists are retried this long
 _PAUSE_S = 0.2
+_ANSWER_S = 25.0  # the least that a call is given, however short the agent's lease
 
 
 class WorkerLost(Exception):
@@ -23,35 +25,49 @@ class WorkerLost(Exception):
 
 
 class AgentLink:
-    """Has at most one call waiting for the agent's next lines, and one on its way with ours. So an idle one is free."""
+    """Has at most one call waiting for the agent's next lines, and one on its way with ours.
 
-    def __init__(self, seating: Seating, is_listed: Callable[[], bool]) -> None:
-        self._seating, self._is_listed = seating, is_listed
+    So a link that is idle costs nothing.
+    """
+
+    def __init__(self, actor: Actor, is_listed: Callable[[], bool], request: EngineRequest) -> None:
+        self._actor = actor
+        self._is_listed = is_listed  # whether the engine still has that worker
+        self._request = request
+        self._lease = agent.Lease.of(request)
         self._key = os.urandom(8).hex()
         self._changed = threading.Condition()
         self._unsent: list[bytes] = []
         self._closed = False
-        self._called_at = time.monotonic()  # the last time that we may have renewed the agent's lease
+        self._called_at = time.monotonic()  # when we may last have renewed the agent's lease
 
-    def check_node(self, proof: str) -> agent.NodeFacts:
+    def check_node(self, seats: int) -> agent.NodeFacts:
         """Raises `HpcrunError` for a node that will never do."""
-        theirs, ours = self._call(platform.python_version), platform.python_version()
+        theirs = self._call(platform.python_version)
+        ours = platform.python_version()
         if theirs.split(".")[:2] != ours.split(".")[:2]:
-            raise HpcrunError(f"A worker runs Python {theirs}, and this is {ours}. Use one environment on all nodes.")
+            raise HpcrunError(
+                f"A worker runs Python {theirs}, and this is {ours}. Use one environment on all "
+                "nodes."
+            )
         try:
             self._call(importlib.metadata.version, "hpcrun-checkpoint")
         except ImportError:
-            raise HpcrunError("A worker does not have hpcrun. Use one environment on all nodes.") from None
-        facts: agent.NodeFacts = self._call(agent.describe_node, proof)
+            raise HpcrunError(
+                "A worker does not have hpcrun. Use one environment on all nodes."
+            ) from None
+        cpus = seats * self._request.cpus_per_eval
+        facts: agent.NodeFacts = self._call(agent.describe_node, self._request.proof, cpus)
         if not facts.sees_run:
             raise HpcrunError(
-                f"The node {facts.name} does not see the run's directory, where evaluations keep their folders, "
-                "checkpoints and logs. Put --dir on a file system that all nodes share."
+                f"The node {facts.name} does not see the run's directory, where evaluations keep "
+                "their folders, checkpoints and logs. Put --dir on a file system that all nodes "
+                "share."
             )
         return facts
 
-    def start(self, request: EngineRequest, devices: dict[int, list[str]]) -> None:
-        self._call(agent.start, self._key, request, devices)
+    def start(self, devices: dict[int, list[str]]) -> None:
+        self._call(agent.start, self._key, self._request, devices)
         threading.Thread(target=self._keep_sending, daemon=True).start()
 
     def send(self, lines: list[bytes]) -> None:
@@ -60,24 +76,26 @@ class AgentLink:
             self._changed.notify()
 
     def listen(self, on_lines: Callable[[list[bytes]], None]) -> None:
-        """Until `WorkerLost`."""
+        """Pass on the agent's lines, until this raises `WorkerLost`."""
         received = 0
         while True:
-            mail: agent.Mail = self._call(agent.receive, self._key, received)
+            mail: agent.Lines = self._call(agent.receive, self._key, received)
             received += len(mail.lines)
             on_lines(mail.lines)
             if mail.ended:
                 raise WorkerLost(mail.ended)
 
     def close(self, may_wait: bool = False) -> None:
-        """If it `may_wait`, it returns only when the agent's workers are gone, by its word or by its lease."""
+        """If it `may_wait`, this returns once the agent's word or lease shows its workers gone."""
         with self._changed:
             self._closed = True
             self._changed.notify()
         try:
             self._call(agent.stop, self._key)
         except WorkerLost:  # a node that has lost the engine may still be writing in the run
-            time.sleep(max(0.0, self._called_at + agent.LEASE_S + 2 * agent.LOOK_S - time.monotonic()) * may_wait)
+            if may_wait:
+                gone_at = self._called_at + self._lease.seconds + _ENDING_S
+                time.sleep(max(0.0, gone_at - time.monotonic()))
 
     def _keep_sending(self) -> None:
         sent = 0
@@ -85,7 +103,8 @@ class AgentLink:
             while True:
                 with self._changed:
                     self._changed.wait_for(lambda: self._unsent or self._closed)
-                    lines, self._unsent = self._unsent, []
+                    lines = self._unsent
+                    self._unsent = []
                 if self._closed:
                     return
                 self._call(agent.send, self._key, sent, lines)
@@ -94,28 +113,27 @@ class AgentLink:
             self._closed = True  # so that `listen` ends too
 
     def _patience(self) -> Callable[[], bool]:
-        """Is asked once a second. Counted and not timed, since the whole job may be suspended meanwhile."""
+        """A function that is asked once a second whether a call is still worth waiting for.
+
+        It counts and does not time, since the whole job may be suspended meanwhile.
+        """
         looks = itertools.count(1)
-        return lambda: self._is_listed() and next(looks) < agent.LEASE_S
+        return lambda: self._is_listed() and next(looks) < max(_ANSWER_S, self._lease.seconds)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """An engine's client can fail for reasons of its own, above all under load. That loses no worker."""
+        """Call at the agent, and again if the engine's client fails, as it can under load."""
         failing_since = None
         while self._is_listed() and not (self._closed and function is not agent.stop):
             if function is agent.receive:
                 self._called_at = time.monotonic()
             try:
-                return self._seating.call(function, args, self._patience())
+                return self._actor.call(function, args, self._patience())
             except ImportError:
                 raise
             except Exception as error:
                 failing_since = failing_since or time.monotonic()
-                if (
-                    self._closed
-                    or isinstance(error, NoAnswer)
-                    or self._seating.is_dead(error)
-                    or time.monotonic() > failing_since + _FAILING_S
-                ):
+                is_gone = isinstance(error, NoAnswer) or self._actor.is_dead(error)
+                if self._closed or is_gone or time.monotonic() > failing_since + _FAILING_S:
                     raise WorkerLost(error_text(error)) from None
                 time.sleep(_PAUSE_S)
         raise WorkerLost("it has left the cluster")

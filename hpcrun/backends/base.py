@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from hpcrun.ipc.channel import Channel
+from hpcrun.ipc.joining import LEADERS_KEY, JobOrder, NodeSlots
 from hpcrun.ipc.messages import OpenPool
 from hpcrun.ipc.wire import Item
 
-OnMessages = Callable[[int, list[Item]], None]  # from the worker in a slot; `Exited` is its last
+# Gets the messages of the worker in a slot; `Exited` is the last.
+OnMessages = Callable[[int, list[Item]], None]
 
 
 class OnBroken(Protocol):
@@ -21,7 +23,9 @@ class OnBroken(Protocol):
 class Wiring(Protocol):
     """The supervisor's event loop."""
 
-    def watch(self, channel: Channel, on_items: Callable[[list[Item]], None], ended: Callable[[], None]) -> None: ...
+    def watch(
+        self, channel: Channel, on_items: Callable[[list[Item]], None], ended: Callable[[], None]
+    ) -> None: ...
 
     def send(self, channel: Channel, item: Item) -> None: ...
 
@@ -36,6 +40,12 @@ class Backend(Protocol):
     @property
     def slots(self) -> Collection[int]:
         """Another object after each change."""
+
+    @property
+    def slots_by_node(self) -> list[NodeSlots] | None:
+        """Each node's slots. None unless jobs join."""
+
+    def tell_job(self, order: JobOrder) -> None: ...
 
     def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None: ...
 
@@ -53,10 +63,10 @@ class Backend(Protocol):
         """End a worker and all that it started."""
 
     def renew_lease(self, until: float) -> None:
-        """Workers must not run on after that time; see `ipc.lifeline`. For any thread."""
+        """Workers must not run on after that time; see `system.lifeline`. For any thread."""
 
     def stop_programs(self) -> None:
-        """Tell every worker at once to stop its program. For another thread, while the main one hangs."""
+        """Tell every worker to stop its program. For another thread, while the main one hangs."""
 
     def close(self) -> None:
         """Begin to end whatever was started."""
@@ -66,15 +76,21 @@ class Backend(Protocol):
 
 @dataclass(frozen=True)
 class EngineRequest:
+    """What an attempt wants of a Dask or Ray cluster."""
+
     engine: str
-    address: str | None  # of a cluster to join; else one is started
+    address: str | None  # the cluster to join; with None, one is started
     workers: int | None
     cpus_per_eval: int
     gpus_per_eval: int
     memory_limit: int | None
     environment: dict[str, str]
     proof: str  # a file of this attempt's, which every node must see
-    patience_s: float  # for a cluster that has no usable worker
+    patience_s: float  # how long a cluster may have no usable worker
+    attempt_lease_s: float  # the bridge is frozen once the supervisor has been silent this long
+    # With `--join`: the file of the leader's credentials, and the key of this job.
+    credentials: str | None = None
+    job_key: str = LEADERS_KEY
 
 
 class NoAnswer(Exception):
@@ -82,23 +98,36 @@ class NoAnswer(Exception):
         return "it does not answer, or has left the cluster"
 
 
-class Seating(Protocol):
+class Actor(Protocol):
     """An actor on one of the engine's workers. A seat is room for one evaluation."""
 
-    seats: int  # that it holds
+    seats: int  # how many slots it holds
 
-    def call(self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]) -> Any:
-        """Runs the function in the actor's process, beside other calls. Asks each second whether it still
-        `is_wanted`, and else raises `NoAnswer`."""
+    def call(
+        self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]
+    ) -> Any:
+        """Run the function in the actor's process, beside other calls.
+
+        This asks each second whether the call still `is_wanted`, and else raises `NoAnswer`.
+        """
 
     def is_dead(self, error: Exception) -> bool:
         """Whether the engine says by this error of a `call` that the actor is gone."""
+
+
+class Mail(Protocol):
+    """Lines between a leader and the jobs that join it. One may be lost."""
+
+    def listen(self, topic: str, on_line: Callable[[bytes], None]) -> None: ...
+
+    def post(self, topic: str, line: bytes) -> None: ...
 
 
 class Engine(Protocol):
     """What the bridge needs of Dask or Ray."""
 
     description: str
+    mail: Mail | None  # None if no job can join
 
     def workers(self) -> dict[str, int]:
         """The seats that each has."""
@@ -106,5 +135,5 @@ class Engine(Protocol):
     def is_complete(self) -> bool:
         """Whether all the nodes that were started had joined at the last look."""
 
-    def occupy(self, worker: str, seats: int) -> AbstractContextManager[Seating]:
+    def occupy(self, worker: str, seats: int) -> AbstractContextManager[Actor]:
         """It may hold fewer `seats`, on a cluster that others use too."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun.backends import nodes
-from hpcrun.backends.base import EngineRequest, NoAnswer
+from hpcrun.backends.base import EngineRequest, Mail, NoAnswer
 from hpcrun.schedulers import gpus
 
 _SMALL_STORE = 100 << 20  # only messages pass through Ray
@@ -23,7 +23,8 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
     count = nodes.count()
     # Ray reads its settings as it is imported.
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
-    os.environ |= (devices := gpus.variables_for_ray())
+    devices = gpus.variables_for_ray()
+    os.environ |= devices
     if not request.address:
         scratch = cleanup.enter_context(
             tempfile.TemporaryDirectory(prefix="hpcrun-", dir="/tmp", ignore_cleanup_errors=True)
@@ -31,14 +32,19 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
         # Without this file in its home, Ray asks cloud metadata addresses about the machine.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ["PYTHONUSERBASE"] = site.getuserbase()
-        os.environ |= {"HOME": scratch, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(count > 1))  # 0 keeps it on loopback, on Linux too
+        os.environ |= {
+            "HOME": scratch,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
+        # Despite its name, 0 here keeps Ray on loopback on Linux too.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1" if count > 1 else "0"
     import ray
 
     cleanup.callback(ray.shutdown)
     if request.address:
         ray.init(request.address, log_to_driver=False)
-        return RayEngine(ray, request, f"Joined the Ray cluster at {request.address}.", None)
+        return RayEngine(ray, request, f"Connected to the Ray cluster at {request.address}.", None)
     share = nodes.slots(request, 1) if count == 1 else 0
     context: Any = ray.init(
         "local",  # a bare `init` may join a stranger's cluster
@@ -53,27 +59,47 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
     address = context.address_info["gcs_address"]
     started = None
     if count > 1:
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--address={address}"]
-        command += ["--node-ip-address={address}", "--num-cpus={cpus}", "--num-gpus={gpus}", "--disable-usage-stats"]
-        # Ports of the kernel's choosing, since other users' clusters may share the node.
-        command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-        command.append(f"--temp-dir={scratch}/{{node}}")  # nodes that share a /tmp would race for socket names
-        started = nodes.start(request, [*command, f"--object-store-memory={_SMALL_STORE}"], cleanup, only_here=devices)
+        command = [
+            sys.executable,
+            "-m",
+            "ray.scripts.scripts",
+            "start",
+            "--block",
+            f"--address={address}",
+            "--node-ip-address={address}",
+            "--num-cpus={cpus}",
+            "--num-gpus={gpus}",
+            "--disable-usage-stats",
+            # The kernel chooses the ports, since other users' clusters may share the node.
+            "--min-worker-port=0",
+            "--max-worker-port=0",
+            "--dashboard-agent-listen-port=0",
+            f"--temp-dir={scratch}/{{node}}",  # nodes that share a /tmp would race for socket names
+            f"--object-store-memory={_SMALL_STORE}",
+        ]
+        started = nodes.start(request, command, cleanup, only_here=devices)
     return RayEngine(ray, request, f"Started a Ray cluster at {address}.", started)
 
 
 class RayEngine:
     """A seat is the resources of one evaluation."""
 
+    mail: Mail | None = None
+
     def __init__(
-        self, ray: Any, request: EngineRequest, description: str, started: "subprocess.Popen[bytes] | None"
+        self,
+        ray: Any,
+        request: EngineRequest,
+        description: str,
+        started: "subprocess.Popen[bytes] | None",
     ) -> None:
         class Caller:  # local, so that it travels by value, to a worker that may lack hpcrun
             def call(self, function: Callable[..., Any], *args: Any) -> Any:
                 return function(*args)
 
         self.description = description
-        self._ray, self._started = ray, started
+        self._ray = ray
+        self._started = started  # the launcher of the other nodes, if we have started any
         self._is_shared = bool(request.address)
         self._room: dict[str, int] = {}
         self._needs = {"CPU": request.cpus_per_eval, "GPU": request.gpus_per_eval}
@@ -82,7 +108,11 @@ class RayEngine:
 
     def workers(self) -> dict[str, int]:
         nodes.check_alive(self._started)
-        room = {node["NodeID"]: self._seats_in(node["Resources"]) for node in self._ray.nodes() if node["Alive"]}
+        room = {
+            node["NodeID"]: self._seats_in(node["Resources"])
+            for node in self._ray.nodes()
+            if node["Alive"]
+        }
         self._room = {node: seats for node, seats in room.items() if seats}
         return self._room
 
@@ -90,34 +120,40 @@ class RayEngine:
         return not self._started or len(self._room) >= nodes.count()
 
     @contextlib.contextmanager
-    def occupy(self, worker: str, seats: int) -> Iterator["RaySeating"]:
+    def occupy(self, worker: str, seats: int) -> Iterator["RayActor"]:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         while True:
             needs = {"num_cpus": seats * self._needs["CPU"], "num_gpus": seats * self._needs["GPU"]}
-            actor = self._caller.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(worker, soft=False), **needs
-            ).remote()
+            on_that_node = NodeAffinitySchedulingStrategy(worker, soft=False)
+            actor = self._caller.options(scheduling_strategy=on_that_node, **needs).remote()
             try:
-                # An actor waits until all its resources are free, and others may hold some of a cluster that we joined.
+                # An actor waits until all its resources are free, and others may hold some of a
+                # cluster that we joined.
                 patience_s = _PLACING_S if seats > 1 and self._is_shared else None
                 if self._ray.wait([actor.call.remote(int)], timeout=patience_s)[0]:
-                    yield RaySeating(self._ray, actor, seats)
+                    yield RayActor(self._ray, actor, seats)
                     return
             finally:
                 self._ray.kill(actor)
-            seats = max(1, min(seats - 1, self._seats_in(self._ray.available_resources()), 3 * seats // 4))
+            free_seats = self._seats_in(self._ray.available_resources())
+            seats = max(1, min(seats - 1, free_seats, 3 * seats // 4))
 
     def _seats_in(self, resources: dict[str, float]) -> int:
-        return int(min(resources.get(name, 0) // need for name, need in self._needs.items() if need))
+        return int(
+            min(resources.get(name, 0) // need for name, need in self._needs.items() if need)
+        )
 
 
-class RaySeating:
+class RayActor:
     def __init__(self, ray: Any, actor: Any, seats: int) -> None:
         self.seats = seats
-        self._ray, self._actor = ray, actor
+        self._ray = ray
+        self._actor = actor
 
-    def call(self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]) -> Any:
+    def call(
+        self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]
+    ) -> Any:
         answer = self._actor.call.remote(function, *args)
         while not self._ray.wait([answer], timeout=1)[0]:
             if not is_wanted():
@@ -125,4 +161,7 @@ class RaySeating:
         return self._ray.get(answer)
 
     def is_dead(self, error: Exception) -> bool:
-        return isinstance(error, (self._ray.exceptions.ActorDiedError, self._ray.exceptions.ActorUnschedulableError))
+        return isinstance(
+            error,
+            (self._ray.exceptions.ActorDiedError, self._ray.exceptions.ActorUnschedulableError),
+        )

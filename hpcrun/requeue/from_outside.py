@@ -1,4 +1,4 @@
-"""`submit` and `requeue`: giving runs a batch job, from outside one."""
+"""`hpcrun submit` and `hpcrun requeue`: giving runs a batch job, from outside one."""
 
 import contextlib
 import os
@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from hpcrun import schedulers
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import HpcrunError, RunHeld
+from hpcrun.model.state import RunState
 from hpcrun.model.text import Say
 from hpcrun.planning import resume
 from hpcrun.requeue import policy
-from hpcrun.requeue.condition import Condition, condition
-from hpcrun.requeue.jobs import Jobs, limits, submit_anew
+from hpcrun.requeue.condition import Condition, read_condition
+from hpcrun.requeue.jobs import Jobs, advice_to_submit, last_job_of
 from hpcrun.requeue.policy import Decision, Fate
+from hpcrun.requeue.tickets import Ticket
 from hpcrun.schedulers.base import (
     AsksForMore,
     JobState,
@@ -22,76 +24,119 @@ from hpcrun.schedulers.base import (
     Submission,
     task_of,
 )
-from hpcrun.store import files
+from hpcrun.store import claim, files
 from hpcrun.store.layout import RunDirectory, find_runs
 
 
-def submit(directory: str, words: list[str], warn: Say) -> str:
-    """Returns the job's id."""
-    run, (submission, script) = RunDirectory.at(directory), schedulers.find().parse_submission(words)
+def submit(directory: str, words: list[str], warn: Say, resume: str | None = None) -> str:
+    """`hpcrun submit`. `words` are the arguments for sbatch. Returns the job's id."""
+    run = RunDirectory.at(directory)
+    submission, script = schedulers.find_queue_manager().parse_submission(words)
     run.create()
-    queue = schedulers.find().queue((jobs := Jobs(run)).cluster)
-    now = condition(jobs, queue)
-    fate = jobs.fate(now.folded, queue)
-    if fate is Fate.UNKNOWN:
-        raise HpcrunError(f"Slurm cannot say whether {run} has a job ({queue.error}). Try again later.")
-    if fate is Fate.SUBMITTING and now.state != State.RUNNING:
-        raise RunHeld(
-            f"{run} may get a job yet: {fate.value}. If `hpcrun status {run}` shows none by then, submit again."
-        )
-    if now.state == State.RUNNING or fate is Fate.ACTIVE or not (ticket := jobs.issue(by_person=True)):
-        raise RunHeld(f"{run} is running, or has a job already. See `hpcrun status {run}`, or `hpcrun stop {run}`.")
-    earlier, was_stopped = jobs.folder.submission(), run.stop_marker.exists()
-    earlier_script = jobs.folder.script(earlier).read_bytes() if earlier and earlier.script else None
-    jobs.folder.save(submission, script)  # first, since the job may start at once
+    jobs = Jobs(run)
+    ticket = _take_ticket_for_person(jobs, resume)
+
+    earlier = jobs.files.submission()
+    was_stopped = run.stop_marker.exists()
+    earlier_script = None
+    if earlier and earlier.script:
+        earlier_script = jobs.files.script_path(earlier).read_bytes()
+    # The run is made ready first, since the job may start at once.
+    jobs.files.save_submission(submission, script)
     run.stop_marker.unlink(missing_ok=True)
     try:
         return jobs.submit(ticket, submission, warn, is_first=True)
     except SchedulerError as error:
-        if error.certain:  # then all is as it was
-            jobs.folder.amend(replace(ticket, undelivered=True))
-            if earlier:
-                jobs.folder.save(earlier, earlier_script)
-            if was_stopped or not earlier:
-                files.replace(run.stop_marker, b"")
-        then = "Fix that, and submit again" if error.certain else f"The job may exist: see `hpcrun status {run}`"
-        raise HpcrunError(f"{error}. {then}.") from None
+        if not error.certain:
+            raise HpcrunError(f"{error}. The job may exist: see `hpcrun status {run}`.") from None
+        # There is no job, so all is put back. A run that has never had a job is marked as stopped,
+        # or `hpcrun requeue` would go on submitting the script that was refused.
+        jobs.files.update_ticket(replace(ticket, undelivered=True))
+        if earlier:
+            jobs.files.save_submission(earlier, earlier_script)
+        if not earlier and claim.owner(run):  # the mark would stop its leader
+            jobs.files.forget_submission()
+        elif was_stopped or not earlier:
+            files.replace(run.stop_marker, b"")
+        raise HpcrunError(f"{error}. Fix that, and submit again.") from None
+
+
+def needs_no_job(run: RunDirectory, condition: Condition) -> bool:
+    """Whether it is running. A leader in a shell does not count, since it waits for jobs."""
+    owner = claim.owner(run)
+    is_led_from_a_shell = owner is not None and owner.leads_jobs and not owner.job
+    return condition.state == State.RUNNING and not is_led_from_a_shell
+
+
+def _take_ticket_for_person(jobs: Jobs, resume: str | None) -> Ticket:
+    """Refuses if the run is running, has a job, or may have one."""
+    run = jobs.run
+    queue = schedulers.find_queue_manager().queue(jobs.cluster)
+    condition = read_condition(jobs, queue)
+    fate = jobs.fate(condition.folded, queue)
+    is_running = needs_no_job(run, condition)
+    if fate is Fate.UNKNOWN:
+        raise HpcrunError(
+            f"Slurm cannot say whether {run} has a job ({queue.error}). Try again later."
+        )
+    if fate is Fate.SUBMITTING and not is_running:
+        raise RunHeld(
+            f"{run} may get a job yet: {fate.value}. "
+            f"If `hpcrun status {run}` shows none by then, submit again."
+        )
+    is_free = not is_running and fate is not Fate.ACTIVE
+    ticket = jobs.issue_ticket(by_person=True, resume=resume) if is_free else None
+    if ticket is None:
+        raise RunHeld(
+            f"{run} is running, or has a job already. "
+            f"See `hpcrun status {run}`, or `hpcrun stop {run}`."
+        )
+    return ticket
 
 
 @dataclass
 class Requeuer:
-    """One call of `hpcrun requeue`. `say` is for what was done, `warn` for what went wrong."""
+    """One call of `hpcrun requeue`, which looks at many runs and submits those that need a job."""
 
-    say: Say
-    warn: Say
+    say: Say  # tells what was done
+    warn: Say  # tells what went wrong
+    # The command's options.
     dry_run: bool = False
     force: bool = False
-    spec: str | None = None
+    resume_spec: str | None = None
     max_stalls: int | None = None
     max_attempts: int | None = None
     on_end: str | None = None
+
+    # The runs of one cluster share a queue, so that the scheduler is asked once for all of them.
     _queues: dict[object, Queue] = field(default_factory=dict)
+    # The ids of the jobs that this call has submitted, by the id of the job that each one follows.
     _successors: dict[str, str] = field(default_factory=dict)
     _failed: bool = False
 
     def run(self, paths: list[str]) -> int:
-        retry_errors = resume.parse(self.spec).errored != "skip"
-        found = []
-        for run in find_runs(paths):
-            with self._one_of_many():
-                found.append(Jobs(run))
+        """Consider every run at or below these paths. Returns the exit code."""
+        retry_errors = resume.parse(self.resume_spec).errored != "skip"
         named = {RunDirectory.at(path).root for path in paths}
+        found = []  # all are read before any queue is asked, as `Jobs` requires
+        for run in find_runs(paths):
+            # What is left of a purged run is reported only if it is named. Otherwise cron would
+            # send the same complaint at every call.
+            if run.exists() or run.root in named:
+                with self._going_on_after_errors():
+                    found.append(Jobs(run))
         for jobs in found:
-            with self._one_of_many():
+            with self._going_on_after_errors():
                 self._consider(jobs, retry_errors, is_named=jobs.run.root in named)
         for queue in self._queues.values():
             if queue.error:
                 self._failed = True
                 self.warn(f"Slurm cannot be reached, so nothing was submitted: {queue.error}")
-        return int(self._failed)
+        return 1 if self._failed else 0
 
     @contextlib.contextmanager
-    def _one_of_many(self) -> Iterator[None]:
+    def _going_on_after_errors(self) -> Iterator[None]:
+        """One run's fault must not keep the others from getting their jobs."""
         try:
             yield
         except (HpcrunError, OSError) as error:
@@ -99,85 +144,136 @@ class Requeuer:
             self.warn(str(error))
 
     def _consider(self, jobs: Jobs, retry_errors: bool, is_named: bool) -> None:
-        run, submission = jobs.run, jobs.folder.submission()
-        if not run.is_ours() or (submission and submission.run != str(run.root)):
+        """Decide about one run, and act. `is_named` means that the user gave its very path."""
+        run = jobs.run
+        submission = jobs.files.submission()
+        # The job script of a run that was copied or moved would go on with the original.
+        has_moved = submission is not None and submission.run != str(run.root)
+        if not run.is_ours() or has_moved:
             if self.dry_run:
                 self.say(f"{run}: leave, because no job script of yours is recorded for that path")
             return
-        scheduler = schedulers.find(submission.environment if submission else os.environ)
-        queue = self._queues.setdefault((scheduler.cluster(), jobs.cluster), scheduler.queue(jobs.cluster))
-        lost = submission.lost if submission else "no job script is recorded for it"
-        run.identity()
-        now = condition(jobs, queue)
-        if now.state == State.COMPLETE and not (self.force or self.dry_run):
+        queue = self._queue_for(jobs, submission)
+        obstacle = submission.lost if submission else "no job script is recorded for it"
+        run.identity()  # refuses a directory that this release cannot read
+        condition = read_condition(jobs, queue)
+        if condition.state == State.COMPLETE and not (self.force or self.dry_run):
             return  # without troubling the scheduler
-        fate = jobs.fate(now.folded, queue)
-        is_by_hand = submission and fate is Fate.ENDED and _resubmitted_by_hand(now, submission, queue)
-        if Jobs(run).attempt != jobs.attempt or is_by_hand:
-            fate = Fate.ACTIVE
-        settings = now.folded.settings
-        tries = policy.count_tries(now.folded.attempts, jobs.tickets)
-        allowed = limits(settings, self.max_stalls, self.max_attempts)
-        reason = now.reason
-        if reason == Reason.SIGNAL and not now.folded.attempts[-1].job:  # Ctrl-C, outside any job
-            reason = Reason.USER
-        elif reason == Reason.NOT_SUBMITTED and (not jobs.verdict or (is_named and lost)):
-            reason = None  # a refusal may pass, as with a limit on the number of jobs
-        decision = policy.decide(now.state, reason, fate, tries, allowed, retry_errors, self.force)
+
+        folded = condition.folded
+        fate = _current_fate(jobs, folded, submission, queue)
+        decision = policy.decide(
+            condition.state,
+            _reason_to_decide_by(jobs, condition, repeats_complaint=is_named and bool(obstacle)),
+            fate,
+            policy.count_attempts(folded.attempts, jobs.tickets),
+            policy.Limits.of(folded.settings, self.max_stalls, self.max_attempts),
+            retry_errors,
+            self.force,
+        )
         if self.dry_run:
-            why = f"leave, because {lost}" if lost else f"{decision.action}, because {decision.why}"
-            self.say(f"{run}: {why}")
-        elif decision.action == "submit" and submission and not lost:
-            self._submit(jobs, now, submission, decision)
+            shown = Decision("leave", obstacle) if obstacle else decision
+            self.say(f"{run}: {shown.action}, because {shown.why}")
+        elif decision.action == "submit" and submission and not obstacle:
+            self._submit(jobs, folded, submission, decision.why)
         elif decision.action == "submit":
-            jobs.leave_alone(
-                Reason.NOT_SUBMITTED, detail := f"It cannot be submitted again: {lost}. {submit_anew(run)}"
-            )
+            detail = f"It cannot be submitted again: {obstacle}. {advice_to_submit(run)}"
+            jobs.leave_alone(Reason.NOT_SUBMITTED, detail)
             raise HpcrunError(f"{run}: {detail}")
         elif decision.action == "give up":
-            jobs.give_up(decision.why, self.on_end or (settings.on_end if settings else None), self.say)
+            runs_own = folded.settings.on_end if folded.settings else None
+            jobs.give_up(decision.why, self.on_end or runs_own, self.say)
         else:
-            self._leave(jobs, now, fate)
+            self._leave(jobs, condition, fate)
 
-    def _leave(self, jobs: Jobs, now: Condition, fate: Fate) -> None:
-        """Says why, and notes it, where the scheduler will not remember."""
+    def _queue_for(self, jobs: Jobs, submission: Submission | None) -> Queue:
+        """Cron has few variables, so the scheduler is found through those of the submission."""
+        environment = submission.environment if submission else os.environ
+        scheduler = schedulers.find_queue_manager(environment)
+        key = (scheduler.cluster(), jobs.cluster)
+        return self._queues.setdefault(key, scheduler.queue(jobs.cluster))
+
+    def _leave(self, jobs: Jobs, condition: Condition, fate: Fate) -> None:
+        """Submit nothing. A cancellation is recorded, since the scheduler will soon forget it."""
         run = jobs.run
-        if fate is Fate.UNACCOUNTED and now.state in (State.SUSPENDED, State.CRASHED) and not jobs.verdict:
+        if jobs.left_alone:
+            return
+        if fate is Fate.UNACCOUNTED and condition.state in (State.SUSPENDED, State.CRASHED):
             raise HpcrunError(
                 f"{run} is left alone for now: {fate.value} ({jobs.accounting_error}). "
                 f"Unless it was cancelled: hpcrun requeue {run} --force"
             )
-        if fate in (Fate.CANCELLED, Fate.VANISHED) and not jobs.verdict and now.state != State.COMPLETE:
+        if fate in (Fate.CANCELLED, Fate.VANISHED) and condition.state != State.COMPLETE:
             jobs.leave_alone(Reason.CANCELLED, f"It is left alone: {fate.value}.")
-            if fate is Fate.VANISHED and now.reason != Reason.USER:
-                self.say(f"Leaving {run} alone: {fate.value}. To go on: hpcrun requeue {run} --force")
+            if fate is Fate.VANISHED and condition.reason != Reason.USER:
+                self.say(
+                    f"Leaving {run} alone: {fate.value}. To go on: hpcrun requeue {run} --force"
+                )
 
-    def _submit(self, jobs: Jobs, now: Condition, submission: Submission, decision: Decision) -> None:
-        if (ticket := jobs.issue(by_person=self.force, resume=self.spec)) is None:
+    def _submit(self, jobs: Jobs, folded: RunState, submission: Submission, why: str) -> None:
+        run = jobs.run
+        ticket = jobs.issue_ticket(by_person=self.force, resume=self.resume_spec)
+        if ticket is None:
             return
         if self.force:
-            jobs.run.stop_marker.unlink(missing_ok=True)
-        earlier = now.folded.attempts[-1].job if now.folded.attempts else None
-        if job := self._successors.get(earlier or ""):  # one job script that holds several runs
-            jobs.folder.amend(replace(ticket, job=job))
+            run.stop_marker.unlink(missing_ok=True)
+        earlier_job = last_job_of(folded)
+        if earlier_job in self._successors:
+            # One job script holds several runs, and has just been submitted for another of them.
+            jobs.files.update_ticket(replace(ticket, job=self._successors[earlier_job]))
             return
         try:
             job = jobs.submit(ticket, submission, self.warn)
         except SchedulerError as error:
-            then = "" if error.certain else " The job may exist all the same; the next call will look."
-            then += f" {submit_anew(jobs.run)}" * isinstance(error, AsksForMore)
-            raise HpcrunError(f"{jobs.run} could not be submitted: {error}.{then}") from None
-        if earlier:
-            self._successors[earlier] = job
-        self.say(f"Submitted job {job} for {jobs.run}, because {decision.why}.")
+            message = f"{run} could not be submitted: {error}."
+            if not error.certain:
+                message += " The job may exist all the same; the next call will look."
+            if isinstance(error, AsksForMore):
+                message += f" {advice_to_submit(run)}"
+            raise HpcrunError(message) from None
+        if earlier_job:
+            self._successors[earlier_job] = job
+        self.say(f"Submitted job {job} for {run}, because {why}.")
 
 
-def _resubmitted_by_hand(now: Condition, submission: Submission, queue: Queue) -> bool:
-    """A plain submission of the same script tells the run nothing until its job starts."""
-    return bool(now.folded.attempts) and any(
-        (job.state, job.restarts, job.cwd, job.script) == (JobState.WAITING, 0, submission.cwd, submission.script)
-        and not job.tag.startswith("hpcrun:")
-        and task_of(job.id) == submission.array_task
-        and job.submitted >= int(now.folded.attempts[-1].epoch)
-        for job in queue.jobs()
-    )
+def _current_fate(
+    jobs: Jobs, folded: RunState, submission: Submission | None, queue: Queue
+) -> Fate:
+    """As `Jobs.fate`, but allowing for jobs and attempts that the run's tickets do not show."""
+    fate = jobs.fate(folded, queue)
+    if submission and fate is Fate.ENDED and _was_resubmitted_by_hand(folded, submission, queue):
+        fate = Fate.ACTIVE
+    has_begun_meanwhile = Jobs(jobs.run).last_attempt != jobs.last_attempt
+    return Fate.ACTIVE if has_begun_meanwhile else fate
+
+
+def _was_resubmitted_by_hand(folded: RunState, submission: Submission, queue: Queue) -> bool:
+    """Whether a plain sbatch of the same script waits. The run learns of it only when it starts."""
+    if not folded.attempts:
+        return False
+    last_began = int(folded.attempts[-1].epoch)
+    for job in queue.jobs():
+        has_never_started = job.state is JobState.WAITING and job.restarts == 0
+        is_the_same = (
+            job.cwd == submission.cwd
+            and job.script == submission.script
+            and task_of(job.id) == submission.array_task
+        )
+        is_by_hand = not job.tag.startswith("hpcrun:")
+        if has_never_started and is_the_same and is_by_hand and job.submitted >= last_began:
+            return True
+    return False
+
+
+def _reason_to_decide_by(jobs: Jobs, condition: Condition, repeats_complaint: bool) -> str | None:
+    """The run's reason, corrected where the policy would draw the wrong conclusion from it.
+
+    With `repeats_complaint`, a run that was left alone because it cannot be submitted is considered
+    again, so that the user who names it is told why.
+    """
+    reason = condition.reason
+    if reason == Reason.SIGNAL and not last_job_of(condition.folded):
+        return Reason.USER  # a signal outside any job is a person's Ctrl-C
+    if reason == Reason.NOT_SUBMITTED and (not jobs.left_alone or repeats_complaint):
+        return None  # a refusal may pass, as with a limit on the number of jobs
+    return reason

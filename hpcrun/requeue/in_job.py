@@ -1,21 +1,29 @@
-"""What an attempt does about the batch job that it runs in: note how it was submitted, and requeue it."""
+"""What an attempt does about the batch job that it runs in. It calls these, in this order:
+
+1. `identify_job`, before it touches the run;
+2. `refuse_if_run_is_gone`, once a mirror has been fetched;
+3. `record_submission`, while it holds the run;
+4. `requeue_if_needed`, when the run is saved and released. With `--join`, `many_jobs` does that.
+"""
 
 import contextlib
-import math
 import os
 from dataclasses import dataclass, field, replace
 
 from hpcrun import schedulers
-from hpcrun.model.endings import Reason
-from hpcrun.model.errors import RunHeld, StorageError
+from hpcrun.model.endings import Reason, State
+from hpcrun.model.errors import HpcrunError, RunHeld, StorageError
+from hpcrun.model.settings import Settings
 from hpcrun.model.state import RunState
 from hpcrun.model.text import Say
-from hpcrun.requeue import by_command, new_directory, policy
-from hpcrun.requeue.folder import BatchFolder
-from hpcrun.requeue.jobs import Jobs, limits, submit_anew
+from hpcrun.requeue import by_command, location_notes, new_directory, policy
+from hpcrun.requeue.job_files import JobFiles
+from hpcrun.requeue.jobs import Jobs, advice_to_submit
 from hpcrun.requeue.tickets import Ticket
 from hpcrun.schedulers import others
 from hpcrun.schedulers.base import (
+    JOB_FOR_VARIABLE,
+    JOB_TAG_VARIABLE,
     Job,
     Origin,
     RequeueForbidden,
@@ -26,71 +34,177 @@ from hpcrun.schedulers.base import (
 from hpcrun.store import summary
 from hpcrun.store.layout import RunDirectory
 
-_UNRECORDED = "hpcrun requeue will not be able to submit this job again, because {}."
+_CANNOT_REPEAT = "hpcrun requeue will not be able to submit this job again, because {}."
 
 
 @dataclass
-class Arrival:
-    """How this attempt came about."""
+class JobContext:
+    """The job that an attempt runs in, and who asked for that job."""
 
+    # None outside a job, and in a job of a queue that hpcrun does not manage.
     job: Job | None
-    ticket: Ticket | None = None  # that asked for this job, unless an earlier attempt has used it
-    known: bool = False  # the job is the run's own, rather than one that a person has just made
-    origin: Origin = field(default_factory=Origin)  # unless the job's id was enough to know it by
-    unreachable: str = ""  # why the scheduler could not tell its origin
+    # The ticket that asked for this job, unless an earlier attempt has used it.
+    ticket: Ticket | None = None
+    # The job is no new wish of a person's: hpcrun submitted it, the scheduler restarted it, or it
+    # was submitted before the run was stopped. Such a job resumes the run without --resume, and
+    # does not undo `hpcrun stop`.
+    is_expected: bool = False
+    # What the scheduler says of the job. It is not asked if the open ticket names the job.
+    origin: Origin = field(default_factory=Origin)
+    # Why the scheduler could not be asked for that.
+    origin_error: str = ""
+    # With `--join`, the job has worked for an earlier leader.
+    takes_over: bool = False
+    # It takes over with less than half of its time left.
+    is_late: bool = False
 
     @property
     def automatic(self) -> bool:
-        return self.known and not (self.ticket and self.ticket.by_person)
+        """Whether the attempt began with no person asking for it."""
+        asked_by_person = self.ticket is not None and self.ticket.by_person
+        return self.takes_over or (self.is_expected and not asked_by_person)
 
 
-def arrive(run: RunDirectory, requeue_with: str | None) -> Arrival:
-    """`requeue_with` is as this very command line has it. A person who resumes by hand leaves it out."""
-    scheduler = schedulers.find()
+def identify_job(run: RunDirectory, requeue_with: str | None) -> JobContext:
+    """Find out which job this is, and refuse one that must not go on with the run.
+
+    `requeue_with` comes from this command line, not from the run's settings: a person who resumes
+    by hand leaves it out, and is then not taken for the job that it submitted.
+    """
+    scheduler = schedulers.find_queue_manager()
     job = scheduler.this_job()
-    meant_for = RunDirectory.at(path) if (path := os.environ.get("HPCRUN_JOB_FOR")) else None
+    named_path = os.environ.get(JOB_FOR_VARIABLE)
+    meant_for = RunDirectory.at(named_path) if named_path else None
     if not (job or requeue_with or meant_for or others.job_number()):
-        return Arrival(None)
+        return JobContext(None)
+
     jobs = Jobs(run)
-    ticket, origin, unreachable = jobs.unused, Origin(), ""
-    if job and not (ticket and ticket.covers(job.id)):
+    ticket = jobs.open_ticket
+    origin = Origin()
+    origin_error = ""
+    if job and not (ticket and ticket.is_for(job.id)):
         try:
             origin = scheduler.origin(job)
         except SchedulerError as error:
-            unreachable = str(error)
-    if not jobs.attempt:
+            origin_error = str(error)
+    if not jobs.last_attempt:
         new_directory.refuse_if_meant_for_another(run, job, origin.cwd, requeue_with)
-    if jobs.tickets and jobs.tickets[-1].command and (not job or requeue_with or meant_for == run):
+
+    last_submitted_by_command = jobs.tickets and jobs.tickets[-1].command
+    if last_submitted_by_command and (not job or requeue_with or meant_for == run):
         if by_command.is_overtaken(jobs):
             raise RunHeld(f"{run} has a later job than this one, so this one ends.")
-        if awaited := by_command.awaited(jobs, summary.load(run).state):
-            return Arrival(job, awaited, True, origin)
+        if awaited := by_command.awaited_ticket(jobs, summary.load(run).state):
+            return JobContext(job, awaited, is_expected=True, origin=origin)
     if not job:
-        return Arrival(None)
-    # The submission may not have given us its id.
-    if ticket and not (ticket.covers(job.id) or origin.tag == ticket.tag):
+        return JobContext(None)
+
+    if ticket and not _asked_for(ticket, job, origin):
         ticket = None
-    ours = any(earlier.covers(job.id) or earlier.tag == origin.tag for earlier in jobs.tickets)
-    is_anothers = meant_for not in (None, run)  # as when one script holds several runs
-    known = ours or job.restarts > 0 or is_anothers or _predates_stop(run, origin)
-    return Arrival(job, ticket, known, origin, unreachable)
+    is_expected = (
+        any(_asked_for(earlier, job, origin) for earlier in jobs.tickets)
+        or job.restarts > 0
+        or meant_for not in (None, run)  # submitted for another run of the same job script
+        or _was_submitted_before_stop(run, origin)
+    )
+    return JobContext(job, ticket, is_expected, origin, origin_error)
 
 
-def _predates_stop(run: RunDirectory, origin: Origin) -> bool:
-    with contextlib.suppress(OSError):
-        return origin.has_script and (origin.submitted or math.inf) < int(run.stop_marker.stat().st_mtime)
-    return False
+def _asked_for(ticket: Ticket, job: Job, origin: Origin) -> bool:
+    """The tag is compared too, since the submission may have failed to give the job's id."""
+    return ticket.is_for(job.id) or ticket.tag == origin.tag
 
 
-def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> float | None:
-    """Call while holding the run. Returns how long before its end the job is warned, if that is known."""
-    if (job := arrival.job) is None:
+def _was_submitted_before_stop(run: RunDirectory, origin: Origin) -> bool:
+    if not (origin.has_script and origin.submitted):
+        return False
+    try:
+        stopped_at = int(run.stop_marker.stat().st_mtime)
+    except OSError:
+        return False
+    return origin.submitted < stopped_at
+
+
+def refuse_if_run_is_gone(
+    run: RunDirectory, context: JobContext, requeue_with: str | None, say: Say
+) -> None:
+    """Refuse to begin a run anew in a job that was to go on with it. See `location_notes`."""
+    if _has_journal(run):
+        return
+    job = context.job
+    restarts = job.restarts if job else 0
+    addresses = _addresses_as_successor(context, requeue_with)
+    if job and restarts:
+        addresses.append(location_notes.address_of_restart(job.id))
+    notes = location_notes.find(addresses)
+    for note in notes:
+        # The job script may hold several runs, and come to that one later.
+        may_be_fetched_later = note.has_mirror and note.run != run
+        is_from_an_earlier_start = note.restarts < restarts
+        if is_from_an_earlier_start and not may_be_fetched_later and not _has_journal(note.run):
+            raise HpcrunError(
+                f"This job was to go on with the run that was left in {note.run} on {note.host}, "
+                "and it is not there. Each job would begin it anew, so this one ends. "
+                "Put --dir where it outlasts the job and every node sees it, "
+                "or add --remote with such a place. Then submit the job again."
+            )
+    is_meant_for_it = os.environ.get(JOB_FOR_VARIABLE) == str(run.root)
+    was_submitted_by_command = is_meant_for_it and JOB_TAG_VARIABLE in os.environ
+    if not notes and (restarts or was_submitted_by_command):
+        say(
+            f"Warning: this job has been requeued, and {run} holds no run, so a new one begins. "
+            "If one had begun there, put --dir where it outlasts the job, or add --remote."
+        )
+
+
+def _has_journal(run: RunDirectory) -> bool:
+    return bool(run.numbers("journal", ".log"))
+
+
+def _addresses_as_successor(context: JobContext, requeue_with: str | None) -> list[str]:
+    """Where an earlier job, or `hpcrun requeue`, may have left this job a location note."""
+    tags = [os.environ.get(JOB_TAG_VARIABLE), context.origin.tag]
+    if context.ticket:
+        tags.append(context.ticket.tag)
+    addresses = [tag for tag in tags if tag]
+    number = others.job_number() or (context.job and context.job.id)
+    if requeue_with and number:
+        addresses.append(location_notes.address_of_submitted(requeue_with, number))
+    return addresses
+
+
+def record_submission(
+    run: RunDirectory, context: JobContext, settings: Settings, say: Say, may_save: bool = True
+) -> float | None:
+    """Record how the job was submitted, so that it can be repeated, and warn of faults in it.
+
+    Returns how long before its end the job gets a warning signal, if that is known. A run keeps
+    one submission, so of its many jobs not all `may_save` theirs.
+    """
+    location_notes.delete(_addresses_as_successor(context, settings.requeue_with), run)
+    job = context.job
+    if job is None:
         return None
-    scheduler, folder = schedulers.find(), Jobs(run).folder
-    obstacles, lead_s = list(scheduler.signal_obstacles(None)), None
-    submission = _record(folder, job, arrival, lambda text: say(f"Warning: {text} {submit_anew(run)}"))
+    # The note for a restart is written at the start, since the scheduler may requeue the job at
+    # any time without warning.
+    address = location_notes.address_of_restart(job.id)
+    location_notes.write(address, run, bool(settings.remote), job.restarts)
+
+    def warn(text: str) -> None:
+        say(f"Warning: {text} {advice_to_submit(run)}")
+
+    scheduler = schedulers.find_queue_manager()
+    job_files = JobFiles(run)
+    obstacles = list(scheduler.signal_obstacles(None))
+    lead_s = None
+    if may_save and not job_files.is_replaced(job.id):
+        submission = _find_or_recover_submission(job_files, job, context, warn)
+        script = b""
+        if submission and submission.script:
+            script = job_files.script_path(submission).read_bytes()
+    else:
+        submission, script = _recover_submission(job, context)
     if submission:
-        script = folder.script(submission).read_bytes() if submission.script else b""
         obstacles += scheduler.signal_obstacles(script)
         lead_s = scheduler.warning_lead_s(submission, script)
     for obstacle in obstacles:
@@ -98,69 +212,126 @@ def settle_in(run: RunDirectory, arrival: Arrival, say: Say) -> float | None:
     return lead_s
 
 
-def _record(folder: BatchFolder, job: Job, arrival: Arrival, warn: Say) -> Submission | None:
-    """Returns how this job was submitted."""
-    submission = folder.submission() if arrival.known else None
-    if submission and submission.array_task != task_of(job.id):
-        folder.save(replace(submission, array_task=task_of(job.id)), None)
-    elif not submission and arrival.unreachable:
-        warn(_UNRECORDED.format(f"Slurm cannot be asked from inside it ({arrival.unreachable})"))
-    elif not submission and arrival.origin.has_script:
-        try:
-            submission, script = schedulers.find().recover_submission(job, arrival.origin)
-            folder.save(submission, script)
-        except (SchedulerError, StorageError) as error:  # such as a home that nodes cannot write
-            warn(_UNRECORDED.format(f"it could not be recorded ({error})"))
-            return None
-        if submission.lost:
-            warn(_UNRECORDED.format(submission.lost))
-        for doubt in submission.doubts:
-            warn(f"a job that hpcrun requeue submits may differ from this one: {doubt}.")
+def _recover_submission(job: Job, context: JobContext) -> tuple[Submission | None, bytes]:
+    if context.origin.has_script:
+        with contextlib.suppress(SchedulerError):
+            return schedulers.find_queue_manager().recover_submission(job, context.origin)
+    return None, b""
+
+
+def _find_or_recover_submission(
+    job_files: JobFiles, job: Job, context: JobContext, warn: Say
+) -> Submission | None:
+    """How this job was submitted. If a person submitted it anew, the scheduler has to tell."""
+    saved = job_files.submission() if context.is_expected else None
+    if saved:
+        if saved.array_task != task_of(job.id):
+            job_files.save_submission(replace(saved, array_task=task_of(job.id)), None)
+        return saved
+    if context.origin_error:
+        why = f"Slurm cannot be asked from inside it ({context.origin_error})"
+        warn(_CANNOT_REPEAT.format(why))
+        return None
+    if not context.origin.has_script:
+        return None
+    try:
+        submission, script = schedulers.find_queue_manager().recover_submission(job, context.origin)
+        job_files.save_submission(submission, script)
+    except (SchedulerError, StorageError) as error:  # such as a home that nodes cannot write
+        warn(_CANNOT_REPEAT.format(f"it could not be recorded ({error})"))
+        return None
+    if submission.lost:
+        warn(_CANNOT_REPEAT.format(submission.lost))
+    for doubt in submission.doubts:
+        warn(f"a job that hpcrun requeue submits may differ from this one: {doubt}.")
     return submission
 
 
-def depart(run: RunDirectory, job: Job | None, state: RunState, requeue_asked: bool, cwd: str, say: Say) -> None:
-    """Call last, with the run saved and released: a requeue brings SIGTERM within milliseconds."""
-    last, settings = state.attempts[-1], state.settings
+def requeue_if_needed(
+    run: RunDirectory, job: Job | None, state: RunState, requeue_asked: bool, cwd: str, say: Say
+) -> None:
+    """Ask for the run's next job, if the user wants that and the attempt's ending calls for it.
+
+    Call it last, with the run saved and released: a requeue brings SIGTERM within milliseconds.
+    """
+    last = state.attempts[-1]
+    settings = state.settings
     assert last.state and settings
-    if not (job or settings.requeue_with) or run.stop_marker.exists():
+    if last.state not in (State.SUSPENDED, State.CRASHED):
+        forget_restart(run, job)
+    command = settings.requeue_with
+    if not (job or command) or run.stop_marker.exists():
         return
+
     jobs = Jobs(run)
-    wants_requeue = (requeue_asked or settings.requeue_with) and policy.wants_own_requeue(last.state, last.reason)
+    is_asked = requeue_asked or bool(command)
+    wants_requeue = is_asked and policy.ending_calls_for_requeue(last.state, last.reason)
     if job and (last.reason == Reason.REQUEUED or (wants_requeue and _was_requeued(job))):
-        jobs.issue(job=job.id)
-    elif not wants_requeue:
+        jobs.issue_ticket(job=job.id)  # only records that the job will start again
         return
-    elif why := policy.reason_to_give_up(policy.count_tries(state.attempts, jobs.tickets), limits(settings)):
+    if not wants_requeue:
+        return
+    if why := jobs.reason_to_give_up(state):
         jobs.give_up(why, settings.on_end, say)
-    elif settings.requeue_with and by_command.awaited(jobs, state):
-        say("The job that --requeue-with submitted earlier has yet to start, so no other is submitted.")
-    elif settings.requeue_with:
-        by_command.submit(jobs, settings.requeue_with, job.id if job else others.job_number(), cwd, say)
-    elif job and (ticket := jobs.issue(job=job.id)):
+    elif command:
+        _requeue_by_command(jobs, state, command, cwd, say)
+    elif job and (ticket := jobs.issue_ticket(job=job.id)):
         try:
-            _requeue(jobs, ticket, job, say)
+            _requeue_job(jobs, ticket, job, say)
         except SchedulerError as error:
             say(f"The job could not be requeued: {error}. Try again with: hpcrun requeue {run}")
 
 
+def forget_restart(run: RunDirectory, job: Job | None) -> None:
+    """The job will not come back to the run, so it needs no note of where that is."""
+    if job:
+        location_notes.delete([location_notes.address_of_restart(job.id)], run)
+
+
 def _was_requeued(job: Job) -> bool:
-    """As by a library of the script, just before it exited."""
+    """Whether something else has requeued the job, such as a library of the script."""
     with contextlib.suppress(SchedulerError):
-        return schedulers.find().news(job).was_requeued
+        return schedulers.find_queue_manager().news(job).was_requeued
     return False
 
 
-def _requeue(jobs: Jobs, ticket: Ticket, job: Job, say: Say) -> None:
-    say(f"Requeueing job {job.id}.")
-    scheduler = schedulers.find()
+def _requeue_by_command(jobs: Jobs, state: RunState, command: str, cwd: str, say: Say) -> None:
+    if by_command.awaited_ticket(jobs, state):
+        say(
+            "The job that --requeue-with submitted earlier has yet to start, "
+            "so no other is submitted."
+        )
+        return
+    innermost_job = schedulers.find_allocation().this_job()
+    job_id = innermost_job.id if innermost_job else None
+    by_command.submit(jobs, command, job_id, cwd, say)
+
+
+def _requeue_job(jobs: Jobs, ticket: Ticket, job: Job, say: Say) -> None:
+    """Have the scheduler start this job again. If that is forbidden, submit one like it."""
     try:
-        scheduler.requeue(job)
+        requeue_unless_replaced(jobs.files, job, say)
     except SchedulerError as error:
-        submission = jobs.folder.submission()
+        submission = jobs.files.submission()
         if not isinstance(error, RequeueForbidden) or submission is None or submission.lost:
-            jobs.folder.amend(replace(ticket, undelivered=error.certain))
+            jobs.files.update_ticket(replace(ticket, undelivered=error.certain))
             raise
-        if scheduler.news(job).stopping is not Reason.CANCELLED:
-            jobs.folder.amend(ticket := replace(ticket, job=None))
-            say(f"This job may not be requeued, so job {jobs.submit(ticket, submission, say)} follows it.")
+        if schedulers.find_queue_manager().news(job).stopping is Reason.CANCELLED:
+            return
+        ticket = replace(ticket, job=None)
+        jobs.files.update_ticket(ticket)
+        say(announce_successor(jobs.files, job, jobs.submit(ticket, submission, say)))
+
+
+def requeue_unless_replaced(job_files: JobFiles, job: Job, say: Say) -> None:
+    """Raises `RequeueForbidden` if only a new job can follow this one."""
+    if job_files.is_replaced(job.id):
+        raise RequeueForbidden("--sbatch has replaced its script")
+    say(f"Requeueing job {job.id}.")
+    schedulers.find_queue_manager().requeue(job)
+
+
+def announce_successor(job_files: JobFiles, job: Job, successor: str) -> str:
+    if job_files.is_replaced(job.id):
+        return f"Job {successor} follows this one, with the latest options of --sbatch."
+    return f"This job may not be requeued, so job {successor} follows it."
