@@ -1,1 +1,1 @@
-"""What the user's script calls, and its replay."""
+"""The script's side of an attempt, below the public calls: submitting, replay and checkpoints."""

@@ -1,58 +1,84 @@
-"""Which session a call belongs to: the supervised script's, or one that records nothing."""
+"""Which runtime a call belongs to: the supervised script's, or one that records nothing."""
 
 import os
 import sys
 import threading
+from typing import TYPE_CHECKING
 
+from hpcrun.identity.randomness import Scope
+from hpcrun.ipc.messages import Warn
 from hpcrun.model.errors import HpcrunError
-from hpcrun.pickling.randomness import Scope
-from hpcrun.script.history import History
-from hpcrun.script.links import InlineLink
-from hpcrun.script.needs import Needs
-from hpcrun.script.session import Session
-from hpcrun.script.stages import Stages
-from hpcrun.worker import context
+from hpcrun.script.checkpoints.stages import Stages
+from hpcrun.script.runtime import Runtime
+from hpcrun.system.process_state import process_state
 
-_stages: Stages | None = None
-_pid = 0
+if TYPE_CHECKING:
+    from hpcrun.script.recorded.calls import RecordedCalls
 
 
-def supervise(session: Session, randomness: Scope, from_top: bool) -> None:
-    global _stages, _pid
-    _stages, _pid = Stages(session, randomness, from_top), os.getpid()
+def supervise(runtime: Runtime, randomness: Scope, from_top: bool) -> None:
+    process_state.stages = Stages(runtime, randomness, from_top)
+    process_state.stages_pid = os.getpid()
 
 
 def stages() -> Stages:
-    global _stages, _pid
-    if context.active:
-        return _inline()  # a loop inside an evaluation is that evaluation's own work
+    if process_state.evaluation:
+        return _inline()  # a map or a pool inside an evaluation is that evaluation's own work
     if threading.current_thread() is not threading.main_thread():
         raise HpcrunError(
-            "hpcrun was called from another thread, where the order of calls could not be replayed. "
-            "Make these calls from the main thread, or leave an adopted pool out with --adopt-only."
+            "hpcrun was called from another thread, where the order of calls could not be "
+            "replayed. Make these calls from the main thread, or leave an adopted pool out with "
+            "--adopt-only."
         )
-    if _stages is None or _pid != os.getpid():
+    if process_state.stages is None or process_state.stages_pid != os.getpid():
         print(
             "hpcrun: running in this process, with nothing recorded. "
             "To be able to stop and resume, use: hpcrun start SCRIPT --dir DIR",
             file=sys.stderr,
         )
-        _stages, _pid = _inline(), os.getpid()
-    return _stages
+        process_state.stages = _inline()
+        process_state.stages_pid = os.getpid()
+    return process_state.stages
 
 
 def is_script() -> bool:
     """Whether a call from here would be recorded."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    return _pid == os.getpid() and on_main_thread and not context.active and bool(_stages and _stages.randomness)
+    stages = process_state.stages
+    if stages is None or stages.randomness is None or process_state.evaluation:
+        return False
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    return is_main_thread and process_state.stages_pid == os.getpid()
 
 
-def session() -> Session:
-    return stages().session
+def runtime() -> Runtime:
+    return stages().runtime
+
+
+def recorded_calls() -> "RecordedCalls":
+    """Call only where `is_script`."""
+    if process_state.recorded_calls is None:
+        from hpcrun.script.recorded.calls import RecordedCalls  # few attempts need it
+
+        script = stages()
+        config = script.runtime.config
+        assert script.randomness and config
+        process_state.recorded_calls = RecordedCalls(script.runtime, script.randomness, config)
+    return process_state.recorded_calls
+
+
+def warn_from_any_thread(text: str) -> None:
+    """Give a kept warning, if this is the supervised script's process."""
+    if process_state.stages:
+        process_state.stages.runtime.link.interject(Warn(text))
+
+
+def say_why_not_recorded(if_on_other_thread: str) -> None:
+    """For a call that goes on unrecorded, being neither the script's nor an evaluation's."""
+    if threading.current_thread() is not threading.main_thread():
+        warn_from_any_thread(if_on_other_thread)
+    elif process_state.run_root is None:
+        stages()  # this says once that nothing is recorded
 
 
 def _inline() -> Stages:
-    link = InlineLink()
-    return Stages(
-        Session(link, History(), changes=None, recompute=False, needs=Needs(None, link)), None, from_top=False
-    )
+    return Stages(Runtime.inline(), None, from_top=False)

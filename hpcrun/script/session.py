@@ -1,426 +1,363 @@
-"""The one mechanism behind `map`, `drive` and `Executor`: submit, and observe an outcome.
+"""The one mechanism behind `map`, `drive` and `Executor`: submit, and observe.
 
-Both are replayed. A submission is compared with the one recorded under its id, and gets its outcome. An
-observation is whatever timing decided (which evaluation ended next, whether a cancel was in time), and is
-given back as it was recorded. Where history ends, the session goes on live and extends it.
+Both are replayed. A submission is compared with the one recorded under its id, and gets its
+outcome. An observation is given back as it was recorded. Where the history ends, the session goes
+on live and extends it. The `Cursor` decides which of these happens, and the session does it.
 """
 
-import contextlib
 import functools
 import os
 import time
-from collections import OrderedDict, deque
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from hpcrun.ipc import messages as m
-from hpcrun.model.endings import State
-from hpcrun.model.errors import Damaged, Diverged, EvaluationError, HpcrunError, Suspended
-from hpcrun.model.records import Checkpointed, Errored, Finished, Observed, Outcome, Rewound, Sighted, Stored, Submitted
+from hpcrun.ipc.messages import Replaying
+from hpcrun.model.errors import Damaged
+from hpcrun.model.facts import CUTS, Cut, cpu_count
+from hpcrun.model.records import Checkpointed, Finished, Rewound, Sighted, Stored, Submitted
+from hpcrun.model.text import first_few
+from hpcrun.model.units import plural
 from hpcrun.pickling import pickles
-from hpcrun.pickling.preview import preview
-from hpcrun.script import divergence
-from hpcrun.script.change_warnings import ChangeWarnings
-from hpcrun.script.copies import Copies
-from hpcrun.script.describing import Describer
-from hpcrun.script.failures import Failures
-from hpcrun.script.history import History
-from hpcrun.script.links import Link
-from hpcrun.script.needs import Needs
-from hpcrun.script.shared_values import SharedValues
-from hpcrun.script.submissions import Call
+from hpcrun.pickling.hooks import Reductions
+from hpcrun.script.client.failures import Failures
+from hpcrun.script.client.halt import Halt
+from hpcrun.script.client.inbox import Inbox
+from hpcrun.script.client.links import Link
+from hpcrun.script.client.outbox import Outbox
+from hpcrun.script.client.submissions import Call, PickledCandidate
+from hpcrun.script.diagnostics import Diagnostics
+from hpcrun.script.replay import skipping
+from hpcrun.script.replay.cursor import Course, Cursor, Place, Signature
+from hpcrun.script.replay.history import History
+from hpcrun.script.replay.other_pythons import OtherPythons
+from hpcrun.store import values
+from hpcrun.system.uninterrupted import uninterrupted
 
 if TYPE_CHECKING:
-    from hpcrun.script.matching import Matcher, Mismatch
+    from hpcrun.script.replay.matching import Matcher, Mismatch
+    from hpcrun.script.replay.outputs import RecordedOutputs
 
-_LISTEN_EVERY_S = 0.1
-_BRIEF_WAIT_S = 0.01  # which is not worth telling the supervisor about
-# Empty looks before a submission are recorded only beyond this many, and replay allows as many more.
-_IDLE_SLACK = 100
+RECOMPUTE_ADVICE = (
+    "If the change is meant, add --on-divergence recompute to evaluate anew from there."
+)
 
-
-class Place(NamedTuple):
-    """How far the script has got. In a replay it passes through the places of the attempts before."""
-
-    submitted: int
-    observed: int
-    idle: int  # looks that have found nothing, since the last submission or observation
+_SHOW_REPLAY_EVERY_S = 0.1
+_MOST_NAMED = 5
 
 
 class Session:
-    """The script's side of a run: its submissions and observations, replayed or live. Only it moves its place."""
+    """The script's submissions and observations, replayed or live. Only it moves the cursor.
+
+    It sends submissions through the `Outbox`, and puts recorded outcomes in the `Inbox`, where
+    callers wait for them as they do for live ones.
+    """
 
     def __init__(
-        self, link: Link, history: History, changes: ChangeWarnings | None, recompute: bool, needs: Needs
+        self,
+        *,
+        cursor: Cursor,
+        history: History,
+        outputs: "RecordedOutputs | None",
+        other_pythons: OtherPythons,
+        link: Link,
+        outbox: Outbox,
+        inbox: Inbox,
+        failures: Failures,
+        halt: Halt,
+        diagnostics: Diagnostics,
+        is_debugging: bool = False,
     ) -> None:
-        self.needs = needs
-        self.link = link
-        self.history = history
-        self.changes = changes
-        self.recompute = recompute  # at a divergence, evaluate anew instead of stopping
-        self.errors = Failures(link)
-        self.values = SharedValues(link, history.facts)
-        self._submitted = self._observed = self._idle = 0  # its `Place`
-        self.at_end: list[Callable[[], None]] = []  # called when the script has ended, unless it was stopped
-        self._restored: list[Checkpointed] = []  # the checkpoints that this attempt has gone on from
-        self.halt: type[BaseException] | None = None  # once set, every call raises it
-        # In the order they became known. A plain dict gets slow to find its first as its front is emptied.
-        self.ready: OrderedDict[int, Outcome | m.Result] = OrderedDict()
-        self.questions: deque[m.Asked] = deque()  # from evaluations, and not yet answered
-        self._loaded: dict[int, bytes] = {}  # the pickles of recorded results, read early to check them
-        # Recorded and unfinished. They wait until replay has checked all it can, so a divergence runs nothing.
-        self._deferred: dict[int, Callable[[], None]] = {}
-        self._describer = Describer(link)
-        self._copies = Copies()
-        self._extended = False  # history has been cut at this place, and grows from here
-        self._replay_shown = not self.replaying
-        self._received = 0  # outcomes from the supervisor, which compares that with how many it has sent
-        self._told_waiting: tuple[int, int] | None = None
-        self._stop_asked = False
-        self._listened = time.monotonic()
+        self.is_supervised = link.is_supervised  # else this is plain Python, and nothing is kept
+        self.recompute = cursor.recompute  # at a divergence, evaluate anew instead of stopping
+        self._cursor = cursor
+        self._history = history
+        self._outputs = outputs  # None unless finished evaluations have written files
+        self._other_pythons = other_pythons
+        self._link = link
+        self._outbox = outbox
+        self._inbox = inbox
+        self._failures = failures
+        self._halt = halt
+        self._diagnostics = diagnostics
+        # `hpcrun debug` runs the recorded candidate. The script's own may differ, as by a path that
+        # leads into the copy of the working directory.
+        self._is_debugging = is_debugging
+        self._is_showing_replay = cursor.replaying  # until the supervisor has heard of its end
+        self._replay_shown_at = time.monotonic()
 
     @property
     def place(self) -> Place:
-        return Place(self._submitted, self._observed, self._idle)
+        return self._cursor.place
 
     @property
     def replaying(self) -> bool:
-        return self._submitted < self.history.submitted or self._observed < self.history.observed
+        return self._cursor.replaying
 
-    def cpus(self, count: Callable[[], int | None] = os.cpu_count) -> int:
-        """As many as the run's first machine had, since libraries size their work by this."""
-        key = f"cpus/{count.__module__}"
-        if key not in self.history.facts:
-            self.history.facts[key] = count() or 1
-            self.link.send(Sighted({key: self.history.facts[key]}))
-        return int(self.history.facts[key])
-
-    def warn(self, text: str) -> None:
-        self.link.send(m.Warn(text))
-        self.link.flush()
-
-    def skip_to(self, checkpoint: Checkpointed, idle: int) -> None:
-        """The script has taken up the state of this checkpoint."""
-        self._submitted, self._observed, self._idle = checkpoint.submitted, checkpoint.observed, idle
-        self._restored.append(checkpoint)
-
-    def count_empty_look(self) -> None:
-        """For one that is no observation, such as an `ask` that gave nothing."""
-        self._idle += 1
-
-    def is_before_next_observation(self) -> bool | None:
-        """Whether the record has more submissions or empty looks before its next one; None if it has no next."""
-        event = self._upcoming()
-        return event and (event.submitted, event.idle) > (self._submitted, self._idle)
-
-    def submit(self, call: Call) -> int:
-        self.check()
-        self.errors.commit()
-        if self.changes:
-            self.changes.look_at(call, self._submitted)
-        self._account_for_idling()
-        id, fingerprint = self._submitted, call.fingerprint()
-        recorded = self._recall(id)
-        if recorded is None or not self._follows(recorded, call, fingerprint):
-            self._submit_new(id, call, fingerprint)
-        elif id not in self.ready:
-            self._defer(call, recorded._replace(candidate=self._put_candidate_again(call, recorded.candidate)))
-        self._submitted += 1
-        self._idle = 0
-        self._keep_listening()
+    @uninterrupted
+    def submit(self, call: Call, reductions: Reductions | None = None) -> int:
+        """Returns the call's id. Calls with the same `reductions` count as pickled together."""
+        cursor = self._cursor
+        id = cursor.submitted
+        self._halt.check()
+        self._failures.commit()
+        self._diagnostics.check_call(call, id)
+        if many_polls := cursor.begin_submission():
+            self._link.send(many_polls)
+        pickled = call.pickled(reductions)
+        recorded = self._recall(id) if cursor.has_submissions_left else None
+        if recorded is not None:
+            recorded = self._followed(recorded, call, pickled)
+            id = cursor.submitted
+        if recorded is None or self._is_asked_for_again(id):
+            self._submit_new(id, call, pickled)
+        elif self._inbox.peek(id) is None:
+            self._outbox.defer(call, recorded, None if self._is_debugging else pickled.data)
+        elif self._outputs:
+            self._outputs.bring_back([id])
+        cursor.count_submission()
+        if self._is_showing_replay:
+            self._show_replay()
         return id
 
-    def pass_over_id(self) -> None:
-        """One that a sweep's row has left."""
-        self._submitted += 1
+    def skip_id(self) -> None:
+        """Leave the next id unused.
 
-    def diverge(self, text: str) -> NoReturn:
-        self._halt(Diverged, m.Exiting(State.DIVERGED, None, text))
+        Its row was removed from the sweep, and later rows must keep their ids and seeds.
+        """
+        self._cursor.skip_id()
 
     def rejoin(self, id: int, call: Call) -> None:
-        """Take up an evaluation that was in flight at the checkpoint that has just been restored."""
-        if (recorded := self._recall(id)) is None:
+        """Take up an evaluation that was in flight at the checkpoint that has been restored."""
+        recorded = self._recall(id)
+        if recorded is None:
             self.submit_again(id, call)
-        elif id not in self.ready:
-            self._defer(call, recorded)  # as it was then: the search may have changed its copy since
+        elif self._inbox.peek(id) is None:
+            if why := self._other_pythons.why_candidate_is_unusable(recorded, is_for_worker=True):
+                self._diverge_unless_recomputing(id, why)
+                self.submit_again(id, call)
+            else:
+                # With the recorded candidate, since the search may have changed its own copy.
+                self._outbox.defer(call, recorded, candidate=None)
 
     def submit_again(self, id: int, call: Call) -> None:
-        """In place of a recorded outcome that cannot be used."""
-        self._submit_new(id, call, call.fingerprint())
-
-    def first_ready(self, among: Collection[int], patience_s: float = 0.0, or_question: bool = False) -> int | None:
-        """The first of `among` to have an outcome. This is no observation, so it must decide nothing."""
-        shorter, longer = (among, self.ready) if len(among) == 1 else (self.ready, among)
-        while True:
-            for id in shorter:
-                if id in longer:
-                    return id
-            self.release()
-            if (or_question and self.questions) or self._receive(patience_s) is None:
-                return None
-
-    def all_ready(self, among: Collection[int]) -> list[int]:
-        """Those that have an outcome by now. Like `first_ready`, this must decide nothing."""
-        while self.link.has_items:
-            self._receive(0)
-        return [id for id in self.ready if id in among]
-
-    def wait(
-        self,
-        among: Collection[int],
-        timeout_s: float | None = None,
-        on_stop: Callable[[], None] | None = None,
-        or_question: bool = False,
-    ) -> int | None:
-        """Like `first_ready`, but the script has nothing else to do. Raises `Suspended` if none will come."""
-        self.check()
-        end = None if timeout_s is None else time.monotonic() + timeout_s
-        while (found := self.first_ready(among, _BRIEF_WAIT_S if end is None else 0.0, or_question)) is None:
-            if or_question and self.questions:
-                break
-            if self._stop_asked:
-                if on_stop:
-                    on_stop()
-                self.suspend()
-            if self._told_waiting != (self._received, self._submitted):
-                self._told_waiting = self._received, self._submitted
-                self.link.send(m.Waiting(self._received))
-            if self._receive(None if end is None else max(0, end - time.monotonic())) is None:
-                break
-        return found
-
-    def take(self, id: int, candidate: Any) -> tuple[Any, EvaluationError | None]:
-        if isinstance(outcome := self.ready[id], Errored):
-            del self.ready[id]
-            return None, self.errors.build(outcome, candidate)
-        return self.unpickle(id, self.take_pickled(id)), None
-
-    def take_pickled(self, id: int) -> bytes | Stored:
-        """Of one that has finished."""
-        outcome = self.ready.pop(id)
-        assert not isinstance(outcome, Errored)
-        return self._loaded.pop(id, None) or outcome.result
-
-    def unpickle(self, id: int, pickled: bytes | Stored) -> Any:
-        data = pickled if isinstance(pickled, bytes) else self.link.get(pickled)
-        try:
-            return pickles.loads(data)
-        except Exception as error:
-            raise HpcrunError(
-                f"The result of evaluation {id} cannot be loaded: {error}. Put back what it needs, and resume."
-            ) from None
+        """Evaluate a call anew under its old id, because its recorded outcome cannot be used."""
+        self._submit_new(id, call, call.pickled())
 
     def observe(
-        self, kind: str, look: Callable[[], Any], certain: bool, fits: Callable[[Any], bool] = lambda _: True
+        self,
+        kind: str,
+        look: Callable[[], Any],
+        blocking: bool,
+        fits: Callable[[Any], bool] = lambda _: True,
     ) -> Any:
-        """What `look` saw here in an earlier attempt, else what it sees now. None stands for nothing.
+        """What `look` saw here in an earlier attempt, else what it sees now. None is nothing.
 
-        A `certain` look waits for something, and is not counted if it sets that aside.
-        `fits` says whether a recorded value makes sense now.
+        A `blocking` look waits for something; any other is a poll. `fits` says whether a recorded
+        value makes sense now.
         """
-        self.check()
-        self._keep_listening()
-        event = self._upcoming()
-        due = event is not None and (event.submitted, event.idle) <= (self._submitted, self._idle)
-        if event and (certain or due) and event.kind == kind and fits(event.value):
-            self._observed, self._idle = self._observed + 1, 0
-            return event.value
-        if self.replaying:
-            slack = _IDLE_SLACK if self._submitted < self.history.submitted else 0
-            recorded = event.idle if event and event.submitted == self._submitted else 0
-            if not certain and self._idle < recorded + slack:
-                self._idle += 1
-                return None
-            if event:
-                self._depart(divergence.other_course(self._submitted))
-        if (value := look()) is None:
-            self._idle += not certain
-        else:
-            self._record(kind, value)
-        return value
+        cursor = self._cursor
+        self._halt.check()
+        if self._is_showing_replay:
+            self._show_replay()
+        decision = cursor.decide_observation(kind, blocking, fits)
+        if decision.course is not Course.EXTEND:
+            if decision.course is Course.FOLLOW:
+                return decision.seen
+            if decision.course is Course.DIVERGE:
+                why = self._diagnostics.explain_observation(cursor.submitted, cursor.restored)
+                self._halt.diverge(why)
+            self.supersede_the_rest()
+        seen = look()
+        self._count_look(kind, blocking, seen)
+        return seen
 
-    def ask(self, question: m.Cancel | m.IsRunning | m.MayPause | m.AwaitJournal) -> Any:
-        self.release()
-        self.link.send(question)
-        self._told_waiting = None  # a question shows the supervisor a script that is not waiting
-        while not isinstance(answer := self._receive(None), m.Answer):
-            pass
-        return answer.value
+    def count_empty_poll(self) -> None:
+        """Count a poll that did not go through `observe`, such as an `ask` that gave nothing."""
+        self._cursor.count_empty_poll()
 
-    def forget(self, ids: Collection[int]) -> None:
-        """The script no longer wants these."""
-        for id in ids:
-            for table in (self._deferred, self.ready, self._loaded):
-                table.pop(id, None)
+    def is_before_next_observation(self) -> bool | None:
+        """Whether the script did more before its next recorded observation; None without one."""
+        return self._cursor.is_before_next_observation()
 
-    def release(self) -> None:
-        """Let recorded, unfinished evaluations run. Those that replay is about to cancel stay back."""
-        if self._deferred:
-            for id in list(self._deferred):
-                if not (self.replaying and self.history.was_cancelled(id)):
-                    self._deferred.pop(id)()
-            if self.changes:
-                self.changes.commit()
+    def load_observed(self, stored: Stored) -> Any:
+        """Unpickle a value that the latest observation names."""
+        self.check_observed(stored)
+        return pickles.loads(self._link.get(stored))
 
-    def check(self) -> None:
-        if self.halt:
-            raise self.halt
+    def check_observed(self, stored: Stored) -> None:
+        """Diverge if this Python cannot load a value that the latest observation names."""
+        number = self._cursor.observed - 1
+        if why := self._other_pythons.why_observation_is_unusable(number, stored):
+            self._halt.diverge(why)
 
-    def stop_was_asked(self) -> bool:
-        while self._receive(0) is not None:
-            pass
-        return self._stop_asked
+    def cpus(self, count: Callable[[], int | None] = os.cpu_count) -> int:
+        """What `count` gave on the run's first machine, since libraries size their work by it."""
+        fact = cpu_count(count.__module__)
+        cpus = fact.read(self._history.facts)
+        if cpus is None:
+            cpus = count() or 1
+            self._record_fact(fact.record(cpus))
+        return cpus
 
-    def suspend(self) -> NoReturn:
-        self._halt(Suspended, m.Exiting(State.SUSPENDED, None, ""))
+    def skip_to(self, checkpoint: Checkpointed, empty_polls: int) -> None:
+        """The script has taken up the state of this checkpoint."""
+        if self._outputs:
+            self._outputs.bring_back(range(self._cursor.submitted, checkpoint.submitted))
+        self._cursor.skip_to(checkpoint, empty_polls)
+        self._diagnostics.note_restore(checkpoint.submitted)
+
+    @uninterrupted
+    def supersede_the_rest(self) -> None:
+        """Give up the record beyond this place, which came from a state that the script left."""
+        cursor = self._cursor
+        if cursor.has_submissions_left:
+            evaluations = plural(self._history.submitted - cursor.submitted, "evaluation")
+            self._link.notice(
+                f"Evaluation {cursor.submitted} differs from the record. "
+                f"Superseding {evaluations} from there."
+            )
+        self._record_cut(cursor.cut())
 
     def check_end(self) -> None:
-        """The script has ended by itself. Straight from a checkpoint, it may hold a later state than it asks for."""
-        if self._submitted < self.history.submitted:
-            if self._restored and self._restored[-1].submitted == self._submitted:
-                self.diverge(divergence.ended_early(self._submitted))
-            self.link.send(m.Notice(f"The script ended before evaluation {self._submitted}, which is on record."))
-
-    def exit(self, how: m.Exiting) -> None:
-        if not self.halt:
-            if self.changes and how.state == State.COMPLETE:
-                self.changes.commit()
-            self.link.send(how)
-        self.link.flush()
-
-    def _upcoming(self) -> Observed | None:
-        return self.history.observation(self._observed)
+        """The script has ended by itself. Compare that with the record."""
+        cursor = self._cursor
+        if cursor.decide_end() is Course.DIVERGE:
+            self._halt.diverge(
+                "The script ended straight from its checkpoint, before evaluation "
+                f"{cursor.submitted}, which is on record. If its budget was lowered, that state is "
+                "from too late: resume with --from-top."
+            )
+        if cursor.has_submissions_left:
+            self._link.notice(
+                f"The script ended before evaluation {cursor.submitted}, which is on record."
+            )
 
     def _recall(self, id: int) -> Submitted | None:
-        """The recorded submission, with its outcome made ready. What is damaged counts as never recorded."""
+        """The recorded submission, whose outcome goes to the inbox. None if it cannot be used."""
+        pickled_result = None
         try:
-            recorded, outcome = self.history.evaluation(id)
-            if isinstance(outcome, Finished):
-                self._loaded[id] = self.link.get(outcome.result)
+            recorded, outcome = self._history.evaluation(id)
+            if isinstance(outcome, Finished) and values.is_streamed(outcome.result):
+                self._link.open(outcome.result).close()
+            elif isinstance(outcome, Finished):
+                pickled_result = self._link.get(outcome.result)
         except Damaged as error:
-            self.link.send(m.Notice(f"{error}, so evaluation {id} runs again."))
+            self._link.notice(f"{error}, so evaluation {id} runs again.")
+            return None
+        if why := self._other_pythons.why_evaluation_is_unusable(id, outcome):
+            self._diverge_unless_recomputing(id, why)
             return None
         if outcome:
-            self.ready[id] = outcome
+            self._inbox.add_recorded(outcome, pickled_result)
         return recorded
 
-    def _follows(self, recorded: Submitted, call: Call, fingerprint: str) -> bool:
-        """Whether this is the recorded submission. If not, the script departs from its history here."""
-        callee = call.callee
-        if self.changes and self.changes.reseeded:
-            self._depart(divergence.other_seed(recorded.id))
-            return False
-        if (recorded.function, recorded.bound, recorded.fingerprint) == (callee.name, callee.bound, fingerprint):
-            return True
-        if mismatch := self._matcher.mismatch(recorded, call, fingerprint):
-            self._depart(divergence.other_evaluation(recorded, call, mismatch), mismatch)
-        return mismatch is None
+    def _diverge_unless_recomputing(self, id: int, why: str) -> None:
+        """What is on record of this evaluation needs another Python, for the reason `why`."""
+        if not self.recompute:
+            way_on = "To evaluate anew whatever needs that Python, add --on-divergence recompute."
+            self._halt.diverge(f"{why}\n{way_on}")
+        self._link.notice(f"Evaluation {id} runs again, since its record needs another Python.")
+
+    def _followed(
+        self, recorded: Submitted, call: Call, pickled: PickledCandidate
+    ) -> Submitted | None:
+        """The recorded submission that the call is: mostly `recorded`, and else a later one.
+
+        If it is none, this ends the script, or cuts the record and returns None.
+        """
+        signature = Signature(call.callee.name, call.callee.bound, pickled.fingerprint)
+        decision = self._cursor.decide_submission(
+            recorded, signature, lambda recorded: self._matcher.mismatch(recorded, call, pickled)
+        )
+        if decision.course is Course.FOLLOW:
+            return recorded
+        if decision.course is Course.SUPERSEDE:
+            self.supersede_the_rest()
+            return None
+        later = None
+        if decision.mismatch is not None:
+            later = skipping.find_later(self._history, recorded.id, signature, self._has_outputs)
+        if later is None and self._is_debugging and recorded.function == signature.function:
+            return recorded
+        if later is None:
+            self._diverge_at(recorded, call, decision.mismatch)
+        self._leave_out(range(recorded.id, later))
+        return self._recall(later)
+
+    def _has_outputs(self, id: int) -> bool:
+        return self._outputs is not None and self._outputs.are_there(id)
+
+    def _leave_out(self, ids: range) -> None:
+        if not self._cursor.has_left_out:
+            self._link.notice(
+                "The script leaves out evaluations that have run, as one does that skips work "
+                "whose output exists. The others keep their ids and seeds."
+            )
+        if unfinished := [id for id in ids if not self._history.has_finished(id)]:
+            self._diagnostics.warn(
+                f"The script leaves out {plural(len(unfinished), 'evaluation')} "
+                f"({first_few(unfinished, _MOST_NAMED)}) that started and did not finish. If that "
+                "is because of a file, the file may be incomplete: delete it, and resume."
+            )
+        if self._outputs:
+            self._outputs.bring_back(ids)
+        self._inbox.forget([ids.start])  # only the first of them had been recalled
+        self._cursor.leave_out_until(ids.stop)
+
+    def _is_asked_for_again(self, id: int) -> bool:
+        """Whether a script that skips by outputs submits an evaluation whose files are gone."""
+        return (
+            self._cursor.has_left_out and self._outputs is not None and self._outputs.are_lost(id)
+        )
+
+    def _diverge_at(self, recorded: Submitted, call: Call, mismatch: "Mismatch | None") -> NoReturn:
+        if mismatch is not None:
+            why = self._other_pythons.why_fingerprints_cannot_match(recorded.id, call)
+            if why:
+                self._halt.diverge(f"{why}\n{RECOMPUTE_ADVICE}")
+        restored = self._cursor.restored
+        self._halt.diverge(self._diagnostics.explain_submission(recorded, mismatch, restored))
 
     @functools.cached_property
     def _matcher(self) -> "Matcher":
-        from hpcrun.script.matching import Matcher  # few attempts need it
+        from hpcrun.script.replay.matching import Matcher  # few attempts need it
 
-        return Matcher(self.link, self.history)
+        return Matcher(self._link, self._history, self._other_pythons)
 
-    def _put_candidate_again(self, call: Call, earlier: Stored) -> Stored:
-        pickled = pickles.dumps_candidate(call.candidate)
-        with contextlib.suppress(Damaged):
-            if "|" not in earlier and self.link.get(earlier) == pickled:
-                return earlier
-        return self.values.put(pickled)
+    def _submit_new(self, id: int, call: Call, pickled: PickledCandidate) -> None:
+        if self._inbox.peek(id) is not None:  # the outcome of what was recorded under this id
+            self._inbox.forget([id])
+        submission = self._outbox.prepare(id, call, pickled)
+        if rewound := self._cursor.extend(id):
+            self._record_cut(rewound)
+        if id == self._cursor.submitted and (many_polls := self._cursor.record_many_polls()):
+            self._link.send(many_polls)
+        self._outbox.send_new(submission)
 
-    def _submit_new(self, id: int, call: Call, fingerprint: str) -> None:
-        if id in self.ready:  # the outcome of what was recorded under this id
-            self.forget([id])
-        met: pickles.Generators = []
-        callee, stored = call.callee, self.values.put(pickles.dumps_candidate(call.candidate, met))
-        holds_copy = bool(met) and self._copies.repeat([generator for generator, _ in met])
-        record = Submitted(id, callee.name, callee.bound, fingerprint, stored, *preview(call.candidate), call.hint())
-        function, need = call.shipped and call.shipped(), self.needs.of(call)
-        if not self._extended and id >= self.history.submitted:
-            self._cut_history()
-        if not self.replaying:
-            self.release()
-        if self.changes:
-            self.changes.commit()
-        if callee.bound and self.changes:
-            self._describer.describe(callee)
-        self.link.send(m.Submit(call.pool.open(), True, function, call.spread, holds_copy, record, need))
-
-    def _defer(self, call: Call, record: Submitted) -> None:
-        function, need = call.shipped and call.shipped(), self.needs.of(call)
-        self._deferred[record.id] = lambda: self.link.send(
-            m.Submit(call.pool.open(), False, function, call.spread, False, record, need)
-        )
-
-    def _record(self, kind: str, value: Any) -> None:
-        self.link.send(Observed(self._observed, self._submitted, self._idle, kind, value))
-        self._observed, self._idle = self._observed + 1, 0
-
-    def _account_for_idling(self) -> None:
-        if not self.replaying:
-            if self._idle > _IDLE_SLACK:
-                self._record("idle", None)
-        elif (event := self._upcoming()) and event.kind == "idle" and event.submitted <= self._submitted:
-            self._observed += 1
-
-    def _depart(self, difference: str, mismatch: "Mismatch | None" = None) -> None:
-        """The script has left its history. That is harmless if no recorded submission is left."""
-        if self._submitted < self.history.submitted:
-            if not self.recompute:
-                self.diverge(self._explained(difference, mismatch))
-            self.link.send(m.Notice(divergence.recomputing(self._submitted, self.history.submitted)))
-        self._cut_history()
-
-    def _explained(self, difference: str, mismatch: "Mismatch | None") -> str:
-        from hpcrun.script import causes
-
-        assert self.changes
-        found = causes.find(mismatch, self.history, self.changes, self._restored)
-        return divergence.report(difference, found, mismatch)
-
-    def _cut_history(self) -> None:
-        history, here = self.history, (self._submitted, self._observed)
-        # A checkpoint that was skipped in replay may hold the very state that has just diverged.
-        last_sound = self._submitted - (self._submitted < history.submitted)
-        dropped = [
-            checkpoint.state
-            for kept in history.checkpoints.values()
-            for checkpoint in kept
-            if checkpoint not in self._restored
-            and (checkpoint.submitted > last_sound or checkpoint.observed > self._observed)
-        ]
-        if dropped or self.replaying:
-            self.link.send(Rewound(*here, dropped))
-        for kept in history.checkpoints.values():
-            kept[:] = [checkpoint for checkpoint in kept if checkpoint.state not in dropped]
-        history.submitted, history.observed = here
-        self._extended = True
-
-    def _keep_listening(self) -> None:
-        """A replay never waits, so this is where it shows progress and obeys a stop."""
-        if self._replay_shown:
+    def _record_cut(self, rewound: Rewound | None) -> None:
+        if rewound is None:
             return
-        self._replay_shown = not self.replaying
-        if self._replay_shown or time.monotonic() - self._listened > _LISTEN_EVERY_S:
-            self._listened = time.monotonic()
-            self.link.send(m.Replaying(min(self._submitted, self.history.submitted), self.history.submitted))
-            self.link.flush()
-            if self.replaying and self.stop_was_asked():
-                self.suspend()
+        self._link.send(rewound)
+        cuts = CUTS.read(self._history.facts) or []
+        self._record_fact(CUTS.record([*cuts, Cut(rewound.submitted, rewound.observed)]))
 
-    def _receive(self, timeout_s: float | None) -> object:
-        item = self.link.receive(timeout_s)
-        if isinstance(item, (m.Result, Errored)):
-            self.ready[item.id] = item
-            self._received += 1
-        elif isinstance(item, m.Asked):
-            self.questions.append(item)
-        elif isinstance(item, m.Stop):
-            self._stop_asked = True
-        return item
+    def _record_fact(self, record: Sighted) -> None:
+        self._history.add_facts(record)
+        self._link.send(record)
 
-    def _halt(self, exception: type[BaseException], how: m.Exiting) -> NoReturn:
-        self.exit(how)
-        self.halt = exception
-        raise exception
+    @uninterrupted
+    def _count_look(self, kind: str, blocking: bool, seen: Any) -> None:
+        if record := self._cursor.count_look(kind, blocking, seen):
+            self._link.send(record)
+
+    def _show_replay(self) -> None:
+        """A replay never waits, so this is where it shows its progress and obeys a stop."""
+        replaying = self._is_showing_replay = self._cursor.replaying
+        if replaying and time.monotonic() - self._replay_shown_at <= _SHOW_REPLAY_EVERY_S:
+            return
+        self._replay_shown_at = time.monotonic()
+        total = self._history.submitted
+        self._link.send(Replaying(min(self._cursor.submitted, total), total))
+        self._link.flush()
+        if replaying and self._inbox.stop_was_asked():
+            self._halt.suspend()

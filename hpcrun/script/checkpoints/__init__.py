@@ -1,0 +1,1 @@
+"""The script's own checkpoints: which one a `restore` goes on from."""

@@ -1,0 +1,1 @@
+"""Handing evaluations to the supervisor, or running them here under plain Python."""

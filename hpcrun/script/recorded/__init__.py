@@ -1,0 +1,1 @@
+"""Recorded calls: evaluations whose worker is the script itself."""

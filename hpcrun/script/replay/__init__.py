@@ -1,0 +1,1 @@
+"""Following the record of earlier attempts, and extending it."""
