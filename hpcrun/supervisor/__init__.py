@@ -1,1 +1,1 @@
-"""One attempt: a core that decides (`attempt` and below), and a `driver` that does what it says."""
+"""One attempt: a `core` that decides, and a `driver` that does what it says."""

@@ -1,8 +1,9 @@
-"""What the driver tells the core. Each event comes with the time, in seconds from the start of the attempt."""
+"""What the driver tells the core. Each event comes with the seconds since the attempt began."""
 
 from signal import Signals
 from typing import TYPE_CHECKING, NamedTuple
 
+from hpcrun.ipc.joining import JobReport, NodeSlots
 from hpcrun.ipc.wire import Item
 from hpcrun.model.endings import Reason
 
@@ -10,8 +11,8 @@ if TYPE_CHECKING:
     from hpcrun.stop_rules.judge import Judge
 
 
-class Step(NamedTuple):
-    """All that had arrived has been told. Only now does the core start work, and look at its clocks."""
+class Decide(NamedTuple):
+    """All that had arrived has been told. Only now does the core start work, or check clocks."""
 
 
 class FromScript(NamedTuple):
@@ -33,6 +34,15 @@ class FromWorker(NamedTuple):
     messages: list[Item]
 
 
+class FromAttached(NamedTuple):
+    link: int  # the number of the process's connection
+    messages: list[Item]
+
+
+class AttachedClosed(NamedTuple):
+    link: int
+
+
 class ReadAll(NamedTuple):
     """The answer to `ReadWorker`: all that the worker had sent by `as_of` has been told."""
 
@@ -42,6 +52,11 @@ class ReadAll(NamedTuple):
 
 class SlotsChanged(NamedTuple):
     slots: list[int]
+    by_node: list[NodeSlots] | None = None  # with `--join`
+
+
+class FromJob(NamedTuple):
+    report: JobReport
 
 
 class BackendBroke(NamedTuple):
@@ -49,19 +64,19 @@ class BackendBroke(NamedTuple):
     is_failure: bool = False  # it has given no usable worker, rather than crashed
 
 
-class Signalled(NamedTuple):
+class SignalArrived(NamedTuple):
     number: Signals
     at: float  # when it arrived, which is long ago if the driver has been hanging
 
 
 class StopAsked(NamedTuple):
-    """By `hpcrun stop`."""
+    """The user has called `hpcrun stop`."""
 
 
 class JobAnswered(NamedTuple):
     """The answer to `AskScheduler`. Both fields are None if there was none to be had."""
 
-    stopping: Reason | None
+    stop_reason: Reason | None
     limit: float | None
 
 
@@ -76,7 +91,7 @@ class EndingTakes(NamedTuple):
 
 
 class CurvesRead(NamedTuple):
-    """Comes before the first report, so that a run which makes none never reads its old journal."""
+    """Comes just before the first report, so a run with none never reads its old journal."""
 
     judge: "Judge"
 
@@ -86,15 +101,18 @@ class WritingFailed(NamedTuple):
 
 
 Event = (
-    Step
+    Decide
     | FromScript
     | ScriptExited
     | OwnSavesFound
     | FromWorker
+    | FromAttached
+    | AttachedClosed
     | ReadAll
     | SlotsChanged
+    | FromJob
     | BackendBroke
-    | Signalled
+    | SignalArrived
     | StopAsked
     | JobAnswered
     | KillWaitKnown

@@ -1,18 +1,25 @@
-"""What the core tells the driver to do, in order. No message leaves before the records made so far are written."""
+"""What the core tells the driver to do, in order.
+
+No message leaves before the records that have been made so far are written.
+"""
 
 from collections.abc import Callable
 from signal import Signals
 from typing import NamedTuple, Protocol
 
+from hpcrun.ipc.joining import JobOrder
 from hpcrun.ipc.messages import ClosePool, OpenPool
 from hpcrun.ipc.wire import Item
-from hpcrun.model.records import Record
+from hpcrun.model.records import Record, Stored
 from hpcrun.model.state import RunState
 
 
 class Recorder(Protocol):
-    """The journal's buffer. Records go here at once and not as instructions, because the core's next decision reads
-    the state that they fold to. It does no I/O: the driver writes the buffer out."""
+    """The journal's buffer, which the driver writes out.
+
+    Records go here at once, and not as instructions, because the core's next decision reads the
+    state that they fold to.
+    """
 
     state: RunState
     listeners: list[Callable[[Record], None]]
@@ -44,18 +51,33 @@ class ReadWorker(NamedTuple):
     slot: int
 
 
+class ToAttached(NamedTuple):
+    link: int
+    message: Item
+
+
+class EndAttached(NamedTuple):
+    link: int
+
+
+class DeleteFiles(NamedTuple):
+    """Those of a checkpoint that no record names."""
+
+    checkpoint: Stored
+
+
 class KillScript(NamedTuple):
-    """With all that it has started."""
+    """Kill the script, with all that it has started."""
 
 
 class SignalScript(NamedTuple):
-    """Have its own handler run, if it has one."""
+    """Have the script's own handler of this signal run, if it has one."""
 
     signal: Signals
 
 
 class LookForOwnSaves(NamedTuple):
-    """Among the files that the script has written."""
+    """Look whether a long job has saved work in files of its own."""
 
 
 class SyncJournal(NamedTuple):
@@ -63,7 +85,7 @@ class SyncJournal(NamedTuple):
 
 
 class AskScheduler(NamedTuple):
-    """About this job, without waiting."""
+    """Ask about this job, without waiting for the answer."""
 
 
 class Say(NamedTuple):
@@ -76,6 +98,10 @@ Instruction = (
     | StartWorker
     | KillWorker
     | ReadWorker
+    | ToAttached
+    | EndAttached
+    | DeleteFiles
+    | JobOrder
     | OpenPool
     | ClosePool
     | KillScript

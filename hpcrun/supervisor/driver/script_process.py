@@ -7,15 +7,16 @@ import signal
 import subprocess
 from collections.abc import Callable
 
-from hpcrun.ipc import handlers, lifeline, processes
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.loop import Loop
 from hpcrun.ipc.messages import Exited, Forked
 from hpcrun.ipc.wire import Item
 from hpcrun.model.view import View
-from hpcrun.supervisor.interpreter import Interpreter
+from hpcrun.supervisor.driver.interpreter import Interpreter
+from hpcrun.system import handlers, lifeline, processes
 
-_SHORTEST_WAIT_S, _LONGEST_WAIT_S = 1.0, 10.0
+_SHORTEST_WAIT_S = 1.0  # the least time that the keeper gets to end
+_LONGEST_WAIT_S = 10.0
 
 
 class ScriptProcess:
@@ -23,16 +24,21 @@ class ScriptProcess:
 
     def __init__(self, loop: Loop, view: View, interpreter: Interpreter) -> None:
         self.started_with = interpreter.started_with
-        self.channel, self._lifeline = Channel(interpreter.line), Channel(interpreter.lifeline)
-        self._keeper, self._terminal = interpreter.keeper, interpreter.terminal
-        self._loop, self._view = loop, view
+        self.channel = Channel(interpreter.to_script)
+        self._lifeline = Channel(interpreter.lifeline)
+        self._keeper = interpreter.keeper
+        self._terminal = interpreter.terminal
+        self._loop = loop
+        self._view = view
         self._code: int | None = None
-        self._pid: int | None = None  # of the script, once the keeper has forked it
-        processes.adopt_orphans()  # the keeper's, should it be killed
+        self._pid: int | None = None  # the script's, once the keeper has forked it
+        processes.become_subreaper()  # so that we get the keeper's children, if it is killed
         if self._terminal is not None:
             loop.watch_fd(self._terminal, self._relay)
 
-    def listen(self, on_messages: Callable[[list[Item]], None], on_exit: Callable[[int], None]) -> None:
+    def listen(
+        self, on_messages: Callable[[list[Item]], None], on_exit: Callable[[int], None]
+    ) -> None:
         def exited(code: int) -> None:
             if self._code is None:
                 self._code = code
@@ -67,14 +73,15 @@ class ScriptProcess:
     def close(self, timeout_s: float = math.inf) -> None:
         """Returns when nothing that the script started is left."""
         self.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # one may be stuck in a dead file system
-            if self._keeper.wait(min(max(timeout_s, _SHORTEST_WAIT_S), _LONGEST_WAIT_S)):
-                processes.signal_descendants(signal.SIGKILL)
+        wait_s = min(max(timeout_s, _SHORTEST_WAIT_S), _LONGEST_WAIT_S)
+        with contextlib.suppress(subprocess.TimeoutExpired):  # a dead file system may hold one
+            if self._keeper.wait(wait_s) != 0:  # it was killed, and has not cleaned up
+                processes.kill_tree(os.getpid(), with_root=False)
         while self._relay():
             pass
 
     def _relay(self) -> bool:
-        """Pass on what the script has written to its terminal. Returns whether there was anything."""
+        """Pass on what the script has written to its terminal. Returns whether there was any."""
         if self._terminal is None:
             return False
         try:

@@ -1,0 +1,1 @@
+"""The decisions of one attempt: events in, instructions out, with no clock and no I/O."""

@@ -1,0 +1,760 @@
+"""The core of one attempt: events in, instructions out. It has no clock, and does no I/O."""
+
+import math
+import shlex
+from signal import SIGALRM, SIGHUP, Signals
+from typing import NamedTuple
+
+from hpcrun.ipc import messages as m
+from hpcrun.ipc.attaching import Attach, IsStopping
+from hpcrun.ipc.wire import Item
+from hpcrun.model import facts
+from hpcrun.model import records as r
+from hpcrun.model.checkpoints import where_set_aside
+from hpcrun.model.endings import Reason, State
+from hpcrun.model.errors import StorageError
+from hpcrun.model.settings import Options, Settings
+from hpcrun.model.text import first_few
+from hpcrun.model.units import format_duration, plural
+from hpcrun.planning.allocator import Allocator
+from hpcrun.planning.deadline import WARNING_GRACE_S
+from hpcrun.planning.planner import Pace, Planner
+from hpcrun.supervisor.core import events as e
+from hpcrun.supervisor.core import instructions as i
+from hpcrun.supervisor.core.advice import Adviser
+from hpcrun.supervisor.core.attached import Attachments
+from hpcrun.supervisor.core.attribution import HOLD_S, Case, Cause, SignalAttribution
+from hpcrun.supervisor.core.cluster import Cluster, WorkingJob
+from hpcrun.supervisor.core.dispatcher import Dispatcher
+from hpcrun.supervisor.core.evaluations import Evaluations
+from hpcrun.supervisor.core.leader import Leader
+from hpcrun.supervisor.core.long_job import LongJobStopPolicy
+from hpcrun.supervisor.core.owners import ScriptOwner, TryOwner
+from hpcrun.supervisor.core.phases import (
+    ATTEMPT_TRANSITIONS,
+    AttemptPhase,
+    InFlight,
+    InvalidState,
+    Phase,
+)
+from hpcrun.supervisor.core.stop_state import (
+    Ending,
+    JobStatus,
+    ScriptStatus,
+    StopState,
+    attempts_ending,
+    scripts_ending,
+    suspect_in_exit,
+)
+from hpcrun.system.signals import WARNINGS
+
+_FIRST_ANSWER_S = 3.0  # the job's end is worth a short wait, not a long one
+_WORKERLESS_S = 30.0  # without a worker, until the first warning
+_STALL_S = 0.1  # a tick that is later than this shows that we could not run
+_MOST_NAMED = 5
+_CALLBACKS_S = 10.0  # callbacks may be due for this long before a warning
+_CALLBACKS_ARE_DUE = (
+    "All evaluations have ended, and the script has not let their callbacks run. If it is waiting "
+    "for those, it will wait for ever: callbacks run only while it waits for a result, a thread, a "
+    "queue.Queue or a threading.Event. Wait for one of those, or leave that pool out with "
+    "--adopt-only."
+)
+_CHANGE_IS_COSTLY = (
+    "Every job drains when the leader's time is up, and that has cost over a tenth of the "
+    "core-time. To have a leader that lasts, run this in a login shell or in a small, long job: "
+    "hpcrun resume {} --join --workers 0"
+)
+# These mean the same from a worker as from the script.
+_AS_FROM_THE_SCRIPT = frozenset(
+    {m.Notice, m.Warn, m.StorageFailed, m.LimitReached, r.SearchCutShort}
+)
+# The script's records that go into the journal as they are.
+_PLAIN_RECORDS = (
+    r.Observed,
+    r.Bound,
+    r.Handled,
+    r.StageBegan,
+    r.Noted,
+    r.Sighted,
+    r.ScriptReported,
+    r.SearchCutShort,
+)
+
+
+class AttemptTerms(NamedTuple):
+    """All that is settled before an attempt begins."""
+
+    config: m.AttemptConfig
+    settings: Settings
+    options: Options
+    to_skip: frozenset[int] = frozenset()  # by the resume policy
+    in_job: bool = False  # whose scheduler is to be asked
+    job_explains_signals: bool = True  # its scheduler says whether it is stopping the job, and why
+    planned_limit: float | None = None  # the job's end, as far as it is known without asking
+    warning_lead_s: float | None = None  # how long before that end the job has asked to be warned
+    round_trip_s: float = 0.0  # a message's time to a worker and back
+    tick_s: float = 0.1  # how often clocks are checked
+    job_name: str = ""  # with `--join`, what its own job is called
+    idle_s: float = math.inf  # with `--join`, a job leaves after so long with nothing to do
+
+
+class Attempt:
+    """Decides when work may start, when the attempt stops, and how it has ended.
+
+    Calls run one way: from here to the `Dispatcher`, from there to `Evaluations` and `Slots`, and
+    on to the `Planner`.
+    """
+
+    def __init__(self, terms: AttemptTerms, recorder: i.Recorder, planner: Planner) -> None:
+        """The `planner` knows the durations of earlier attempts."""
+        settings = terms.settings
+        known = recorder.state.facts
+        self._terms = terms
+        self.recorder = recorder
+        self._instructions: list[i.Instruction] = []  # what the event at hand has led to
+        self._instruct = self._instructions.append
+
+        self.phase = AttemptPhase.STARTING
+        self.decide_at = 0.0  # the latest time for the next `Decide`
+        self.stop = StopState.under(terms.options)
+        self.script = ScriptStatus()
+        self.job: JobStatus | None = None
+        if terms.in_job:
+            sets_limit = terms.options.walltime_s is None
+            self.job = JobStatus(sets_limit, warning_lead_s=terms.warning_lead_s)
+        self.stop.take_limit(self.job, terms.planned_limit)
+
+        self.planner = planner
+        planner.allocator = Allocator(terms.config.nodes or ())
+        for kind, pace in (facts.PACES.read(known) or {}).items():
+            planner.paces[kind] = Pace(*pace)
+        self.long_job = LongJobStopPolicy(facts.HANDLER_SAVE_S.read(known) or 0.0)
+        self.attribution = SignalAttribution(self._signals_are_explained)
+        self.cluster = Cluster(
+            WorkingJob(0, planner, self.attribution, self.stop), terms.options.join
+        )
+        self.evaluations = Evaluations(
+            recorder,
+            self.cluster,
+            settings,
+            self._instruct,
+            self._warn,
+            shlex.quote(terms.config.root),
+        )
+        self.dispatcher = Dispatcher(self.evaluations, self.cluster, settings, self._instruct)
+        self.leader = Leader(
+            self.cluster,
+            self.dispatcher,
+            self.evaluations,
+            recorder,
+            self._instruct,
+            self._warn,
+            terms.job_name,
+            terms.idle_s,
+            settings.max_stalls,
+        )
+
+        script_owner = ScriptOwner(
+            self.script,
+            recorder,
+            self._instruct,
+            terms.config.from_top,
+            self._may_pause,
+            self._kill_script,
+        )
+        self.attachments = Attachments(
+            terms.config,
+            self.dispatcher,
+            self.evaluations,
+            script_owner,
+            self._owner_of,
+            self._instruct,
+            self._warn,
+        )
+
+        self._adviser = Adviser(recorder, self._instruct, bool(terms.config.rehearsal))
+        self._workers = planner.workers  # how many the journal and the script know of
+        self._ticked_at = 0.0  # when clocks were last checked
+        self._tick_at = 0.0  # when they are to be checked next
+        self._complain_at = _WORKERLESS_S  # when to warn that there are no workers
+        self._script_exited_at = math.inf
+        self._held_back = 0  # evaluations that never started
+        self._work_left_s: float | None = None  # in core-seconds
+        self._set_aside_said = 0  # how many checkpoints
+        if settings.metric or settings.stop_rules:
+            from hpcrun.stop_rules import metric_names
+
+            recorder.listeners.append(metric_names.watcher(settings, self._warn))
+        self._say_what_was_set_aside()  # by the resume policy
+
+    @property
+    def _signals_are_explained(self) -> bool:
+        return self._terms.in_job and self._terms.job_explains_signals
+
+    def handle(self, event: e.Event, now: float) -> list[i.Instruction]:
+        """Raises `StorageError` if the script or a worker could not write to the run."""
+        if self.phase is AttemptPhase.ENDED and type(event) not in (e.SignalArrived, e.EndingTakes):
+            return []  # those two still bear on the time for the last upload
+        # These three come for every evaluation, and a `match` is slower.
+        if type(event) is e.Decide:
+            self._decide(now)
+        elif type(event) is e.FromWorker:
+            self._on_worker(event, now)
+        elif type(event) is e.FromScript:
+            for message in event.messages:
+                self._on_script(message, now)
+        else:
+            self._on_rarer_event(event, now)
+        instructions = self._instructions.copy()
+        self._instructions.clear()
+        return instructions
+
+    def _on_rarer_event(self, event: e.Event, now: float) -> None:
+        match event:
+            case e.SignalArrived():
+                self._on_signal(event.number, event.at, now)
+            case e.FromAttached():
+                for message in event.messages:
+                    self._on_attached(event.link, message, now)
+            case e.AttachedClosed():
+                self.attachments.on_closed(event.link, now)
+            case e.EndingTakes():
+                self.stop.deadline.ending_s = event.seconds
+            case e.ReadAll():
+                self.dispatcher.on_read_all(event.slot, event.as_of)
+                self.decide_at = now
+            case e.SlotsChanged():
+                self._on_slots(event, now)
+            case e.FromJob():
+                self.leader.on_report(event.report, now)
+                self._follow_slots()
+            case e.ScriptExited():
+                self._on_script_exit(event.code, now)
+            case e.OwnSavesFound():
+                self.recorder.record(r.SavedItself(r.stamp(event.at)))
+            case e.BackendBroke():
+                self._on_backend_broken(event.why, event.is_failure)
+            case e.StopAsked():
+                self._on_stop_asked(now)
+            case e.JobAnswered() if self.job:
+                self._on_job_answer(self.job, event, now)
+            case e.KillWaitKnown():
+                self.stop.deadline.kill_wait_s = event.seconds
+            case e.CurvesRead():
+                self.evaluations.judge = event.judge
+                self.recorder.listeners.append(event.judge.apply)
+            case e.WritingFailed():
+                self._instructions.clear()  # the failure cut their event short
+                self.planner.closed = True
+                self._move(AttemptPhase.ENDED)
+
+    def _on_backend_broken(self, why: str, is_failure: bool) -> None:
+        script = self.script
+        if script.killed or script.exiting or script.code is not None:
+            return  # the script's end has taken the workers with it
+        # The script is killed at the next `Decide`, and not here, since its own end may be the
+        # cause, and about to be told.
+        self.stop.broken = self.stop.broken or why
+        if is_failure or not script.has_config:
+            self.stop.backend_failed = True
+
+    def _on_stop_asked(self, now: float) -> None:
+        stop = self.stop
+        if stop.reason is Reason.USER or self.phase is AttemptPhase.ENDING:
+            return
+        stop.reason = Reason.USER
+        stop.pause_at_once = True
+        stop.deadline.allow(now, stop.deadline.grace_s, WARNING_GRACE_S)
+        self._announce_drain("hpcrun stop", now)
+
+    def _on_worker(self, event: e.FromWorker, now: float) -> None:
+        for message in event.messages:
+            if type(message) in _AS_FROM_THE_SCRIPT:
+                self._on_script(message, now)
+            else:
+                self.dispatcher.on_message(event.slot, message, now)
+
+    def _on_attached(self, link: int, message: Item, now: float) -> None:
+        if type(message) is Attach:
+            self.attachments.attach(link, message)
+        elif type(message) is IsStopping:
+            self._instruct(i.ToAttached(link, m.Answer(self.stop.pause_at_once)))
+        elif type(message) in _AS_FROM_THE_SCRIPT or type(message) in (r.ScriptReported, r.Sighted):
+            self._on_script(message, now)
+        elif self.attachments.is_member(link):
+            self.attachments.on_message(link, message, now)
+            self._say_what_was_set_aside()
+
+    def _owner_of(self, evaluation: InFlight) -> TryOwner:
+        return TryOwner(evaluation, self.dispatcher, self.evaluations, self.recorder)
+
+    def _may_pause(self, offer: m.MayPause, now: float) -> bool:
+        """Whether a long job is to stop at the checkpoint that it has come to."""
+        pauses = self.long_job.should_pause(offer, self.stop, now)
+        if pauses:
+            self._drain(None if self.stop.pause_at_once else Reason.WALLTIME)
+        return pauses
+
+    def _on_script(self, message: Item, now: float) -> None:
+        match message:
+            case m.Submit():
+                self.script.waits_after = None
+                if message.need and not self.evaluations.usual_need:
+                    self._mix_sizes()
+                self.evaluations.submit(message, self._terms.to_skip)
+                if message.starts_without_order:
+                    call = self.evaluations.by_id[message.submitted.id]
+                    self.dispatcher.start_in_script(call, now)
+            case _ if isinstance(message, _PLAIN_RECORDS):
+                self.recorder.record(message)
+            case r.Recalled() | r.Rewound() | r.Replaced() | r.StartedOver():
+                self.recorder.record(message)
+                self._say_what_was_set_aside()
+            case m.Waiting():
+                self.script.waits_after = message.received
+            case m.OpenPool():
+                self.dispatcher.slots.open_pool(message)
+            case m.ClosePool():
+                self.dispatcher.close_pool(message.pool, now)
+            case m.Cancel():
+                self.script.waits_after = None
+                cancelled = [id for id in message.ids if self._cancel(id, message.running, now)]
+                self._instruct(i.ToScript(m.Answer(cancelled)))
+            case m.IsRunning():
+                self._start_work(now)
+                self._instruct(i.ToScript(m.Answer(message.id in self.planner.tries)))
+            case m.AwaitJournal():
+                self._instruct(i.ToScript(m.Answer(None)))
+            case m.Reply():
+                self.dispatcher.on_reply(message)
+            case m.HasCallbacks():
+                self.script.has_callbacks = message.any
+                self.script.callbacks_due_since = None
+            case m.Advice():
+                self._adviser.take(message)
+                self._adviser.warn_if_due(now, self.stop.deadline.limit)
+            case m.Notice():
+                self._say(message.text)
+            case m.Warn():
+                self._warn(message.text)
+            case m.Replaying():
+                self._on_replay(message, now)
+            case m.SavesIn():
+                self.stop.deadline.save_s = message.seconds
+            case r.Checkpointed():
+                self.recorder.record(message._replace(time=r.stamp(now)))
+                self._instruct(i.SyncJournal())
+            case m.MayPause():
+                self._instruct(i.ToScript(m.Answer(self._may_pause(message, now))))
+            case m.Handling():
+                self._on_handling(Signals[message.signal], now)
+            case m.SavesTo():
+                self.recorder.record(facts.SAVES_TO.record(message.folders))
+            case m.StorageFailed():
+                raise StorageError(message.text)
+            case m.LimitReached():
+                self._on_backend_broken(message.text, is_failure=False)
+            case m.Exiting():
+                self._on_exiting(message, now)
+            case _:  # the script speaks as the worker of a recorded call
+                self.dispatcher.on_message(m.SCRIPT_SLOT, message, now)
+
+    def _mix_sizes(self) -> None:
+        """The first evaluation with a need of its own has come."""
+        self.dispatcher.mix_sizes()
+        if self.cluster.takes_jobs:
+            cores = max(1, self.leader.count_cores())
+        else:
+            cores = self.planner.workers = self.planner.allocator.cores
+            slots = self._terms.options.workers or max(cores, len(self.dispatcher.slots.numbers))
+            self.dispatcher.set_slots(list(range(slots)))
+        self.recorder.record(r.Packed(cores))
+
+    def _decide(self, now: float) -> None:
+        if self.script.code is not None:
+            self._end_when_sure(now)
+            return
+        planner = self.planner
+        ticking = now >= self._tick_at
+        if ticking or self.job:
+            planner.cut_at = self.stop.deadline.cut_at
+        if planner.cut_at < math.inf or self.cluster.takes_jobs:
+            planner.learn(now)
+        if ticking:
+            self._tick(now)
+        self.decide_at = self._tick_at
+        if (
+            self.phase is AttemptPhase.STARTING
+            and self.script.has_config
+            and self._knows_limit(now)
+        ):
+            self._move(AttemptPhase.RUNNING)
+        self._start_work(now)
+        script_waits = self.script.waits_after == self.evaluations.delivered
+        if script_waits and self.phase in (AttemptPhase.RUNNING, AttemptPhase.DRAINING):
+            self._drain_if_stuck(now)
+        if self.phase is AttemptPhase.DRAINING and not self.dispatcher.busy:
+            self._move(AttemptPhase.STOPPING)
+            if self.script.has_config:
+                self._instruct(i.ToScript(m.NoMoreOutcomes()))
+            else:
+                self._kill_script()
+        if self.stop.broken or self.dispatcher.slots.has_cut_script:
+            self._kill_script()
+
+    def _tick(self, now: float) -> None:
+        """Do all that the clock calls for."""
+        self._notice_stall(now)
+        self._ticked_at = now
+        self._tick_at = now + self._terms.tick_s
+        self.dispatcher.check_clocks(now)
+        self.attachments.check_clocks(now)
+        if self.cluster.own.has_stopped_a_program:
+            self._drain()
+        self.leader.check_clocks(now)
+        if self.job and self._has_question_for(self.job, now):
+            self._ask_scheduler(self.job, now)
+        self._check_workers(now)
+        self._check_callbacks(now)
+        self._check_long_job(now)
+        deadline = self.stop.deadline
+        self._adviser.warn_if_due(now, deadline.limit)
+        if now >= deadline.cut_at or self._should_give_up(now):
+            self._drain(Reason.WALLTIME)
+            self.dispatcher.cut_all(now, let_programs_save=now < deadline.cut_at)
+        if now >= deadline.kill_at - deadline.margin_s / 2:
+            self._kill_script()
+
+    def _should_give_up(self, now: float) -> bool:
+        working = [job for job in self.cluster.jobs if job.planner.tries_here]
+        return bool(working) and all(
+            job.ends_with_attempt and job.planner.should_give_up(now) for job in working
+        )
+
+    def _notice_stall(self, now: float) -> None:
+        late_s = now - self._ticked_at - self._terms.tick_s
+        if late_s > _STALL_S:
+            self.dispatcher.credit_stall(late_s, now)
+            self.leader.credit_stall(late_s)
+        if late_s > self._terms.tick_s / 5:
+            for job in self.cluster.jobs:
+                job.attribution.on_stall(self._ticked_at, now)
+
+    def _has_question_for(self, job: JobStatus, now: float) -> bool:
+        if job.questions:
+            return False
+        return now >= job.ask_at or self.attribution.wants_job_answer(now)
+
+    def _check_workers(self, now: float) -> None:
+        if not self.dispatcher.slots.numbers and now > self._complain_at:
+            self._complain_at = now + max(_WORKERLESS_S, now)
+            backend = self._terms.settings.backend
+            if self.cluster.takes_jobs:
+                self._say("No job lends workers to this run. Waiting.")
+            else:
+                self._say(f"Warning: the {backend} cluster has no workers for this run. Waiting.")
+
+    def _check_long_job(self, now: float) -> None:
+        """Have the signal handler of a script that works by itself run, if it is time to save."""
+        script = self.script
+        if not script.has_config or self.evaluations.by_id or script.exiting or script.replayed:
+            return
+        if not script.attached_savers and self.long_job.should_tell(self.stop, now):
+            number = self.stop.signal or Signals[self._terms.settings.stop_signal]
+            self._instruct(i.SignalScript(number))
+
+    def _on_handling(self, number: Signals, now: float) -> None:
+        self.long_job.on_handling(number, now)
+        if self.long_job.tell_at and not self.stop.pause_at_once:
+            self._drain(Reason.WALLTIME)  # we have had the handler run, since the deadline is near
+
+    def _on_script_exit(self, code: int, now: float) -> None:
+        """Nothing is cut before the next `Decide`, since outcomes may be among what has arrived."""
+        script = self.script
+        script.code = code
+        self._script_exited_at = self.decide_at = now
+        if self.long_job.handled_at is not None and now < self.long_job.stopping_until:
+            script.left_on_signal = True
+            save_s = now - self.long_job.handled_at
+            if script.killed:  # it was still saving, and needs longer than it got
+                save_s *= 2
+            self.recorder.record(facts.HANDLER_SAVE_S.record(save_s))
+        if self._may_have_saved_unseen():
+            self._instruct(i.LookForOwnSaves())
+
+    def _may_have_saved_unseen(self) -> bool:
+        """Whether the script was cut short with no progress on record, and may save by itself."""
+        state = self.recorder.state
+        ending = scripts_ending(self.script, self.stop)
+        was_cut_short = ending.state in (State.SUSPENDED, State.CRASHED) or self.stop.signal
+        if not was_cut_short or state.attempts[-1].progressed:
+            return False
+        uses_our_means = state.statuses or state.checkpoints or state.attached
+        return self.script.left_on_signal or not uses_our_means
+
+    def _check_callbacks(self, now: float) -> None:
+        script = self.script
+        if not script.has_callbacks or self.evaluations.by_id or script.replayed:
+            script.callbacks_due_since = None
+        elif script.callbacks_due_since is None:
+            script.callbacks_due_since = now
+        elif now > script.callbacks_due_since + _CALLBACKS_S:
+            script.callbacks_due_since = math.inf
+            self._say(_CALLBACKS_ARE_DUE)
+
+    def _start_work(self, now: float) -> None:
+        self._count_errors()
+        if self.phase is AttemptPhase.RUNNING:
+            self.dispatcher.start_work(now, self._terms.round_trip_s)
+
+    def _count_errors(self) -> None:
+        """Stop the attempt if it has had `--max-errors`."""
+        most_errors = self._terms.settings.max_errors
+        if most_errors is not None and self.evaluations.errors >= max(1, most_errors):
+            if self.stop.reason is None:
+                self.stop.too_many_errors = True
+            self.stop.pause_at_once = True
+            self._drain()
+
+    def _drain_if_stuck(self, now: float) -> None:
+        """Drain if the waiting script can get nothing: nothing runs, and nothing will start."""
+        delayed = self.evaluations.delayed
+        if any(due_at < self.planner.cut_at for due_at in delayed.values()):
+            return
+        if self.dispatcher.busy or not self.evaluations.by_id:
+            return
+        if self.cluster.takes_jobs and self.planner.has_waiting and not self.planner.closed:
+            if not self.leader.is_stuck(now):
+                return
+        elif not (self.dispatcher.slots.numbers or self.cluster.takes_jobs):
+            return
+        self._drain(Reason.WALLTIME if self.planner.has_waiting or delayed else Reason.SKIPPED)
+
+    def _cancel(self, id: int, even_if_started: bool, now: float) -> bool:
+        """Returns whether it was in time."""
+        evaluation = self.evaluations.by_id.get(id)
+        if evaluation is None:
+            return False
+        if not even_if_started and evaluation.phase not in (Phase.WAITING, Phase.SKIPPED):
+            return False
+        self.dispatcher.withdraw(evaluation, now)
+        self.recorder.record(r.Cancelled(id, r.stamp(now)))
+        return True
+
+    def _on_slots(self, event: e.SlotsChanged, now: float) -> None:
+        if self.cluster.takes_jobs:
+            self.leader.on_slots(event.by_node or [])
+        else:
+            self.dispatcher.set_slots(event.slots)
+            self.planner.workers = len(event.slots) or self.planner.workers
+        self._complain_at = now + _WORKERLESS_S
+        self._follow_slots()
+
+    def _follow_slots(self) -> None:
+        numbers = self.dispatcher.slots.numbers
+        # The script starts only now, since its loop may be sized by the workers. A leader with
+        # none of its own must learn of the work before it can submit jobs for that.
+        if (numbers or self._terms.options.workers == 0) and not self.script.has_config:
+            self.script.has_config = True
+            self._instruct(i.ToScript(self._terms.config._replace(workers=len(numbers) or 1)))
+        if numbers and len(numbers) != self._workers:
+            self._workers = len(numbers)
+            self.recorder.record(r.Resized(len(numbers)))
+            self._instruct(i.ToScript(m.Seats(numbers)))
+
+    def _on_job_answer(self, job: JobStatus, answer: e.JobAnswered, now: float) -> None:
+        # Answers can overtake each other, and each is at least as new as the oldest question.
+        self.attribution.on_job_answer(job.questions.pop(0), answer.stop_reason is not None, now)
+        job.answered = True
+        job.stop_reason = answer.stop_reason or job.stop_reason
+        limit_was_unknown = self.stop.deadline.limit == math.inf
+        self.stop.take_limit(job, answer.limit)
+        if limit_was_unknown:
+            self._rename_early_warning()
+        job.ask_at = job.next_question_at(self.stop.deadline.limit, now)
+
+    def _rename_early_warning(self) -> None:
+        """A warning signal that came before the job's limit was known says that time is up, too."""
+        stop = self.stop
+        if stop.reason is Reason.SIGNAL and stop.signal and self._says_time_is_up(stop.signal):
+            stop.reason = Reason.WALLTIME
+
+    def _on_signal(self, number: Signals, arrived_at: float, now: float) -> None:
+        stop = self.stop
+        if self.job and number in WARNINGS and self.job.is_early_warning(stop.deadline.limit, now):
+            self._pass_over_warning(self.job, number, now)
+            return
+        stop.allow_for(number, arrived_at)
+        if self.phase is AttemptPhase.ENDED:  # it can still shorten the last upload
+            return
+        self.recorder.record(r.Signalled(r.stamp(now), number.name))
+        if self.job and self._signals_are_explained:
+            self._ask_scheduler(self.job, now)
+        self._count_errors()  # those that came before the signal
+        if number == SIGALRM and stop.signal == SIGHUP and stop.reason is Reason.SIGNAL:
+            stop.reason = Reason.WALLTIME  # at its limit a Flux job gets both, in either order
+        self._drain(Reason.WALLTIME if self._says_time_is_up(number) else Reason.SIGNAL)
+        self._tick_at = now
+        stop.signalled_at = now
+        stop.pause_at_once = True
+        stop.signal = number
+        self.attribution.on_signal(now)
+        self._announce_drain(number.name, now)
+
+    def _says_time_is_up(self, number: Signals) -> bool:
+        if number == SIGALRM:  # it is caught only where the scheduler sends it at the limit
+            return True
+        if number not in WARNINGS:
+            return False
+        if self.job and self.stop.deadline.limit < math.inf:
+            return True
+        # A user who gives --requeue-with has a job with a limit, even if its scheduler shows none.
+        return bool(self._terms.settings.requeue_with) and not self._signals_are_explained
+
+    def _pass_over_warning(self, job: JobStatus, number: Signals, now: float) -> None:
+        job.warning_lead_s = None
+        self._ask_scheduler(job, now)  # a site may send the same signal at a preemption
+        left = format_duration(self.stop.deadline.limit - now)
+        self._say(
+            f"{number.name} came with {left} left, which is most of the job's time, "
+            "so work goes on."
+        )
+
+    def _on_replay(self, progress: m.Replaying, now: float) -> None:
+        if progress.done < progress.total:
+            self.script.replayed = progress.done, progress.total
+            return
+        if self.script.replayed and now > self.stop.deadline.limit / 10:
+            self._say(
+                f"Replay took {format_duration(now)}, over a tenth of the time limit. "
+                "With hpcrun.loop, or restore and checkpoint, it would start near the end."
+            )
+        self.script.replayed = None
+
+    def _on_exiting(self, message: m.Exiting, now: float) -> None:
+        self.script.exiting = message
+        self._drain()
+        self.dispatcher.cut_all(now)
+        if message.state in (State.SUSPENDED, State.DIVERGED):
+            # The script may swallow the exception that says so, and never end.
+            self.stop.deadline.allow(now, WARNING_GRACE_S)
+        self._count_what_is_left(now)
+        if message.state is State.SUSPENDED and self.stop.reason is not Reason.USER:
+            self.leader.on_suspending(now)
+
+    def _count_what_is_left(self, now: float) -> None:
+        """Call while the script's pools are open, and the planner still has their evaluations."""
+        planner = self.planner
+        if planner.has_waiting:
+            planner.learn(now)
+        summary = self.recorder.state.attempts[-1]
+        self._held_back = max(0, planner.waiting - summary.paused - summary.cut)
+        self._work_left_s = planner.work_left_s()
+        ran_out_of_time = self.stop.reason is Reason.WALLTIME and self.stop.signalled_at is None
+        if ran_out_of_time and (too_long := planner.too_long(now)):
+            ids = [evaluation.id for evaluation in too_long]
+            self._say(_may_never_fit(ids, self.stop.deadline.limit, planner.mode))
+
+    def _end_when_sure(self, now: float) -> None:
+        """The script is gone. Record how the attempt has ended, once no news can change that."""
+        if self.phase is not AttemptPhase.ENDING:
+            self._drain()
+            self.dispatcher.cut_all(now)
+            self._move(AttemptPhase.ENDING)
+        stop = self.stop
+        exited_at = self._script_exited_at
+        cause: Cause | None = Cause.OWN
+        if suspect := suspect_in_exit(self.script, stop):
+            cause = self.attribution.cause(Case(suspect, 0.0, exited_at), exited_at)
+        ending = attempts_ending(self.script, cause, stop, self.job, self.evaluations.errors)
+
+        scheduler_may_know_why = (
+            ending.state is State.SUSPENDED and ending.reason is not Reason.USER
+        )
+        if cause is None:  # a signal may yet come
+            wait_until = exited_at + HOLD_S
+        elif scheduler_may_know_why and self.job and self.job.questions:
+            wait_until = max(exited_at, stop.signalled_at or 0.0) + stop.deadline.margin_s / 2
+        else:
+            wait_until = now
+        self.decide_at = min(wait_until, stop.deadline.leave_at)
+        if now >= self.decide_at:
+            self._end(ending, now)
+
+    def _end(self, ending: Ending, now: float) -> None:
+        self._adviser.keep()
+        has_started_over = self.recorder.state.attempts[-1].set_aside
+        if ending.state is State.COMPLETE and self._is_long_job() and not has_started_over:
+            self.recorder.record(r.SavedItself(r.stamp(now)))  # so that no time counts as lost
+        if ending.state is State.COMPLETE and self.attachments.has_lost_scripts_process:
+            self._warn(
+                "A process of the script was killed before its end, and the script has gone on "
+                "without it. A resume lets it go on from its checkpoint."
+            )
+        if ending.reason is Reason.WALLTIME and self.leader.is_change_costly(now):
+            self._warn(_CHANGE_IS_COSTLY.format(shlex.quote(self._terms.config.root)))
+        if self.planner.paces:  # durations need no such fact, since the journal has them
+            self.recorder.record(facts.PACES.record(dict(self.planner.paces)))
+        self.recorder.record(r.Ended(r.stamp(now), *ending, self._held_back, self._work_left_s))
+        self._move(AttemptPhase.ENDED)
+
+    def _is_long_job(self) -> bool:
+        """Whether the script has ever saved work of its own, and has no evaluations."""
+        state = self.recorder.state
+        return not state.statuses and any(attempt.progressed for attempt in state.attempts)
+
+    def _drain(self, reason: Reason | None = None) -> None:
+        """Begin the drain, after which nothing starts."""
+        self.stop.reason = self.stop.reason or reason
+        if self.phase < AttemptPhase.DRAINING:
+            self.planner.closed = True
+            self._move(AttemptPhase.DRAINING)
+
+    def _announce_drain(self, cause: str, now: float) -> None:
+        self._drain()
+        left = format_duration(max(0.0, self.stop.deadline.cut_at - now))
+        again = " Press Ctrl-C again to stop at once." if cause == "SIGINT" and left != "0s" else ""
+        running = len(self.planner.tries)
+        self._say(f"{cause}: nothing new starts. {running} running, up to {left} for them.{again}")
+
+    def _knows_limit(self, now: float) -> bool:
+        return not self.job or self.job.answered or not self.job.sets_limit or now > _FIRST_ANSWER_S
+
+    def _ask_scheduler(self, job: JobStatus, now: float) -> None:
+        job.questions.append(now)
+        self._instruct(i.AskScheduler())
+
+    def _kill_script(self) -> None:
+        if not self.script.killed:
+            self.script.killed = True
+            self._instruct(i.KillScript())
+
+    def _say_what_was_set_aside(self) -> None:
+        attempts = self.recorder.state.attempts
+        if not attempts or self._terms.config.rehearsal:  # `check` starts over on purpose
+            return
+        if unsaid := attempts[-1].set_aside[self._set_aside_said :]:
+            self._set_aside_said += len(unsaid)
+            self._warn(where_set_aside(unsaid, self._terms.config.root))
+
+    def _say(self, text: str) -> None:
+        self._instruct(i.Say(text))
+
+    def _warn(self, text: str) -> None:
+        if text not in self.recorder.state.warnings:
+            self.recorder.record(r.Noted(text))
+            self._say(f"Warning: {text}")
+
+    def _move(self, phase: AttemptPhase) -> None:
+        if phase not in ATTEMPT_TRANSITIONS[self.phase]:
+            raise InvalidState(f"An attempt cannot go from {self.phase.name} to {phase.name}")
+        self.phase = phase
+
+
+def _may_never_fit(ids: list[int], limit_s: float, mode: str) -> str:
+    named = first_few(ids, _MOST_NAMED)
+    anyway = " --drain auto would try anyway." if mode == "strict" else ""
+    return (
+        f"{plural(len(ids), 'evaluation')} ({named}) may never fit {format_duration(limit_s)}. "
+        f"Ask for more time, or have them save as they go (in Python, with hpcrun.loop).{anyway}"
+    )

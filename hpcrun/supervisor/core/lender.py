@@ -1,0 +1,119 @@
+"""What a job that lends its workers knows of its own end. Like `Attempt`, it does no I/O."""
+
+import math
+from signal import SIGALRM, Signals
+
+from hpcrun.ipc.joining import JobOrder, JobReport, Leave
+from hpcrun.model.endings import Reason
+from hpcrun.model.settings import Options
+from hpcrun.supervisor.core.stop_state import JobStatus, StopState
+from hpcrun.system.signals import WARNINGS
+
+
+class Lender:
+    """Keeps the job's deadline and signals for as long as it lends, to one leader or several."""
+
+    def __init__(
+        self,
+        name: str,
+        options: Options,
+        job: JobStatus | None,
+        explains_signals: bool,
+        planned_limit: float | None,
+    ) -> None:
+        """`job` is None if there is no scheduler to ask."""
+        self.name = name
+        self.stop = StopState.under(options)
+        self.job_status = job
+        self._explains_signals = explains_signals
+        self._has_workers = options.workers != 0
+        self._signals: list[Signals] = []
+        self.stop.take_limit(self.job_status, planned_limit)
+        self.join("", 0.0)
+
+    def join(self, key: str, now: float) -> None:
+        """Begin to work for a leader."""
+        self.key = key
+        self.leave: Leave | None = None
+        self.heard_at = self._joined_at = now
+        self._question = self._answered = 0
+        self._question_at = math.inf  # when the latest came, until it is answered
+
+    @property
+    def is_signalled(self) -> bool:
+        return bool(self._signals)
+
+    @property
+    def reason(self) -> Reason | None:
+        """Why the job is ending, if it is."""
+        if not (self.is_signalled or self.leave in (Leave.OUT_OF_TIME, Leave.UNFIT)):
+            return None
+        return self._schedulers_reason or self._signals_reason or Reason.WALLTIME
+
+    @property
+    def _signals_reason(self) -> Reason | None:
+        """It is decided anew each time, since a warning may come before the job's end is known."""
+        if not self._signals:
+            return None
+        has_limit = self.job_status is not None and self.stop.deadline.limit < math.inf
+        is_time_up = SIGALRM in self._signals or (self._signals[0] in WARNINGS and has_limit)
+        return Reason.WALLTIME if is_time_up else Reason.SIGNAL
+
+    @property
+    def _schedulers_reason(self) -> Reason | None:
+        return self.job_status.stop_reason if self.job_status else None
+
+    def on_signal(self, number: Signals, arrived_at: float, now: float) -> None:
+        job = self.job_status
+        limit = self.stop.deadline.limit
+        if job:
+            job.ask_at = now
+        if job and number in WARNINGS and job.is_early_warning(limit, now):
+            job.warning_lead_s = None
+            return
+        self.stop.allow_for(number, arrived_at)
+        self._signals.append(number)
+
+    def on_order(self, order: JobOrder, now: float) -> None:
+        self.heard_at = now
+        self.leave = self.leave or order.leave
+        if order.question <= self._question:
+            return
+        self._question = order.question
+        if self.job_status and self._explains_signals:
+            self._question_at = self.job_status.ask_at = now
+        else:
+            self._answered = order.question
+
+    def should_ask_scheduler(self, now: float) -> bool:
+        """If this says yes, the question counts as asked."""
+        job = self.job_status
+        if job is None or job.questions or now < job.ask_at:
+            return False
+        job.questions.append(now)
+        job.ask_at = job.next_question_at(self.stop.deadline.limit, now)
+        return True
+
+    def on_job_answer(self, stop_reason: Reason | None, limit: float | None) -> None:
+        assert self.job_status
+        if self.job_status.questions.pop(0) >= self._question_at:
+            self._answered = self._question
+            self._question_at = math.inf
+        self.job_status.answered = True
+        self.job_status.stop_reason = stop_reason or self.job_status.stop_reason
+        self.stop.take_limit(self.job_status, limit)
+
+    def report(self, now: float) -> JobReport:
+        deadline = self.stop.deadline
+        return JobReport(
+            key=self.key,
+            name=self.name,
+            has_workers=self._has_workers,
+            age_s=now - self._joined_at,
+            cut_in_s=None if deadline.kill_at == math.inf else deadline.cut_at - now,
+            margin_s=deadline.margin_s,
+            signals=len(self._signals),
+            stop_reason=self._schedulers_reason or self._signals_reason,
+            answered=self._answered,
+            is_stopped=self._schedulers_reason is not None,
+        )

@@ -1,0 +1,1 @@
+"""What stands between the core and the world: sockets, signals, the clock and the disk."""
