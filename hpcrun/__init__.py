@@ -7,12 +7,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hpcrun.model.errors import EarlyStop, EvaluationError, HpcrunError, ProgramFailed, Suspended
-    from hpcrun.programs.command import Command
-    from hpcrun.script.calls import checkpoint, current, map, replaying, report, restore
-    from hpcrun.script.driving import drive
-    from hpcrun.script.executor import Executor
-    from hpcrun.script.pool import Pool
+    from hpcrun.api.calls import checkpoint, current, map, replaying, report, restore
+    from hpcrun.api.drive import drive
+    from hpcrun.api.executor import Executor
+    from hpcrun.api.looping import loop
+    from hpcrun.api.pool import Pool
+    from hpcrun.api.recording import recorded
+    from hpcrun.model.errors import (
+        EarlyStop,
+        EvaluationError,
+        HpcrunError,
+        ProgramFailed,
+        Suspended,
+    )
+    from hpcrun.programs.run.command import Command
     from hpcrun.views.opening import open_run
 
 __all__ = [
@@ -27,8 +35,10 @@ __all__ = [
     "checkpoint",
     "current",
     "drive",
+    "loop",
     "map",
     "open_run",
+    "recorded",
     "replaying",
     "report",
     "restore",
@@ -37,11 +47,13 @@ __all__ = [
 _HOMES = {
     "model.errors": ("EarlyStop", "EvaluationError", "HpcrunError", "ProgramFailed", "Suspended"),
     "views.opening": ("open_run",),
-    "script.calls": ("checkpoint", "current", "map", "replaying", "report", "restore"),
-    "script.driving": ("drive",),
-    "script.executor": ("Executor",),
-    "script.pool": ("Pool",),
-    "programs.command": ("Command",),
+    "api.calls": ("checkpoint", "current", "map", "replaying", "report", "restore"),
+    "api.drive": ("drive",),
+    "api.executor": ("Executor",),
+    "api.looping": ("loop",),
+    "api.pool": ("Pool",),
+    "api.recording": ("recorded",),
+    "programs.run.command": ("Command",),
 }
 
 if not TYPE_CHECKING:
@@ -51,7 +63,7 @@ if not TYPE_CHECKING:
         for home, names in _HOMES.items():
             if name in names:
                 value = globals()[name] = getattr(importlib.import_module(f"hpcrun.{home}"), name)
-                value.__module__ = __name__  # pickles and fingerprints must not depend on our layout
+                value.__module__ = __name__  # pickles and fingerprints must not see our layout
                 return value
         raise AttributeError(f"module 'hpcrun' has no attribute {name!r}")
 

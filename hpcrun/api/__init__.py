@@ -1,0 +1,1 @@
+"""What a script imports: `map`, `drive`, `Executor`, `Pool` and the small calls."""

@@ -1,0 +1,1 @@
+"""The process that runs the script, and the scripts that hpcrun itself provides."""
