@@ -1,0 +1,1 @@
+"""Rehearsing a script in a scratch folder: `hpcrun check` and `hpcrun debug`."""

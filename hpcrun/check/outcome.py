@@ -1,0 +1,141 @@
+"""A run's outcome, which is what it has printed and written, and how two outcomes differ."""
+
+import contextlib
+import hashlib
+import io
+import pickletools
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from hpcrun.check import lines
+from hpcrun.check.lines import Line
+from hpcrun.store import outputs
+
+_MOST_FILES = 2000
+_LARGEST_READ_BYTES = 8 << 20  # a larger file is compared as a whole
+_CHUNK_BYTES = 1 << 20
+
+# A text's lines; or for any other file some parts, each of which the same contents would have.
+Content = list[Line] | frozenset[str]
+
+
+class Outcome(NamedTuple):
+    output: list[Line]  # of all its attempts
+    files: dict[str, Content]
+    has_ended: bool
+
+    def with_clock_readings(self) -> "Outcome":
+        """The same outcome, in which what could be a reading of the clock counts as any number."""
+
+        def strict(some: list[Line]) -> list[Line]:
+            return [line._replace(clock_columns=frozenset()) for line in some]
+
+        files = dict(self.files)
+        for name, content in files.items():
+            if isinstance(content, list):
+                files[name] = strict(content)
+        return Outcome(strict(self.output), files, self.has_ended)
+
+
+def collect(output: str, files: Mapping[str, Path], has_ended: bool, took_s: float) -> Outcome:
+    """Files are compared only at the end, since runs that are cut short get unequally far."""
+    contents = {}
+    for name in sorted(files)[:_MOST_FILES] if has_ended else ():
+        with contextlib.suppress(OSError):
+            contents[name] = _content(files[name], took_s)
+    return Outcome(lines.parse(output, took_s), contents, has_ended)
+
+
+def difference(first: Outcome, second: Outcome, resumed: Outcome, progress: set[str]) -> str | None:
+    """How a resumed run differs from two unbroken ones, where those agree.
+
+    `progress` has the shapes of the lines that it printed before its stops.
+    """
+    have_ended = first.has_ended and second.has_ended and resumed.has_ended
+    if found := lines.in_output(first.output, second.output, resumed.output, progress, have_ended):
+        return f"it printed something else.\n{found.in_words()}"
+    if not have_ended:
+        return None
+    for name, content in first.files.items():
+        if name in second.files and name not in resumed.files:
+            return f"it did not write {name}."
+        if name in second.files:
+            found_in_file = _in_file(name, content, second.files[name], resumed.files[name])
+        else:
+            found_in_file = _in_dated_file(name, content, second, resumed)
+        if found_in_file:
+            return found_in_file
+    return None
+
+
+def _in_file(name: str, first: Content, second: Content, resumed: Content) -> str | None:
+    if isinstance(first, list) and isinstance(second, list) and isinstance(resumed, list):
+        if outputs.is_log(name):  # it is compared as printed output is
+            every_shape = {line.shape for line in first}
+            found = lines.in_output(first, second, resumed, every_shape, has_ended=True)
+        else:
+            found = lines.in_table(first, second, resumed)
+        return found and f"it left other lines in {name}.\n{found.in_words()}"
+    if _parts(first) & _parts(second) - _parts(resumed):
+        return f"it left other contents in {name}."
+    return None
+
+
+def _in_dated_file(name: str, first: Content, second: Outcome, resumed: Outcome) -> str | None:
+    """A file whose name differs from run to run must be like one with such a name."""
+
+    def alike(outcome: Outcome) -> list[Content]:
+        shape = re.sub(r"\d+", "", name)
+        return [one for other, one in outcome.files.items() if re.sub(r"\d+", "", other) == shape]
+
+    def has_twin(outcome: Outcome) -> bool:
+        return any(_parts(one) == _parts(first) for one in alike(outcome))
+
+    if has_twin(second) and not has_twin(resumed):
+        return f"it left no file like {name} with the same contents."
+    return None
+
+
+def _parts(content: Content) -> frozenset[str]:
+    if isinstance(content, list):
+        return frozenset(f"{line.shape}{line.without(line.clock_columns)}" for line in content)
+    return content
+
+
+def _content(path: Path, run_took_s: float) -> Content:
+    if path.stat().st_size > _LARGEST_READ_BYTES:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+        return frozenset([digest.hexdigest()])
+    data = path.read_bytes()
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return lines.parse(data.decode(), run_took_s)
+    return _parts_of_bytes(data)
+
+
+def _parts_of_bytes(data: bytes) -> frozenset[str]:
+    """Equal values give unequal bytes in an archive, by its times, and in a pickle, by sharing."""
+    with contextlib.suppress(zipfile.BadZipFile, ValueError):
+        if data.startswith(b"PK"):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            # PyTorch adds a hash of the other members' bytes.
+            names = [name for name in archive.namelist() if "serialization_id" not in name]
+            return frozenset().union(*(_parts_of_bytes(archive.read(name)) for name in names))
+        if data.startswith(b"\x80"):
+            return _literals_of_pickle(data)
+    return frozenset([hashlib.sha256(data).hexdigest()])
+
+
+def _literals_of_pickle(data: bytes) -> frozenset[str]:
+    """The numbers, texts and bytes in a pickle, which is not loaded."""
+    literals = set()
+    for operation, argument, _ in pickletools.genops(data):
+        if not operation.name.endswith(("GET", "PUT", "FRAME")):
+            literals.add(hashlib.sha256(ascii(argument).encode()).hexdigest())
+    return frozenset(literals)
