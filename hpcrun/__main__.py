@@ -11,7 +11,8 @@ def main() -> None:
     _open_closed_streams()
     # Until click runs, Ctrl-C would end in a traceback of whatever is being imported.
     on_ctrl_c = signal.getsignal(signal.SIGINT)
-    signal.signal(signal.SIGINT, signal.SIG_DFL if on_ctrl_c is signal.default_int_handler else on_ctrl_c)
+    if on_ctrl_c is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     from hpcrun.cli.main import main as commands
 
     signal.signal(signal.SIGINT, on_ctrl_c)
@@ -19,7 +20,7 @@ def main() -> None:
 
 
 def _open_closed_streams() -> None:
-    """Or the next file to be opened, such as the journal, would get that number and all that is printed."""
+    """Else the next file to be opened, such as the journal, would get all that is printed."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             stream = open(os.devnull, mode)  # noqa: SIM115 - for good, and on the lowest free number

@@ -1,1 +1,1 @@
-"""Commands and views."""
+"""The command line: its commands and options, and what they print."""

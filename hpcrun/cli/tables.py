@@ -15,15 +15,17 @@ from rich.table import Table
 
 from hpcrun.model.endings import State
 from hpcrun.model.text import inert
-from hpcrun.model.units import format_counts, format_duration, plural
+from hpcrun.model.units import format_counts, format_duration, format_size, plural
 from hpcrun.views import columns, sentences
 from hpcrun.views.columns import Cells, Column
+from hpcrun.views.jobs import JobRow
 from hpcrun.views.results import Row, best_in_words
-from hpcrun.views.status import Standing
-from hpcrun.views.steps import Step
+from hpcrun.views.status import InspectedRun
+from hpcrun.views.steps import ReportedStep
 
 _ATTEMPTS_SHOWN = 5
-_CELL = 48
+_JOBS_SHOWN = 20
+_WIDEST_CELL = 48
 _COLOURS: dict[str, str] = {
     State.COMPLETE: "green",
     State.RUNNING: "cyan",
@@ -34,7 +36,8 @@ _COLOURS: dict[str, str] = {
 
 def console() -> Console:
     # A pipe has no width, and what reads it should get whole lines.
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
+    width = None if sys.stdout.isatty() else 1000
+    return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
 def _table(*headers: str) -> Table:
@@ -50,24 +53,29 @@ def _print(out: Console, table: Table) -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def print_status(standings: list[Standing]) -> None:
+def print_status(runs: list[InspectedRun]) -> None:
     out = console()
-    if len(standings) > 1:
+    if len(runs) > 1:
         table = _table("run", "state", "attempts", "evaluations")
-        for one in standings:
+        for one in runs:
             state = f"{one.state} ({one.reason})" if one.reason else one.state
-            cells = str(one.run), state, str(len(one.folded.attempts)), format_counts(one.folded.counts())
+            cells = (
+                str(one.run),
+                state,
+                str(len(one.folded.attempts)),
+                format_counts(one.folded.counts()),
+            )
             table.add_row(*map(inert, cells), style=None if one.state in _COLOURS else "red")
         _print(out, table)
         return
-    (one,) = standings
+    (one,) = runs
     headline = inert(f"{one.run} {sentences.verdict(one.state, one.reason)}")
     out.print(headline, style=f"bold {_COLOURS.get(one.state, 'red')}", soft_wrap=True)
     for line in _details(one):
         print(inert(line))
 
 
-def _details(one: Standing) -> Iterator[str]:
+def _details(one: InspectedRun) -> Iterator[str]:
     attempts = one.folded.attempts
     if one.detail:
         yield one.detail
@@ -77,23 +85,49 @@ def _details(one: Standing) -> Iterator[str]:
     if curve := sentences.curve(one.folded):
         yield curve
     if one.work_left_s and attempts:
-        count, unit = attempts[-1].capacity or 1, "core" if attempts[-1].cores else "worker"
-        yield f"Known work left: about {format_duration(one.work_left_s / count)} on {plural(count, unit)}"
+        count = attempts[-1].capacity or 1
+        unit = "core" if attempts[-1].cores else "worker"
+        left = format_duration(one.work_left_s / count)
+        yield f"Known work left: about {left} on {plural(count, unit)}"
+    if one.own_work_left_s:
+        jobs = f", in {plural(one.jobs_left, 'more job')}" if one.jobs_left else ""
+        yield f"Its loop has about {format_duration(one.own_work_left_s)} left{jobs}"
+    if one.disk_bytes:
+        yield f"On disk: {format_size(one.disk_bytes)}"
     for attempt in attempts[-_ATTEMPTS_SHOWN:]:
-        where = attempt.host + (f", job {attempt.job}" if attempt.job else "")
-        yield f"Attempt {attempt.number} ({datetime.fromtimestamp(attempt.epoch):%Y-%m-%d %H:%M}, {where}):"
+        job = attempt.job or attempt.other_job
+        where = attempt.host + (f", job {job}" if job else "")
+        started = datetime.fromtimestamp(attempt.epoch)
+        yield f"Attempt {attempt.number} ({started:%Y-%m-%d %H:%M}, {where}):"
         yield textwrap.indent(sentences.tally(attempt, one.is_alive(attempt)), "  ")
-    yield from (f"Warning: {text}" for text in one.folded.warnings)
+    yield from _jobs(one.jobs)
+    yield from (f"Warning: {text}" for text in sentences.warnings(one.folded))
     if mirror := one.mirror:
-        lag = f"{format_duration(mirror['behind_seconds'])} behind" if mirror["behind_seconds"] else "up to date"
+        behind_s = mirror["behind_seconds"]
+        lag = f"{format_duration(behind_s)} behind" if behind_s else "up to date"
         yield f"Mirror: {mirror['url']}, {lag}. {mirror['error'] or ''}".rstrip()
     yield from (f"Warning: {damage}. See: hpcrun verify {one.run}" for damage in one.damage[:3])
     if one.next_step:
         yield one.next_step
 
 
-def print_status_json(standings: list[Standing]) -> None:
-    print_jsonl(one.as_json() for one in standings)
+def _jobs(jobs: list[JobRow]) -> Iterator[str]:
+    """Those that are at work, and the latest of the others."""
+    have_left = [job for job in jobs if job.state not in ("leading", "lending")]
+    hidden = have_left[:-_JOBS_SHOWN]
+    if jobs:
+        yield f"Jobs ({len(hidden):,} earlier ones are in --json):" if hidden else "Jobs:"
+    for job in jobs:
+        if job not in hidden:
+            yield (
+                f"  {job.name} ({job.state_in_words}): {plural(job.size, 'worker')} for "
+                f"{format_duration(job.seconds)}, {job.finished:,} done, "
+                f"{job.useful_share or 0:.0%} useful"
+            )
+
+
+def print_status_json(runs: list[InspectedRun]) -> None:
+    print_jsonl(one.as_json() for one in runs)
 
 
 def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
@@ -101,25 +135,32 @@ def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
         print(json.dumps(one, allow_nan=False))
 
 
-def print_results_table(rows: Iterable[Row | Step], by_step: bool) -> None:
-    """Laid out by hand: rich takes minutes over a hundred thousand rows."""
+def print_results_table(rows: Iterable[Row | ReportedStep], by_step: bool) -> None:
+    """Lays the table out by hand, since rich takes minutes over a hundred thousand rows."""
     flat = [row.cells() for row in rows]
-    dull = {"cpu_seconds", "peak_memory", "stop_reason"}
-    usual = {"steps": 0, "error": None, "tries": 1, "directory": None}
-    dull |= {name for name, value in usual.items() if all(row.get(Column(name)) == value for row in flat)}
-    named = {
-        column: heading
-        for column, heading in _headings(flat, by_step).items()
-        if column.kind or column.name not in dull
-    }
-    lines = [list(map(inert, named.values())), *([_shown(column, row.get(column)) for column in named] for row in flat)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    hidden = _hidden_columns(flat)
+    headings = _headings(flat, by_step)
+    shown = [column for column in headings if column not in hidden]
+    lines = [[inert(headings[column]) for column in shown]]
+    for row in flat:
+        lines.append([_shown(column, row.get(column)) for column in shown])
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        padded = (cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(padded).rstrip())
+
+
+def _hidden_columns(flat: list[Cells]) -> set[Column]:
+    """The details, and the columns in which every row has the usual value."""
+    hidden = {Column("cpu_seconds"), Column("peak_memory"), Column("stop_reason")}
+    for name, usual in {"steps": 0, "error": None, "tries": 1, "directory": None}.items():
+        if all(row.get(Column(name)) == usual for row in flat):
+            hidden.add(Column(name))
+    return hidden
 
 
 def _shown(column: Column, value: Any) -> str:
-    """Paths are whole, to be copied."""
+    """A cell of the table. Paths are not shortened, so that they can be copied."""
     if column in (columns.FOLDER, Column("run")) and isinstance(value, str):
         return inert(value.removeprefix(os.getcwd() + os.sep))
     return _brief(value)
@@ -129,9 +170,9 @@ def _brief(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     if isinstance(value, list):
-        value = f"[{', '.join(map(_brief, value[:_CELL]))}]"
+        value = f"[{', '.join(map(_brief, value[:_WIDEST_CELL]))}]"
     text = "" if value is None else inert(" ".join(str(value).split()))
-    return text if len(text) <= _CELL else text[: _CELL - 3] + "..."
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
 
 
 def _headings(flat: Iterable[Cells], by_step: bool) -> dict[Column, str]:
@@ -140,7 +181,7 @@ def _headings(flat: Iterable[Cells], by_step: bool) -> dict[Column, str]:
     return columns.headings(flat) or {Column(name): name for name in least}
 
 
-def print_csv(rows: Iterable[Row | Step], by_step: bool) -> None:
+def print_csv(rows: Iterable[Row | ReportedStep], by_step: bool) -> None:
     """Reads the rows twice, to learn the columns without holding them all."""
     named = _headings((row.cells() for row in rows), by_step)
     writer = csv.writer(sys.stdout)
@@ -150,14 +191,27 @@ def print_csv(rows: Iterable[Row | Step], by_step: bool) -> None:
 
 
 def _cell(value: Any) -> Any:
+    """A cell of a CSV.
+
+    Only a terminal would act on control characters, so a file or pipe gets them.
+    """
     if isinstance(value, (list, dict)):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        try:
-            float(value)
-        except ValueError:
-            return "'" + value  # or a spreadsheet would run it as a formula
-    return inert(value) if isinstance(value, str) and sys.stdout.isatty() else value
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    if _is_formula(value):
+        value = "'" + value  # or a spreadsheet would run it
+    return inert(value) if sys.stdout.isatty() else value
+
+
+def _is_formula(text: str) -> bool:
+    if not text.lstrip().startswith(("=", "+", "-", "@")):
+        return False
+    try:
+        float(text)
+    except ValueError:
+        return True
+    return False
 
 
 def print_log(pieces: Iterable[str]) -> None:
@@ -165,12 +219,19 @@ def print_log(pieces: Iterable[str]) -> None:
         print(inert(text.replace("\r\n", "\n").replace("\r", "\n")), end="", flush=True)
 
 
-def watch_status(look: Callable[[], list[Standing]], show: Callable[[list[Standing]], None], redraw: bool) -> None:
-    """Until no run is running or queued. Looks less often as time passes, to be light on Slurm."""
-    pause_s, before = 1.0, None
+def watch_status(
+    look: Callable[[], list[InspectedRun]], show: Callable[[list[InspectedRun]], None], redraw: bool
+) -> None:
+    """Shows each change until no run is running or queued.
+
+    Looks less often as time passes, to be light on Slurm.
+    """
+    pause_s = 1.0
+    before = None
     while True:
         found = look()
-        if (now := [(one.state, one.journal.end) for one in found]) != before:
+        now = [(one.state, one.journal.end) for one in found]
+        if now != before:
             if redraw and sys.stdout.isatty():
                 console().clear()
             show(found)
@@ -178,4 +239,5 @@ def watch_status(look: Callable[[], list[Standing]], show: Callable[[list[Standi
         if not any(one.state in (State.RUNNING, State.QUEUED) for one in found):
             return
         before = now
-        time.sleep(pause_s := min(10.0, pause_s * 1.05))
+        pause_s = min(10.0, pause_s * 1.05)
+        time.sleep(pause_s)

@@ -1,1 +1,1 @@
-"""Changing a run: start, resume, stop, check and verify."""
+"""Changing a run: start, resume, join, submit, stop and verify."""

@@ -9,34 +9,55 @@ from typing import Any
 from hpcrun.model.settings import RULES, THREAD_VARIABLES, Settings
 from hpcrun.schedulers import others
 
+_SIZE_OPTIONS = {
+    "cpus": "cpus_per_eval",
+    "gpus": "gpus_per_eval",
+    "ranks": "ranks",
+    "memory": "memory_per_eval",
+}
 # The seed is drawn once, so that every `merge` in this process agrees.
 _NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"), rules=RULES)
 
 
 def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
+    """`old` are the run's settings, if it has any, and `given` those that the user has named."""
     new = (old or _NEW_RUN)._replace(**given)
-    for field, name in (("cpus", "cpus_per_eval"), ("gpus", "gpus_per_eval"), ("ranks", "ranks")):
-        if name in given:  # as a number, or as the name of a column
-            columns = {other: column for other, column in new.resource_columns.items() if other != field}
-            if isinstance(given[name], str):
-                columns[field], new = given[name], new._replace(**{name: Settings._field_defaults[name]})
-            new = new._replace(resource_columns=columns)
-    # Floating point depends on thread counts, and the order of sets on the hash seed, so both are kept.
-    users = others.users_own()
-    threads = users.get("OMP_NUM_THREADS", str(new.cpus_per_eval))
-    fresh = {name: users.get(name, threads) for name in THREAD_VARIABLES}
-    environment = fresh if old is None or old.cpus_per_eval != new.cpus_per_eval else old.environment
-    if new.single and old is None and "cpus_per_eval" not in given:  # the program decides, as it does without us
-        environment = {}
-    environment = environment | {"PYTHONHASHSEED": str(new.seed % 2**32)}
+    if old and old.commands and given.get("commands"):
+        new = new._replace(args=old.args)  # another shell could give other results for its lines
+    # An old grid goes when a table is given in its place.
+    keeps_grid = "grid" in given or (old and old.script)
+    if new.script:
+        new = new._replace(grid=new.grid if keeps_grid else [], distributions=[])
+    new = _with_resource_columns(new, given)
     # Names add up, in order, so every list that an earlier attempt had is the start of this one.
-    ignore = list(dict.fromkeys([*(old.ignore if old else ()), *new.ignore]))
-    return new._replace(
-        environment=environment,
-        ignore=ignore,
-        grid=[] if new.script else new.grid,
-        distributions=[] if new.script else new.distributions,
-    )
+    ignored_before = old.ignore if old else []
+    ignore = list(dict.fromkeys([*ignored_before, *new.ignore]))
+    return new._replace(environment=_environment(old, new, given), ignore=ignore)
+
+
+def _with_resource_columns(settings: Settings, given: dict[str, Any]) -> Settings:
+    """Each of these options takes a number, or the name of a sweep's column."""
+    columns = dict(settings.resource_columns)
+    for field, name in _SIZE_OPTIONS.items():
+        if name not in given:
+            continue
+        columns.pop(field, None)
+        if isinstance(given[name], str):
+            columns[field] = given[name]
+            settings = settings._replace(**{name: Settings._field_defaults[name]})
+    return settings._replace(resource_columns=columns)
+
+
+def _environment(old: Settings | None, new: Settings, given: dict[str, Any]) -> dict[str, str]:
+    """Floating point depends on thread counts, and sets' order on the hash seed, so both last."""
+    hash_seed = {"PYTHONHASHSEED": str(new.seed % 2**32)}
+    if old and old.cpus_per_eval == new.cpus_per_eval:
+        return old.environment | hash_seed
+    if new.single and old is None and "cpus_per_eval" not in given:
+        return hash_seed  # the program decides on its threads, as it does without us
+    users = others.users_environment()
+    threads = users.get("OMP_NUM_THREADS", str(new.cpus_per_eval))
+    return {name: users.get(name, threads) for name in THREAD_VARIABLES} | hash_seed
 
 
 def working_directory(settings: Settings) -> str:
@@ -44,13 +65,17 @@ def working_directory(settings: Settings) -> str:
 
 
 def changes(old: Settings | None, new: Settings) -> Iterator[str]:
+    """A warning for each change of the settings that can change results."""
     if old is None:
         return
-    if old.args != new.args:
+    if old.args != new.args and not new.single:  # `hpcrun run` has a warning of its own
         yield f"The arguments changed from `{shlex.join(old.args)}` to `{shlex.join(new.args)}`."
     if old.seed != new.seed:
         yield f"The seed changed from {old.seed} to {new.seed}."
     if old.generators != new.generators:
-        yield f"--generators changed from {old.generators} to {new.generators}. Earlier results came from other draws."
+        yield (
+            f"--generators changed from {old.generators} to {new.generators}. "
+            "Earlier results came from other draws."
+        )
     if Path(old.script).name != Path(new.script).name:
         yield f"The {'table' if new.sweep else 'script'} changed from {old.script} to {new.script}."

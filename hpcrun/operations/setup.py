@@ -1,8 +1,10 @@
 """Whether an attempt's settings can work, and what they come to on this machine."""
 
 import importlib.util
+import math
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,13 +14,16 @@ from hpcrun.model.resources import Node
 from hpcrun.model.settings import Options, Settings
 from hpcrun.operations import attempt_settings
 from hpcrun.planning.allocator import never_fits
-from hpcrun.programs import sweep_check, template
-from hpcrun.programs.output import compile_pattern
-from hpcrun.schedulers import allocation
-from hpcrun.store.layout import RunDirectory, template_copy
+from hpcrun.programs.run import template
+from hpcrun.programs.run.metric_regex import compile_pattern
+from hpcrun.programs.sweep import checks as sweep_check
+from hpcrun.runner import script_code
+from hpcrun.schedulers import capacity
+from hpcrun.store import templates
+from hpcrun.store.layout import RunDirectory
 
 if TYPE_CHECKING:
-    from hpcrun.programs.sweep import Sweep
+    from hpcrun.programs.sweep.definition import Sweep
 
 _ENGINES = {"dask": "distributed", "ray": "ray"}
 
@@ -27,79 +32,203 @@ class Setup(NamedTuple):
     settings: Settings
     script: Path | None  # where it is now
     cwd: str
-    environments: list[dict[str, str]]
+    environments: list[dict[str, str]]  # the variables of each slot on this machine
     nodes: list[Node] | None
 
 
-def prepare(run: RunDirectory, old: Settings | None, given: dict[str, Any], options: Options) -> Setup:
+def prepare(
+    run: RunDirectory, old: Settings | None, given: dict[str, Any], options: Options
+) -> Setup:
     settings = attempt_settings.merge(old, given)
-    _check_metrics(settings)
+    sweep = check_settings(run, settings, options)
     script = _find_script(run, settings)
+    if script and not settings.sweep:
+        script_code.check(script, settings.record)
+    if settings.script_ranks:
+        from hpcrun.runner import ranks  # few attempts need it
+
+        ranks.check_spread(settings.script_ranks)
     cwd = attempt_settings.working_directory(settings)
-    _check_files(run, settings)
-    is_mixed = bool(settings.ranks or settings.resource_columns)
-    nodes = allocation.nodes((options.workers or 0) * settings.need.cores)
-    if settings.sweep:
-        sweep = read_sweep(run, settings._replace(cwd=cwd), script)
-        sweep_check.check_fit(sweep, settings, nodes if is_mixed else None)
-    elif settings.resource_columns:
-        raise HpcrunError("Only a sweep has columns. In a script, give map or drive resources=.")
-    if is_mixed:
-        _check_launch(settings, nodes)
-    if package := _ENGINES.get(settings.backend):
-        if not importlib.util.find_spec(package):
-            raise HpcrunError(
-                f'--backend {settings.backend} needs: pip install "hpcrun-checkpoint[{settings.backend}]"'
-            )
+    is_mixed = settings.has_sizes
+    if options.join:  # a larger job may come, so only the usual need must fit here
+        check_room_to_lend(settings, options)
         return Setup(settings, script, cwd, [], None)
-    if options.address:
-        raise HpcrunError(f"--address names a cluster to join, and the backend is {settings.backend}. Add --backend.")
+    nodes = capacity.nodes((options.workers or 0) * settings.need.cores)
+    if is_mixed:
+        if sweep:
+            sweep_check.check_fit(sweep, settings, nodes)
+        _check_launch(settings, nodes)
+    if settings.backend in _ENGINES:
+        return Setup(settings, script, cwd, [], None)
     gpus_each = 0 if is_mixed else settings.gpus_per_eval  # there, each try's grant names its own
-    slots = allocation.slot_environments(1 if settings.single else options.workers, settings.cpus_per_eval, gpus_each)
-    allocation.make_room_for(sum(node.cpus for node in nodes))
+    workers = 1 if settings.single else options.workers
+    slots = capacity.slot_environments(workers, settings.cpus_per_eval, gpus_each)
+    capacity.make_room_for(sum(node.cpus for node in nodes))
     return Setup(settings, script, cwd, slots, nodes)
 
 
-def read_sweep(run: RunDirectory, settings: Settings, table: Path | None) -> "Sweep":
-    from hpcrun.programs.sweep import Sweep
+def check_room_to_lend(settings: Settings, options: Options) -> None:
+    if options.workers == 0:
+        return
+    if settings.has_sizes:
+        nodes = capacity.nodes((options.workers or 0) * settings.need.cores)
+        if why := never_fits(settings.need, nodes):
+            raise HpcrunError(f"Each evaluation {why}")
+    else:
+        each_node = options.workers and math.ceil(
+            options.workers / schedulers.find_launcher().nodes()
+        )
+        capacity.slot_environments(each_node, settings.cpus_per_eval, settings.gpus_per_eval)
+
+
+def check_directory(run: RunDirectory, options: Options) -> None:
+    run.check_unused()
+    if not (options.trust or run.is_ours()):
+        raise HpcrunError(
+            f"{run} belongs to another user, or anyone can write to it, and resuming runs the code "
+            "in its pickles. If you trust whoever could have written it, add --trust."
+        )
+
+
+def find_mirror(
+    run: RunDirectory, old: Settings | None, given: dict[str, Any], source: str | None
+) -> str | None:
+    """The location of the run's mirror, if it has one. `source` is that of `--resume`."""
+    url: str | None = given.get("remote", old and old.remote)
+    if "remote" not in given and run.lost_part():
+        from hpcrun.mirror.mending import remembered_mirror
+
+        url = remembered_mirror(run)
+    if source in ("REMOTE", "PROMPT") and not url:
+        raise HpcrunError(
+            f"--resume {source} needs a mirror, and {run} names none. Add --remote URL."
+        )
+    return url
+
+
+def check_settings(run: RunDirectory, settings: Settings, options: Options) -> "Sweep | None":
+    """Refuse what cannot work in a job of any size. Returns the sweep, if it is one."""
+    _check_metrics(settings)
+    _check_search(settings)
+    if settings.script_ranks:
+        _check_script_ranks(settings)
+    script = _find_script(run, settings)
+    _check_files(run, settings)
+    _check_backend(settings, options)
+    if not settings.sweep:
+        if settings.resource_columns:
+            raise HpcrunError(
+                "Only a sweep has columns. In a script, give map or drive resources=."
+            )
+        return None
+    cwd = attempt_settings.working_directory(settings)
+    sweep = _read_sweep(run, settings._replace(cwd=cwd), script)
+    sweep_check.check_fit(sweep, settings, None)
+    return sweep
+
+
+def _check_script_ranks(settings: Settings) -> None:
+    if settings.sweep:
+        raise HpcrunError("--script-ranks is for a script. For a program, give --ranks.")
+    if settings.record or settings.backend != "local":
+        raise HpcrunError(
+            "Ranks submit no evaluations, so --script-ranks goes with neither --record nor "
+            "--backend. Leave that out."
+        )
+
+
+def _check_backend(settings: Settings, options: Options) -> None:
+    if options.join:
+        from hpcrun.operations import join_terms  # few attempts need it
+
+        join_terms.check_can_join(settings, options)
+        return
+    package = _ENGINES.get(settings.backend)
+    if package and settings.has_sizes:
+        raise HpcrunError(
+            f"Ranks, memory and sizes from columns need no {settings.backend}. Leave --backend out."
+        )
+    if package and not importlib.util.find_spec(package):
+        extra = f"hpcrun-checkpoint[{settings.backend}]"
+        raise HpcrunError(f'--backend {settings.backend} needs: pip install "{extra}"')
+    if options.address and not package:
+        raise HpcrunError(
+            f"--address names a cluster to join, and the backend is {settings.backend}. Add "
+            "--backend."
+        )
+
+
+def _read_sweep(run: RunDirectory, settings: Settings, table: Path | None) -> "Sweep":
+    from hpcrun.programs.sweep.definition import Sweep
 
     if not settings.args:
-        what, example = ("hpcrun run", "ARG ...") if settings.single else ("A sweep", "ARG {NAME} ...")
+        what = "hpcrun run" if settings.single else "A sweep"
+        example = "ARG ..." if settings.single else "ARG {NAME} ..."
         raise HpcrunError(f"{what} needs a program. End the command with: -- PROGRAM {example}")
-    sweep_check.check(sweep := Sweep(settings, table.read_bytes() if table else b"", run), settings)
+    sweep = Sweep(settings, table.read_bytes() if table else b"", run)
+    sweep_check.check(sweep, settings)
     return sweep
 
 
 def _check_launch(settings: Settings, nodes: list[Node]) -> None:
-    if settings.backend in _ENGINES:
-        raise HpcrunError(f"Ranks, and sizes from columns, need no {settings.backend}. Leave --backend out.")
     if not settings.resource_columns and (why := never_fits(settings.need, nodes)):
         raise HpcrunError(f"Each evaluation {why}")
     has_ranks = settings.ranks or "ranks" in settings.resource_columns
-    if has_ranks and schedulers.find().cpus_of_nodes() is None and not shutil.which("mpirun"):
-        raise HpcrunError("Outside a job, --ranks needs mpirun, which is not on the PATH. Load or install an MPI.")
+    if not has_ranks or schedulers.find_launcher().cpus_of_nodes() is not None:
+        return
+    if not shutil.which("mpirun"):
+        raise HpcrunError(
+            "Outside a job, --ranks needs mpirun, which is not on the PATH. Load or install an MPI."
+        )
 
 
 def _check_files(run: RunDirectory, settings: Settings) -> None:
     names = [os.path.basename(path) for path in settings.templates]
     for path, name in zip(settings.templates, names, strict=True):
         if names.count(name) > 1:
-            raise HpcrunError(f"Two templates are called {name}, and each is written under its name. Rename one.")
-        if not (os.path.isfile(path) or (run.sources / template_copy(name)).is_file()):
-            raise HpcrunError(f"The template {path} is not a file. Check the path.")
+            raise HpcrunError(
+                f"Two templates are called {name}, and each is written under its name. Rename one."
+            )
+        if not (os.path.exists(path) or (run.sources / templates.copy_of(path)).is_file()):
+            raise HpcrunError(f"The template {path} is gone. Check the path.")
+    written = [
+        one.name for path in settings.templates for one in templates.entries(run, path) if one.copy
+    ]
+    for name, count in Counter(written).items():
+        if count > 1:
+            raise HpcrunError(f"Two templates would each write {name}. Leave it out of one.")
+
+
+def _check_search(settings: Settings) -> None:
+    if settings.search != "tpe":
+        return
+    if not settings.distributions:
+        raise HpcrunError(
+            "--search tpe chooses among the values of --sample. Give that, and --samples."
+        )
+    if not settings.metric:
+        raise HpcrunError("--search tpe needs something to judge by. Add --metric NAME.")
+    if not importlib.util.find_spec("optuna"):
+        raise HpcrunError('--search tpe needs: pip install "hpcrun-checkpoint[search]"')
 
 
 def _check_metrics(settings: Settings) -> None:
     if settings.early_stop and not settings.metric:
-        raise HpcrunError(f"--early-stop {settings.early_stop} needs something to judge by. Add --metric NAME.")
+        raise HpcrunError(
+            f"--early-stop {settings.early_stop} needs something to judge by. Add --metric NAME."
+        )
     for rule in settings.stop_rules:
-        from hpcrun.stop_rules.threshold import parse_rule  # which most runs need not import
+        from hpcrun.stop_rules.threshold import parse_rule  # most runs need not import it
 
         parse_rule(rule)
     if settings.metric_regex:
         compile_pattern(settings.metric_regex, settings.metric)
-    if (path := settings.metrics_file) and not (template.names([path]) or settings.single or settings.chdir):
-        raise HpcrunError(f"All evaluations would share --metrics-file {path}. Write: {{eval.dir}}/{Path(path).name}")
+    path = settings.metrics_file
+    if path and not (template.names([path]) or settings.single or settings.chdir):
+        raise HpcrunError(
+            f"All evaluations would share --metrics-file {path}. Write: "
+            f"{{eval.dir}}/{Path(path).name}"
+        )
 
 
 def _find_script(run: RunDirectory, settings: Settings) -> Path | None:
@@ -108,4 +237,6 @@ def _find_script(run: RunDirectory, settings: Settings) -> Path | None:
     for path in (Path(settings.script), run.sources / settings.script_name):
         if path.is_file():
             return path
-    raise HpcrunError(f"{settings.script} is gone. Say where it is now: hpcrun resume {run} --script PATH")
+    raise HpcrunError(
+        f"{settings.script} is gone. Say where it is now: hpcrun resume {run} --script PATH"
+    )

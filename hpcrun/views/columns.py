@@ -3,8 +3,20 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-LAST = ("steps", "error", "stop_reason", "tries", "seconds", "cpu_seconds", "peak_memory", "directory")
-_KINDS = ("candidate", "metrics", "result")  # in the order of their claims to a name
+# The columns that come after the user's, in this order.
+LAST = (
+    "steps",
+    "error",
+    "stop_reason",
+    "tries",
+    "seconds",
+    "cpu_seconds",
+    "peak_memory",
+    "directory",
+    "host",
+)
+# Where a user's column comes from. If two have the same name, the earlier kind keeps it.
+_KINDS = ("candidate", "metrics", "result")
 
 
 class Column(NamedTuple):
@@ -14,32 +26,44 @@ class Column(NamedTuple):
 
 Cells = dict[Column, Any]
 FOLDER = Column("directory")
+# These give way to a user's column, which scripts may read under that name, and then get these.
+_GIVING_WAY = {FOLDER: "eval.dir", Column("host"): "eval.host"}
 
 
 def headings(rows: Iterable[Cells]) -> dict[Column, str]:
-    """In the order to show. A user's name that another column has gets its kind in front.
+    """The heading of each column, in the order to show.
 
-    Results get no columns if they only repeat the metrics, as those of a sweep do.
+    A user's name that another column has already gets its kind in front.
     """
+    shown = _shown(rows)
+    ours = [column for column in shown if not column.kind and column not in _GIVING_WAY]
+    taken = {column.name for column in ours} | set(_KINDS)
+    named = {column: column.name for column in shown}
+    for kind in _KINDS:
+        for column in shown:
+            if column.kind == kind:
+                while named[column] in taken:
+                    named[column] = f"{kind}.{named[column]}"
+                taken.add(named[column])
+    for column, other_name in _GIVING_WAY.items():
+        if column in named and column.name in taken:
+            named[column] = other_name
+    return {column: named[column] for column in sorted(named, key=_place)}
+
+
+def _shown(rows: Iterable[Cells]) -> list[Column]:
+    """Every column, except those of results that only repeat the metrics, as a sweep's do."""
     found: dict[Column, None] = {}
     results_differ = False
     for row in rows:
         found |= dict.fromkeys(row)
-        results_differ = results_differ or _of_kind(row, "result") not in ({}, _of_kind(row, "metrics"))
-    named = {column: column.name for column in found if results_differ or column.kind != "result"}
-    # Only the folder's column gives way to a user's, since scripts may read theirs under that name.
-    taken = {column.name for column in named if not column.kind and column != FOLDER} | {*_KINDS}
-    for column in [column for kind in _KINDS for column in named if column.kind == kind]:
-        while named[column] in taken:
-            named[column] = f"{column.kind}.{named[column]}"
-        taken.add(named[column])
-    if FOLDER in named and FOLDER.name in taken:
-        named[FOLDER] = "eval.dir"
-    return {column: named[column] for column in sorted(named, key=_place)}
+        if not results_differ and (result := _of_kind(row, "result")):
+            results_differ = result != _of_kind(row, "metrics")
+    return [column for column in found if results_differ or column.kind != "result"]
 
 
 def by_heading(rows: list[Cells]) -> list[dict[str, Any]]:
-    """Each with every heading."""
+    """The rows as dicts, each of which has every heading."""
     named = headings(rows)
     return [{heading: row.get(column) for column, heading in named.items()} for row in rows]
 

@@ -4,40 +4,62 @@ import re
 from typing import Any
 
 from hpcrun.model.errors import HpcrunError
-from hpcrun.views.columns import by_heading
+from hpcrun.views.columns import Cells, by_heading
 from hpcrun.views.results import Selection
-from hpcrun.views.status import Standing
+from hpcrun.views.status import InspectedRun
 from hpcrun.views.steps import steps
 
-_NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as JSON has them
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as the JSON of a row spells them
+_ALWAYS_TEXT = ["state", "error", "stop_reason", "directory"]
 
 
-def to_frame(standing: Standing, by_step: bool) -> Any:
+def to_frame(inspected: InspectedRun, by_step: bool) -> Any:
     try:
         import pandas
     except ImportError:
-        raise HpcrunError('to_pandas() needs pandas: pip install "hpcrun-checkpoint[pandas]"') from None
-    selection = Selection([standing])
-    if by_step:
-        cells = [step.cells() | (step.row.parameter_cells() if step.row else {}) for step in steps(selection)]
-    else:
-        cells = [row.cells() | row.parameter_cells() for row in selection]
-    records = by_heading(cells)
-    frame = pandas.DataFrame(records, columns=None if records else ["id", "step" if by_step else "state"])
-    values_are_text = bool(standing.folded.settings and standing.folded.settings.sweep)
-    for name in frame.columns.difference(["state", "error", "stop_reason", "directory"]):
+        raise HpcrunError(
+            'to_pandas() needs pandas: pip install "hpcrun-checkpoint[pandas]"'
+        ) from None
+    records = by_heading(_cells(Selection([inspected]), by_step))
+    if not records:
+        return pandas.DataFrame(records, columns=["id", "step" if by_step else "state"])
+    frame = pandas.DataFrame(records)
+    settings = inspected.folded.settings
+    is_sweep = bool(settings and settings.sweep)
+    for name in frame.columns.difference(_ALWAYS_TEXT):
         column = [record[name] for record in records]
-        texts = {cell for cell in column if isinstance(cell, str) and cell}
-        are_numbers = all(text in _NOT_FINITE or (values_are_text and _is_number(text)) for text in texts)
-        if texts and are_numbers and len(set(map(_number, texts))) == len(texts):  # 3.1 and 3.10 are two versions
-            frame[name] = pandas.Series([_number(cell) if isinstance(cell, str) else cell for cell in column])
+        if _holds_numbers_as_text(column, is_sweep):
+            numbers = [_number(cell) if isinstance(cell, str) else cell for cell in column]
+            frame[name] = pandas.Series(numbers)
     return frame
 
 
+def _cells(selection: Selection, by_step: bool) -> list[Cells]:
+    if not by_step:
+        return [row.cells() | row.parameter_cells() for row in selection]
+    return [
+        step.cells() | (step.row.parameter_cells() if step.row else {}) for step in steps(selection)
+    ]
+
+
+def _holds_numbers_as_text(column: list[Any], is_sweep: bool) -> bool:
+    """A sweep's parameters are all text. In other runs, only NaN and the infinities are."""
+    texts = {cell for cell in column if isinstance(cell, str) and cell}
+    if not texts:
+        return False
+    for text in texts:
+        if text not in _NOT_FINITE and not (is_sweep and _is_number(text)):
+            return False
+    # Two texts with the same value, such as 3.1 and 3.10, are versions and not numbers.
+    return len({_number(text) for text in texts}) == len(texts)
+
+
 def _is_number(text: str) -> bool:
-    """Not one with zeros in front, such as 007, which is a name."""
+    """Text with zeros in front, such as 007, is a name and no number."""
     return bool(re.fullmatch(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", text))
 
 
 def _number(text: str) -> float | None:
-    return None if not text else int(text) if text.lstrip("+-").isdecimal() else float(text)
+    if not text:
+        return None
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)

@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import itertools
 import math
 import os
 from collections import defaultdict
@@ -13,14 +14,15 @@ from hpcrun.model.errors import Damaged, HpcrunError
 from hpcrun.model.facts import row_order
 from hpcrun.model.metrics import as_number, is_trial, named_values, score, strict
 from hpcrun.model.records import Errored, Finished, Outcome, Submitted
-from hpcrun.model.state import Status, Unfinished
+from hpcrun.model.state import RunState, Status, Unfinished
 from hpcrun.model.text import Say
+from hpcrun.store.journal import locate
 from hpcrun.views import columns, sentences
 from hpcrun.views.columns import Cells, Column
-from hpcrun.views.status import Standing
+from hpcrun.views.status import InspectedRun
 
 _NAMES_SHOWN = 20
-_LONGEST_LIST = 16  # whose items count as parameters
+_LONGEST_LIST = 16  # the items of a longer list do not count as parameters
 
 
 @dataclass
@@ -33,23 +35,27 @@ class Row:
     submitted: Submitted | None
     outcome: Outcome | None
     begun: Unfinished
-    position: int = 0  # of its submission in the journal
+    position: int = 0  # where its submission is in the journal
     directory: str | None = None  # its folder, if it has one on this machine
-    run: str | None = None  # where several are listed together
+    run: str | None = None  # set only where several runs are listed together
+    outcome_position: int = 0
+    host: str | None = None  # where its outcome came about
 
     @property
     def metrics(self) -> dict[str, float]:
         return (self.outcome if isinstance(self.outcome, Finished) else self.begun).metrics or {}
 
     def cells(self) -> Cells:
-        """One for each parameter and metric."""
+        """The row with a cell for each parameter and metric."""
         fields = self.as_json()
         cells = {Column(name): fields[name] for name in ("run", "id", "state") if name in fields}
-        if is_trial(result := fields["result"]) and isinstance(fields["candidate"], dict):
+        result = fields["result"]
+        if is_trial(result) and isinstance(fields["candidate"], dict):
             fields["candidate"] = fields["candidate"] | result["params"]
             fields["result"] = {name: value for name, value in result.items() if name != "params"}
         for kind in ("candidate", "metrics", "result"):
-            if isinstance(value := fields.get(f"{kind}_repr", fields[kind]), dict):
+            value = fields.get(f"{kind}_repr", fields[kind])
+            if isinstance(value, dict):
                 cells |= {Column(name, kind): item for name, item in value.items()}
             elif value is not None:
                 cells[Column(kind)] = value
@@ -57,34 +63,45 @@ class Row:
 
     def parameter_cells(self) -> Cells:
         return {
-            Column(name, "" if name == "candidate" else "candidate"): value for name, value in self.parameters().items()
+            Column(name, "" if name == "candidate" else "candidate"): value
+            for name, value in self.parameters().items()
         }
 
     def parameters(self) -> dict[str, Any]:
-        """The candidate's plain parts, as far as they are on record as JSON; of a trial, what was suggested to it."""
-        result = self.outcome.preview if isinstance(self.outcome, Finished) else None
-        candidate = result["params"] if result and is_trial(result) else self.submitted and self.submitted.preview
+        """The candidate's plain parts, as far as they are on record as JSON.
+
+        Those of an Optuna trial are the values that were suggested to it.
+        """
+        candidate = self.submitted and self.submitted.preview
+        if isinstance(self.outcome, Finished) and is_trial(self.outcome.preview):
+            candidate = self.outcome.preview["params"]
         return dict(_flattened("" if isinstance(candidate, dict) else "candidate", candidate))
 
     def score(self, metric: str | None) -> float:
         """The metric's last value, else a result that is one number. NaN if there is none."""
         if not isinstance(self.outcome, Finished) or self.state == "superseded":
             return math.nan
-        if metric and metric not in named_values(self.outcome) and metric in (by_heading := self.named()):
-            return as_number(by_heading[metric])
+        if metric and metric not in named_values(self.outcome):
+            named = self.named()  # the metric may be given as a heading, such as `result.loss`
+            if metric in named:
+                return as_number(named[metric])
         return score(self.outcome, metric)
 
     def named(self) -> dict[str, Any]:
-        """Its metrics and the parts of its result, by name and also as `metrics.NAME` and `result.NAME`."""
-        if not isinstance(finished := self.outcome, Finished):
+        """The metrics and the result's parts, by name and as `metrics.NAME` and `result.NAME`."""
+        finished = self.outcome
+        if not isinstance(finished, Finished):
             return {}
-        kinds = {"metrics": finished.metrics, "result": finished.preview}
-        parts = {kind: its for kind, its in kinds.items() if isinstance(its, dict)}
-        return {f"{kind}.{name}": parts[kind][name] for kind in parts for name in parts[kind]} | named_values(finished)
+        named = {}
+        for kind, parts in (("metrics", finished.metrics), ("result", finished.preview)):
+            if isinstance(parts, dict):
+                named.update({f"{kind}.{name}": value for name, value in parts.items()})
+        return named | named_values(finished)
 
     def as_json(self) -> dict[str, Any]:
         finished = self.outcome if isinstance(self.outcome, Finished) else None
-        row: dict[str, Any] = ({"run": self.run} if self.run else {}) | {
+        row: dict[str, Any] = {"run": self.run} if self.run else {}
+        row |= {
             "id": self.id,
             "state": self.state,
             "candidate": self.submitted and self.submitted.preview,
@@ -98,6 +115,7 @@ class Row:
             "cpu_seconds": self.outcome and self.outcome.cpu_s,
             "peak_memory": self.outcome and self.outcome.peak_bytes,
             "directory": self.directory,
+            "host": self.host,
         }
         for name, record in (("candidate_repr", self.submitted), ("result_repr", finished)):
             if record and record.text is not None:
@@ -106,6 +124,7 @@ class Row:
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The plain values inside `value`, under names such as `layers[0].width`."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _flattened(f"{name}.{key}" if name else key, item)
@@ -116,77 +135,121 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def rows(standing: Standing, names_run: bool = False) -> Iterator[Row]:
-    """In order of id, or of a sweep's table. Superseded evaluations come just before the one that took their id."""
-    state = standing.folded
+def rows(inspected: InspectedRun, names_run: bool = False) -> Iterator[Row]:
+    """A run's rows in order of id, or in that of a sweep's table.
 
-    def read(position: int) -> Any:
-        with contextlib.suppress(Damaged):
-            return standing.journal.read(position) if position else None
-
-    folders = standing.run.root / "evaluations"
-    run = str(standing.run) if names_run else None
-    present = set(os.listdir(folders)) if folders.is_dir() and not standing.download else set()
-
-    def row(id: int, name: str, folder: str, position: int, submitted: Any, outcome: Any, begun: Unfinished) -> Row:
-        directory = str(folders / folder) if folder in present else None
-        return Row(id, name, folder, submitted, outcome, begun, position, directory, run)
-
-    earlier = defaultdict(list)
-    ids = (id for first, end in state.rewinds for id in range(first, end))
-    for id, submission, outcome in zip(ids, state.superseded[::2], state.superseded[1::2], strict=True):
-        earlier[id].append((submission, outcome))
-    arranged = row_order(state.facts)
-    every = range(max(len(state.statuses), max(earlier, default=-1) + 1))
-    for id in dict.fromkeys([*arranged, *every]) if arranged else every:
-        for era, (submission, outcome) in enumerate(earlier.get(id, ())):
-            yield row(
-                id, "superseded", state.folder(id, era), submission, read(submission), read(outcome), Unfinished()
-            )
+    Superseded evaluations come just before the one that took their id.
+    """
+    state = inspected.folded
+    reader = _RowReader(inspected, names_run)
+    superseded = _superseded(state)
+    count = max(len(state.statuses), max(superseded, default=-1) + 1)
+    ids: Iterable[int] = range(count)
+    if arranged := row_order(state.facts):
+        ids = dict.fromkeys([*arranged, *ids])
+    for id in ids:
+        for era, (submission, outcome) in enumerate(superseded.get(id, ())):
+            yield reader.row(id, "superseded", state.folder(id, era), submission, outcome)
         if id < len(state.statuses) and state.statuses[id] != Status.REMOVED:
-            submitted, ended = read(state.submissions[id]), read(state.outcomes[id])
-            lost = state.outcomes[id] and not (submitted and ended)
-            name = "pending" if lost else Status(state.statuses[id]).name.lower()
-            begun = state.begun.get(id) or Unfinished()
-            yield row(id, name, state.folder(id), state.submissions[id], submitted, None if lost else ended, begun)
+            yield reader.current_row(id)
 
 
-def aim(standing: Standing) -> tuple[str | None, str | None]:
-    """The run's metric, and whether `min` or `max` is better if anyone has said so. An adopted study says it itself."""
-    state = standing.folded
+def _superseded(state: RunState) -> dict[int, list[tuple[int, int]]]:
+    """By id: the positions of the submission and outcome of each evaluation that had it before."""
+    ids = itertools.chain(*(range(first, end) for first, end in state.rewinds))
+    positions = zip(state.superseded[::2], state.superseded[1::2], strict=True)
+    found = defaultdict(list)
+    for id, pair in zip(ids, positions, strict=True):
+        found[id].append(pair)
+    return found
+
+
+class _RowReader:
+    """Makes the rows of one run from its journal."""
+
+    def __init__(self, inspected: InspectedRun, names_run: bool) -> None:
+        self._inspected = inspected
+        self._run = str(inspected.run) if names_run else None
+        self._folders = inspected.run.root / "evaluations"
+        self._hosts = {attempt.number: attempt.host for attempt in inspected.folded.attempts}
+        self._present: set[str] = set()
+        if self._folders.is_dir() and not inspected.download:
+            self._present = set(os.listdir(self._folders))
+
+    def current_row(self, id: int) -> Row:
+        state = self._inspected.folded
+        name = Status(state.statuses[id]).name.lower()
+        row = self.row(id, name, state.folder(id), state.submissions[id], state.outcomes[id])
+        row.begun = state.begun.get(id) or row.begun
+        if state.outcomes[id] and not (row.submitted and row.outcome):
+            row.state = "pending"  # a record is damaged, so the evaluation will run again
+            row.outcome = None
+        return row
+
+    def row(self, id: int, state: str, folder: str, submission: int, outcome: int) -> Row:
+        """`submission` and `outcome` are positions in the journal."""
+        ended = self._record(outcome)
+        return Row(
+            id,
+            state,
+            folder,
+            self._record(submission),
+            ended,
+            Unfinished(),
+            position=submission,
+            directory=str(self._folders / folder) if folder in self._present else None,
+            run=self._run,
+            outcome_position=outcome,
+            host=ended and (ended.host or self._hosts.get(locate(outcome)[0])),
+        )
+
+    def _record(self, position: int) -> Any:
+        with contextlib.suppress(Damaged):
+            return self._inspected.journal.read(position) if position else None
+
+
+def aim(inspected: InspectedRun) -> tuple[str | None, str | None]:
+    """The run's metric, and whether `min` or `max` is better, if anyone has said so."""
+    state = inspected.folded
     if state.settings and state.settings.chosen_mode:
         return state.settings.metric, state.settings.chosen_mode
+    # An adopted Optuna study says its direction in each result.
     with contextlib.suppress(Damaged, ValueError):
-        result = standing.journal.read(state.outcomes[state.statuses.index(Status.FINISHED)]).preview
-        return None, result.get("mode") if is_trial(result) else None
+        first_finished = state.statuses.index(Status.FINISHED)
+        result = inspected.journal.read(state.outcomes[first_finished]).preview
+        if is_trial(result):
+            return None, result.get("mode")
     return None, None
 
 
-def best_in_words(standing: Standing) -> str | None:
-    return sentences.best(standing.folded, _extremes(standing), aim(standing)[1])
+def best_in_words(inspected: InspectedRun) -> str | None:
+    _, mode = aim(inspected)
+    return sentences.best(inspected.folded, _extremes(inspected), mode)
 
 
-def _extremes(standing: Standing) -> list[list[float]]:
-    """As `RunState.extremes`, worked out anew where those are outdated."""
-    if (known := standing.folded.extremes) is not None:
-        return known
-    metric = standing.folded.settings.metric if standing.folded.settings else None
-    ends = [_ranked(rows(standing), metric, largest, 1) for largest in (False, True)]
-    return [[row.score(metric), row.id] for end in ends for row in end]
+def _extremes(inspected: InspectedRun) -> list[list[float]]:
+    """`RunState.extremes`, worked out anew where those are outdated."""
+    state = inspected.folded
+    if state.extremes is not None:
+        return state.extremes
+    metric = state.settings.metric if state.settings else None
+    lowest = _ranked(rows(inspected), metric, largest=False, count=1)
+    highest = _ranked(rows(inspected), metric, largest=True, count=1)
+    return [[row.score(metric), row.id] for row in lowest + highest]
 
 
 def _ranked(some: Iterable[Row], metric: str | None, largest: bool, count: int) -> list[Row]:
+    """The `count` best of the rows that have a score. Of two equal ones, the earlier is better."""
+    sign = -1 if largest else 1
     scored = (row for row in some if not math.isnan(row.score(metric)))
-    return heapq.nsmallest(
-        count, scored, key=lambda row: (-row.score(metric) if largest else row.score(metric), row.id)
-    )
+    return heapq.nsmallest(count, scored, key=lambda row: (sign * row.score(metric), row.id))
 
 
 @dataclass
 class Selection:
     """The rows that `hpcrun results` was asked for. Can be gone through more than once."""
 
-    standings: Sequence[Standing]
+    runs: Sequence[InspectedRun]
     names_runs: bool = False
     states: Sequence[str] = ()
     sort: str | None = None
@@ -196,54 +259,73 @@ class Selection:
     warn: Say = lambda text: None
 
     def __iter__(self) -> Iterator[Row]:
-        every = (row for standing in self.standings for row in rows(standing, self.names_runs))
-        chosen = (row for row in every if not self.states or row.state in self.states)
-        picked = self._best(chosen, self.best) if self.best else chosen
-        return iter(self._sorted(list(picked), self.sort) if self.sort else picked)
-
-    def _best(self, chosen: Iterator[Row], count: int) -> list[Row]:
-        known = [aim(standing) for standing in self.standings if standing.folded.settings]
-        aims = {(self.metric or metric, self.mode or mode or "min") for metric, mode in known}
-        if len(aims) > 1:
-            raise HpcrunError("These runs differ in --metric or --mode. Give both, to say what is best.")
-        metric, mode = aims.pop() if aims else (None, None)
-        # A result may stand in for the run's own metric. For any other name, that would hide a typo.
-        is_the_runs = all(metric == its for its, _ in known)
-        names: set[str] = set()
-
-        def counts(row: Row) -> bool:
-            if isinstance(row.outcome, Finished) and len(names) < _NAMES_SHOWN:
-                names.update(named_values(row.outcome))
-            return is_the_runs or not (its := row.named()) or metric in its
-
-        best = _ranked(filter(counts, chosen), metric, mode == "max", count)
-        if not best and not self.states and any(one.folded.counts()["finished"] for one in self.standings):
-            there = f" There are: {', '.join(sorted(names)[:_NAMES_SHOWN])}." if names else ""
-            raise HpcrunError(
-                f"No evaluation has a number for {metric or 'its result'}. Name one with --metric NAME.{there}"
-            )
-        if best and not (is_the_runs or names) and metric != "result":
-            self.warn(f"No evaluation has a metric called {metric}, so they are ranked by their results.")
-        return best
-
-    @staticmethod
-    def _sorted(chosen: list[Row], sort: str) -> list[Row]:
-        """Numbers, then text, then what is missing or NaN."""
-        name, table = (
-            sort.removeprefix("-"),
-            columns.by_heading([row.parameter_cells() | row.cells() for row in chosen]),
+        every = itertools.chain.from_iterable(rows(run, self.names_runs) for run in self.runs)
+        chosen: Iterable[Row] = (
+            row for row in every if not self.states or row.state in self.states
         )
-        if table and name not in table[0]:
-            raise HpcrunError(f"There is no column {name!r} to sort by. There are: {', '.join(table[0])}.")
-        numbers, texts, rest = [], [], []
-        for row, value in zip(chosen, (cells[name] for cells in table), strict=True):
-            if not math.isnan(number := as_number(value)):
-                numbers.append((number, row))
-            elif value in (None, "NaN"):
-                rest.append(row)
-            else:
-                texts.append((str(value), row))
-        descending = name != sort
-        numbers.sort(key=lambda pair: pair[0], reverse=descending)
-        texts.sort(key=lambda pair: pair[0], reverse=descending)
-        return [row for _, row in (*numbers, *texts)] + rest
+        if self.best:
+            chosen = self._best(chosen, self.best)
+        if self.sort:
+            chosen = _sorted(list(chosen), self.sort)
+        return iter(chosen)
+
+    def _best(self, chosen: Iterable[Row], count: int) -> list[Row]:
+        own_aims = [aim(run) for run in self.runs if run.folded.settings]
+        aims = {(self.metric or metric, self.mode or mode or "min") for metric, mode in own_aims}
+        if len(aims) > 1:
+            raise HpcrunError(
+                "These runs differ in --metric or --mode. Give both, to say what is best."
+            )
+        metric, mode = aims.pop() if aims else (None, None)
+        # A result may stand in for the run's own metric. For any other name, that would hide a
+        # typo.
+        is_own_metric = all(metric == own for own, _ in own_aims)
+        names_seen: set[str] = set()
+
+        def can_be_ranked(row: Row) -> bool:
+            if isinstance(row.outcome, Finished) and len(names_seen) < _NAMES_SHOWN:
+                names_seen.update(named_values(row.outcome))
+            if is_own_metric:
+                return True
+            named = row.named()
+            return not named or metric in named
+
+        best = _ranked(filter(can_be_ranked, chosen), metric, mode == "max", count)
+        if best and not (is_own_metric or names_seen) and metric != "result":
+            self.warn(
+                f"No evaluation has a metric called {metric}, so they are ranked by their results."
+            )
+        if best or self.states or not any(run.folded.counts()["finished"] for run in self.runs):
+            return best
+        text = (
+            f"No evaluation has a number for {metric or 'its result'}. Name one with --metric NAME."
+        )
+        if names_seen:
+            text += f" There are: {', '.join(sorted(names_seen)[:_NAMES_SHOWN])}."
+        raise HpcrunError(text)
+
+
+def _sorted(chosen: list[Row], sort: str) -> list[Row]:
+    """Sorts by a column: numbers, then text, then what is missing or NaN."""
+    name = sort.removeprefix("-")
+    table = columns.by_heading([row.parameter_cells() | row.cells() for row in chosen])
+    if table and name not in table[0]:
+        raise HpcrunError(
+            f"There is no column {name!r} to sort by. There are: {', '.join(table[0])}."
+        )
+    numbers = []
+    texts = []
+    missing = []
+    for row, cells in zip(chosen, table, strict=True):
+        value = cells[name]
+        number = as_number(value)
+        if not math.isnan(number):
+            numbers.append((number, row))
+        elif value in (None, "NaN"):
+            missing.append(row)
+        else:
+            texts.append((str(value), row))
+    descending = sort.startswith("-")
+    numbers.sort(key=lambda pair: pair[0], reverse=descending)
+    texts.sort(key=lambda pair: pair[0], reverse=descending)
+    return [row for _, row in (*numbers, *texts)] + missing

@@ -1,6 +1,7 @@
 """How a run stands. Takes no lock, and runs none of the user's code."""
 
 import functools
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -13,26 +14,31 @@ from hpcrun.mirror.download import Download
 from hpcrun.mirror.reconciling import scratch_copy
 from hpcrun.mirror.remote import Remote, promptly
 from hpcrun.mirror.upload import MirrorNote
-from hpcrun.model.endings import State
+from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import HpcrunError
+from hpcrun.model.facts import OWN_WORK_LEFT_S
 from hpcrun.model.metrics import strict
 from hpcrun.model.state import AttemptSummary, RunState
+from hpcrun.model.text import inert
 from hpcrun.model.units import format_duration
-from hpcrun.requeue.condition import condition
-from hpcrun.requeue.folder import BatchFolder
+from hpcrun.requeue.condition import read_condition
+from hpcrun.requeue.job_files import JobFiles
 from hpcrun.requeue.jobs import Jobs
 from hpcrun.schedulers.base import Queue
-from hpcrun.store import summary
+from hpcrun.store import files, summary
 from hpcrun.store.journal import JournalReader, locate
 from hpcrun.store.layout import RunDirectory, find_runs
 from hpcrun.store.locations import is_mirror
 from hpcrun.views import sentences
+from hpcrun.views.jobs import JobRow, job_rows
 
 T = TypeVar("T")
 
+_MOST_COUNTED_FILES = 20_000  # each is a request to the file system
+
 
 @dataclass
-class Standing:
+class InspectedRun:
     """A run as it is now: its folded journal, and the state and reason that `status` gives."""
 
     run: RunDirectory
@@ -41,7 +47,7 @@ class Standing:
     state: str
     reason: str | None = None
     detail: str = ""
-    download: Download | None = None  # for a run that is read from its mirror
+    download: Download | None = None  # set if the run is read from its mirror
     scratch: object = None  # keeps that run's temporary copy from being deleted
 
     @property
@@ -54,40 +60,75 @@ class Standing:
         if (note.attempt, note.size) != locate(self.journal.end):
             last = self.folded.attempts[-1]
             until = time.time() if self.state == State.RUNNING else last.epoch + last.seconds
-            behind_s = max(0.001, round(until - (note.epoch or self.folded.attempts[0].epoch), 3))
+            since = note.epoch or self.folded.attempts[0].epoch
+            behind_s = max(0.001, round(until - since, 3))
         return {"url": note.url, "behind_seconds": behind_s, "error": note.error}
 
     @property
     def damage(self) -> list[str]:
-        return [found.describe(self.run) for found in summary.Loaded(self.folded, self.journal).damage]
+        loaded = summary.LoadedRun(self.folded, self.journal)
+        return [found.describe(self.run) for found in loaded.damage]
 
     @property
     def next_step(self) -> str | None:
         if self.download:
-            return f"Go on with it, once no attempt is alive, by: hpcrun resume DIR --remote {self.run}"
+            command = f"hpcrun resume DIR --remote {self.run}"
+            return f"Go on with it, once no attempt is alive, by: {command}"
         if self.folded.attempts or self.state in (State.QUEUED, State.RUNNING):
             return sentences.next_step(self.run, self.folded, self.state)
-        if BatchFolder(self.run).submission():
+        if JobFiles(self.run).submission():
             return f"Submit it again with: hpcrun requeue {self.run} --force"
-        return "No attempt had begun, and nothing is lost. Repeat the command that made the directory."
+        return (
+            "No attempt had begun, and nothing is lost. Repeat the command that made the directory."
+        )
 
     @property
     def work_left_s(self) -> float | None:
         """Core-seconds that the unfinished evaluations need."""
-        folded, counts = self.folded, self.folded.counts()
+        folded = self.folded
         if self.state == State.SUSPENDED and folded.attempts and folded.attempts[-1].work_left_s:
             return folded.attempts[-1].work_left_s
         if not folded.timings:
             return None
         mean_s = sum(seconds for _, seconds in folded.timings) / len(folded.timings)
         banked_s = sum(min(mean_s, begun.banked_s) for begun in folded.begun.values())
-        return max(0.0, mean_s * (counts["pending"] + counts["running"] + counts["paused"]) - banked_s)
+        counts = folded.counts()
+        unfinished = counts["pending"] + counts["running"] + counts["paused"]
+        return max(0.0, mean_s * unfinished - banked_s)
+
+    @property
+    def own_work_left_s(self) -> float | None:
+        """What a long job needs from its last checkpoint on, if its loop has a length."""
+        if self.state == State.COMPLETE:
+            return None
+        return OWN_WORK_LEFT_S.read(self.folded.facts)
+
+    @property
+    def jobs_left(self) -> int | None:
+        """How many more attempts that takes, each like the last that ran out of time."""
+        full = [
+            one for one in self.folded.attempts if one.reason == Reason.WALLTIME and one.useful_s
+        ]
+        if not (self.own_work_left_s and full):
+            return None
+        return math.ceil(self.own_work_left_s * full[-1].capacity / full[-1].useful_s)
+
+    @functools.cached_property
+    def disk_bytes(self) -> int | None:
+        """None for a mirror, or if there are too many files to count at once."""
+        return None if self.download else files.size_of(self.run.root, _MOST_COUNTED_FILES)
+
+    @property
+    def jobs(self) -> list[JobRow]:
+        return job_rows(self.folded, self.state == State.RUNNING)
 
     def is_alive(self, attempt: AttemptSummary) -> bool:
-        return self.state == State.RUNNING and attempt is self.folded.attempts[-1] and not attempt.state
+        is_last = attempt is self.folded.attempts[-1]
+        return is_last and self.state == State.RUNNING and not attempt.state
 
     def as_json(self) -> dict[str, Any]:
-        settings, attempts = self.folded.settings, self.folded.attempts
+        settings = self.folded.settings
+        attempts = self.folded.attempts
         return {
             "path": self.run.shown_as or str(self.run.root),
             "state": self.state,
@@ -96,45 +137,65 @@ class Standing:
             "seed": settings and settings.seed,
             "counts": self.folded.counts(),
             "work_left_seconds": self.work_left_s,
+            "own_work_left_seconds": self.own_work_left_s,
+            "jobs_left": self.jobs_left,
+            "disk_bytes": self.disk_bytes,
             "curve": [
                 {"step": step, "metrics": {name: strict(value) for name, value in metrics.items()}}
                 for step, metrics in self.folded.curve
             ],
-            "warnings": self.folded.warnings,
+            "warnings": sentences.warnings(self.folded),
             "mirror": self.mirror,
-            "attempts": [_attempt_json(a, self.is_alive(a)) for a in attempts],
+            "attempts": [_attempt_json(attempt, self.is_alive(attempt)) for attempt in attempts],
+            "jobs": [job.as_json() for job in self.jobs],
         }
 
 
-def standing(run: RunDirectory, queue: Queue | None = None, jobs: Jobs | None = None) -> Standing:
-    run.identity()
+def inspect_run(
+    run: RunDirectory, queue: Queue | None = None, jobs: Jobs | None = None
+) -> InspectedRun:
+    run.identity()  # raises if the directory holds no run
     jobs = jobs or Jobs(run)
-    return Standing(run, *condition(jobs, queue or schedulers.find().queue(jobs.cluster)))
+    queue = queue or schedulers.find_queue_manager().queue(jobs.cluster)
+    return InspectedRun(run, *read_condition(jobs, queue))
 
 
-def standing_of(path: str) -> Standing:
+def inspect_path(path: str) -> InspectedRun:
     """`path` is a run's directory, or its mirror."""
-    if not is_mirror(path):
-        return standing(RunDirectory.at(path))
-    remote = Remote(path)
-    if (manifest := promptly(remote.newest, remote.url)) is None:
+    if is_mirror(path):
+        return _inspect_mirror(Remote(path))
+    return inspect_run(RunDirectory.at(path))
+
+
+def _inspect_mirror(remote: Remote) -> InspectedRun:
+    def say(text: str) -> None:
+        print(f"hpcrun: {inert(text)}", file=sys.stderr)
+
+    manifest = promptly(remote.newest, remote.url)
+    if manifest is None:
         raise HpcrunError(f"{remote.url} holds no run. Check the URL.")
-    download = Download(remote, manifest, lambda text: print(f"hpcrun: {text}", file=sys.stderr))
+    download = Download(remote, manifest, say)
     run, scratch = scratch_copy(download)
     folded, journal = summary.load(run)
     folded.abandon()
     last = folded.attempts[-1] if folded.attempts else AttemptSummary()
-    age = format_duration(max(0.0, time.time() - manifest.epoch))
-    detail = last.detail if last.state else f"At its last upload, {age} ago, it had not ended. It may still be running."
-    return Standing(run, folded, journal, last.state or State.CRASHED, last.reason, detail, download, scratch)
+    detail = last.detail
+    if not last.state:
+        age = format_duration(max(0.0, time.time() - manifest.epoch))
+        detail = f"At its last upload, {age} ago, it had not ended. It may still be running."
+    state = last.state or State.CRASHED
+    return InspectedRun(run, folded, journal, state, last.reason, detail, download, scratch)
 
 
-def standings(paths: list[str], warn: Callable[[str], None] | None) -> list[Standing]:
-    """A run that cannot be read is left out if there is a way to `warn`, unless none can be read."""
-    mirrors = [standing_of(path) for path in paths if is_mirror(path)]
+def inspect_all(paths: list[str], warn: Callable[[str], None] | None) -> list[InspectedRun]:
+    """The runs at or below each path.
+
+    One that cannot be read is left out if there is a way to `warn`, unless none can be read.
+    """
+    mirrors = [inspect_path(path) for path in paths if is_mirror(path)]
     runs = list(find_runs(path for path in paths if not is_mirror(path)))
     if not runs and not mirrors:
-        RunDirectory.at(paths[0]).identity()  # says why not
+        RunDirectory.at(paths[0]).identity()  # raises, and says why the path holds no run
         runs = [RunDirectory.at(paths[0])]
     unreadable: list[Exception] = []
 
@@ -145,9 +206,15 @@ def standings(paths: list[str], warn: Callable[[str], None] | None) -> list[Stan
             except (HpcrunError, OSError) as error:
                 unreadable.append(error)
 
-    jobs = list(of_each(Jobs, runs))  # all of these before a queue is asked
-    queue_of = functools.cache(schedulers.find().queue)
-    found = [*of_each(lambda its: standing(its.run, queue_of(its.cluster), its), jobs), *mirrors]
+    # Every run's jobs are read before the queue is asked. Otherwise a job that was submitted in
+    # between would be missing from the queue's list, and look as if it had vanished.
+    jobs_of_runs = list(of_each(Jobs, runs))
+    queue_of = functools.cache(schedulers.find_queue_manager().queue)
+
+    def inspect(jobs: Jobs) -> InspectedRun:
+        return inspect_run(jobs.run, queue_of(jobs.cluster), jobs)
+
+    found = [*of_each(inspect, jobs_of_runs), *mirrors]
     for error in unreadable:
         if not (found and warn):
             raise error
@@ -156,21 +223,20 @@ def standings(paths: list[str], warn: Callable[[str], None] | None) -> list[Stan
 
 
 def _attempt_json(attempt: AttemptSummary, alive: bool) -> dict[str, Any]:
-    named = (
-        "number",
-        "host",
-        "job",
-        "workers",
-        "reason",
-        "seconds",
-        "finished",
-        "errored",
-        "paused",
-        "cut",
-        "held_back",
-    )
-    return {name: getattr(attempt, name) for name in named} | {
-        "started": datetime.fromtimestamp(attempt.epoch, timezone.utc).isoformat(timespec="seconds"),
+    started = datetime.fromtimestamp(attempt.epoch, timezone.utc)
+    return {
+        "number": attempt.number,
+        "host": attempt.host,
+        "workers": attempt.workers,
+        "reason": attempt.reason,
+        "seconds": attempt.seconds,
+        "finished": attempt.finished,
+        "errored": attempt.errored,
+        "paused": attempt.paused,
+        "cut": attempt.cut,
+        "held_back": attempt.held_back,
+        "job": attempt.job or attempt.other_job,
+        "started": started.isoformat(timespec="seconds"),
         "state": attempt.state or (State.RUNNING if alive else State.CRASHED),
         "useful_share": sentences.useful_share(attempt),
     }

@@ -1,6 +1,5 @@
 """What evaluations, and the script itself, have reported at each step."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,21 +9,25 @@ from hpcrun.model import records as r
 from hpcrun.model.metrics import Metrics, strict
 from hpcrun.views.columns import Cells, Column
 from hpcrun.views.results import Row, Selection
-from hpcrun.views.status import Standing
+from hpcrun.views.status import InspectedRun
 
-Curve = list[tuple[int, Metrics]]  # by step
+Curve = list[tuple[int, Metrics]]  # each step's number, and what was reported at it
 
 
-class Step(NamedTuple):
+class ReportedStep(NamedTuple):
+    """One row of `results --steps`."""
+
     run: str | None
-    row: Row | None  # None for the script's own
+    row: Row | None  # None for a step of the script itself
     number: int
     metrics: Metrics
 
     def as_json(self) -> dict[str, Any]:
-        place = {"id": self.row and self.row.id, "step": self.number}
-        metrics = {name: strict(value) for name, value in self.metrics.items()}
-        return ({"run": self.run} if self.run else {}) | place | {"metrics": metrics}
+        fields: dict[str, Any] = {"run": self.run} if self.run else {}
+        fields["id"] = self.row and self.row.id
+        fields["step"] = self.number
+        fields["metrics"] = {name: strict(value) for name, value in self.metrics.items()}
+        return fields
 
     def cells(self) -> Cells:
         fields = self.as_json()
@@ -32,24 +35,36 @@ class Step(NamedTuple):
         return {Column(name): value for name, value in fields.items()} | metrics
 
 
-def steps(selection: Selection) -> list[Step]:
-    """The script's own, then those of the selected evaluations. Superseded ones only if they are asked for."""
-    curves = {str(one.run) if selection.names_runs else None: _curves(one) for one in selection.standings}
+def steps(selection: Selection) -> list[ReportedStep]:
+    """The script's own steps, then those of the selected evaluations.
+
+    Superseded evaluations are left out unless they are asked for.
+    """
+    curves_by_run = {}
+    for inspected in selection.runs:
+        run = str(inspected.run) if selection.names_runs else None
+        curves_by_run[run] = _curves(inspected)
+
     found = []
     if not (selection.states or selection.best):
-        found += [Step(run, None, *step) for run, its in curves.items() for step in its[None]]
+        for run, curves in curves_by_run.items():
+            found += [ReportedStep(run, None, *step) for step in curves[None]]
     for row in selection:
         if row.state != "superseded" or selection.states:
-            found += [Step(row.run, row, *step) for step in curves[row.run].get(row.position, ())]
+            curve = curves_by_run[row.run].get(row.position, ())
+            found += [ReportedStep(row.run, row, *step) for step in curve]
     return found
 
 
-def _curves(standing: Standing) -> dict[int | None, Curve]:
-    """By the position of each submission. What a resume has repeated counts once."""
+def _curves(inspected: InspectedRun) -> dict[int | None, Curve]:
+    """Each evaluation's curve by the position of its submission, and the script's under None.
+
+    Steps that a resume has repeated count once.
+    """
     reports: defaultdict[int, list[r.Reported]] = defaultdict(list)
     own: Curve = []
     seen: set[str] = set()  # the script's metrics in the attempt at hand
-    for _, record in standing.journal.scan():
+    for _, record in inspected.journal.scan():
         if isinstance(record, r.Reported):
             kept = reports[record.submission]
             while kept and kept[-1].number >= record.number:
@@ -58,7 +73,8 @@ def _curves(standing: Standing) -> dict[int | None, Curve]:
         elif isinstance(record, r.Segment):
             seen = set()
         elif isinstance(record, r.ScriptReported):
-            if not seen and own[:1] == [(record.step, record.metrics)]:  # the script runs from its top
+            repeats_first_step = own[:1] == [(record.step, record.metrics)]
+            if repeats_first_step and not seen:  # this attempt runs the script from its top
                 own.clear()
             for name in record.metrics.keys() - seen:
                 _take_back(own, name, record.step)
@@ -71,7 +87,10 @@ def _curves(standing: Standing) -> dict[int | None, Curve]:
 
 
 def _take_back(own: Curve, name: str, first: int) -> None:
-    """A new attempt reports this metric from step `first` on. Steps may begin anew, as for each fold."""
+    """Removes the values of a metric that a new attempt reports again, from step `first` on.
+
+    Steps may begin anew, as for each fold, so this goes back only to where they last did.
+    """
     later = math.inf
     for step, metrics in reversed(own):
         if name in metrics:
@@ -82,5 +101,15 @@ def _take_back(own: Curve, name: str, first: int) -> None:
 
 
 def _joined(reports: Iterable[tuple[int, Metrics]]) -> Curve:
-    groups = itertools.groupby((report for report in reports if report[1]), lambda report: report[0])
-    return [(step, {name: value for _, metrics in group for name, value in metrics.items()}) for step, group in groups]
+    """Joins the reports in a row that are for the same step."""
+    curve: Curve = []
+    last_step = None
+    for step, metrics in reports:
+        if not metrics:
+            continue
+        if step != last_step:
+            joined: Metrics = {}
+            curve.append((step, joined))
+            last_step = step
+        joined.update(metrics)
+    return curve

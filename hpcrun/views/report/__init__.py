@@ -1,0 +1,1 @@
+"""`hpcrun report`: a run as one HTML page."""
