@@ -3,10 +3,15 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
-from lab import Lab
+from support.lab import Lab
+
+# These test what older Pythons do not have. They are left out and not skipped, since .ci/platforms runs them.
+_NEEDED_PYTHONS = {"system/test_python_314.py": (3, 14), "system/test_python_315.py": (3, 15)}
+collect_ignore = [name for name, needed in _NEEDED_PYTHONS.items() if sys.version_info < needed]
 
 
 @pytest.fixture
@@ -23,7 +28,10 @@ def testbed():
     if not (shutil.which("sinfo") and os.path.isfile(config)):
         pytest.skip('needs the test bed: slurm/testbed up; eval "$(slurm/testbed env)"')
     with open(config) as file:
-        if "ClusterName=testbed" not in file.read() or subprocess.run(["sinfo"], capture_output=True).returncode:
+        if (
+            "ClusterName=testbed" not in file.read()
+            or subprocess.run(["sinfo"], capture_output=True).returncode
+        ):
             pytest.skip("SLURM_CONF does not name a running test bed")
 
 
@@ -45,8 +53,14 @@ def pytest_collection_modifyitems(items):
     """Slurm's tests mostly wait, so they start first, and the quick ones use the cores between them. The slow ones
     would load the machine too much for a job's real time limit."""
     waiting = [item for item in items if item.get_closest_marker("slurm")]
-    quick = [item for item in items if not (item.get_closest_marker("slurm") or item.get_closest_marker("slow"))]
-    places = {item: number / len(group) for group in (waiting, quick) for number, item in enumerate(group)}
+    quick = [
+        item
+        for item in items
+        if not (item.get_closest_marker("slurm") or item.get_closest_marker("slow"))
+    ]
+    places = {
+        item: number / len(group) for group in (waiting, quick) for number, item in enumerate(group)
+    }
     items.sort(key=lambda item: places.get(item, 1))
 
 

@@ -1,0 +1,1 @@
+"""What several test files share: the lab, workloads, stand-ins and injected faults."""
