@@ -1,38 +1,57 @@
-"""python -m simulator [--seeds N | --seed N]"""
+"""python -m simulator [supervisor | jobs | replay] [--seeds N | --seed N]"""
 
 import argparse
+import functools
 import multiprocessing
 
-from simulator import scenario
-from simulator.run import Run, play_seed
+from simulator import replay, run, scenario
+
+DRAWS = {"supervisor": scenario.draw, "jobs": scenario.draw_with_jobs}
+PLAYERS = {side: functools.partial(run.play_seed, draw=draw) for side, draw in DRAWS.items()}
+PLAYERS["replay"] = replay.play_seed
+_MOST_SHOWN = 20
 
 
-def failure(seed):
+def failure(side, seed):
     try:
-        play_seed(seed)
+        PLAYERS[side](seed)
     except AssertionError as error:
         return str(error)
     return None
 
 
-def show(seed):
-    run = Run(scenario.draw(seed))
-    print(*run.scenario.calls, *run.scenario.attempts, sep="\n")
+def play_many(side, seeds):
+    """Returns whether all have passed."""
+    with multiprocessing.Pool() as pool:
+        outcomes = pool.imap(functools.partial(failure, side), range(seeds), chunksize=100)
+        failures = list(filter(None, outcomes))
+    for text in failures[:_MOST_SHOWN]:
+        print(text)
+    print(f"{side}: {seeds - len(failures)} passed, {len(failures)} failed")
+    return not failures
+
+
+def show(side, seed):
+    if side == "replay":
+        played = replay.ReplayedRun(seed)
+    else:
+        played = run.Run(DRAWS[side](seed))
+        print(*played.scenario.calls, *played.scenario.attempts, sep="\n")
     try:
-        run.play()
+        played.play()
     finally:
-        print(*run.journal[1:], sep="\n")
+        print(*played.journal[1:], sep="\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
+    parser.add_argument("side", nargs="?", choices=PLAYERS, help="Simulate only this one.")
     parser.add_argument("--seeds", type=int, default=100_000, help="Play that many, from 0.")
-    parser.add_argument("--seed", type=int, help="Play this one, and print its scenario and its journal.")
+    parser.add_argument("--seed", type=int, help="Play this one, and print its journal.")
     options = parser.parse_args()
     if options.seed is not None:
-        show(options.seed)
+        show(options.side, options.seed)
     else:
-        with multiprocessing.Pool() as pool:
-            failures = [text for text in pool.imap(failure, range(options.seeds), 100) if text]
-        print(*failures[:20], f"{options.seeds - len(failures)} passed, {len(failures)} failed", sep="\n")
-        raise SystemExit(bool(failures))
+        sides = [options.side] if options.side else PLAYERS
+        passed = [play_many(side, options.seeds) for side in sides]
+        raise SystemExit(not all(passed))

@@ -5,7 +5,7 @@ import time
 from unittest import mock
 
 from hpcrun.model.settings import Options, Settings
-from hpcrun.supervisor.attempt import Attempt
+from hpcrun.supervisor.core.attempt import Attempt
 
 from simulator.run import Run
 from simulator.scenario import Call, Conditions, Scenario, Work

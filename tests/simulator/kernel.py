@@ -10,7 +10,9 @@ class Clock:
     def __init__(self):
         self.now = 0.0
         self._due = []
-        self._order = itertools.count()  # what is due at the same time happens in the order that it was planned
+        self._order = (
+            itertools.count()
+        )  # what is due at the same time happens in the order that it was planned
 
     def at(self, time, action):
         if time < math.inf:

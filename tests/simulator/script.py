@@ -17,13 +17,18 @@ class Script(Process):
         self._awaited = set()
         self._received = 0
         self._stop_asked = False
+        self._unasked_until = 0.0
         super().__init__(attempt.clock)
 
     def live(self):
-        assert isinstance((yield from self.receive()), m.Briefing)
+        assert isinstance((yield from self.receive()), m.AttemptConfig)
         first = 0
         for pool, call in enumerate(self._attempt.run.scenario.calls, 1):
-            if self._submit(pool, call, first):
+            if call.is_recorded:
+                for id, work in enumerate(call.work, first):
+                    if not (yield from self._make_recorded_call(id, work)):
+                        return self._exit(State.SUSPENDED)
+            elif self._submit(pool, call, first):
                 yield from self._wait(call)
                 if self._awaited:
                     return self._exit(State.SUSPENDED, m.ClosePool(pool))
@@ -45,7 +50,9 @@ class Script(Process):
         return bool(self._awaited)
 
     def _wait(self, call):
-        cancel_at = math.inf if call.cancel_after_s is None else self.clock.now + call.cancel_after_s
+        cancel_at = (
+            math.inf if call.cancel_after_s is None else self.clock.now + call.cancel_after_s
+        )
         while self._awaited and not self._stop_asked:
             if not self.inbox:
                 self._send(m.Waiting(self._received))
@@ -59,12 +66,44 @@ class Script(Process):
                 self._attempt.run.invariants.on_cancelled(message.value)
                 self._awaited -= set(message.value)
 
+    def _make_recorded_call(self, id, work):
+        """As `RecordedCalls` does it. Returns whether the call has an outcome."""
+        is_new = id >= len(self._recorded)
+        if not is_new and self._recorded[id] >= Status.FINISHED:
+            return True
+        worker = self._attempt.scripts_worker()
+        is_running = is_new and self.clock.now < self._unasked_until
+        record = Submitted(id, work.function, "", "", "", work.preview, None, work.cost)
+        self._send(m.Submit(m.SCRIPT_POOL, is_new, None, "", False, record, None, is_running))
+        if is_running:
+            self._attempt.run.invariants.on_begun_unasked(id)
+            worker.deliver(m.Evaluate(id, None, "", False, "", 1, "", [], None, False))
+        self._awaited.add(id)
+        while self._awaited and (is_running or not self._stop_asked):
+            if not (self.inbox or is_running):
+                self._send(m.Waiting(self._received))
+            match message := (yield from self.receive()):
+                case m.Evaluate():
+                    self._received += 1
+                    self._unasked_until = self.clock.now + 0.05
+                    is_running = True
+                    worker.deliver(message)
+                case m.Answer() | m.StopProgram():
+                    worker.deliver(message)
+                case m.Returned(evidence=None):
+                    self._awaited.remove(id)
+                case m.Returned() | m.Raised() | m.Paused():
+                    is_running = False
+                case _:
+                    self._take(message)
+        return not self._awaited
+
     def _take(self, message):
         if isinstance(message, (m.Result, Errored)):
             self._attempt.run.invariants.on_delivered(message, self._awaited)
             self._awaited.remove(message.id)
             self._received += 1
-        self._stop_asked |= isinstance(message, m.Stop)
+        self._stop_asked |= isinstance(message, m.NoMoreOutcomes)
 
     def _send(self, message):
         self._attempt.from_script(message)

@@ -33,7 +33,7 @@ class Worker(Process):
             self._tell(how("no room"))
 
     def live(self):
-        self._tell(m.Loaded())
+        self._tell(m.FunctionLoaded())
         while True:
             order = yield from self.receive()
             if isinstance(order, m.Evaluate):
@@ -47,7 +47,9 @@ class Worker(Process):
             outcome = yield from self._evaluate(order)
             if self.clock.now > batch.until:
                 return self._tell(m.Declined(late=False), outcome)
-            yield from self.sleep(self._attempt.rng.choice([0.0] * 9 + [0.03, 0.2]))  # it may lose its CPU here
+            yield from self.sleep(
+                self._attempt.rng.choice([0.0] * 9 + [0.03, 0.2])
+            )  # it may lose its CPU here
             self._tell(outcome)
             if self.clock.now > batch.until:
                 return self._tell(m.Declined(late=True))
@@ -56,12 +58,15 @@ class Worker(Process):
     def _evaluate(self, order):
         work, run = self._run.scenario.work[order.id], self._run
         self._stop_asked = self._signalled = self._program_signalled = False
-        run.invariants.on_try(order.id, self)
+        run.invariants.on_try(order.id, order.tries, self)
         has_children = work.function in ("program", "children")
-        outcome = yield from (self._run_program if has_children else self._run_function)(order, work)
+        evidence = m.Evidence.HAD_CHILDREN if has_children else None
+        outcome = yield from (self._run_program if has_children else self._run_function)(
+            order, work
+        )
         if outcome is None and run.faults_had[order.id] < work.faults:
             run.faults_had[order.id] += 1
-            outcome = m.Raised(OWN_FAULT, "", None, may_be_signal=has_children)
+            outcome = m.Raised(OWN_FAULT, "", None, evidence)
             if work.fault == "crashes":
                 self._attempt.end_worker(self, 1)
             if work.fault != "raises":
@@ -72,7 +77,7 @@ class Worker(Process):
             report = m.Report(1, 1, {"loss": self._attempt.rng.random()}, None, False, waits)
             stopped = (yield from self._ask(report)) if waits else self._tell(report)
         run.invariants.on_try_ended(order.id, self)
-        return outcome or m.Returned(str(order.id), None, None, has_children, stopped)
+        return outcome or m.Returned(str(order.id), None, None, evidence, stopped)
 
     def _run_function(self, order, work):
         saves = order.saves[-1][1] if order.saves else 0
@@ -101,7 +106,7 @@ class Worker(Process):
         end = began + work.seconds - self._run.folders[order.id]
         while self.clock.now < end and not (self._stop_asked or self._program_signalled):
             yield end
-            self._stop_asked |= bool(self.inbox) and isinstance(self.inbox.popleft(), m.Stop)
+            self._stop_asked |= bool(self.inbox) and isinstance(self.inbox.popleft(), m.StopProgram)
         finished = self.clock.now >= end
         if saves and not finished:
             self._run.folders[order.id] += self.clock.now - began
@@ -109,15 +114,19 @@ class Worker(Process):
         if self._stop_asked:
             return m.Paused(saves, _SAVING_S)
         if self._signalled and not order.signals_itself:
-            return m.Paused(saves, None, may_be_signal=True)
+            return m.Paused(saves, None, m.Evidence.SIGNALLED)
         if finished:
             return None
         # The signal has reached the program alone. One that saves exits with 0, and a function returns its penalty.
-        return m.Returned(SPOILT, None, None, True) if saves or not is_command else m.Raised("SIGTERM", "", None, True)
+        return (
+            m.Returned(SPOILT, None, None, m.Evidence.HAD_CHILDREN)
+            if saves or not is_command
+            else m.Raised("SIGTERM", "", None, m.Evidence.ABRUPT_ERROR)
+        )
 
     def _ask(self, question):
         self._tell(question)
-        while isinstance(answer := (yield from self.receive()), m.Stop):
+        while isinstance(answer := (yield from self.receive()), m.StopProgram):
             self._stop_asked = True
         return answer.value
 
