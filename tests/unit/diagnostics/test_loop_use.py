@@ -1,0 +1,31 @@
+"""What is said of the code round `hpcrun.loop`."""
+
+import pytest
+from hpcrun.diagnostics.script import loop_use
+
+FOR = "for n in hpcrun.loop(items, saved=saved):\n    "
+
+
+@pytest.mark.parametrize(
+    ("code", "saying"),
+    [
+        (FOR + "total += n", "carries total beyond"),
+        (FOR + "if n < best: best = n", "carries best beyond"),
+        (FOR + "rows.append(n); table[n] = 1", "carries rows, table beyond"),
+        (FOR + "table.at[n, 'y'] = next(counter)", "carries counter, table beyond"),
+        (FOR + "x = np.append(n, 1); saved.rows[n].y = table.at[x]", None),
+        (FOR + "saved = saved + n", "carries saved beyond"),
+        (FOR + "loss = n\nprint(loss)", "carries loss beyond"),
+        ("for i, n in enumerate(tqdm(hpcrun.loop(items))): pass", "inside enumerate()"),
+        ("rows = [n for n in loop(items)]", "inside a comprehension"),
+        (FOR + "saved += n; saved.append(n); saved[0] = n", None),
+        (FOR + "x = n; y = [x for x in range(x)]; y.append(x); n = n + 1\nx = 0\nprint(x)", None),
+        (FOR + "for m in range(3): z = m", None),
+        (FOR + "silenced += 1", None),
+        ("for n in tqdm(hpcrun.loop(enumerate(items))): print(n)", None),
+    ],
+)
+def test_a_warning_is_given_only_for_what_a_resume_would_lose(tmp_path, code, saying):
+    (tmp_path / "script.py").write_text(code)
+    found = loop_use.warnings(str(tmp_path / "script.py"), 1, ["state:silenced"])
+    assert [saying in text for text in found] == [True] * bool(saying)
