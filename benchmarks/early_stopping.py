@@ -20,7 +20,9 @@ def search():
     from sklearn.neural_network import MLPClassifier
 
     images, digits = load_digits(return_X_y=True)
-    train_x, test_x, train_y, test_y = train_test_split(images / 16, digits, test_size=0.3, random_state=0)
+    train_x, test_x, train_y, test_y = train_test_split(
+        images / 16, digits, test_size=0.3, random_state=0
+    )
 
     def train(settings):
         network = MLPClassifier(**settings)
@@ -31,7 +33,11 @@ def search():
 
     def draw():
         rate, alpha = 10 ** np.random.uniform([-4, -6], [-0.5, 0])
-        return {"learning_rate_init": rate, "alpha": alpha, "hidden_layer_sizes": int(2 ** np.random.uniform(3, 7))}
+        return {
+            "learning_rate_init": rate,
+            "alpha": alpha,
+            "hidden_layer_sizes": int(2 ** np.random.uniform(3, 7)),
+        }
 
     hpcrun.map(train, [draw() for _ in range(SETTINGS)])
 
@@ -52,7 +58,9 @@ def measure(seed, *flags):
             "2",
         ]
         subprocess.run(
-            [*command, "--metric", "accuracy", "--mode", "max", *flags, "--", "search"], check=True, capture_output=True
+            [*command, "--metric", "accuracy", "--mode", "max", *flags, "--", "search"],
+            check=True,
+            capture_output=True,
         )
         evaluations = hpcrun.open_run(run).evaluations()
         return sum(one.steps for one in evaluations), max(one.result for one in evaluations)
@@ -68,4 +76,7 @@ else:
         runs = full if rule == "none" else [measure(seed, "--early-stop", rule) for seed in seeds]
         saved = 1 - statistics.fmean(epochs for epochs, _ in runs) / (SETTINGS * EPOCHS)
         lost = max(100 * (whole[1] - run[1]) for whole, run in zip(full, runs, strict=True))
-        print(f"| {rule} | {saved:.0%} | {statistics.fmean(best for _, best in runs):.1%} | {lost:.2f} |")
+        print(
+            f"| {rule} | {saved:.0%} | {statistics.fmean(best for _, best in runs):.1%} | "
+            f"{lost:.2f} |"
+        )

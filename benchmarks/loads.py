@@ -1,6 +1,9 @@
-"""The work that speed.py times: `loads.py LOAD COUNT` prints a rate, or the seconds that each takes."""
+"""What speed.py times: `loads.py LOAD COUNT` prints a rate, or the seconds that each takes."""
 
+import importlib
+import json
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -66,7 +69,36 @@ def load_optuna(count):
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     storage = JournalStorage(JournalFileBackend(os.path.join(tempfile.mkdtemp(dir="."), "journal")))
     study = optuna.create_study(storage=storage, sampler=optuna.samplers.RandomSampler())
-    return rate(count, lambda: study.optimize(lambda trial: trial.suggest_float("x", 0, 1), count, n_jobs=2))
+    return rate(
+        count, lambda: study.optimize(lambda trial: trial.suggest_float("x", 0, 1), count, n_jobs=2)
+    )
+
+
+def load_recorded(count, wrap=None):
+    import numpy.random  # noqa: F401 - a call costs more with its generator to look at
+
+    function = (wrap or hpcrun.recorded)(nothing)
+    return rate(count, lambda: [function(n) for n in range(count)])
+
+
+def load_memory(count):
+    import joblib
+
+    return load_recorded(count, joblib.Memory(tempfile.mkdtemp(dir="."), verbose=0).cache)
+
+
+def load_loop(count, wrap=None):
+    def work():
+        for _ in (wrap or hpcrun.loop)(range(count)):
+            pass
+
+    return 1e6 / rate(count, work)
+
+
+def load_tqdm(count):
+    from tqdm import tqdm
+
+    return load_loop(count, tqdm)
 
 
 def load_calls(count):
@@ -123,6 +155,42 @@ def load_result(size):
 def load_checkpoint(size):
     hpcrun.checkpoint(state := hpcrun.restore(None) or b"x" * size)
     return len(state)
+
+
+def large_state(library):
+    """1 GiB, with every page in memory."""
+    module = importlib.import_module(library)
+    return {str(n): module.arange(1 << 23, dtype=module.float64) + n for n in range(16)}
+
+
+def peak_mib():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def load_saves(count):
+    """Seconds for our saves and for `torch.save` in turn, and the MiB that ours and a load add."""
+    import torch
+
+    state = large_state(sys.argv[3])
+    before = peak_mib()
+    first, state = hpcrun.restore((0, state))
+    if first:
+        return peak_mib() - before
+    hpcrun.checkpoint((1, state))  # the first also takes a fingerprint
+    added = peak_mib() - before
+    tensors = {name: torch.as_tensor(part) for name, part in state.items()}
+    ours, theirs = [], []
+    for _ in range(count):
+        began = time.perf_counter()
+        hpcrun.checkpoint((1, state))
+        ours.append(time.perf_counter() - began)
+        with tempfile.TemporaryFile(dir=".") as file:
+            began = time.perf_counter()
+            torch.save(tensors, file)
+            file.flush()
+            os.fsync(file.fileno())
+            theirs.append(time.perf_counter() - began)
+    return json.dumps([ours, theirs, added])
 
 
 def load_dask(count):

@@ -1,6 +1,6 @@
-"""256 seats on four workers of a cluster, with evaluations that sleep for 20 s; and the supervisor at scale.
+"""256 seats on four workers, with evaluations that sleep for 20 s; and the supervisor at scale.
 
-python benchmarks/seats.py [local] [dask] [ray] [simulated]        RUNS=10 repeats each
+python benchmarks/seats.py [local] [dask] [ray] [simulated] RUNS=10 repeats each
 """
 
 import ast
@@ -30,10 +30,12 @@ CLUSTERS = {
     "dask": f"""
 import dask, distributed, time
 QUIET = {{"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}}
-QUIET["distributed.admin.system-monitor.interval"] = "5s"  # these are as in a cluster that hpcrun starts
+# These settings are those of a cluster that hpcrun starts.
+QUIET["distributed.admin.system-monitor.interval"] = "5s"
 if __name__ == "__main__":
     dask.config.set(QUIET)
-    where = {{"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}}
+    where = {{"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}}
+    where["worker_dashboard_address"] = "127.0.0.1:0"
     size = {{"n_workers": {WORKERS}, "threads_per_worker": {SEATS // WORKERS}, "memory_limit": 0}}
     cluster = distributed.LocalCluster(**size, **where)
     print(cluster.scheduler_address, flush=True)
@@ -42,7 +44,8 @@ if __name__ == "__main__":
     "ray": f"""
 import time
 from ray.cluster_utils import Cluster
-each = {{"num_cpus": {SEATS // WORKERS}, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}}
+each = {{"num_cpus": {SEATS // WORKERS}, "object_store_memory": 100 << 20}}
+each["node_ip_address"] = "127.0.0.1"
 cluster = Cluster(initialize_head=True, head_node_args=each | {{"include_dashboard": False}})
 for _ in range({WORKERS - 1}):
     cluster.add_node(**each)
@@ -51,8 +54,15 @@ time.sleep(3600)
 """,
 }
 # With these, and ray_bootstrap_config.yaml in its home, Ray stays on loopback.
-ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
-NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}  # one for each CPU
+ON_LOOPBACK = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+}
+NO_SPARE_WORKERS = {
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}  # one for each CPU
 
 
 def total(measure):
@@ -83,7 +93,9 @@ def cluster_of(engine):
         yield ["--workers", str(SEATS)]
         return
     Path("cluster.py").write_text(CLUSTERS[engine])
-    cluster = psutil.Popen([sys.executable, "cluster.py"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    cluster = psutil.Popen(
+        [sys.executable, "cluster.py"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    )
     try:
         yield ["--backend", engine, "--address", cluster.stdout.readline().strip()]
     finally:
@@ -95,7 +107,16 @@ def cluster_of(engine):
 def one_run(engine, flags, idle_cores):
     (started := Path("started")).write_text("")
     memory_before, began = memory(), time.time()
-    command = [sys.executable, "-m", "hpcrun", "start", "script.py", "--dir", tempfile.mkdtemp(dir="."), *flags]
+    command = [
+        sys.executable,
+        "-m",
+        "hpcrun",
+        "start",
+        "script.py",
+        "--dir",
+        tempfile.mkdtemp(dir="."),
+        *flags,
+    ]
     run = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     while len(started.read_text().split()) < SEATS and run.poll() is None:
         time.sleep(0.2)
@@ -104,12 +125,16 @@ def one_run(engine, flags, idle_cores):
     output, errors = run.communicate()
     assert run.returncode == 0, errors
     starts, tries = zip(*sorted(ast.literal_eval(output)), strict=True)
-    # From when all are running until the last evaluation starts, and for one sleep after the first of those.
+    # From when all are running until the last evaluation starts, and for one sleep after the first
+    # of those.
     since, until = starts[SEATS - 1], max(starts[-1], starts[SEATS] + SLEEP_S)
-    busy = sum(max(0, min(start + SLEEP_S, until) - max(start, since)) for start in starts) / (SEATS * (until - since))
+    busy = sum(max(0, min(start + SLEEP_S, until) - max(start, since)) for start in starts) / (
+        SEATS * (until - since)
+    )
     lost = sum(tries) - len(tries) + errors.count("Lost a worker")
     print(
-        f"| {engine} | {since - began:.1f} s | {busy:.1%} | {cores:.2f} ({idle_cores:.2f}) | {lost} | {each:.1f} MiB |",
+        f"| {engine} | {since - began:.1f} s | {busy:.1%} | {cores:.2f} ({idle_cores:.2f}) | "
+        f"{lost} | {each:.1f} MiB |",
         flush=True,
     )
 
@@ -128,7 +153,10 @@ def simulated():
 
     for seconds in (1, 60):
         few, many = (supervisors_microseconds(workers, seconds) for workers in (100, 10_000))
-        print(f"Evaluations of {seconds} s: {few:.0f} µs each at 100 workers, {many:.0f} at 10,000 ({many / few:.2f})")
+        print(
+            f"Evaluations of {seconds} s: {few:.0f} µs each at 100 workers, {many:.0f} at 10,000 "
+            f"({many / few:.2f})"
+        )
 
 
 if __name__ == "__main__":
@@ -136,8 +164,15 @@ if __name__ == "__main__":
         os.chdir(scratch)
         Path("script.py").write_text(SCRIPT)
         Path("ray_bootstrap_config.yaml").write_text("{}")
-        os.environ |= ON_LOOPBACK | NO_SPARE_WORKERS | {"HOME": scratch, "RAY_AUTH_TOKEN": os.urandom(32).hex()}
-        print("| Backend | All running | Busy after that | Cores (the idle cluster's) | Lost | For each seat |")
+        os.environ |= (
+            ON_LOOPBACK
+            | NO_SPARE_WORKERS
+            | {"HOME": scratch, "RAY_AUTH_TOKEN": os.urandom(32).hex()}
+        )
+        print(
+            "| Backend | All running | Busy after that | Cores (the idle cluster's) | Lost | For "
+            "each seat |"
+        )
         print("|---|---|---|---|---|---|")
         for name in sys.argv[1:] or ["local", "dask", "ray", "simulated"]:
             simulated() if name == "simulated" else real(name)

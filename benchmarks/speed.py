@@ -1,9 +1,11 @@
 """hpcrun's speed and size, each beside a peer in the same run.
 
-python benchmarks/speed.py [throughput] [latency] [workers] [scale] [memory] [large] [adopted] [engines] [warm]
+python benchmarks/speed.py [throughput] [latency] [serial] [workers] [scale] [memory] [large]
+[checkpoints] [adopted] [engines] [warm]
 """
 
 import contextlib
+import json
 import os
 import shutil
 import statistics
@@ -55,7 +57,10 @@ def row(what, ours, peer, theirs, form="{:,.0f}"):
     ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
     spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
     one, other = (form.format(statistics.median(samples)) for samples in (ours, theirs))
-    print(f"| {what} | {one} | {peer}: {other} | {statistics.median(ratios):.2f}{spread} |", flush=True)
+    print(
+        f"| {what} | {one} | {peer}: {other} | {statistics.median(ratios):.2f}{spread} |",
+        flush=True,
+    )
 
 
 def throughput():
@@ -70,7 +75,9 @@ def throughput():
             standard: lambda: peer("standard", 20_000),
             "`drive`": lambda: ours("drive", 10_000),
             "`Executor`": lambda: ours("executor", 20_000),
-            "GNU parallel": lambda: 1500 / timed("parallel", "-j2", "--joblog", "log", "true", ":::", *rows[:1500])[0],
+            "GNU parallel": lambda: (
+                1500 / timed("parallel", "-j2", "--joblog", "log", "true", ":::", *rows[:1500])[0]
+            ),
             "`sweep`": lambda: len(rows) / timed(*sweep, fresh(), "--", "true", "{x}")[0],
         }
     )
@@ -94,6 +101,19 @@ def latency():
     row("A `map` of 20 no-ops", times["call"], "fork and wait", times["fork"], "{:.1f} ms")
 
 
+def serial():
+    found = in_turn(
+        {
+            "recorded": lambda: ours("recorded", 10_000),
+            "memory": lambda: peer("memory", 5000),
+            "loop": lambda: ours("loop", 1_000_000),
+            "tqdm": lambda: peer("tqdm", 1_000_000),
+        }
+    )
+    row("`recorded`, no-ops a second", found["recorded"], "`joblib.Memory`", found["memory"])
+    row("`loop`, for each of a million items", found["loop"], "tqdm", found["tqdm"], "{:.2f} µs")
+
+
 def workers():
     seconds = [64 * 150 / ours("naps", 64 * 150, flags=["--workers", 64]) for _ in range(3)]
     row("64 workers, each busy with 150 sleeps of 0.1 s", [15] * 3, "elapsed", seconds, "{:.1f} s")
@@ -102,11 +122,16 @@ def workers():
 def watched(argv, code=0):
     """What it printed, and the most MiB that the supervisor and any one process below it held."""
     peaks = {}
-    process = psutil.Popen([str(word) for word in argv], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    process = psutil.Popen(
+        [str(word) for word in argv], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     while process.poll() is None:
         with contextlib.suppress(psutil.Error, OSError, IndexError):
             for one in (process, *process.children(recursive=True)):
-                peaks[one.pid] = int(Path(f"/proc/{one.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+                peaks[one.pid] = (
+                    int(Path(f"/proc/{one.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+                    / 1024
+                )
         time.sleep(0.1)
     assert process.returncode == code
     return float(process.stdout.read() or 0), peaks[process.pid], max(peaks.values())
@@ -115,7 +140,11 @@ def watched(argv, code=0):
 def generations(size):
     rate, peak, _ = watched(start(run := fresh(), "generations", size))
     files = [path.stat().st_size for path in Path(run).rglob("*") if path.is_file()]
-    facts = {"µs each": 1e6 / rate, "supervisor's MiB": peak, "bytes on disk each": sum(files) / size}
+    facts = {
+        "µs each": 1e6 / rate,
+        "supervisor's MiB": peak,
+        "bytes on disk each": sum(files) / size,
+    }
     return run, facts | {"files": len(files)}
 
 
@@ -127,7 +156,9 @@ def scale():
         others = statistics.mean(theirs[name] for _, theirs in runs)
         row(f"1,000,000 evaluations: {name}", [value], "100,000", [others], "{:.3g}")
     for verb, name in (("status", "`status`"), ("resume", "a resume from a checkpoint")):
-        times = in_turn({run: lambda verb=verb, run=run: timed(*HPCRUN, verb, run)[0] for run in (large, small)})
+        times = in_turn(
+            {run: lambda verb=verb, run=run: timed(*HPCRUN, verb, run)[0] for run in (large, small)}
+        )
         row(f"1,000,000 evaluations: {name}", times[large], "100,000", times[small], "{:.2f} s")
     replay = 1e6 / float(timed(*HPCRUN, "resume", large, "--from-top")[1])
     row("Their replay, µs each", [replay], "first run", [facts["µs each"]], "{:.3g}")
@@ -137,9 +168,29 @@ def memory():
     first = watched(start(run := fresh(), "map", 1_000_000))[2]
     row("One `map` of a million: the largest process", [first], "the aim", [300], "{:.0f} MiB")
     row("Its replay", [watched([*HPCRUN, "resume", run])[2]], "the aim", [300], "{:.0f} MiB")
-    Path("rows.csv").write_text("rate,seed\n" + "".join(f"{n / 1e6},{n}\n" for n in range(1_000_000)))
-    sweep = [*HPCRUN, "sweep", "--dir", fresh(), "--params", "rows.csv", "--walltime", "1m", "--", "true", "{rate}"]
-    row("The first minute of a sweep of a million rows", [watched(sweep, 75)[2]], "the aim", [300], "{:.0f} MiB")
+    Path("rows.csv").write_text(
+        "rate,seed\n" + "".join(f"{n / 1e6},{n}\n" for n in range(1_000_000))
+    )
+    sweep = [
+        *HPCRUN,
+        "sweep",
+        "--dir",
+        fresh(),
+        "--params",
+        "rows.csv",
+        "--walltime",
+        "1m",
+        "--",
+        "true",
+        "{rate}",
+    ]
+    row(
+        "The first minute of a sweep of a million rows",
+        [watched(sweep, 75)[2]],
+        "the aim",
+        [300],
+        "{:.0f} MiB",
+    )
 
 
 def large():
@@ -150,6 +201,18 @@ def large():
         row(f"A 200 MB {kind}: the largest process", [peak], "its size", [size], "{:.0f} MiB")
 
 
+def checkpoints():
+    for library, what in (("torch", "tensors"), ("numpy", "arrays")):
+        times, theirs, added = json.loads(
+            timed(*start(run := fresh(), "saves", ROUNDS, library))[1]
+        )
+        loading = float(timed(*HPCRUN, "resume", run)[1])
+        shutil.rmtree(run)
+        row(f"Saving 1 GiB of {what}", times, "`torch.save` and fsync", theirs, "{:.2f} s")
+        row("The memory that this adds", [added], "their size", [1024], "{:,.0f} MiB")
+        row("The memory that loading them adds", [loading], "their size", [1024], "{:,.0f} MiB")
+
+
 def adopted():
     script, runs = LOADS.with_name("fits.py"), []
 
@@ -158,7 +221,9 @@ def adopted():
         return timed(*HPCRUN, "start", script, "--dir", runs[-1], "--workers", 2, "--adopt")[0]
 
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-    times = in_turn({"ours": under_hpcrun, "plain": lambda: timed(sys.executable, script, env=one_thread)[0]}, 3)
+    times = in_turn(
+        {"ours": under_hpcrun, "plain": lambda: timed(sys.executable, script, env=one_thread)[0]}, 3
+    )
     row("200 fits on 100 MB under `--adopt`", times["ours"], "joblib", times["plain"], "{:.1f} s")
     size = sum(path.stat().st_size for path in Path(runs[0]).rglob("*") if path.is_file()) / 1e6
     row("What they leave in the run", [size], "the data", [100], "{:.0f} MB")
@@ -166,25 +231,59 @@ def adopted():
 
 def engines():
     Path("ray_bootstrap_config.yaml").write_text("{}")  # with these, Ray stays on loopback
-    local = {"HOME": os.getcwd(), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    local = {
+        "HOME": os.getcwd(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
     for engine in ("dask", "ray"):
-        bare, rate = peer(engine, 3000, env=os.environ | local), ours("map", 10_000, flags=["--backend", engine])
+        bare, rate = (
+            peer(engine, 3000, env=os.environ | local),
+            ours("map", 10_000, flags=["--backend", engine]),
+        )
         row(f"`map` on {engine}, no-ops a second", [rate], "bare", [bare])
 
 
 def warm():
     backends = ("local", "spawn", "dask", "ray")
-    measures = {name: lambda name=name: ours("fits", 30, flags=["--backend", name]) for name in backends}
+    measures = {
+        name: lambda name=name: ours("fits", 30, flags=["--backend", name]) for name in backends
+    }
     measures["changing"] = lambda: ours("changing_fits", 30, flags=["--backend", "spawn"])
     times = in_turn(measures | {"pool": lambda: peer("pools_fits", 30)}, min(3, ROUNDS))
     for name in backends:
-        row(f"A generation of four 50 ms fits on `{name}`", times[name], "`Pool`", times["pool"], "{:.3f} s")
-    row("On `spawn`, with a function that changes each time", times["changing"], "`Pool`", times["pool"], "{:.3f} s")
+        row(
+            f"A generation of four 50 ms fits on `{name}`",
+            times[name],
+            "`Pool`",
+            times["pool"],
+            "{:.3f} s",
+        )
+    row(
+        "On `spawn`, with a function that changes each time",
+        times["changing"],
+        "`Pool`",
+        times["pool"],
+        "{:.3f} s",
+    )
 
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (throughput, latency, workers, scale, memory, large, adopted, engines, warm)
+        part.__name__: part
+        for part in (
+            throughput,
+            latency,
+            serial,
+            workers,
+            scale,
+            memory,
+            large,
+            checkpoints,
+            adopted,
+            engines,
+            warm,
+        )
     }
     os.chdir(scratch := tempfile.mkdtemp(prefix="hpcrun-bench-"))
     print("| What | hpcrun | Against | Ratio |\n|---|---|---|---|")

@@ -18,5 +18,6 @@ toolbox.register("select", tools.selTournament, tournsize=3)
 
 population = [creator.Individual(random.randint(0, 1) for _ in range(30)) for _ in range(40)]
 best = tools.HallOfFame(1)
-algorithms.eaSimple(population, toolbox, cxpb=0.6, mutpb=0.3, ngen=20, halloffame=best, verbose=False)
+settings = {"cxpb": 0.6, "mutpb": 0.3, "ngen": 20}
+algorithms.eaSimple(population, toolbox, halloffame=best, verbose=False, **settings)
 print("RESULT", best[0].fitness.values[0], "".join(map(str, best[0])))

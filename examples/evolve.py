@@ -17,14 +17,20 @@ def evaluate(genome):
     return sum(gene**2 for gene in genome)
 
 
+def mutate(genome):
+    return [gene + random.gauss(0, 0.4) for gene in genome]
+
+
 population = [[random.uniform(-5, 5) for _ in range(4)] for _ in range(16)]
 generation, population, best = hpcrun.restore((0, population, None))
 while generation < GENERATIONS:
-    ranked = sorted(zip(hpcrun.map(evaluate, population), population, strict=True))
-    generation, best = generation + 1, ranked[0]
+    losses = hpcrun.map(evaluate, population)
+    ranked = sorted(zip(losses, population, strict=True))
+    best = ranked[0]
+    generation += 1
     if not hpcrun.replaying():
         print(f"generation {generation}: best {best[0]:.4f}", flush=True)
     parents = [genome for _, genome in ranked[:4]]
-    population = [[gene + random.gauss(0, 0.4) for gene in random.choice(parents)] for _ in range(16)]
+    population = [mutate(random.choice(parents)) for _ in range(16)]
     hpcrun.checkpoint((generation, population, best))
 print("RESULT", best)

@@ -14,7 +14,8 @@ def bowl(genome):
 
 
 def evaluate_all(population):
-    for individual, fitness in zip(population, hpcrun.map(lambda one: one.evaluate(), population), strict=True):
+    fitnesses = hpcrun.map(lambda one: one.evaluate(), population)
+    for individual, fitness in zip(population, fitnesses, strict=True):
         individual.fitness = fitness
     return population
 

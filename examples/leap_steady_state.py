@@ -7,7 +7,8 @@ from leap_ec.real_rep.ops import mutate_gaussian
 
 import hpcrun
 
-SIZE, BIRTHS = 10, 200
+SIZE = 10
+BIRTHS = 200
 
 
 def bowl(genome):
@@ -17,8 +18,10 @@ def bowl(genome):
 class SteadyState:
     def __init__(self):
         representation = Representation(initialize=create_real_vector([(-3, 3)] * 4))
-        self.unborn = representation.create_population(SIZE, problem=FunctionProblem(bowl, maximize=False))
-        self.population, self.births = [], 0
+        problem = FunctionProblem(bowl, maximize=False)
+        self.unborn = representation.create_population(SIZE, problem=problem)
+        self.population = []
+        self.births = 0
 
     def ask(self):
         if self.births == BIRTHS or not (self.unborn or self.population):

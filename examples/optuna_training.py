@@ -30,7 +30,8 @@ class Search:
         if len(self.study.trials) == 20:
             return None
         trial = self.study.ask()  # it holds the whole study, so only its numbers make the candidate
-        rate, batch = trial.suggest_float("rate", 1e-3, 1, log=True), trial.suggest_int("batch", 4, 64)
+        rate = trial.suggest_float("rate", 1e-3, 1, log=True)
+        batch = trial.suggest_int("batch", 4, 64)
         return {"number": trial.number, "rate": rate, "batch": batch}
 
     def tell(self, trial, loss):

@@ -4,5 +4,7 @@ from scipy.optimize import differential_evolution, rosen
 
 import hpcrun
 
-result = differential_evolution(rosen, [(-2, 2)] * 2, maxiter=30, workers=hpcrun.map, updating="deferred", polish=False)
+bounds = [(-2, 2)] * 2
+settings = {"maxiter": 30, "updating": "deferred", "polish": False}
+result = differential_evolution(rosen, bounds, workers=hpcrun.map, **settings)
 print("RESULT", result.fun, result.x.tolist())

@@ -11,7 +11,8 @@ import numpy as np
 import hpcrun
 
 RUNWAYS = np.array([1.0, 2.0, 4.0, 7.0, 8.0])
-WORKERS, TOLERANCE = 4, 0.08
+WORKERS = 4
+TOLERANCE = 0.08
 
 
 def value(group):
@@ -19,12 +20,14 @@ def value(group):
 
 
 def marginals(order):
-    gains, before = np.zeros(len(order)), 0.0
+    gains = np.zeros(len(order))
+    before = 0.0
     for size, player in enumerate(order, 1):
         if value(order) - before < 1e-9:  # truncation: the rest can add nothing
             break
         now = value(order[:size])
-        gains[player], before = now - before, now
+        gains[player] = now - before
+        before = now
     return gains
 
 
@@ -32,7 +35,8 @@ def standard_errors(samples):
     return np.std(samples, axis=0, ddof=1) / np.sqrt(len(samples))
 
 
-samples, pending = [], set()
+samples = []
+pending = set()
 with hpcrun.Executor(WORKERS) as executor:
     while len(samples) < 30 or standard_errors(samples).max() > TOLERANCE:
         while len(pending) < 2 * WORKERS:

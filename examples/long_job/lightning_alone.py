@@ -16,17 +16,21 @@ class Model(lightning.LightningModule):
     def __init__(self, rate):
         super().__init__()
         torch.manual_seed(0)
-        self.rate, self.net = rate, nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 1))
+        self.rate = rate
+        self.net = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 1))
         self.x = torch.randn(256, 8)
 
-    # Lightning's checkpoints hold no random generator, so the order and the dropout are seeded by the epoch.
+    # Lightning's checkpoints hold no random generator, so the order and the dropout are seeded
+    # by the epoch.
     def train_dataloader(self):
         generator = torch.Generator().manual_seed(max(self.first_epoch, self.current_epoch))
         order = torch.randperm(len(self.x), generator=generator).tolist()
-        return DataLoader(self.x, 64, sampler=order, generator=generator)  # which would else draw from the global one
+        # Without a generator of its own, the loader would draw from the global one.
+        return DataLoader(self.x, 64, sampler=order, generator=generator)
 
     def on_load_checkpoint(self, checkpoint):
-        self.first_epoch = checkpoint["epoch"] + 1  # the first loader is made before `current_epoch` is restored
+        # The first loader is made before `current_epoch` is restored.
+        self.first_epoch = checkpoint["epoch"] + 1
 
     def on_train_epoch_start(self):
         torch.manual_seed(self.current_epoch)
@@ -47,7 +51,9 @@ def train(rate, folder, *callbacks):
         logger=False,
         enable_progress_bar=False,
     )
-    trainer.fit(model := Model(rate), ckpt_path=last if (last := Path(folder, "last.ckpt")).exists() else None)
+    model = Model(rate)
+    last = Path(folder, "last.ckpt")
+    trainer.fit(model, ckpt_path=last if last.exists() else None)
     return model.eval().net(model.x).sum().item()
 
 

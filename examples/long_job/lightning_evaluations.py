@@ -1,4 +1,7 @@
-"""The same Lightning training as evaluations. Each saves in its own folder, and stops after an epoch when asked."""
+"""The same Lightning training as evaluations.
+
+Each saves in its own folder, and stops after an epoch when asked.
+"""
 
 import lightning
 from lightning_alone import train

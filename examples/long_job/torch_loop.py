@@ -1,4 +1,7 @@
-"""One long PyTorch training: torch_loop.py [EPOCHS [SECONDS_AN_EPOCH]]. Three lines are hpcrun's."""
+"""One long PyTorch training. Two lines are hpcrun's.
+
+torch_loop.py [EPOCHS [SECONDS_AN_EPOCH]]
+"""
 
 import sys
 import time
@@ -8,19 +11,23 @@ from torch import nn
 
 import hpcrun
 
-epochs, pause_s = int(sys.argv[1]) if sys.argv[1:] else 12, float(sys.argv[2]) if sys.argv[2:] else 0.1
+epochs = int(sys.argv[1]) if len(sys.argv) > 1 else 12
+pause_s = float(sys.argv[2]) if len(sys.argv) > 2 else 0.1
+
 x = torch.randn(512, 8)
-loader = torch.utils.data.DataLoader(list(zip(x, x.sum(1, keepdim=True).sin(), strict=True)), 64, shuffle=True)
+y = x.sum(1, keepdim=True).sin()
+loader = torch.utils.data.DataLoader(list(zip(x, y, strict=True)), 64, shuffle=True)
 model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 1))
 optimizer = torch.optim.Adam(model.parameters(), 0.01)
 
-first, model, optimizer, loss = hpcrun.restore((0, model, optimizer, None))
-for epoch in range(first, epochs):
+losses = []
+for epoch in hpcrun.loop(range(epochs), model=model, optimizer=optimizer, losses=losses):
     for inputs, targets in loader:
         optimizer.zero_grad()
-        (batch_loss := nn.functional.mse_loss(model(inputs), targets)).backward()
+        batch_loss = nn.functional.mse_loss(model(inputs), targets)
+        batch_loss.backward()
         optimizer.step()
     time.sleep(pause_s)  # stands for a larger model
-    hpcrun.report(epoch=epoch, loss=(loss := batch_loss.item()))
-    hpcrun.checkpoint((epoch + 1, model, optimizer, loss))
-print("RESULT", loss)
+    losses.append(batch_loss.item())
+    hpcrun.report(epoch=epoch, loss=losses[-1])
+print("RESULT", losses[-1])
