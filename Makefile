@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: ready demo test quick lint kills simulate large-libraries bench clean
+.PHONY: ready demo test quick lint kills simulate gallery large-libraries bench clean
 
 demo: .venv-demo/ready
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
@@ -11,22 +11,29 @@ demo: .venv-demo/ready
 test: ready
 	$(BIN)/pytest -n 5 --maxschedchunk 1 $(ARGS)
 
+# The decisions, replay among them, and the one file that tries replay on real processes.
 quick: ready
-	$(BIN)/pytest -n 4 -m "not slow and not slurm" $(ARGS)
+	$(BIN)/pytest -n 3 -m "not slow" tests/unit tests/simulator tests/system/test_replay.py $(ARGS)
 
 simulate: ready
 	PYTHONPATH=tests $(BIN)/python -m simulator $(ARGS)
 
+# In an environment of its own, with the versions that docs/reference/gallery.md names.
+gallery: .venv-gallery/ready large-libraries
+	GALLERY=all .venv-gallery/bin/pytest -n 2 tests/gallery/test_gallery.py $(ARGS)
+	$(BIN)/pytest -n 2 tests/gallery/test_trainers.py $(ARGS)
+
 kills: ready
-	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/test_crashes.py -k kill_and_resume
-	FAULTY_ATTEMPTS=2000 $(BIN)/pytest -n 6 tests/test_differential.py
+	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/system/test_crashes.py -k kill_and_resume
+	FAULTY_ATTEMPTS=2000 $(BIN)/pytest -n 6 tests/system/test_differential.py
 
 # For the tests that skip without them. PyTorch is gigabytes for most users, so `make test` leaves these out.
 large-libraries: .venv/ready
-	$(BIN)/python -m pip install -q torch==2.13.0 numba h5py hydra-core jax lightning xgboost-cpu
+	$(BIN)/python -m pip install -q torch==2.13.0 lightning==2.6.6 keras==3.16.0 transformers==5.27.1 accelerate \
+		numba h5py hydra-core jax xgboost-cpu stable-baselines3 mpi4py tensorboard mlflow-skinny
 
 # Needs GNU parallel.
-bench: ready
+bench: ready large-libraries
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 lint: .venv/ready
@@ -47,6 +54,12 @@ ready: .venv/ready
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/python -m pip install -q -e .
+	touch $@
+
+.venv-gallery/ready: pyproject.toml examples/gallery/requirements.txt
+	$(PYTHON) -m venv .venv-gallery
+	.venv-gallery/bin/python -m pip install -q -e . pytest pytest-xdist -r examples/gallery/requirements.txt
+	.venv-gallery/bin/python -m pip install -q --no-deps pydvl==0.10.0
 	touch $@
 
 clean:
