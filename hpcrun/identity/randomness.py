@@ -1,21 +1,24 @@
 """Randomness from the run's seed. This patches the standard library, and `libraries` the others.
 
-The script and each evaluation are a scope. Within one, the global generators, every generator made
-without a seed, and those inherited from the script draw from the scope's name. The clock,
-`os.urandom` and `secrets` are left alone. How seeds are derived is part of the disk format.
+The script, each evaluation and each task of a library's own workers are a scope. Within one, the
+global generators, every generator made without a seed, and those inherited from the script draw
+from the scope's name. The clock, `os.urandom` and `secrets` are left alone. How seeds are derived
+is part of the disk format.
 """
 
+import functools
 import os
 import random
 import sys
 import threading
 import uuid
+from collections.abc import Callable
 from hashlib import blake2b
 from types import FrameType
 from typing import Any
 
 from hpcrun import libraries
-from hpcrun.libraries.base import GlobalGenerator, Library
+from hpcrun.libraries.base import GlobalGenerator, Library, SeedTask
 from hpcrun.pickling.generators import (
     held_by_callers,
     kind_of,
@@ -36,6 +39,7 @@ _GLOBAL_GENERATORS = {
 }
 # These modules ask for entropy on behalf of others. Their names decide which stream a draw is from.
 _PASSING_ON = (__name__, "random", "hpcrun.libraries.numpy_random")
+_TASKS_SINCE_RULES = 3  # a run that began under earlier rules seeds no library's own workers
 
 _seed_random = random.Random.seed
 _uuid4 = uuid.uuid4
@@ -47,11 +51,14 @@ def derive(*parts: str) -> int:
 
 
 class Scope:
-    """The randomness of the script, or of one evaluation."""
+    """The randomness of the script, of one evaluation, or of a task in a library's own worker."""
 
-    def __init__(self, name: str, rules: int, nonce: str | None = None) -> None:
+    def __init__(
+        self, name: str, rules: int, nonce: str | None = None, is_task: bool = False
+    ) -> None:
         self.name = name
         self.rules = rules
+        self.is_task = is_task
         self.nonce = nonce  # only the script has one: a retried evaluation must not repeat its ids
         self.generators: dict[str, Any] = {}  # those that its snapshots include, by their paths
         self.drawn: dict[str, int] = {}  # how many seeds each stream has given out
@@ -127,8 +134,33 @@ def _take_over(library: Library) -> None:
         return _ours(random.SystemRandom().getrandbits(128) if bits is None else bits)
 
     library.make_repeatable(entropy)
+    library.seed_own_workers(_begin_parallel_call)
     if process_state.randomness:
         process_state.randomness.seed_library(library)
+
+
+def _begin_parallel_call() -> SeedTask | None:
+    scope = process_state.randomness
+    if scope is None or threading.current_thread() is not threading.main_thread():
+        return None
+    if scope.rules < _TASKS_SINCE_RULES:
+        return None
+    seed = _next_seed(scope, scope.name, "parallel call")
+
+    def seed_task(number: int, function: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.partial(_run_task, f"{seed}/{number}", scope.rules, function)
+
+    return seed_task
+
+
+def _run_task(
+    name: str, rules: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """This runs in the library's worker, which is a fresh interpreter at its first task."""
+    if uuid.uuid4 is not uuid4:
+        install()
+    Scope(name, rules, is_task=True).enter()
+    return function(*args, **kwargs)
 
 
 def _leave() -> None:

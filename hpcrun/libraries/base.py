@@ -13,6 +13,9 @@ from hpcrun.system.process_state import process_state
 LARGE_ELEMENTS = 1 << 17
 _HEAP_TYPE = 1 << 9
 
+# From a task's number in its call, and its function, the function that seeds its process first.
+SeedTask = Callable[[int, Callable[..., Any]], Callable[..., Any]]
+
 
 class Contents(NamedTuple):
     """What a value's fingerprint is made of. Both fields are part of the disk format."""
@@ -96,6 +99,12 @@ class Library:
 
     def make_repeatable(self, entropy: Callable[[], int]) -> None:
         """Patch the library, just imported. `entropy` gives 128 bits from the run's seed."""
+
+    def seed_own_workers(self, begin_call: Callable[[], SeedTask | None]) -> None:
+        """Patch the library, just imported, so that it seeds each task that it sends to a process.
+
+        `begin_call` is for the start of each parallel call. If it gives None, nothing is seeded.
+        """
 
     def flush(self) -> None:
         """A checkpoint is being made, so write out what a resume would not write again."""
@@ -183,11 +192,12 @@ class Library:
 def next_place(purpose: str) -> str | None:
     """A name that every attempt gets at this very call, and nothing else does.
 
-    None in a thread or a fork of the user's, where calls have no fixed order. The count is among
-    the scope's draws, so checkpoints hold it.
+    None in a thread or a fork of the user's, where calls have no fixed order, and in a library's
+    own worker, which does not know its run. The count is among the scope's draws, so checkpoints
+    hold it.
     """
     scope = process_state.randomness
-    if scope is None or threading.current_thread() is not threading.main_thread():
+    if scope is None or scope.is_task or threading.current_thread() is not threading.main_thread():
         return None
     stream = f"place/{purpose}"
     count = scope.drawn[stream] = scope.drawn.get(stream, 0) + 1

@@ -1,7 +1,14 @@
 """joblib. `hpcrun.adopt.joblib` takes over its work."""
 
-from hpcrun.libraries.base import Library
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from joblib._parallel_backends import LokyBackend
+
+from hpcrun.libraries.base import Library, SeedTask
 from hpcrun.libraries.requirements import Requirements
+from hpcrun.system import patches
 
 
 class Joblib(Library):
@@ -13,11 +20,37 @@ class Joblib(Library):
             "joblib.externals.loky.process_executor:TerminatedWorkerError",
             "joblib.parallel:BACKENDS",
             "joblib.parallel:BatchedCalls.items",
+            "joblib.parallel:BatchCompletionCallBack.parallel",
             ":Parallel._original_iterator",
             ":Parallel.dispatch_next",
+            ":Parallel.n_dispatched_tasks",
         ),
     )
     adopted_as = "joblib"
+
+    def seed_own_workers(self, begin_call: Callable[[], SeedTask | None]) -> None:
+        """Seeds go by task, since timing decides the sizes of batches and which worker gets one."""
+        has_submit = "submit" in vars(LokyBackend)  # from joblib 1.5 on
+        patch = patches.JOBLIB_SUBMIT if has_submit else patches.JOBLIB_APPLY_ASYNC
+        submit = getattr(LokyBackend, patch.attribute)
+        latest_calls: WeakKeyDictionary[Any, SeedTask | None] = WeakKeyDictionary()
+
+        def submit_seeded(backend: Any, batch: Any, callback: Any = None) -> Any:
+            # Not `backend.parallel`: calls that return generators can share a backend at one time.
+            parallel = getattr(callback, "parallel", None)
+            if parallel is None:
+                return submit(backend, batch, callback)
+            first_number = parallel.n_dispatched_tasks - len(batch)
+            if first_number == 0:  # only a call's first batch is sure to be on the caller's thread
+                latest_calls[parallel] = begin_call()
+            if seed_task := latest_calls.get(parallel):
+                batch.items = [
+                    (seed_task(number, function), *arguments)
+                    for number, (function, *arguments) in enumerate(batch.items, first_number)
+                ]
+            return submit(backend, batch, callback)
+
+        patch.apply(LokyBackend, submit_seeded)
 
 
 LIBRARY = Joblib()

@@ -85,6 +85,14 @@ NUMPY_RANDBITS = Patch(
     "numpy.random.bit_generator.randbits",
     "A generator that is made without a seed must get one from the run's seed.",
 )
+JOBLIB_SUBMIT = Patch(
+    "joblib._parallel_backends.LokyBackend.submit",
+    "A task that joblib's own workers run, as inside an evaluation, must be seeded too.",
+)
+JOBLIB_APPLY_ASYNC = Patch(
+    "joblib._parallel_backends.LokyBackend.apply_async",
+    "It is the name of `submit` before joblib 1.5.",
+)
 PYGAD_STATE = Patch(
     "pygad.utils.parallel.FitnessEvaluation.__getstate__",
     "Each task gets the search as bytes, which must not hold the time at which it began.",

@@ -117,6 +117,27 @@ def test_a_script_that_is_killed_gives_the_same_answer(lab, kind):
     lab.hpcrun("verify", "run").ends(0)
 
 
+def test_each_task_in_joblibs_own_workers_has_a_stream_from_the_seed(lab):
+    lab.script("""
+        import numpy as np
+        from joblib import Parallel, delayed
+        def draw():
+            return [random.random(), np.random.rand(), np.random.default_rng().random()]
+        def evaluate(_):
+            parallel = Parallel(n_jobs=2, batch_size=int(os.environ["BATCH_SIZE"]))
+            calls = [parallel(delayed(draw)() for _ in range(20)) for _ in range(2)]
+            return sum(calls[0] + calls[1], [])
+        draws = sum(hpcrun.map(evaluate, [0, 1]), [])
+        print("RESULT", len(set(draws)), sum(draws))
+    """)
+    one, three = (
+        lab.start("--workers", 1, run=f"run-{size}", env={"BATCH_SIZE": size}).ends(0).result
+        for size in "13"
+    )
+    assert one.startswith("240 ")
+    assert one == three
+
+
 def test_a_sweep_that_is_killed_runs_each_finished_row_once(lab):
     program = """
         n = int(sys.argv[1])

@@ -33,3 +33,10 @@ def derived(run):
 def test_fingerprints_and_seeds_are_those_of_the_release(lab, rules):
     lab.start_under_rules(rules, script=GOLDEN / "script.py").ends(0)
     assert derived(lab.path / "run") == json.loads((GOLDEN / f"rules-{rules}.json").read_text())
+
+
+@pytest.mark.slow
+def test_the_seeds_of_joblibs_own_tasks_are_those_of_the_release(lab):
+    lab.start_under_rules(3, script=GOLDEN / "tasks.py").ends(0)
+    draws = [row["result"] for row in lab.results()]
+    assert draws == json.loads((GOLDEN / "tasks.json").read_text())
