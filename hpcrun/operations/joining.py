@@ -164,8 +164,7 @@ class JoiningJob:
         return self._request.loop.now() > self._driver.lender.stop.deadline.limit / 2
 
     def _is_ending(self) -> bool:
-        lender = self._driver.lender
-        return bool(lender.reason or lender.leave is Leave.IDLE or self._driver.left_s <= 0)
+        return self._driver.lender.is_ending(self._request.loop.now())
 
     def _wins_the_lead(self) -> bool:
         """Whether no job with more time has taken over. Of any that try, the claim admits one."""
@@ -248,7 +247,7 @@ class JoiningJob:
                 "The evaluations that wait need more time or room than this job has. It ends."
             )
             return EXIT_CODES[State.SUSPENDED]
-        reason = lender.reason or Reason.WALLTIME
+        reason = lender.reason
         self._say(f"This job leaves {self._run}: {sentences.REASONS[reason]}.")
         if policy.ending_calls_for_requeue(State.SUSPENDED, reason):
             self._requeue(self._settings or Settings())

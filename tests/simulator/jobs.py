@@ -126,7 +126,7 @@ class SimulatedJob:
         self._leader._send(self.lender, lambda: self._leader._post(report))
 
     def _answer(self, stopping):
-        self.lender.on_job_answer(stopping, None)
+        self.lender.on_job_answer(stopping, None, self._clock.now)
         self._report()
 
     def on_order(self, order):

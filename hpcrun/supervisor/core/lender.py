@@ -9,6 +9,10 @@ from hpcrun.model.settings import Options
 from hpcrun.supervisor.core.stop_state import JobStatus, StopState
 from hpcrun.system.signals import WARNINGS
 
+# A preemption or a lowered limit may be found only when the job's time is already over. The job
+# then stays this long, or the leader would not hear of it, and would wait for a job that is lost.
+TELLING_S = 2.0
+
 
 class Lender:
     """Keeps the job's deadline and signals for as long as it lends, to one leader or several."""
@@ -28,6 +32,7 @@ class Lender:
         self._explains_signals = explains_signals
         self._has_workers = options.workers != 0
         self._signals: list[Signals] = []
+        self._shortened_at = -math.inf  # when the scheduler last brought the job's end forward
         self.stop.take_limit(self.job_status, planned_limit)
         self.join("", 0.0)
 
@@ -43,11 +48,18 @@ class Lender:
     def is_signalled(self) -> bool:
         return bool(self._signals)
 
+    def is_ending(self, now: float) -> bool:
+        was_dismissed = self.leave in (Leave.OUT_OF_TIME, Leave.UNFIT, Leave.IDLE)
+        return self.is_signalled or was_dismissed or now >= self.stop.deadline.cut_at
+
+    def is_overdue(self, now: float) -> bool:
+        """Whether the job's end is too near to wait any longer for the leader's word."""
+        deadline = self.stop.deadline
+        return now > max(deadline.cut_at + deadline.margin_s / 2, self._shortened_at + TELLING_S)
+
     @property
-    def reason(self) -> Reason | None:
-        """Why the job is ending, if it is."""
-        if not (self.is_signalled or self.leave in (Leave.OUT_OF_TIME, Leave.UNFIT)):
-            return None
+    def reason(self) -> Reason:
+        """Why the job is ending, once it is."""
         return self._schedulers_reason or self._signals_reason or Reason.WALLTIME
 
     @property
@@ -94,14 +106,17 @@ class Lender:
         job.ask_at = job.next_question_at(self.stop.deadline.limit, now)
         return True
 
-    def on_job_answer(self, stop_reason: Reason | None, limit: float | None) -> None:
+    def on_job_answer(self, stop_reason: Reason | None, limit: float | None, now: float) -> None:
         assert self.job_status
         if self.job_status.questions.pop(0) >= self._question_at:
             self._answered = self._question
             self._question_at = math.inf
         self.job_status.answered = True
         self.job_status.stop_reason = stop_reason or self.job_status.stop_reason
+        earlier_limit = self.stop.deadline.limit
         self.stop.take_limit(self.job_status, limit)
+        if self.stop.deadline.limit < earlier_limit - TELLING_S:
+            self._shortened_at = now
 
     def report(self, now: float) -> JobReport:
         deadline = self.stop.deadline

@@ -108,7 +108,7 @@ class LendingDriver:
         """Whether the job can wait no longer for the leader's word."""
         if self.lender.is_signalled and not self.has_heard_leader:
             return True
-        return self.left_s < -self.lender.stop.deadline.margin_s / 2
+        return self.lender.is_overdue(self._loop.now())
 
     def _on_orders(self, orders: list[Item]) -> None:
         for order in orders:
@@ -117,7 +117,8 @@ class LendingDriver:
             self.lender.on_order(order, self._loop.now())
 
     def _on_news(self, news: JobNews) -> None:
-        self.lender.on_job_answer(news.stopping, self._loop.from_epoch(news.end))
+        loop = self._loop
+        self.lender.on_job_answer(news.stopping, loop.from_epoch(news.end), loop.now())
 
     def _on_kill_wait(self, seconds: float | None) -> None:
         if seconds is not None:
