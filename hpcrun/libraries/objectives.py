@@ -2,12 +2,22 @@
 
 import functools
 import inspect
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hpcrun.libraries.base import derives_from
 
 
-def objective_of(value: Any) -> Any:
+def objectives_among(variables: Iterable[Any]) -> Iterator[Any]:
+    """The functions that libraries are going to evaluate, as far as these variables show it."""
+    yield from filter(None, map(_objective_of, variables))
+    # A pymoo problem's own `_evaluate` fills in a dict, and returns nothing. `do` returns that.
+    if problem_class := getattr(sys.modules.get("pymoo.core.problem"), "Problem", None):
+        yield getattr(problem_class, "do", None)
+
+
+def _objective_of(value: Any) -> Any:
     """The function of a DEAP toolbox, or of a LEAP problem or its class. Else None."""
     if derives_from(value, "deap", "Toolbox"):
         registered = vars(value).get("evaluate")

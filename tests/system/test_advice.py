@@ -1,5 +1,7 @@
 """A script of which nothing is recorded is told so early, with what would record it."""
 
+from textwrap import dedent
+
 import pytest
 
 STEPS = """
@@ -77,6 +79,18 @@ BRIEF = {
         from leap_ec.problem import ScalarProblem
         from leap_ec.binary_rep.problems import MaxOnes
     """,
+    "pymoo.core.problem:Problem.do": """
+        from pymoo.core.problem import ElementwiseProblem
+        class Sphere(ElementwiseProblem):
+            def _evaluate(self, x, out):
+                out["F"] = x @ x
+    """,
+    "square": """
+        def items(): return [1, 2]
+        def square(x): return x * x
+        for x in items():
+            square(x)
+    """,
     "misfit": """
         import types
         def show(x): print(x)
@@ -89,7 +103,7 @@ BRIEF = {
 
 @pytest.mark.parametrize("name", BRIEF)
 def test_an_objective_that_is_too_quick_to_be_sampled_is_named(lab, name):
-    lab.script(BRIEF[name] + "    time.sleep(600)")
+    (lab.path / "script.py").write_text(dedent(BRIEF[name]) + "import time; time.sleep(600)")
     command = lab.start("--walltime", "15s", "--grace", "1s")
     command.until(lambda: "Warning" in command.err).signal(15).ends(75)
     assert f"add --record {name}." in command.err

@@ -3,11 +3,12 @@
 import ast
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
+from typing import Any
 
 from hpcrun.diagnostics.script.syntax import Line, nodes_of, spans
-from hpcrun.libraries.objectives import objective_of
+from hpcrun.libraries.objectives import objectives_among
 
 
 def name_for_option(module: str, qualified_name: str) -> str:
@@ -26,31 +27,56 @@ def returns_value(code: CodeType) -> bool:
     return True  # there is no source to tell by
 
 
-def likely_objective(line: Line) -> str | None:
-    """A function that may be too quick to be sampled, and that a library is likely to call.
-
-    It is one that a library keeps as its objective, or else the first that the script hands on: in
-    the statement at this line, or anywhere.
-    """
-    variables = dict(vars(sys.modules["__main__"]))
-    for function in map(objective_of, variables.values()):
+def libraries_objectives() -> Iterator[str]:
+    """The functions that a library keeps as its objective."""
+    for function in objectives_among(_scripts_variables().values()):
         if isinstance(function, FunctionType) and function.__name__.isidentifier():
-            return name_for_option(function.__module__, function.__qualname__)
-    return next((name for name in _handed_on(line) if name in variables), None)
+            yield name_for_option(function.__module__, function.__qualname__)
+
+
+def likely_objectives(line: Line) -> Iterator[str]:
+    """The script's functions that may be too quick to be sampled, and are likely to be repeated.
+
+    They are those that it hands on, and then those that it calls in a loop. Among either kind,
+    the statement at this line comes first.
+    """
+    variables = _scripts_variables()
+    return (name for name in _handed_on(line) + _called_in_loops(line) if name in variables)
+
+
+def _scripts_variables() -> dict[str, Any]:
+    return dict(vars(sys.modules["__main__"]))  # a copy, since the script runs meanwhile
 
 
 @functools.cache
 def _handed_on(line: Line) -> list[str]:
     """The file's functions with a result that are given as an argument, or set as an attribute."""
+    uses = _nodes_near(line, ast.Call, ast.Assign)
+    return _functions_named(line, (value for use in uses for value in _values_handed_on(use)))
+
+
+@functools.cache
+def _called_in_loops(line: Line) -> list[str]:
+    """The file's functions with a result that are called in a loop or a comprehension."""
+    loops = _nodes_near(line, ast.For, ast.While, ast.ListComp, ast.GeneratorExp)
+    calls = (node for loop in loops for node in ast.walk(loop) if isinstance(node, ast.Call))
+    # One that takes no argument gives no result for a candidate, as one that makes the items.
+    return _functions_named(line, (call.func for call in calls if call.args or call.keywords))
+
+
+def _nodes_near(line: Line, *types: type[ast.stmt | ast.expr]) -> list[Any]:
+    """The file's nodes of these types: first those on this line, and then the others in order."""
     file, number = line
-    nodes = nodes_of(file)
-    defined = {
-        node.name for node in nodes if isinstance(node, ast.FunctionDef) and _has_return_value(node)
-    }
-    uses = [node for node in nodes if isinstance(node, (ast.Call, ast.Assign))]
-    uses.sort(key=lambda use: (not spans(use, number), use.lineno))
-    values = (value for use in uses for value in _values_handed_on(use))
-    return [value.id for value in values if isinstance(value, ast.Name) and value.id in defined]
+    nodes = [node for node in nodes_of(file) if isinstance(node, types)]
+    return sorted(nodes, key=lambda node: (not spans(node, number), node.lineno))
+
+
+def _functions_named(line: Line, expressions: Iterable[ast.expr]) -> list[str]:
+    """Those of the expressions that are names of the file's functions with a result."""
+    file, _ = line
+    functions = (node for node in nodes_of(file) if isinstance(node, ast.FunctionDef))
+    defined = {function.name for function in functions if _has_return_value(function)}
+    return [one.id for one in expressions if isinstance(one, ast.Name) and one.id in defined]
 
 
 def _values_handed_on(use: ast.Call | ast.Assign) -> Iterator[ast.expr]:

@@ -41,6 +41,7 @@ class UnrecordedWork:
 
     def __init__(self, settings: Settings, tell: Callable[[Advice], None]) -> None:
         self._adopted = settings.adopt
+        self._recorded = settings.record
         self._tell = tell
         self._told = _NO_ADVICE
         self._samples = 0
@@ -108,7 +109,7 @@ class UnrecordedWork:
             return ""  # a script with a handler is likely to save by its own means
         ((line, _),) = self._at_line.most_common(1)
         if self._samples < _LEAST_SAMPLES:  # a trial run can be that brief
-            name = recordable.likely_objective(line)
+            name = self._likely_objective(line, sampled=[])
             return f"The script's work may be in {name}. {_to_record(name)}" if name else ""
         enough = _MOST_OF_THE_TIME * self._samples
         busy = [name for name, count in self._in_function.items() if count >= enough]
@@ -119,8 +120,8 @@ class UnrecordedWork:
         sentences = [f"The script spends its time at {_in_words(line)}."]
         repeated = [name for name, _ in self._in_function.most_common() if self._calls[name] > 1]
         # A library or a loop may be about to call again the one that is in its first call.
-        name = next(iter(repeated or [one for one in busy if one in self._may_repeat]), None)
-        if name := name or recordable.likely_objective(line):
+        in_first_call = [name for name in busy if name in self._may_repeat]
+        if name := self._likely_objective(line, sampled=repeated + in_first_call):
             sentences.append(f"Its work may be in {name}. {_to_record(name)}")
         for loop, count in self._in_loop.most_common(1):
             if count >= enough:
@@ -134,6 +135,14 @@ class UnrecordedWork:
                 "to --record."
             )
         return " ".join(sentences)
+
+    def _likely_objective(self, line: Line, sampled: list[str]) -> str | None:
+        """A library's word comes first: what was seldom sampled may be a mutation, or a plot."""
+        names = itertools.chain(
+            recordable.libraries_objectives(), sampled, recordable.likely_objectives(line)
+        )
+        # One that is recorded already has had a warning, which says why that did not work.
+        return next((name for name in names if name not in self._recorded), None)
 
 
 def _is_importing(call: Call) -> bool:
