@@ -13,8 +13,9 @@ from hpcrun.stop_rules.judge import Judge
 from hpcrun.supervisor.core import events as e
 from hpcrun.supervisor.core import instructions as i
 from hpcrun.supervisor.core import stop_state
-from hpcrun.supervisor.core.attempt import Attempt, AttemptTerms
+from hpcrun.supervisor.core.attempt import Attempt
 from hpcrun.supervisor.core.phases import AttemptPhase
+from hpcrun.supervisor.core.terms import AttemptTerms
 from hpcrun.supervisor.driver.watchdog import LOOK_S, LOOKS_AT_A_HANG
 from hpcrun.system.signals import WARNINGS
 

@@ -3,7 +3,6 @@
 import math
 import shlex
 from signal import SIGALRM, SIGHUP, Signals
-from typing import NamedTuple
 
 from hpcrun.ipc import messages as m
 from hpcrun.ipc.attaching import Attach, IsStopping
@@ -13,7 +12,6 @@ from hpcrun.model import records as r
 from hpcrun.model.checkpoints import where_set_aside
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import StorageError
-from hpcrun.model.settings import Options, Settings
 from hpcrun.model.text import first_few
 from hpcrun.model.units import format_duration, plural
 from hpcrun.planning.allocator import Allocator
@@ -27,6 +25,7 @@ from hpcrun.supervisor.core.attribution import HOLD_S, Case, Cause, SignalAttrib
 from hpcrun.supervisor.core.cluster import Cluster, WorkingJob
 from hpcrun.supervisor.core.dispatcher import Dispatcher
 from hpcrun.supervisor.core.evaluations import Evaluations
+from hpcrun.supervisor.core.job_watch import JobWatch
 from hpcrun.supervisor.core.leader import Leader
 from hpcrun.supervisor.core.long_job import LongJobStopPolicy
 from hpcrun.supervisor.core.owners import ScriptOwner, TryOwner
@@ -39,16 +38,14 @@ from hpcrun.supervisor.core.phases import (
 )
 from hpcrun.supervisor.core.stop_state import (
     Ending,
-    JobStatus,
     ScriptStatus,
     StopState,
     attempts_ending,
     scripts_ending,
     suspect_in_exit,
 )
-from hpcrun.system.signals import WARNINGS
+from hpcrun.supervisor.core.terms import AttemptTerms
 
-_FIRST_ANSWER_S = 3.0  # the job's end is worth a short wait, not a long one
 _WORKERLESS_S = 30.0  # without a worker, until the first warning
 _STALL_S = 0.1  # a tick that is later than this shows that we could not run
 _MOST_NAMED = 5
@@ -81,23 +78,6 @@ _PLAIN_RECORDS = (
 )
 
 
-class AttemptTerms(NamedTuple):
-    """All that is settled before an attempt begins."""
-
-    config: m.AttemptConfig
-    settings: Settings
-    options: Options
-    to_skip: frozenset[int] = frozenset()  # by the resume policy
-    in_job: bool = False  # whose scheduler is to be asked
-    job_explains_signals: bool = True  # its scheduler says whether it is stopping the job, and why
-    planned_limit: float | None = None  # the job's end, as far as it is known without asking
-    warning_lead_s: float | None = None  # how long before that end the job has asked to be warned
-    round_trip_s: float = 0.0  # a message's time to a worker and back
-    tick_s: float = 0.1  # how often clocks are checked
-    job_name: str = ""  # with `--join`, what its own job is called
-    idle_s: float = math.inf  # with `--join`, a job leaves after so long with nothing to do
-
-
 class Attempt:
     """Decides when work may start, when the attempt stops, and how it has ended.
 
@@ -118,18 +98,15 @@ class Attempt:
         self.decide_at = 0.0  # the latest time for the next `Decide`
         self.stop = StopState.under(terms.options)
         self.script = ScriptStatus()
-        self.job: JobStatus | None = None
-        if terms.in_job:
-            sets_limit = terms.options.walltime_s is None
-            self.job = JobStatus(sets_limit, warning_lead_s=terms.warning_lead_s)
-        self.stop.take_limit(self.job, terms.planned_limit)
 
         self.planner = planner
         planner.allocator = Allocator(terms.config.nodes or ())
         for kind, pace in (facts.PACES.read(known) or {}).items():
             planner.paces[kind] = Pace(*pace)
         self.long_job = LongJobStopPolicy(facts.HANDLER_SAVE_S.read(known) or 0.0)
-        self.attribution = SignalAttribution(self._signals_are_explained)
+        self.attribution = SignalAttribution(terms.signals_are_explained)
+        self._job_watch = JobWatch(terms, self.stop, self.attribution, self._instruct)
+        self.job = self._job_watch.job
         self.cluster = Cluster(
             WorkingJob(0, planner, self.attribution, self.stop), terms.options.join
         )
@@ -187,10 +164,6 @@ class Attempt:
             recorder.listeners.append(metric_names.watcher(settings, self._warn))
         self._say_what_was_set_aside()  # by the resume policy
 
-    @property
-    def _signals_are_explained(self) -> bool:
-        return self._terms.in_job and self._terms.job_explains_signals
-
     def handle(self, event: e.Event, now: float) -> list[i.Instruction]:
         """Raises `StorageError` if the script or a worker could not write to the run."""
         if self.phase is AttemptPhase.ENDED and type(event) not in (e.SignalArrived, e.EndingTakes):
@@ -236,8 +209,8 @@ class Attempt:
                 self._on_backend_broken(event.why, event.is_failure)
             case e.StopAsked():
                 self._on_stop_asked(now)
-            case e.JobAnswered() if self.job:
-                self._on_job_answer(self.job, event, now)
+            case e.JobAnswered():
+                self._job_watch.on_answer(event, now)
             case e.KillWaitKnown():
                 self.stop.deadline.kill_wait_s = event.seconds
             case e.CurvesRead():
@@ -386,7 +359,7 @@ class Attempt:
         if (
             self.phase is AttemptPhase.STARTING
             and self.script.has_config
-            and self._knows_limit(now)
+            and self._job_watch.knows_limit(now)
         ):
             self._move(AttemptPhase.RUNNING)
         self._start_work(now)
@@ -412,8 +385,7 @@ class Attempt:
         if self.cluster.own.has_stopped_a_program:
             self._drain()
         self.leader.check_clocks(now)
-        if self.job and self._has_question_for(self.job, now):
-            self._ask_scheduler(self.job, now)
+        self._job_watch.ask_if_due(now)
         self._check_workers(now)
         self._check_callbacks(now)
         self._check_long_job(now)
@@ -439,11 +411,6 @@ class Attempt:
         if late_s > self._terms.tick_s / 5:
             for job in self.cluster.jobs:
                 job.attribution.on_stall(self._ticked_at, now)
-
-    def _has_question_for(self, job: JobStatus, now: float) -> bool:
-        if job.questions:
-            return False
-        return now >= job.ask_at or self.attribution.wants_job_answer(now)
 
     def _check_workers(self, now: float) -> None:
         if not self.dispatcher.slots.numbers and now > self._complain_at:
@@ -562,63 +529,25 @@ class Attempt:
             self.recorder.record(r.Resized(len(numbers)))
             self._instruct(i.ToScript(m.Seats(numbers)))
 
-    def _on_job_answer(self, job: JobStatus, answer: e.JobAnswered, now: float) -> None:
-        # Answers can overtake each other, and each is at least as new as the oldest question.
-        self.attribution.on_job_answer(job.questions.pop(0), answer.stop_reason is not None, now)
-        job.answered = True
-        job.stop_reason = answer.stop_reason or job.stop_reason
-        limit_was_unknown = self.stop.deadline.limit == math.inf
-        self.stop.take_limit(job, answer.limit)
-        if limit_was_unknown:
-            self._rename_early_warning()
-        job.ask_at = job.next_question_at(self.stop.deadline.limit, now)
-
-    def _rename_early_warning(self) -> None:
-        """A warning signal that came before the job's limit was known says that time is up, too."""
-        stop = self.stop
-        if stop.reason is Reason.SIGNAL and stop.signal and self._says_time_is_up(stop.signal):
-            stop.reason = Reason.WALLTIME
-
     def _on_signal(self, number: Signals, arrived_at: float, now: float) -> None:
         stop = self.stop
-        if self.job and number in WARNINGS and self.job.is_early_warning(stop.deadline.limit, now):
-            self._pass_over_warning(self.job, number, now)
+        if self._job_watch.pass_over_early_warning(number, now):
             return
         stop.allow_for(number, arrived_at)
         if self.phase is AttemptPhase.ENDED:  # it can still shorten the last upload
             return
         self.recorder.record(r.Signalled(r.stamp(now), number.name))
-        if self.job and self._signals_are_explained:
-            self._ask_scheduler(self.job, now)
+        self._job_watch.ask_about_signal(now)
         self._count_errors()  # those that came before the signal
         if number == SIGALRM and stop.signal == SIGHUP and stop.reason is Reason.SIGNAL:
             stop.reason = Reason.WALLTIME  # at its limit a Flux job gets both, in either order
-        self._drain(Reason.WALLTIME if self._says_time_is_up(number) else Reason.SIGNAL)
+        self._drain(Reason.WALLTIME if self._job_watch.says_time_is_up(number) else Reason.SIGNAL)
         self._tick_at = now
         stop.signalled_at = now
         stop.pause_at_once = True
         stop.signal = number
         self.attribution.on_signal(now)
         self._announce_drain(number.name, now)
-
-    def _says_time_is_up(self, number: Signals) -> bool:
-        if number == SIGALRM:  # it is caught only where the scheduler sends it at the limit
-            return True
-        if number not in WARNINGS:
-            return False
-        if self.job and self.stop.deadline.limit < math.inf:
-            return True
-        # A user who gives --requeue-with has a job with a limit, even if its scheduler shows none.
-        return bool(self._terms.settings.requeue_with) and not self._signals_are_explained
-
-    def _pass_over_warning(self, job: JobStatus, number: Signals, now: float) -> None:
-        job.warning_lead_s = None
-        self._ask_scheduler(job, now)  # a site may send the same signal at a preemption
-        left = format_duration(self.stop.deadline.limit - now)
-        self._say(
-            f"{number.name} came with {left} left, which is most of the job's time, "
-            "so work goes on."
-        )
 
     def _on_replay(self, progress: m.Replaying, now: float) -> None:
         if progress.done < progress.total:
@@ -716,13 +645,6 @@ class Attempt:
         again = " Press Ctrl-C again to stop at once." if cause == "SIGINT" and left != "0s" else ""
         running = len(self.planner.tries)
         self._say(f"{cause}: nothing new starts. {running} running, up to {left} for them.{again}")
-
-    def _knows_limit(self, now: float) -> bool:
-        return not self.job or self.job.answered or not self.job.sets_limit or now > _FIRST_ANSWER_S
-
-    def _ask_scheduler(self, job: JobStatus, now: float) -> None:
-        job.questions.append(now)
-        self._instruct(i.AskScheduler())
 
     def _kill_script(self) -> None:
         if not self.script.killed:

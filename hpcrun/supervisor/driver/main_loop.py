@@ -19,8 +19,9 @@ from hpcrun.store import files
 from hpcrun.store.run_writer import RunWriter
 from hpcrun.supervisor.core import events as e
 from hpcrun.supervisor.core import instructions as i
-from hpcrun.supervisor.core.attempt import Attempt, AttemptTerms
+from hpcrun.supervisor.core.attempt import Attempt
 from hpcrun.supervisor.core.phases import AttemptPhase
+from hpcrun.supervisor.core.terms import AttemptTerms
 from hpcrun.supervisor.driver import recall
 from hpcrun.supervisor.driver.backend_setup import open_backend
 from hpcrun.supervisor.driver.inputs import DriverInputs

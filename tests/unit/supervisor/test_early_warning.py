@@ -9,7 +9,8 @@ from hpcrun.model.settings import Options, Settings
 from hpcrun.model.state import RunState
 from hpcrun.planning.planner import Planner
 from hpcrun.supervisor.core import events
-from hpcrun.supervisor.core.attempt import Attempt, AttemptTerms
+from hpcrun.supervisor.core.attempt import Attempt
+from hpcrun.supervisor.core.terms import AttemptTerms
 
 
 class Recorder:
