@@ -9,7 +9,6 @@ from hpcrun.ipc.attaching import Attach, IsStopping
 from hpcrun.ipc.wire import Item
 from hpcrun.model import facts
 from hpcrun.model import records as r
-from hpcrun.model.checkpoints import where_set_aside
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import StorageError
 from hpcrun.model.text import first_few
@@ -19,7 +18,7 @@ from hpcrun.planning.deadline import WARNING_GRACE_S
 from hpcrun.planning.planner import Pace, Planner
 from hpcrun.supervisor.core import events as e
 from hpcrun.supervisor.core import instructions as i
-from hpcrun.supervisor.core.advice import Adviser
+from hpcrun.supervisor.core.announcer import Announcer
 from hpcrun.supervisor.core.attached import Attachments
 from hpcrun.supervisor.core.attribution import HOLD_S, Case, Cause, SignalAttribution
 from hpcrun.supervisor.core.cluster import Cluster, WorkingJob
@@ -46,16 +45,8 @@ from hpcrun.supervisor.core.stop_state import (
 )
 from hpcrun.supervisor.core.terms import AttemptTerms
 
-_WORKERLESS_S = 30.0  # without a worker, until the first warning
 _STALL_S = 0.1  # a tick that is later than this shows that we could not run
 _MOST_NAMED = 5
-_CALLBACKS_S = 10.0  # callbacks may be due for this long before a warning
-_CALLBACKS_ARE_DUE = (
-    "All evaluations have ended, and the script has not let their callbacks run. If it is waiting "
-    "for those, it will wait for ever: callbacks run only while it waits for a result, a thread, a "
-    "queue.Queue or a threading.Event. Wait for one of those, or leave that pool out with "
-    "--adopt-only."
-)
 _CHANGE_IS_COSTLY = (
     "Every job drains when the leader's time is up, and that has cost over a tenth of the "
     "core-time. To have a leader that lasts, run this in a login shell or in a small, long job: "
@@ -93,6 +84,7 @@ class Attempt:
         self.recorder = recorder
         self._instructions: list[i.Instruction] = []  # what the event at hand has led to
         self._instruct = self._instructions.append
+        self._announcer = Announcer(terms, recorder, self._instruct)
 
         self.phase = AttemptPhase.STARTING
         self.decide_at = 0.0  # the latest time for the next `Decide`
@@ -115,7 +107,7 @@ class Attempt:
             self.cluster,
             settings,
             self._instruct,
-            self._warn,
+            self._announcer.warn,
             shlex.quote(terms.config.root),
         )
         self.dispatcher = Dispatcher(self.evaluations, self.cluster, settings, self._instruct)
@@ -125,7 +117,7 @@ class Attempt:
             self.evaluations,
             recorder,
             self._instruct,
-            self._warn,
+            self._announcer.warn,
             terms.job_name,
             terms.idle_s,
             settings.max_stalls,
@@ -146,23 +138,20 @@ class Attempt:
             script_owner,
             self._owner_of,
             self._instruct,
-            self._warn,
+            self._announcer.warn,
         )
 
-        self._adviser = Adviser(recorder, self._instruct, bool(terms.config.rehearsal))
         self._workers = planner.workers  # how many the journal and the script know of
         self._ticked_at = 0.0  # when clocks were last checked
         self._tick_at = 0.0  # when they are to be checked next
-        self._complain_at = _WORKERLESS_S  # when to warn that there are no workers
         self._script_exited_at = math.inf
         self._held_back = 0  # evaluations that never started
         self._work_left_s: float | None = None  # in core-seconds
-        self._set_aside_said = 0  # how many checkpoints
         if settings.metric or settings.stop_rules:
             from hpcrun.stop_rules import metric_names
 
-            recorder.listeners.append(metric_names.watcher(settings, self._warn))
-        self._say_what_was_set_aside()  # by the resume policy
+            recorder.listeners.append(metric_names.watcher(settings, self._announcer.warn))
+        self._announcer.say_what_was_set_aside()  # by the resume policy
 
     def handle(self, event: e.Event, now: float) -> list[i.Instruction]:
         """Raises `StorageError` if the script or a worker could not write to the run."""
@@ -256,7 +245,7 @@ class Attempt:
             self._on_script(message, now)
         elif self.attachments.is_member(link):
             self.attachments.on_message(link, message, now)
-            self._say_what_was_set_aside()
+            self._announcer.say_what_was_set_aside()
 
     def _owner_of(self, evaluation: InFlight) -> TryOwner:
         return TryOwner(evaluation, self.dispatcher, self.evaluations, self.recorder)
@@ -282,7 +271,7 @@ class Attempt:
                 self.recorder.record(message)
             case r.Recalled() | r.Rewound() | r.Replaced() | r.StartedOver():
                 self.recorder.record(message)
-                self._say_what_was_set_aside()
+                self._announcer.say_what_was_set_aside()
             case m.Waiting():
                 self.script.waits_after = message.received
             case m.OpenPool():
@@ -302,14 +291,14 @@ class Attempt:
                 self.dispatcher.on_reply(message)
             case m.HasCallbacks():
                 self.script.has_callbacks = message.any
-                self.script.callbacks_due_since = None
+                self._announcer.check_callbacks(are_due=False, now=now)
             case m.Advice():
-                self._adviser.take(message)
-                self._adviser.warn_if_due(now, self.stop.deadline.limit)
+                self._announcer.take_advice(message)
+                self._announcer.give_advice_if_due(now, self.stop.deadline.limit)
             case m.Notice():
-                self._say(message.text)
+                self._announcer.say(message.text)
             case m.Warn():
-                self._warn(message.text)
+                self._announcer.warn(message.text)
             case m.Replaying():
                 self._on_replay(message, now)
             case m.SavesIn():
@@ -386,11 +375,14 @@ class Attempt:
             self._drain()
         self.leader.check_clocks(now)
         self._job_watch.ask_if_due(now)
-        self._check_workers(now)
-        self._check_callbacks(now)
+        if not self.dispatcher.slots.numbers:
+            self._announcer.on_having_no_workers(now)
+        script = self.script
+        has_nothing_to_await = not (self.evaluations.by_id or script.replayed)
+        self._announcer.check_callbacks(script.has_callbacks and has_nothing_to_await, now)
         self._check_long_job(now)
         deadline = self.stop.deadline
-        self._adviser.warn_if_due(now, deadline.limit)
+        self._announcer.give_advice_if_due(now, deadline.limit)
         if now >= deadline.cut_at or self._should_give_up(now):
             self._drain(Reason.WALLTIME)
             self.dispatcher.cut_all(now, let_programs_save=now < deadline.cut_at)
@@ -411,15 +403,6 @@ class Attempt:
         if late_s > self._terms.tick_s / 5:
             for job in self.cluster.jobs:
                 job.attribution.on_stall(self._ticked_at, now)
-
-    def _check_workers(self, now: float) -> None:
-        if not self.dispatcher.slots.numbers and now > self._complain_at:
-            self._complain_at = now + max(_WORKERLESS_S, now)
-            backend = self._terms.settings.backend
-            if self.cluster.takes_jobs:
-                self._say("No job lends workers to this run. Waiting.")
-            else:
-                self._say(f"Warning: the {backend} cluster has no workers for this run. Waiting.")
 
     def _check_long_job(self, now: float) -> None:
         """Have the signal handler of a script that works by itself run, if it is time to save."""
@@ -458,16 +441,6 @@ class Attempt:
             return False
         uses_our_means = state.statuses or state.checkpoints or state.attached
         return self.script.left_on_signal or not uses_our_means
-
-    def _check_callbacks(self, now: float) -> None:
-        script = self.script
-        if not script.has_callbacks or self.evaluations.by_id or script.replayed:
-            script.callbacks_due_since = None
-        elif script.callbacks_due_since is None:
-            script.callbacks_due_since = now
-        elif now > script.callbacks_due_since + _CALLBACKS_S:
-            script.callbacks_due_since = math.inf
-            self._say(_CALLBACKS_ARE_DUE)
 
     def _start_work(self, now: float) -> None:
         self._count_errors()
@@ -514,7 +487,7 @@ class Attempt:
         else:
             self.dispatcher.set_slots(event.slots)
             self.planner.workers = len(event.slots) or self.planner.workers
-        self._complain_at = now + _WORKERLESS_S
+        self._announcer.on_slots_changed(now)
         self._follow_slots()
 
     def _follow_slots(self) -> None:
@@ -554,7 +527,7 @@ class Attempt:
             self.script.replayed = progress.done, progress.total
             return
         if self.script.replayed and now > self.stop.deadline.limit / 10:
-            self._say(
+            self._announcer.say(
                 f"Replay took {format_duration(now)}, over a tenth of the time limit. "
                 "With hpcrun.loop, or restore and checkpoint, it would start near the end."
             )
@@ -582,7 +555,7 @@ class Attempt:
         ran_out_of_time = self.stop.reason is Reason.WALLTIME and self.stop.signalled_at is None
         if ran_out_of_time and (too_long := planner.too_long(now)):
             ids = [evaluation.id for evaluation in too_long]
-            self._say(_may_never_fit(ids, self.stop.deadline.limit, planner.mode))
+            self._announcer.say(_may_never_fit(ids, self.stop.deadline.limit, planner.mode))
 
     def _end_when_sure(self, now: float) -> None:
         """The script is gone. Record how the attempt has ended, once no news can change that."""
@@ -611,17 +584,17 @@ class Attempt:
             self._end(ending, now)
 
     def _end(self, ending: Ending, now: float) -> None:
-        self._adviser.keep()
+        self._announcer.keep_advice()
         has_started_over = self.recorder.state.attempts[-1].set_aside
         if ending.state is State.COMPLETE and self._is_long_job() and not has_started_over:
             self.recorder.record(r.SavedItself(r.stamp(now)))  # so that no time counts as lost
         if ending.state is State.COMPLETE and self.attachments.has_lost_scripts_process:
-            self._warn(
+            self._announcer.warn(
                 "A process of the script was killed before its end, and the script has gone on "
                 "without it. A resume lets it go on from its checkpoint."
             )
         if ending.reason is Reason.WALLTIME and self.leader.is_change_costly(now):
-            self._warn(_CHANGE_IS_COSTLY.format(shlex.quote(self._terms.config.root)))
+            self._announcer.warn(_CHANGE_IS_COSTLY.format(shlex.quote(self._terms.config.root)))
         if self.planner.paces:  # durations need no such fact, since the journal has them
             self.recorder.record(facts.PACES.record(dict(self.planner.paces)))
         self.recorder.record(r.Ended(r.stamp(now), *ending, self._held_back, self._work_left_s))
@@ -644,28 +617,14 @@ class Attempt:
         left = format_duration(max(0.0, self.stop.deadline.cut_at - now))
         again = " Press Ctrl-C again to stop at once." if cause == "SIGINT" and left != "0s" else ""
         running = len(self.planner.tries)
-        self._say(f"{cause}: nothing new starts. {running} running, up to {left} for them.{again}")
+        self._announcer.say(
+            f"{cause}: nothing new starts. {running} running, up to {left} for them.{again}"
+        )
 
     def _kill_script(self) -> None:
         if not self.script.killed:
             self.script.killed = True
             self._instruct(i.KillScript())
-
-    def _say_what_was_set_aside(self) -> None:
-        attempts = self.recorder.state.attempts
-        if not attempts or self._terms.config.rehearsal:  # `check` starts over on purpose
-            return
-        if unsaid := attempts[-1].set_aside[self._set_aside_said :]:
-            self._set_aside_said += len(unsaid)
-            self._warn(where_set_aside(unsaid, self._terms.config.root))
-
-    def _say(self, text: str) -> None:
-        self._instruct(i.Say(text))
-
-    def _warn(self, text: str) -> None:
-        if text not in self.recorder.state.warnings:
-            self.recorder.record(r.Noted(text))
-            self._say(f"Warning: {text}")
 
     def _move(self, phase: AttemptPhase) -> None:
         if phase not in ATTEMPT_TRANSITIONS[self.phase]:

@@ -78,8 +78,6 @@ class ScriptStatus:
     waits_after: int | None = None  # it can do nothing until it has more outcomes than this
     replayed: tuple[int, int] | None = None  # how many of how many submissions, during a replay
     has_callbacks: bool = False
-    # When its callbacks were first seen to wait for nothing but the script itself.
-    callbacks_due_since: float | None = None
     exiting: Exiting | None = None
     killed: bool = False  # by us
     left_on_signal: bool = False  # the script ended after its own handler had run
