@@ -11,8 +11,7 @@ from hpcrun.model import facts
 from hpcrun.model import records as r
 from hpcrun.model.endings import Reason, State
 from hpcrun.model.errors import StorageError
-from hpcrun.model.text import first_few
-from hpcrun.model.units import format_duration, plural
+from hpcrun.model.units import format_duration
 from hpcrun.planning.allocator import Allocator
 from hpcrun.planning.deadline import WARNING_GRACE_S
 from hpcrun.planning.planner import Pace, Planner
@@ -20,8 +19,9 @@ from hpcrun.supervisor.core import events as e
 from hpcrun.supervisor.core import instructions as i
 from hpcrun.supervisor.core.announcer import Announcer
 from hpcrun.supervisor.core.attached import Attachments
-from hpcrun.supervisor.core.attribution import HOLD_S, Case, Cause, SignalAttribution
+from hpcrun.supervisor.core.attribution import SignalAttribution
 from hpcrun.supervisor.core.cluster import Cluster, WorkingJob
+from hpcrun.supervisor.core.conclusion import Conclusion
 from hpcrun.supervisor.core.dispatcher import Dispatcher
 from hpcrun.supervisor.core.evaluations import Evaluations
 from hpcrun.supervisor.core.job_watch import JobWatch
@@ -36,22 +36,12 @@ from hpcrun.supervisor.core.phases import (
     Phase,
 )
 from hpcrun.supervisor.core.stop_state import (
-    Ending,
     ScriptStatus,
     StopState,
-    attempts_ending,
-    scripts_ending,
-    suspect_in_exit,
 )
 from hpcrun.supervisor.core.terms import AttemptTerms
 
 _STALL_S = 0.1  # a tick that is later than this shows that we could not run
-_MOST_NAMED = 5
-_CHANGE_IS_COSTLY = (
-    "Every job drains when the leader's time is up, and that has cost over a tenth of the "
-    "core-time. To have a leader that lasts, run this in a login shell or in a small, long job: "
-    "hpcrun resume {} --join --workers 0"
-)
 # These mean the same from a worker as from the script.
 _AS_FROM_THE_SCRIPT = frozenset(
     {m.Notice, m.Warn, m.StorageFailed, m.LimitReached, r.SearchCutShort}
@@ -70,7 +60,7 @@ _PLAIN_RECORDS = (
 
 
 class Attempt:
-    """Decides when work may start, when the attempt stops, and how it has ended.
+    """Decides when work may start and when the attempt stops, and passes each event to its part.
 
     Calls run one way: from here to the `Dispatcher`, from there to `Evaluations` and `Slots`, and
     on to the `Planner`.
@@ -141,12 +131,23 @@ class Attempt:
             self._announcer.warn,
         )
 
+        self._conclusion = Conclusion(
+            terms=terms,
+            recorder=recorder,
+            instruct=self._instruct,
+            announcer=self._announcer,
+            script=self.script,
+            job=self.job,
+            own=self.cluster.own,
+            long_job=self.long_job,
+            evaluations=self.evaluations,
+            attachments=self.attachments,
+            leader=self.leader,
+        )
+
         self._workers = planner.workers  # how many the journal and the script know of
         self._ticked_at = 0.0  # when clocks were last checked
         self._tick_at = 0.0  # when they are to be checked next
-        self._script_exited_at = math.inf
-        self._held_back = 0  # evaluations that never started
-        self._work_left_s: float | None = None  # in core-seconds
         if settings.metric or settings.stop_rules:
             from hpcrun.stop_rules import metric_names
 
@@ -191,7 +192,9 @@ class Attempt:
                 self.leader.on_report(event.report, now)
                 self._follow_slots()
             case e.ScriptExited():
-                self._on_script_exit(event.code, now)
+                # Nothing is cut before the next `Decide`: outcomes may be among what has arrived.
+                self.decide_at = now
+                self._conclusion.on_script_exit(event.code, now)
             case e.OwnSavesFound():
                 self.recorder.record(r.SavedItself(r.stamp(event.at)))
             case e.BackendBroke():
@@ -418,30 +421,6 @@ class Attempt:
         if self.long_job.tell_at and not self.stop.pause_at_once:
             self._drain(Reason.WALLTIME)  # we have had the handler run, since the deadline is near
 
-    def _on_script_exit(self, code: int, now: float) -> None:
-        """Nothing is cut before the next `Decide`, since outcomes may be among what has arrived."""
-        script = self.script
-        script.code = code
-        self._script_exited_at = self.decide_at = now
-        if self.long_job.handled_at is not None and now < self.long_job.stopping_until:
-            script.left_on_signal = True
-            save_s = now - self.long_job.handled_at
-            if script.killed:  # it was still saving, and needs longer than it got
-                save_s *= 2
-            self.recorder.record(facts.HANDLER_SAVE_S.record(save_s))
-        if self._may_have_saved_unseen():
-            self._instruct(i.LookForOwnSaves())
-
-    def _may_have_saved_unseen(self) -> bool:
-        """Whether the script was cut short with no progress on record, and may save by itself."""
-        state = self.recorder.state
-        ending = scripts_ending(self.script, self.stop)
-        was_cut_short = ending.state in (State.SUSPENDED, State.CRASHED) or self.stop.signal
-        if not was_cut_short or state.attempts[-1].progressed:
-            return False
-        uses_our_means = state.statuses or state.checkpoints or state.attached
-        return self.script.left_on_signal or not uses_our_means
-
     def _start_work(self, now: float) -> None:
         self._count_errors()
         if self.phase is AttemptPhase.RUNNING:
@@ -540,22 +519,9 @@ class Attempt:
         if message.state in (State.SUSPENDED, State.DIVERGED):
             # The script may swallow the exception that says so, and never end.
             self.stop.deadline.allow(now, WARNING_GRACE_S)
-        self._count_what_is_left(now)
+        self._conclusion.count_what_is_left(now)
         if message.state is State.SUSPENDED and self.stop.reason is not Reason.USER:
             self.leader.on_suspending(now)
-
-    def _count_what_is_left(self, now: float) -> None:
-        """Call while the script's pools are open, and the planner still has their evaluations."""
-        planner = self.planner
-        if planner.has_waiting:
-            planner.learn(now)
-        summary = self.recorder.state.attempts[-1]
-        self._held_back = max(0, planner.waiting - summary.paused - summary.cut)
-        self._work_left_s = planner.work_left_s()
-        ran_out_of_time = self.stop.reason is Reason.WALLTIME and self.stop.signalled_at is None
-        if ran_out_of_time and (too_long := planner.too_long(now)):
-            ids = [evaluation.id for evaluation in too_long]
-            self._announcer.say(_may_never_fit(ids, self.stop.deadline.limit, planner.mode))
 
     def _end_when_sure(self, now: float) -> None:
         """The script is gone. Record how the attempt has ended, once no news can change that."""
@@ -563,47 +529,10 @@ class Attempt:
             self._drain()
             self.dispatcher.cut_all(now)
             self._move(AttemptPhase.ENDING)
-        stop = self.stop
-        exited_at = self._script_exited_at
-        cause: Cause | None = Cause.OWN
-        if suspect := suspect_in_exit(self.script, stop):
-            cause = self.attribution.cause(Case(suspect, 0.0, exited_at), exited_at)
-        ending = attempts_ending(self.script, cause, stop, self.job, self.evaluations.errors)
-
-        scheduler_may_know_why = (
-            ending.state is State.SUSPENDED and ending.reason is not Reason.USER
-        )
-        if cause is None:  # a signal may yet come
-            wait_until = exited_at + HOLD_S
-        elif scheduler_may_know_why and self.job and self.job.questions:
-            wait_until = max(exited_at, stop.signalled_at or 0.0) + stop.deadline.margin_s / 2
-        else:
-            wait_until = now
-        self.decide_at = min(wait_until, stop.deadline.leave_at)
+        ending, self.decide_at = self._conclusion.ending_so_far(now)
         if now >= self.decide_at:
-            self._end(ending, now)
-
-    def _end(self, ending: Ending, now: float) -> None:
-        self._announcer.keep_advice()
-        has_started_over = self.recorder.state.attempts[-1].set_aside
-        if ending.state is State.COMPLETE and self._is_long_job() and not has_started_over:
-            self.recorder.record(r.SavedItself(r.stamp(now)))  # so that no time counts as lost
-        if ending.state is State.COMPLETE and self.attachments.has_lost_scripts_process:
-            self._announcer.warn(
-                "A process of the script was killed before its end, and the script has gone on "
-                "without it. A resume lets it go on from its checkpoint."
-            )
-        if ending.reason is Reason.WALLTIME and self.leader.is_change_costly(now):
-            self._announcer.warn(_CHANGE_IS_COSTLY.format(shlex.quote(self._terms.config.root)))
-        if self.planner.paces:  # durations need no such fact, since the journal has them
-            self.recorder.record(facts.PACES.record(dict(self.planner.paces)))
-        self.recorder.record(r.Ended(r.stamp(now), *ending, self._held_back, self._work_left_s))
-        self._move(AttemptPhase.ENDED)
-
-    def _is_long_job(self) -> bool:
-        """Whether the script has ever saved work of its own, and has no evaluations."""
-        state = self.recorder.state
-        return not state.statuses and any(attempt.progressed for attempt in state.attempts)
+            self._conclusion.record(ending, now)
+            self._move(AttemptPhase.ENDED)
 
     def _drain(self, reason: Reason | None = None) -> None:
         """Begin the drain, after which nothing starts."""
@@ -630,12 +559,3 @@ class Attempt:
         if phase not in ATTEMPT_TRANSITIONS[self.phase]:
             raise InvalidState(f"An attempt cannot go from {self.phase.name} to {phase.name}")
         self.phase = phase
-
-
-def _may_never_fit(ids: list[int], limit_s: float, mode: str) -> str:
-    named = first_few(ids, _MOST_NAMED)
-    anyway = " --drain auto would try anyway." if mode == "strict" else ""
-    return (
-        f"{plural(len(ids), 'evaluation')} ({named}) may never fit {format_duration(limit_s)}. "
-        f"Ask for more time, or have them save as they go (in Python, with hpcrun.loop).{anyway}"
-    )
