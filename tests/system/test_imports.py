@@ -2,6 +2,10 @@
 
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
 
 
 def test_a_plain_run_does_not_import_what_only_some_runs_need(lab):
@@ -17,6 +21,21 @@ def test_a_plain_run_does_not_import_what_only_some_runs_need(lab):
         "hpcrun.mirror.remote",
         "hpcrun.programs.sweep.definition",
     }
+
+
+@pytest.mark.parametrize("backend", ["local", "spawn"])
+def test_new_workers_import_nothing_for_themselves(lab, backend):
+    lab.script("for _ in range(int(sys.argv[1])): hpcrun.map(time.sleep, [0.01])")
+
+    def imports(calls):
+        flags = "--backend", backend, "--workers", 1, "--", calls
+        command = lab.start(*flags, run=f"run{calls}", env={"PYTHONPROFILEIMPORTTIME": "1"})
+        logs = [command.ends(0).err, *map(Path.read_text, lab.path.glob(f"run{calls}/logs/*"))]
+        return Counter(line.rpartition("|")[2].strip() for line in "".join(logs).splitlines())
+
+    few, many = imports(2), imports(8)
+    assert few["hpcrun.worker.serve"]
+    assert [name for name in many if name.startswith("hpcrun") and many[name] > few[name]] == []
 
 
 def test_the_scripts_interpreter_starts_before_the_supervisors_heavy_imports():

@@ -36,6 +36,7 @@ from hpcrun.system import descriptors, handlers, processes
 from hpcrun.system.helpers import python_running
 from hpcrun.system.process_state import process_state
 from hpcrun.system.signals import STOP_SIGNALS
+from hpcrun.worker import offer
 from hpcrun.worker.forkserver.nursery import Nursery
 from hpcrun.worker.forkserver.spares import Spare
 from hpcrun.worker.loading import PieceCache
@@ -55,6 +56,7 @@ def main() -> None:
     handlers.reset_in_users_forks()
     handlers.watch()
     randomness.install()
+    offer.launch()  # for its imports, which every worker would otherwise do for itself
     sys.modules["__main__"] = types.ModuleType("__main__")
     control = Channel(socket.socket(fileno=int(sys.argv[1])))
     if sys.argv[2] == "importer":
