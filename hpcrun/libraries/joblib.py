@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from joblib._parallel_backends import LokyBackend
-
 from hpcrun.libraries.base import Library, SeedTask
 from hpcrun.libraries.requirements import Requirements
 from hpcrun.system import patches
@@ -16,6 +14,7 @@ class Joblib(Library):
         oldest=(1, 2),
         names=(
             "joblib._parallel_backends:FallbackToBackend",
+            "joblib._parallel_backends:LokyBackend",
             "joblib._parallel_backends:ParallelBackendBase",
             "joblib.externals.loky.process_executor:TerminatedWorkerError",
             "joblib.parallel:BACKENDS",
@@ -30,6 +29,8 @@ class Joblib(Library):
 
     def seed_own_workers(self, begin_call: Callable[[], SeedTask | None]) -> None:
         """Seeds go by task, since timing decides the sizes of batches and which worker gets one."""
+        from joblib._parallel_backends import LokyBackend  # only once the version is known to fit
+
         has_submit = "submit" in vars(LokyBackend)  # from joblib 1.5 on
         patch = patches.JOBLIB_SUBMIT if has_submit else patches.JOBLIB_APPLY_ASYNC
         submit = getattr(LokyBackend, patch.attribute)
