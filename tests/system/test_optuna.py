@@ -179,7 +179,7 @@ def test_a_trial_goes_on_from_its_checkpoint_with_the_same_parameters(lab):
 def test_the_timeout_counts_over_all_attempts(lab):
     lab.script(f"{HEAD}{SIMPLE}    optuna.create_study().optimize(objective, timeout=3)")
     lab.start("--adopt").until(lambda: len(lab.lines()) > 15).signal(signal.SIGKILL).ends(-9)
-    lab.resume().ends(0)
+    assert "ended by its timeout" in lab.resume().ends(0).err
     assert 1.5 < sum(row["seconds"] for row in lab.results() if row["tries"] == 1) < 3.2
     done = len(lab.lines())
     lab.resume().ends(0)
@@ -199,7 +199,9 @@ def test_an_error_that_ended_the_study_runs_again(lab, jobs):
     lab.start("--adopt").ends(3)
     lab.drop_flag("broken")
     for _ in range(2):
-        assert lab.resume("--resume", "ERRORED").ends(0).result == str([True] * 9)
+        resumed = lab.resume("--resume", "ERRORED").ends(0)
+        assert resumed.result == str([True] * 9)
+        assert "timeout" not in resumed.err
 
 
 def test_recorded_trials_keep_their_parameters_when_the_sampler_changes(lab):

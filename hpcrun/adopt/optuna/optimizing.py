@@ -125,6 +125,11 @@ class _Trials(Listener):
                 bar.update(seconds, self._study)
         if failure:
             raise failure
+        if trials_left > 0 and not self._stopped:
+            self._adoption.runtime.link.notice(
+                "The study has ended by its timeout, so the clock has decided how many trials it "
+                "has, and another run may have more or fewer. For one answer, end it by n_trials."
+            )
 
     def answer(self, id: int, question: Any, recorded: tuple[Any] | None) -> Any:
         running = self._running[id]
