@@ -32,6 +32,7 @@ class Announcer:
         self._instruct = instruct
         self._advice: Advice | None = None  # the script's latest
         self._has_given_advice = False
+        self._script_began = 0.0
         self._set_aside_said = 0  # how many checkpoints
         self._complain_at = _WORKERLESS_S  # when to warn that there are no workers
         # When callbacks were first seen to wait for nothing but the script itself.
@@ -54,6 +55,10 @@ class Announcer:
             self._set_aside_said += len(unsaid)
             self.warn(where_set_aside(unsaid, self._terms.config.root))
 
+    def on_script_start(self, now: float) -> None:
+        """The script waits for its workers, which a cluster may be slow to start."""
+        self._script_began = now
+
     def take_advice(self, advice: Advice) -> None:
         """`check` kills its attempts at any time, so a rehearsal keeps each advice at once."""
         self._advice = advice
@@ -63,7 +68,8 @@ class Announcer:
     def give_advice_if_due(self, now: float, limit: float) -> None:
         if self._has_given_advice or not self._advice:
             return
-        if self._advice.is_certain or now > min(_PATIENCE_S, _PATIENT_SHARE * limit):
+        patience_s = min(_PATIENCE_S, _PATIENT_SHARE * limit)
+        if self._advice.is_certain or now > self._script_began + patience_s:
             self._has_given_advice = True
             if self.keep_advice():
                 self.say(f"Warning: {nothing_is_recorded(self._advice.text)}")

@@ -190,7 +190,7 @@ class Attempt:
                 self._on_slots(event, now)
             case e.FromJob():
                 self.leader.on_report(event.report, now)
-                self._follow_slots()
+                self._follow_slots(now)
             case e.ScriptExited():
                 # Nothing is cut before the next `Decide`: outcomes may be among what has arrived.
                 self.decide_at = now
@@ -467,14 +467,15 @@ class Attempt:
             self.dispatcher.set_slots(event.slots)
             self.planner.workers = len(event.slots) or self.planner.workers
         self._announcer.on_slots_changed(now)
-        self._follow_slots()
+        self._follow_slots(now)
 
-    def _follow_slots(self) -> None:
+    def _follow_slots(self, now: float) -> None:
         numbers = self.dispatcher.slots.numbers
         # The script starts only now, since its loop may be sized by the workers. A leader with
         # none of its own must learn of the work before it can submit jobs for that.
         if (numbers or self._terms.options.workers == 0) and not self.script.has_config:
             self.script.has_config = True
+            self._announcer.on_script_start(now)
             self._instruct(i.ToScript(self._terms.config._replace(workers=len(numbers) or 1)))
         if numbers and len(numbers) != self._workers:
             self._workers = len(numbers)
