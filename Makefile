@@ -9,7 +9,7 @@ demo: .venv-demo/ready
 
 # More processes than cores: most tests wait for the processes that they started.
 test: ready
-	$(BIN)/pytest -n 5 --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest -n 4 --maxschedchunk 1 $(ARGS)
 
 # The decisions, replay among them, and the one file that tries replay on real processes.
 quick: ready

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -51,7 +52,8 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     """Slurm's tests mostly wait, so they start first, and the quick ones use the cores between them. The slow ones
-    would load the machine too much for a job's real time limit."""
+    would load the machine too much for a job's real time limit. They follow in a fixed, mixed order:
+    several tests at once that each start a cluster would miss the time limits of Ray's own start."""
     waiting = [item for item in items if item.get_closest_marker("slurm")]
     quick = [
         item
@@ -61,7 +63,7 @@ def pytest_collection_modifyitems(items):
     places = {
         item: number / len(group) for group in (waiting, quick) for number, item in enumerate(group)
     }
-    items.sort(key=lambda item: places.get(item, 1))
+    items.sort(key=lambda item: (places.get(item, 1), zlib.crc32(item.nodeid.encode())))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -69,7 +69,7 @@ def laptop(request, lab):
     return lab
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def from_the_cluster(tmp_path_factory):
     """A complete run with its mirror, and one that was killed and so has not given its claim back."""
     lab = Lab(tmp_path_factory.mktemp("cluster"))

@@ -30,7 +30,7 @@ def contents(run, tops=MIRRORED):
     return {str(path): (run / path).read_bytes() for path in paths if path.parts[0] in tops}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def made(tmp_path_factory):
     """A run of three attempts, with copies of its mirror from after the second and the third."""
     lab = Lab(tmp_path_factory.mktemp("made"))
