@@ -11,8 +11,9 @@ from hpcrun.pickling import pickles
 from hpcrun.script.loops import running, schedule
 from hpcrun.script.loops.schedule import Schedule
 from hpcrun.script.loops.sites import Loaded
+from hpcrun.system.time_budget import TimeBudget
 
-SEEDS = range(150)
+SEEDS = range(500)
 
 
 class Site:
@@ -106,6 +107,7 @@ def play(seed, monkeypatch):
     dice = random.Random(seed)
     monkeypatch.setattr(Schedule, "next_check_at", lambda *_: 0.0)
     monkeypatch.setattr(Schedule, "is_save_due", lambda *_: dice.random() < 0.3)
+    monkeypatch.setattr(TimeBudget, "is_due", lambda _: dice.random() < 0.8)
     monkeypatch.setattr(schedule, "_ASK_EVERY_S", 0.0)
     monkeypatch.setattr(schedule, "_BRIEF_ITEM_S", 0.0)
 

@@ -48,6 +48,7 @@ class RemainingItems:
         self._marker = marker
         self._iterator: Iterator[Any] | None = None
         self._skipped = done
+        self.last_skipped: Any = None  # only of an iterable whose items had to be drawn again
         self._has_other_last = False
         self._draws_as_it_goes = False  # from the script's generators, after its first item
         if "state_dict" in marker and has_state_dict(iterable):
@@ -94,8 +95,9 @@ class RemainingItems:
     def _skip(self, randomness: Scope) -> None:
         self._iterator = iter(self._iterable)
         self._skipped = 0
-        last = after_first = None
-        for last in itertools.islice(self._iterator, self._done):  # noqa: B007
+        after_first = None
+        for item in itertools.islice(self._iterator, self._done):
+            self.last_skipped = item
             self._skipped += 1
             after_first = after_first or fingerprint(randomness.snapshot())
         self._draws_as_it_goes = after_first not in (
@@ -103,7 +105,7 @@ class RemainingItems:
             fingerprint(randomness.snapshot()),
         )
         if self._marker.get("last"):
-            self._has_other_last = _fingerprint(last) != self._marker["last"]
+            self._has_other_last = _fingerprint(self.last_skipped) != self._marker["last"]
 
 
 def _can_be_sliced(iterable: Any) -> bool:

@@ -129,9 +129,13 @@ class RunningLoop:
     def __iter__(self) -> Iterator[Any]:
         clock = time.monotonic
         item = None
+        items_left = self._iterable
         self._stack.append(self)
         try:
-            for item in self._go_on() if self._checkpoint else self._iterable:
+            if self._checkpoint:
+                # If no item is left, the save at the loop's end must still know the last one.
+                item, items_left = self._go_on()
+            for item in items_left:
                 yield item
                 self.done += 1
                 self._inner_loops = 0
@@ -143,8 +147,8 @@ class RunningLoop:
             if self in self._stack:  # one that was left by `break` may have been kept alive
                 del self._stack[self._stack.index(self) :]
 
-    def _go_on(self) -> Iterator[Any]:
-        """Jump to the checkpoint, and return the items that are left."""
+    def _go_on(self) -> tuple[Any, Iterator[Any]]:
+        """Jump to the checkpoint. Returns the last item that is done, and those that are left."""
         assert self._checkpoint and self._state
         nest = self._nest
         state, ours, read_pickle, _ = self._checkpoint
@@ -164,7 +168,7 @@ class RunningLoop:
         self._end_is_saved_at = self.done if extra["has_ended"] else None
         self._have_outer_loops_save()
         self._began = self._item_began = time.monotonic()
-        return rest.items()
+        return rest.last_skipped, rest.items()
 
     def _between_items(self, item: Any, now: float) -> None:
         nest = self._nest
