@@ -1,6 +1,7 @@
 """A bound on CPU time, which a busy machine does not upset as it would one on the clock."""
 
 import contextlib
+import gc
 import signal
 
 
@@ -16,9 +17,11 @@ def cpu_limit(seconds, what=""):
         raise TooSlow(f"over {seconds} s of CPU time: {what}")
 
     before = signal.signal(signal.SIGVTALRM, interrupt)
+    gc.disable()  # a collection goes over all that earlier tests have imported, which takes long
     signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        gc.enable()
         signal.signal(signal.SIGVTALRM, before)
