@@ -9,9 +9,9 @@ from hpcrun.model.settings import Options
 from hpcrun.supervisor.core.stop_state import JobStatus, StopState
 from hpcrun.system.signals import WARNINGS
 
-# A preemption or a lowered limit may be found only when the job's time is already over. The job
-# then stays this long, or the leader would not hear of it, and would wait for a job that is lost.
-TELLING_S = 2.0
+# A job may find its preemption only when the grace time is over. It then stays this long, or the
+# leader would not hear of it, and would wait for a job that is lost. SIGTERM comes before any kill.
+TIME_TO_TELL_LEADER_S = 2.0
 
 
 class Lender:
@@ -32,7 +32,7 @@ class Lender:
         self._explains_signals = explains_signals
         self._has_workers = options.workers != 0
         self._signals: list[Signals] = []
-        self._shortened_at = -math.inf  # when the scheduler last brought the job's end forward
+        self._stop_found_at = -math.inf  # when the scheduler first said that it stops the job
         self.stop.take_limit(self.job_status, planned_limit)
         self.join("", 0.0)
 
@@ -54,8 +54,10 @@ class Lender:
 
     def is_overdue(self, now: float) -> bool:
         """Whether the job's end is too near to wait any longer for the leader's word."""
+        if not self.is_signalled and now <= self._stop_found_at + TIME_TO_TELL_LEADER_S:
+            return False
         deadline = self.stop.deadline
-        return now > max(deadline.cut_at + deadline.margin_s / 2, self._shortened_at + TELLING_S)
+        return now > deadline.cut_at + deadline.margin_s / 2
 
     @property
     def reason(self) -> Reason:
@@ -111,12 +113,11 @@ class Lender:
         if self.job_status.questions.pop(0) >= self._question_at:
             self._answered = self._question
             self._question_at = math.inf
+        if stop_reason and not self.job_status.stop_reason:
+            self._stop_found_at = now
         self.job_status.answered = True
         self.job_status.stop_reason = stop_reason or self.job_status.stop_reason
-        earlier_limit = self.stop.deadline.limit
         self.stop.take_limit(self.job_status, limit)
-        if self.stop.deadline.limit < earlier_limit - TELLING_S:
-            self._shortened_at = now
 
     def report(self, now: float) -> JobReport:
         deadline = self.stop.deadline
