@@ -157,7 +157,8 @@ def _run_task(
     name: str, rules: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     """This runs in the library's worker, which is a fresh interpreter at its first task."""
-    if uuid.uuid4 is not uuid4:
+    is_first_task = process_state.randomness is None
+    if is_first_task:
         install()
     Scope(name, rules, is_task=True).enter()
     return function(*args, **kwargs)

@@ -1,12 +1,19 @@
 """joblib. `hpcrun.adopt.joblib` takes over its work."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from hpcrun.libraries.base import Library, SeedTask
 from hpcrun.libraries.requirements import Requirements
 from hpcrun.system import patches
+
+
+class _Call(NamedTuple):
+    """One call of a `Parallel`, whose later batches come on other threads than the caller's."""
+
+    seed_task: SeedTask | None
+    next_number: int  # that of the first task in its next batch
 
 
 class Joblib(Library):
@@ -34,7 +41,7 @@ class Joblib(Library):
         has_submit = "submit" in vars(LokyBackend)  # from joblib 1.5 on
         patch = patches.JOBLIB_SUBMIT if has_submit else patches.JOBLIB_APPLY_ASYNC
         submit = getattr(LokyBackend, patch.attribute)
-        latest_calls: WeakKeyDictionary[Any, SeedTask | None] = WeakKeyDictionary()
+        latest_calls: WeakKeyDictionary[Any, _Call] = WeakKeyDictionary()
 
         def submit_seeded(backend: Any, batch: Any, callback: Any = None) -> Any:
             # Not `backend.parallel`: calls that return generators can share a backend at one time.
@@ -42,9 +49,12 @@ class Joblib(Library):
             if parallel is None:
                 return submit(backend, batch, callback)
             first_number = parallel.n_dispatched_tasks - len(batch)
-            if first_number == 0:  # only a call's first batch is sure to be on the caller's thread
-                latest_calls[parallel] = begin_call()
-            if seed_task := latest_calls.get(parallel):
+            call = latest_calls.get(parallel)
+            # A new call need not begin at 0: `--adopt` may have recorded its first tasks.
+            if call is None or call.next_number != first_number:
+                call = _Call(begin_call(), first_number)
+            latest_calls[parallel] = call._replace(next_number=first_number + len(batch))
+            if seed_task := call.seed_task:
                 batch.items = [
                     (seed_task(number, function), *arguments)
                     for number, (function, *arguments) in enumerate(batch.items, first_number)

@@ -309,3 +309,21 @@ def test_a_dask_cluster_that_is_joined_runs_the_tasks_itself(lab):
     """)
     assert lab.start("--adopt").ends(0).result == "[1]"
     assert "a cluster that it has not started" in lab.status()["warnings"][0]
+
+
+@pytest.mark.slow
+def test_tasks_that_go_to_joblibs_own_workers_in_mid_call_each_have_a_stream(lab):
+    lab.script("""
+        import multiprocessing
+        from joblib import Parallel, delayed
+        def draw(_):
+            return random.random()
+        shared = multiprocessing.Manager().list()
+        parallel = Parallel(2, batch_size=1)
+        draws = parallel(delayed(draw)(shared) for _ in range(3))
+        draws += parallel(delayed(draw)(one) for one in [None, shared, shared])
+        print("RESULT", len(set(draws)), draws)
+    """)
+    result = lab.unbroken("--adopt")
+    assert result.startswith("6 ")
+    assert result == lab.unbroken("--adopt")

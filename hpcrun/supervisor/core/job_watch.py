@@ -62,7 +62,7 @@ class JobWatch:
         limit_was_unknown = self._stop.deadline.limit == math.inf
         self._stop.take_limit(job, answer.limit)
         if limit_was_unknown:
-            self._rename_early_warning()
+            self._reconsider_last_signal()
         job.ask_at = job.next_question_at(self._stop.deadline.limit, now)
 
     def pass_over_early_warning(self, number: Signals, now: float) -> bool:
@@ -87,7 +87,7 @@ class JobWatch:
         # A user who gives --requeue-with has a job with a limit, even if its scheduler shows none.
         return bool(self._terms.settings.requeue_with) and not self._terms.signals_are_explained
 
-    def _rename_early_warning(self) -> None:
+    def _reconsider_last_signal(self) -> None:
         """A warning signal that came before the job's limit was known says that time is up, too."""
         stop = self._stop
         if stop.reason is Reason.SIGNAL and stop.signal and self.says_time_is_up(stop.signal):
