@@ -82,6 +82,7 @@ def test_six_jobs_feed_a_run_through_a_preemption_a_cancel_and_two_changes_of_le
     slurm("scancel", "--batch", "--signal=USR1", first)  # as before its time limit
     await_state(lab, second, "leading")
     await_state(lab, third, "lending")
+    await_state(lab, first, "lending")  # a job that starts while none leads would lead at once
     os.kill(claim.owner(RunDirectory(lab.path / "runs/a")).pid, signal.SIGKILL)
     await_state(lab, third, "leading")
     await_state(lab, preempted, "lending")
