@@ -10,7 +10,6 @@ import functools
 import os
 import random
 import sys
-import threading
 import uuid
 from collections.abc import Callable
 from hashlib import blake2b
@@ -140,10 +139,8 @@ def _take_over(library: Library) -> None:
 
 
 def _begin_parallel_call() -> SeedTask | None:
-    scope = process_state.randomness
-    if scope is None or threading.current_thread() is not threading.main_thread():
-        return None
-    if scope.rules < _TASKS_SINCE_RULES:
+    scope = process_state.this_threads_randomness()
+    if scope is None or scope.rules < _TASKS_SINCE_RULES:
         return None
     seed = _next_seed(scope, scope.name, "parallel call")
 
@@ -174,8 +171,8 @@ def _draw(purpose: str) -> int | None:
 
     Each package counts for itself, so one that makes a generator on import shifts no other's.
     """
-    scope = process_state.randomness
-    if scope is None or threading.current_thread() is not threading.main_thread():
+    scope = process_state.this_threads_randomness()
+    if scope is None:
         return None
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__") in _PASSING_ON:

@@ -1,7 +1,6 @@
 """What the support for a library may offer. Every hook has a default that does nothing."""
 
 import _random
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType
@@ -192,12 +191,11 @@ class Library:
 def next_place(purpose: str) -> str | None:
     """A name that every attempt gets at this very call, and nothing else does.
 
-    None in a thread or a fork of the user's, where calls have no fixed order, and in a library's
-    own worker, which does not know its run. The count is among the scope's draws, so checkpoints
-    hold it.
+    None outside a scope, and in a library's own worker, which does not know its run. The count is
+    among the scope's draws, so checkpoints hold it.
     """
-    scope = process_state.randomness
-    if scope is None or scope.is_task or threading.current_thread() is not threading.main_thread():
+    scope = process_state.this_threads_randomness()
+    if scope is None or scope.is_task:
         return None
     stream = f"place/{purpose}"
     count = scope.drawn[stream] = scope.drawn.get(stream, 0) + 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from signal import Signals
 from typing import TYPE_CHECKING, Any
@@ -113,6 +114,12 @@ class ProcessState:
 
         # Objects that `hpcrun check` keeps only so that the user's own get other addresses.
         self.address_gaps: list[object] = []
+
+    def this_threads_randomness(self) -> Scope | None:
+        """None in a thread or a fork of the user's, where calls have no fixed order."""
+        if threading.current_thread() is not threading.main_thread():
+            return None
+        return self.randomness
 
 
 process_state = ProcessState()
