@@ -22,6 +22,18 @@ def lab(tmp_path):
     lab.close()
 
 
+@pytest.fixture
+def small_disk(lab):
+    """A file system of 1 MiB, as the lab's folder `disk`."""
+    disk = lab.path / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
 @pytest.fixture(scope="session")
 def testbed():
     config = os.environ.get("SLURM_CONF", "")

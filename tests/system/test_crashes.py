@@ -115,27 +115,19 @@ def test_every_write_fsync_rename_and_link_fails_in_turn(lab, lasts, share):
 
 
 @pytest.mark.slow
-def test_a_full_file_system_stops_the_run_and_flushes_the_mirror(lab):
-    (disk := lab.path / "disk").mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], capture_output=True
-    ).returncode:
-        pytest.skip("needs the right to mount a tmpfs")
-    try:
-        lab.script(
-            "print('RESULT', sum(map(len, hpcrun.map(lambda n: note(n) or bytes(9000), range(120)))))"
-        )
-        assert "Free some space" in lab.start("--remote", "mirror", run="disk/run").ends(1).err
-        status = lab.status("disk/run")
-        assert (status["state"], status["reason"]) == ("failed", "storage")
-        assert lab.counts("mirror")["finished"] == status["counts"]["finished"] > 0
-        safe = recorded(disk / "run")
-        lab.resume(run="disk/run").ends(1)
-        subprocess.run(["mount", "-o", "remount,size=9m", disk], check=True)
-        assert lab.resume(run="disk/run").ends(0).result == "1080000"
-        assert {lab.notes()[str(id)] for id in safe} == {1}
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+def test_a_full_file_system_stops_the_run_and_flushes_the_mirror(lab, small_disk):
+    lab.script(
+        "print('RESULT', sum(map(len, hpcrun.map(lambda n: note(n) or bytes(9000), range(120)))))"
+    )
+    assert "Free some space" in lab.start("--remote", "mirror", run="disk/run").ends(1).err
+    status = lab.status("disk/run")
+    assert (status["state"], status["reason"]) == ("failed", "storage")
+    assert lab.counts("mirror")["finished"] == status["counts"]["finished"] > 0
+    safe = recorded(small_disk / "run")
+    lab.resume(run="disk/run").ends(1)
+    subprocess.run(["mount", "-o", "remount,size=9m", small_disk], check=True)
+    assert lab.resume(run="disk/run").ends(0).result == "1080000"
+    assert {lab.notes()[str(id)] for id in safe} == {1}
 
 
 @pytest.mark.slow

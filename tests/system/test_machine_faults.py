@@ -469,21 +469,13 @@ def test_without_hard_links_nothing_is_written(lab):
 
 
 @pytest.mark.slow
-def test_a_penalty_for_a_solver_that_met_a_full_disk_is_not_recorded(lab):
-    (disk := lab.path / "disk").mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], capture_output=True
-    ).returncode:
-        pytest.skip("needs the right to mount a tmpfs")
-    try:
-        lab.script(
-            "print('RESULT', hpcrun.map(lambda _: subprocess.call(['head', '-c2M', '/dev/zero']), [0]))"
-        )
-        assert "Free some space" in lab.start(run="disk/run").ends(1).err
-        subprocess.run(["mount", "-o", "remount,size=9m", disk], check=True)
-        assert lab.resume(run="disk/run").ends(0).result == "[0]"
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+def test_a_penalty_for_a_solver_that_met_a_full_disk_is_not_recorded(lab, small_disk):
+    lab.script(
+        "print('RESULT', hpcrun.map(lambda _: subprocess.call(['head', '-c2M', '/dev/zero']), [0]))"
+    )
+    assert "Free some space" in lab.start(run="disk/run").ends(1).err
+    subprocess.run(["mount", "-o", "remount,size=9m", small_disk], check=True)
+    assert lab.resume(run="disk/run").ends(0).result == "[0]"
 
 
 def test_a_resume_says_that_it_passes_over_an_evaluations_damaged_checkpoint(lab):
