@@ -3,7 +3,6 @@
 Both ends of a channel run the same release, so a line holds every field of its class.
 """
 
-import functools
 from typing import get_args
 
 from hpcrun.ipc.attaching import AttachingMessage
@@ -14,7 +13,8 @@ from hpcrun.model.records import Record
 
 Item = Record | Message | AttachingMessage | JoiningMessage
 
-_CLASSES = {cls.__name__: cls for cls in get_args(Item)}
+# By the class's name. All are made here, or each new worker would make its own before it can start.
+_REBUILDERS = {cls.__name__: codec.tuple_rebuilder(cls) for cls in get_args(Item)}
 
 
 def decode(line: bytes) -> Item:
@@ -25,9 +25,4 @@ def decode(line: bytes) -> Item:
 def decode_lines(lines: bytes) -> list[Item]:
     """The lines are parsed as one JSON array, which is much faster than one at a time."""
     rows = codec.from_json("[" + lines.decode().replace("\n", ",") + "]")
-    return [_rebuilder_for(row.pop(0))(row) for row in rows]
-
-
-@functools.cache
-def _rebuilder_for(class_name: str) -> codec.Rebuilder:
-    return codec.tuple_rebuilder(_CLASSES[class_name])
+    return [_REBUILDERS[row.pop(0)](row) for row in rows]

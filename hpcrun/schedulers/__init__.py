@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from hpcrun.schedulers import others
 
 if TYPE_CHECKING:
-    from hpcrun.schedulers.base import Allocation, Environment, Launcher, QueueManager
+    from hpcrun.schedulers.base import Allocation, Environment, Launcher, QueueManager, Task
 
 # The programs with which schedulers and sites start a job's tasks, whichever scheduler is here.
 LAUNCHER_NAMES = frozenset({"srun", "ibrun", "aprun", "jsrun", "flux"})
@@ -40,6 +40,16 @@ def find_launcher(environment: "Environment" = os.environ) -> "Launcher":
 
     environment = _without_leaked_slurm_job(environment)
     return SlurmLauncher(environment) if _has_slurm(environment) else NoLauncher()
+
+
+def this_task() -> "Task | None":
+    """The launcher's task that this process is, or is below.
+
+    Every new worker asks, so this does without the search of the path that `find_launcher` makes.
+    """
+    from hpcrun.schedulers.slurm.launcher import task_of
+
+    return task_of(_without_leaked_slurm_job(os.environ))
 
 
 def find_queue_manager(environment: "Environment" = os.environ) -> "QueueManager":

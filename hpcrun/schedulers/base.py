@@ -228,9 +228,6 @@ class Launcher(Protocol):
     def this_node(self) -> tuple[str | None, int]:
         """This node's name, and its number among the nodes of a launch."""
 
-    def this_task(self) -> Task | None:
-        """None unless the launcher has started this process, or one above it."""
-
     def address_of_node(self, number: int) -> str:
         """Where the job's other nodes reach that one."""
 

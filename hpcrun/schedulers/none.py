@@ -56,7 +56,7 @@ class NoLauncher:
 
     program: str | None = None
     rank_variables: tuple[str, str] | None = None
-    cpus_of_nodes = this_task = _nothing
+    cpus_of_nodes = _nothing
     signal_tasks = address_of_node = name_of_node = _refuse
 
     def memory_of_node(self, cpus: int) -> None:

@@ -44,10 +44,15 @@ class SupervisorConnection:
     """A worker's way to its supervisor and its run."""
 
     def __init__(
-        self, channel: Channel, config: m.AttemptConfig, slot: int | str, open_files: OpenFiles
+        self,
+        channel: Channel,
+        config: m.AttemptConfig,
+        run: RunDirectory,
+        slot: int | str,
+        open_files: OpenFiles,
     ) -> None:
         self.channel = channel
-        self.run = RunDirectory.at(config.root)
+        self.run = run
         self.writer = values.ValueWriter(self.run, config.attempt, str(slot))
         self.settings = config.settings
         self.open_files = open_files

@@ -51,16 +51,16 @@ def withdraw() -> None:
     set_owner(NOBODY)
 
 
-def checksums() -> dict[str, str]:
-    """Of this process's environment variables, by name."""
-    return {
-        name: f"{zlib.crc32(os.fsencode(f'{name}={value}')):x}"
-        for name, value in os.environ.items()
-    }
+def checksums() -> dict[bytes, str]:
+    """Of this process's environment variables, by name.
+
+    Every new worker needs them, and bytes take half the time that decoding and encoding would.
+    """
+    return {name: f"{zlib.crc32(name + b'=' + value):x}" for name, value in os.environb.items()}
 
 
 def launch() -> str:
     """The same text in all the ranks of one launch, and another in those of any other."""
-    step = schedulers.find_launcher().this_task()
+    step = schedulers.this_task()
     words = [os.environ.get(name, "") for name in _LAUNCH_VARIABLES]
     return " ".join([*words, step.launch if step else ""])

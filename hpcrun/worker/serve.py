@@ -30,6 +30,7 @@ from hpcrun.model.errors import Damaged, StorageError
 from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles
 from hpcrun.store import files, values
+from hpcrun.store.layout import RunDirectory
 from hpcrun.system import processes
 from hpcrun.worker import evaluation, launchers, loading, offer, script_log, users_forks
 from hpcrun.worker.connection import SupervisorConnection
@@ -42,6 +43,7 @@ from hpcrun.worker.usage import Meter
 
 def serve(
     config: AttemptConfig,
+    run: RunDirectory,
     load: Callable[[], PreparedWork],
     open_files: OpenFiles,
     channel: Channel,
@@ -54,7 +56,7 @@ def serve(
     """
     users_forks.forget_fork_server()
     try:
-        Worker(config, load, open_files, channel, order.slot).run()
+        Worker(config, run, load, open_files, channel, order.slot).run()
     except StorageError as error:
         channel.send(StorageFailed(str(error)))
         channel.flush()
@@ -66,13 +68,14 @@ class Worker:
     def __init__(
         self,
         config: AttemptConfig,
+        run: RunDirectory,
         load: Callable[[], PreparedWork],
         open_files: OpenFiles,
         channel: Channel,
         slot: int,
     ) -> None:
-        self._connection = SupervisorConnection(channel, config, slot, open_files)
-        self._run = self._connection.run
+        self._connection = SupervisorConnection(channel, config, run, slot, open_files)
+        self._run = run
         self._run.begin_debug_log(config.attempt)
         debug.log.info("A worker has started in slot %d.", slot)
         self._has_evaluated = False

@@ -1,6 +1,7 @@
 """CPU time and memory of evaluations, with the processes that they start."""
 
 import contextlib
+import functools
 import os
 import time
 from collections import defaultdict
@@ -34,7 +35,6 @@ class Meter:
     """Measures in a worker. The kernel's counts catch what ends between the nursery's samples."""
 
     def __init__(self) -> None:
-        self._process = psutil.Process()
         self._last = _Reading.now()
         self._read_at = time.monotonic()
 
@@ -56,6 +56,11 @@ class Meter:
         if after.childrens_peak_kib > before.childrens_peak_kib:
             peak_kib = max(peak_kib, after.childrens_peak_kib)
         return Used(round(cpu_s, 3), 1024 * peak_kib or self._process.memory_info().rss)
+
+    @functools.cached_property
+    def _process(self) -> psutil.Process:
+        """Made only when it is needed, since that takes a new worker a tenth of its start."""
+        return psutil.Process()
 
 
 def sample_memory(workers: Collection[int], limit: int | None) -> dict[int, int]:

@@ -42,13 +42,6 @@ class SlurmLauncher:
         number = int(self._environment.get("SLURM_NODEID", 0))
         return self._environment.get("SLURMD_NODENAME"), number
 
-    def this_task(self) -> Task | None:
-        if not self._in_step:
-            return None
-        number = int(self._environment.get("SLURM_PROCID", 0))
-        count = int(self._environment.get("SLURM_STEP_NUM_TASKS", 1))
-        return Task(self._environment["SLURM_STEP_ID"], number, count)
-
     def address_of_node(self, number: int) -> str:
         return steps.address_of_node(self._environment["SLURM_JOB_NODELIST"], number)
 
@@ -82,3 +75,12 @@ class SlurmLauncher:
     def signal_tasks(self, launcher_pid: int, number: Signals) -> bool:
         job = self._environment.get("SLURM_JOB_ID", "")
         return steps.signal_tasks(job, launcher_pid, number, self._environment)
+
+
+def task_of(environment: Environment) -> Task | None:
+    """None unless srun has started the process with this environment, or one above it."""
+    if not is_in_step(environment):
+        return None
+    number = int(environment.get("SLURM_PROCID", 0))
+    count = int(environment.get("SLURM_STEP_NUM_TASKS", 1))
+    return Task(environment["SLURM_STEP_ID"], number, count)

@@ -194,7 +194,9 @@ class SupervisorLink(Link):
             if threaded:
                 self.open_files.drop_copied_buffers()
             prepared.watched.take_first_snapshot()
-            be_worker = functools.partial(serve, self._config, lambda: prepared, self.open_files)
+            be_worker = functools.partial(
+                serve, self._config, self._run, lambda: prepared, self.open_files
+            )
             Nursery(Channel(its_end), be_worker).run()
 
         self._nurseries.append(processes.fork(nurse))

@@ -44,7 +44,7 @@ class AttachedContext(SupervisedContext):
         run = RunDirectory.at(config.root)
         open_files = OpenFiles(run.bookkeeping, [channel.socket.fileno()])
         writer = f"group{welcome.group}-rank{rank.number}"
-        self._link = SupervisorConnection(channel, config, writer, open_files)
+        self._link = SupervisorConnection(channel, config, run, writer, open_files)
         order = m.Evaluate.first_try(welcome.evaluation or 0, folder="")
         scope = process_state.randomness or Scope(writer, settings.rules)
         super().__init__(order, self._link, scope, interrupts_itself=False)

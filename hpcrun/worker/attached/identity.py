@@ -57,7 +57,7 @@ def rank() -> Rank:
         number, size = (os.environ.get(name, "") for name in names)
         if number.isdecimal() and size.isdecimal() and int(number) < int(size):
             return Rank(int(number), int(size))
-    task = schedulers.find_launcher().this_task()
+    task = schedulers.this_task()
     return Rank(task.number, task.size) if task else ALONE
 
 
@@ -115,9 +115,10 @@ def _plain_words(value: Any, depth: int) -> list[str]:
 def own_variables() -> dict[str, str]:
     """Checksums of the variables that were set for this process, other than by a launcher."""
     inherited = set(os.environ.get(offer.OWN_VARIABLES, "").split())
+    checksums = {os.fsdecode(name): checksum for name, checksum in offer.checksums().items()}
     return {
         name: checksum
-        for name, checksum in offer.checksums().items()
+        for name, checksum in checksums.items()
         if checksum not in inherited and not name.startswith(_LAUNCHERS_VARIABLES)
     }
 

@@ -247,6 +247,7 @@ class Loader(Forker):
         work = functools.partial(
             serve,
             config,
+            run,
             lambda: self._prepared or _load(shipment, pieces),
             OpenFiles(run.bookkeeping),
         )
