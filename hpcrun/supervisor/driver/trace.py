@@ -7,6 +7,7 @@ import functools
 import io
 import pickle
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from hpcrun.planning.costs import CostModel
 from hpcrun.supervisor.core.attempt import Attempt
 from hpcrun.supervisor.core.events import CurvesRead, Event
 from hpcrun.supervisor.core.instructions import Recorder
+from hpcrun.system.time_budget import TimeBudget
 
 # A part of the trace is full with so many events, or once the journal has grown by so much. The
 # events hold all that the journal got, so that bounds their memory.
@@ -26,6 +28,8 @@ _FULL_BYTES = 8 << 20
 # to this many times the usual size, and after that a part begins which cannot be replayed.
 _MOST_COPIED_EVALUATIONS = 2000
 _MOST_OVERFULL = 10
+# The share of the time for copies of the core. A part grows in the same way while none is due.
+_COPYING_SHARE = 0.005
 
 # The fields that hold the user's values, each with a maker of what it gets in their place.
 _BLANKS: dict[str, Callable[[], Any]] = {
@@ -85,6 +89,7 @@ class Tracer:
         self._core = core
         self._recorder = recorder
         self._earlier: _Part | None = None
+        self._copying = TimeBudget(_COPYING_SHARE)
         self._begin_part(journal_size, self._pickled_core())
 
     def renew(self, journal_size: int) -> None:
@@ -95,7 +100,7 @@ class Tracer:
         if fullness < 1:
             return
         is_small = len(self._core.evaluations.by_id) <= _MOST_COPIED_EVALUATIONS
-        if is_small or fullness >= _MOST_OVERFULL:
+        if (is_small and self._copying.is_due()) or fullness >= _MOST_OVERFULL:
             self._earlier = self._latest
             self._begin_part(journal_size, self._pickled_core() if is_small else None)
 
@@ -117,8 +122,10 @@ class Tracer:
         self._latest = _Part(pickled_core, self.events, journal_size)
 
     def _pickled_core(self) -> bytes:
+        began = time.monotonic()
         file = io.BytesIO()
         _CorePickler(file, self._recorder, self._core.evaluations.judge).dump(self._core)
+        self._copying.spend(time.monotonic() - began)
         return file.getvalue()
 
 
