@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from hpcrun.api import futures
 from hpcrun.identity.fingerprint import fingerprint
-from hpcrun.ipc.messages import SavesIn
+from hpcrun.ipc.messages import Result, SavesIn
 from hpcrun.model.errors import EvaluationError, HpcrunError
 from hpcrun.model.records import Errored
 from hpcrun.pickling import rules
@@ -205,8 +205,8 @@ class DriveCall:
             blocking=True,
             fits=among.__contains__,
         )
-        if id is None:
-            return None
+        if id is None or isinstance(self.runtime.inbox.peek(id), Result):
+            return id
         # A recorded outcome may have to be made again. No checkpoint may come in that wait,
         # between an observation and its `tell`.
         return self._tellable((id,), on_stop=None)

@@ -132,7 +132,7 @@ class Loop:
 
     def wait(self, timeout_s: float) -> None:
         self.turns += 1
-        for fd in self._poll.ready(max(0.0, timeout_s)):
+        for fd, _ in self._poll.ready(max(0.0, timeout_s)):
             if reader := self._readers.get(fd):
                 reader()
 

@@ -40,11 +40,8 @@ _parse_json = json.JSONDecoder().raw_decode
 
 def encode(item: tuple[Any, ...]) -> bytes:
     """The line for a record or a message, without a line end."""
-    return _to_json((type(item).__name__, *item)).encode()
-
-
-def _to_json(value: Any) -> str:
-    return "".join(_json_pieces(value, 0))
+    row = (type(item).__name__, *item)
+    return "".join(_json_pieces(row, 0)).encode()
 
 
 def decode_record(line: bytes) -> Record:
@@ -62,7 +59,7 @@ def from_json(text: str) -> Any:
 
 def as_stored(value: Any) -> Any:
     """A copy of `value` as it comes back from JSON, with a list in place of each tuple."""
-    return from_json(_to_json(value))
+    return from_json("".join(_json_pieces(value, 0)))
 
 
 def rebuild(annotation: Any, stored: Any) -> Any:

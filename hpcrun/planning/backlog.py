@@ -86,6 +86,8 @@ class Backlog:
         return self.largest(self._by_size[0].size)
 
     def _never_started(self) -> Iterator[Evaluation]:
+        if not self._window:
+            return iter(self._behind.values())
         in_window = (sized.evaluation for sized in self._window.values())
         return itertools.chain(in_window, self._behind.values())
 

@@ -25,8 +25,9 @@ class Poller:
     def unwatch(self, fd: int) -> None:
         self._epoll.unregister(fd)
 
-    def ready(self, timeout_s: float) -> list[int]:
-        return [fd for fd, _ in self._spinner.wait(self._epoll.poll, timeout_s)]
+    def ready(self, timeout_s: float) -> list[tuple[int, int]]:
+        """Each descriptor that is ready, with its events."""
+        return self._spinner.wait(self._epoll.poll, timeout_s)
 
     def close(self) -> None:
         self._epoll.close()

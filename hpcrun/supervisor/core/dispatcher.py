@@ -75,6 +75,8 @@ class Dispatcher:
     def start_work(self, now: float, round_trip_s: float) -> None:
         """Start evaluations for as long as there are free workers, and the planner offers any."""
         planner = self._planner
+        if not (planner.has_waiting or self._awaits_needs):
+            return
         call = self._evaluations.recorded_call
         if call and call.phase is Phase.WAITING and planner.should_start(call, now):
             stop_in_s = _stop_in_s(self._cluster.own, now)

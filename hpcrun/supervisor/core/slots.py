@@ -45,7 +45,10 @@ class Slots:
         self._pools: dict[int, OpenPool] = {}  # the open pools, by number
 
     def has_room(self, place: Place) -> bool:
-        return place.taken < len(place.numbers) or any(slot.place is place for slot in self.idle)
+        for slot in self.idle:
+            if slot.place is place:
+                return True
+        return place.taken < len(place.numbers)
 
     def open_pool(self, message: OpenPool) -> None:
         self._pools[message.pool] = message

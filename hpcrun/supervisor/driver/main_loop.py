@@ -163,8 +163,8 @@ class Driver:
         try:
             while True:
                 self._pass_on_slots()
-                if loop.now() >= self._chores_at:
-                    self._do_chores(loop.now())
+                if (now := loop.now()) >= self._chores_at:
+                    self._do_chores(now)
                 # Signals come last, since a chore can stall, and `Decide` records each outcome that
                 # has waited for a signal and seen none.
                 self._pass_on_signals()
