@@ -199,7 +199,7 @@ class DriveCall:
         That is no observation, since the evaluation may run again.
         """
         among = (next(iter(self.pending)),) if self.ordered else self.pending
-        id = self.runtime.session.observe(
+        id: int | None = self.runtime.session.observe(
             "told",
             lambda: self._tellable(among, on_stop=self._save),
             blocking=True,

@@ -38,7 +38,7 @@ class Channel:
         self._sockets: deque[socket.socket] = deque()
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
-        self._spinner = Spinner(leaves_a_cpu=True)
+        self._spinner = Spinner(wants_first_cpu=False)
 
     @property
     def has_items(self) -> bool:

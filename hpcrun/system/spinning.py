@@ -4,15 +4,20 @@ To put a process to sleep and wake it again takes longer than a brief evaluation
 evaluation of a `drive` would do that four times.
 """
 
+import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from hpcrun.system import libc
+from hpcrun.system.time_budget import TimeBudget
+
 T = TypeVar("T")
-Poll = Callable[[float], list[T]]  # takes a time-out, and returns what is ready
 
 _SPIN_S = 0.0005
+_OVERRUN_SHARE = 0.03  # the share of the time by which polling may go on for longer than that
 _FEW_CPUS = (2, 3)  # too few for a supervisor, a script and two workers to have one each
 
 
@@ -20,50 +25,59 @@ class Spinner:
     """Waits by polling for half a millisecond first, but only if the last wait was that brief.
 
     So a run whose evaluations take any time to speak of spends no CPU time on it.
+
+    The kernel cannot tell polling from work, and so spreads the processes evenly over the CPUs. But
+    every message passes through the supervisor, which has as much to do as all the others together.
+    So where CPUs are few, the supervisor polls on the first of them, and the others on the rest.
     """
 
-    def __init__(self, leaves_a_cpu: bool = False) -> None:
-        """`leaves_a_cpu` is for a process that waits for the supervisor.
-
-        Every message passes through the supervisor, which has as much to do as the script and the
-        workers together. The kernel cannot tell polling from work, and would have it share a CPU.
-        """
-        self._leaves_a_cpu = leaves_a_cpu
+    def __init__(self, wants_first_cpu: bool) -> None:
+        self._wants_first_cpu = wants_first_cpu
         self._last_was_brief = False
+        # On a CPU that another program keeps busy, a yield or a move gives a time slice away.
+        self._overruns = TimeBudget(_OVERRUN_SHARE, saves_up=True)
 
-    def wait(self, poll: Poll[T], timeout: float) -> list[T]:
-        """`timeout` is in `poll`'s own unit."""
+    def wait(self, poll: Callable[[float], list[T]], timeout: float) -> list[T]:
+        """Call `poll(timeout)`, which returns what is ready. `timeout` is in `poll`'s own unit."""
         end = time.monotonic() + _SPIN_S
         ready: list[T] = []
-        if self._last_was_brief and timeout:
-            spin = _spin_off_first_cpu if self._leaves_a_cpu else _spin
-            ready = spin(poll, end)
+        if self._last_was_brief and timeout and self._overruns.is_due():
+            if self._is_on_wrong_cpu():
+                self._change_cpu()
+            while not (ready := poll(0)) and time.monotonic() < end:
+                os.sched_yield()  # the process that is to answer may need this very CPU
+            overrun_s = time.monotonic() - end
+            if ready and overrun_s < 0:
+                return ready
+            self._overruns.spend(max(0.0, overrun_s))
         ready = ready or poll(timeout)
-        # Polling can take long too: on a busy CPU, each yield gives a whole time slice away.
         self._last_was_brief = bool(ready) and time.monotonic() < end
         return ready
 
+    @functools.cached_property
+    def _first_cpu(self) -> int | None:
+        """None unless CPUs are few, and this system tells which one a thread is on."""
+        with contextlib.suppress(OSError):
+            libc.call("sched_getcpu")
+            cpus = os.sched_getaffinity(0)
+            if len(cpus) in _FEW_CPUS:
+                return min(cpus)
+        return None
 
-def _spin(poll: Poll[T], end: float) -> list[T]:
-    while not (ready := poll(0)) and time.monotonic() < end:
-        os.sched_yield()  # the process that is to answer may need this very CPU
-    return ready
+    def _is_on_wrong_cpu(self) -> bool:
+        if self._first_cpu is None:
+            return False
+        is_on_first = libc.call("sched_getcpu") == self._first_cpu
+        return is_on_first != self._wants_first_cpu
 
-
-def _spin_off_first_cpu(poll: Poll[T], end: float) -> list[T]:
-    """The thread has all its CPUs again before any of the user's code runs, which may count them."""
-    cpus = os.sched_getaffinity(0)
-    if len(cpus) not in _FEW_CPUS:
-        return _spin(poll, end)
-    try:
-        _run_on(cpus - {min(cpus)})
-        return _spin(poll, end)
-    finally:
-        _run_on(cpus)
-
-
-def _run_on(cpus: set[int]) -> None:
-    try:  # noqa: SIM105 - this runs for every evaluation, and `suppress` is slow
-        os.sched_setaffinity(0, cpus)
-    except OSError:
-        pass  # a sandbox may refuse, which only costs time
+    def _change_cpu(self) -> None:
+        """The thread gets all its CPUs back at once, since the user's code may count them."""
+        allowed = os.sched_getaffinity(0)
+        first = {self._first_cpu}
+        wanted = allowed & first if self._wants_first_cpu else allowed - first
+        # This fails if the user has left the thread no such CPU, or if a sandbox forbids it.
+        with contextlib.suppress(OSError):
+            try:
+                os.sched_setaffinity(0, wanted)
+            finally:
+                os.sched_setaffinity(0, allowed)

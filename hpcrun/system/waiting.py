@@ -13,7 +13,7 @@ class Poller:
 
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self._spinner = Spinner()
+        self._spinner = Spinner(wants_first_cpu=True)
 
     def watch(self, fd: int) -> None:
         self._epoll.register(fd, select.EPOLLIN)
