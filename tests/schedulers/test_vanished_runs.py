@@ -1,6 +1,7 @@
 """A requeued job whose run is no longer where it was left, as on a node's own disk."""
 
 import shutil
+import zlib
 
 import pytest
 
@@ -17,8 +18,12 @@ def job(lab):
     stand_ins(lab, witness="/dev/null", squeue="true", scontrol="exit 1", sacct="exit 1")
     lab.script(KILLED)
 
-    def start(restarts, *flags, id="5", run="node/run"):
-        variables = {"SLURM_JOB_ID": id, "SLURM_RESTART_COUNT": str(restarts)}
+    # Each test has its own ids, since a restarted job also looks for its run in other tests' labs.
+    first_id = zlib.crc32(bytes(lab.path))
+
+    def start(restarts, *flags, is_new_job=False, run="node/run"):
+        id = first_id + 1 if is_new_job else first_id
+        variables = {"SLURM_JOB_ID": str(id), "SLURM_RESTART_COUNT": str(restarts)}
         return lab.start("--resume", "AUTO", *flags, run=run, env=variables)
 
     return start
@@ -35,7 +40,7 @@ def test_a_restarted_job_ends_and_a_new_job_begins_anew(lab, job, run):
     shutil.rmtree(lab.path / "node")
     assert GONE in job(1, run=run).ends(2).err
     assert not (lab.path / run).exists()
-    assert DOUBT not in job(0, id="6").ends(1).err
+    assert DOUBT not in job(0, is_new_job=True).ends(1).err
     assert len(lab.lines()) == 2
 
 
