@@ -44,7 +44,8 @@ class UnrecordedWork:
         self._recorded = settings.record
         self._tell = tell
         self._told = _NO_ADVICE
-        self._samples = 0
+        self._in_adoptable = 0  # the samples in work that could be adopted
+        self._samples = 0  # the others
         self._in_serial_joblib = 0
         # By a function's name as `--record` takes it, the outermost first.
         self._in_function: Counter[str] = Counter()  # samples
@@ -62,7 +63,12 @@ class UnrecordedWork:
         advice = self._on_adopting([call.module for call in stack])
         if advice is None:
             self._count(stack)
+            # A sample between two of a pool's calls, or after its last, must not outweigh the pool.
+            if self._in_adoptable and self._samples < max(_LEAST_SAMPLES, self._in_adoptable):
+                return
             advice = Advice(self._on_time_spent(), is_certain=False)
+        elif advice.text:
+            self._in_adoptable += 1
         if advice.text and advice != self._told:
             self._told = advice
             self._tell(advice)
