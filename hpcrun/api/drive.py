@@ -206,7 +206,7 @@ class DriveCall:
             fits=among.__contains__,
         )
         if id is None or isinstance(self.runtime.inbox.peek(id), Result):
-            return id
+            return id  # an error was set aside, or the result is here and needs no further wait
         # A recorded outcome may have to be made again. No checkpoint may come in that wait,
         # between an observation and its `tell`.
         return self._tellable((id,), on_stop=None)

@@ -13,7 +13,7 @@ from hpcrun.model.records import Record
 
 Item = Record | Message | AttachingMessage | JoiningMessage
 
-# By the class's name. All are made here, or each new worker would make its own before it can start.
+# By the class's name. They are made at import, so that forked workers need not make them.
 _REBUILDERS = {cls.__name__: codec.tuple_rebuilder(cls) for cls in get_args(Item)}
 
 

@@ -86,7 +86,7 @@ class Backlog:
         return self.largest(self._by_size[0].size)
 
     def _never_started(self) -> Iterator[Evaluation]:
-        if not self._window:
+        if not self._window:  # for speed: this runs for every evaluation
             return iter(self._behind.values())
         in_window = (sized.evaluation for sized in self._window.values())
         return itertools.chain(in_window, self._behind.values())

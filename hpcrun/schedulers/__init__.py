@@ -45,7 +45,7 @@ def find_launcher(environment: "Environment" = os.environ) -> "Launcher":
 def this_task() -> "Task | None":
     """The launcher's task that this process is, or is below.
 
-    Every new worker asks, so this does without the search of the path that `find_launcher` makes.
+    Every new worker asks, so this does not go through `find_launcher`, which searches PATH.
     """
     from hpcrun.schedulers.slurm.launcher import task_of
 

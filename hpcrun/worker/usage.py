@@ -59,7 +59,7 @@ class Meter:
 
     @functools.cached_property
     def _process(self) -> psutil.Process:
-        """Made only when it is needed, since that takes a new worker a tenth of its start."""
+        """Made on first use, since it would add about a tenth to a worker's start-up time."""
         return psutil.Process()
 
 

@@ -45,7 +45,7 @@ class UnrecordedWork:
         self._tell = tell
         self._told = _NO_ADVICE
         self._in_adoptable = 0  # the samples in work that could be adopted
-        self._samples = 0  # the others
+        self._samples = 0  # the other samples in the user's code
         self._in_serial_joblib = 0
         # By a function's name as `--record` takes it, the outermost first.
         self._in_function: Counter[str] = Counter()  # samples

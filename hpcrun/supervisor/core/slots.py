@@ -45,7 +45,7 @@ class Slots:
         self._pools: dict[int, OpenPool] = {}  # the open pools, by number
 
     def has_room(self, place: Place) -> bool:
-        for slot in self.idle:
+        for slot in self.idle:  # this runs for every evaluation, and `any` is slow
             if slot.place is place:
                 return True
         return place.taken < len(place.numbers)

@@ -28,7 +28,8 @@ _FULL_BYTES = 8 << 20
 # to this many times the usual size, and after that a part begins which cannot be replayed.
 _MOST_COPIED_EVALUATIONS = 2000
 _MOST_OVERFULL = 10
-# The share of the time for copies of the core. A part grows in the same way while none is due.
+# Copying the core may take this share of the time. Until the next copy is allowed, the part grows,
+# up to `_MOST_OVERFULL` times its usual size.
 _COPYING_SHARE = 0.005
 
 # The fields that hold the user's values, each with a maker of what it gets in their place.
