@@ -17,14 +17,17 @@ from hpcrun.system.time_budget import TimeBudget
 T = TypeVar("T")
 
 _SPIN_S = 0.0005
-_OVERRUN_SHARE = 0.03  # the share of the time by which polling may go on for longer than that
-_FEW_CPUS = (2, 3)  # too few for a supervisor, a script and two workers to have one each
+# If another program is using the CPU, to yield or to change CPU can take milliseconds. What polling
+# takes beyond `_SPIN_S` may add up to this share of the time, and then there is none for a while.
+_OVERRUN_SHARE = 0.03
+# With so many CPUs, a supervisor, a script and two workers cannot have one each, yet have a choice.
+_SMALL_CPU_COUNTS = (2, 3)
 
 
 class Spinner:
     """Waits by polling for half a millisecond first, but only if the last wait was that brief.
 
-    So a run whose evaluations take any time to speak of spends no CPU time on it.
+    So a process whose waits are long does not poll.
 
     The kernel cannot tell polling from work, and so spreads the processes evenly over the CPUs. But
     every message passes through the supervisor, which has as much to do as all the others together.
@@ -34,33 +37,35 @@ class Spinner:
     def __init__(self, wants_first_cpu: bool) -> None:
         self._wants_first_cpu = wants_first_cpu
         self._last_was_brief = False
-        # On a CPU that another program keeps busy, a yield or a move gives a time slice away.
+        self._last_ended_at = 0.0
         self._overruns = TimeBudget(_OVERRUN_SHARE, saves_up=True)
 
     def wait(self, poll: Callable[[float], list[T]], timeout: float) -> list[T]:
         """Call `poll(timeout)`, which returns what is ready. `timeout` is in `poll`'s own unit."""
-        end = time.monotonic() + _SPIN_S
+        began = time.monotonic()
+        end = began + _SPIN_S
         ready: list[T] = []
         if self._last_was_brief and timeout and self._overruns.is_due():
-            if self._is_on_wrong_cpu():
+            # A worker whose evaluations are long has brief waits too, and needs a CPU of its own.
+            had_little_to_do = began - self._last_ended_at < _SPIN_S
+            if had_little_to_do and self._is_on_wrong_cpu():
                 self._change_cpu()
             while not (ready := poll(0)) and time.monotonic() < end:
                 os.sched_yield()  # the process that is to answer may need this very CPU
-            overrun_s = time.monotonic() - end
-            if ready and overrun_s < 0:
-                return ready
-            self._overruns.spend(max(0.0, overrun_s))
+            if (overrun_s := time.monotonic() - end) > 0:
+                self._overruns.spend(overrun_s)
         ready = ready or poll(timeout)
-        self._last_was_brief = bool(ready) and time.monotonic() < end
+        self._last_ended_at = time.monotonic()
+        self._last_was_brief = bool(ready) and self._last_ended_at < end
         return ready
 
     @functools.cached_property
     def _first_cpu(self) -> int | None:
         """None unless CPUs are few, and this system tells which one a thread is on."""
         with contextlib.suppress(OSError):
-            libc.call("sched_getcpu")
+            libc.call("sched_getcpu")  # only to see that it works
             cpus = os.sched_getaffinity(0)
-            if len(cpus) in _FEW_CPUS:
+            if len(cpus) in _SMALL_CPU_COUNTS:
                 return min(cpus)
         return None
 
@@ -71,13 +76,17 @@ class Spinner:
         return is_on_first != self._wants_first_cpu
 
     def _change_cpu(self) -> None:
-        """The thread gets all its CPUs back at once, since the user's code may count them."""
+        """Move this thread, by allowing it only the wanted CPUs for a moment.
+
+        It gets all its CPUs back at once, since the user's code may count them. The kernel mostly
+        leaves it where it is.
+        """
         allowed = os.sched_getaffinity(0)
         first = {self._first_cpu}
         wanted = allowed & first if self._wants_first_cpu else allowed - first
-        # This fails if the user has left the thread no such CPU, or if a sandbox forbids it.
-        with contextlib.suppress(OSError):
-            try:
-                os.sched_setaffinity(0, wanted)
-            finally:
-                os.sched_setaffinity(0, allowed)
+        try:
+            os.sched_setaffinity(0, wanted)
+        except OSError:  # the user has left the thread no such CPU, or a sandbox forbids it
+            self._first_cpu = None
+        else:
+            os.sched_setaffinity(0, allowed)

@@ -32,8 +32,9 @@ class Machine:
         if self.cpu not in cpus:
             self.cpu = min(cpus)
 
-    def wait(self, spinner, answer_s, times=2):
+    def wait(self, spinner, answer_s, times=2, work_s=0.0):
         for _ in range(times):
+            self.now += work_s
             comes_at = self.now + answer_s
 
             def poll(timeout, comes_at=comes_at):
@@ -74,6 +75,12 @@ def test_where_cpus_are_few_the_supervisor_gets_the_first(
     machine.cpu = begins_on
     machine.wait(Spinner(wants_first_cpu), 0.0001)
     assert (machine.cpu, machine.allowed) == (ends_on, allowed)
+
+
+def test_a_worker_with_long_evaluations_keeps_its_cpu(machine):
+    machine.wait(Spinner(wants_first_cpu=False), 0.0001, times=10, work_s=0.002)
+    assert machine.yielded_s > 0
+    assert machine.cpu == 4
 
 
 def test_a_thread_that_the_user_has_pinned_meanwhile_stays_pinned(machine):
