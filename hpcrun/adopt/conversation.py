@@ -24,7 +24,11 @@ class Listener(ABC):
 
     @abstractmethod
     def answer(self, id: int, question: Any, recorded: tuple[Any] | None) -> Any:
-        """Answer a question. In a replay, `recorded` holds the answer that the evaluation got."""
+        """Answer a question.
+
+        In a replay, `recorded` holds the answer that the evaluation got. It is in a tuple since the
+        answer may be None. `recorded` is None for a live question, and if answering had raised.
+        """
 
     @abstractmethod
     def knows_all_of(self, id: int, result: Any) -> bool:
@@ -49,19 +53,21 @@ class Conversation:
         assert work.function and runtime.session.is_supervised
         self._runtime = runtime
         self._listener = listener
-        self._template = Call(WorkerPool(runtime.link, work), Callee(work.function), None)
+        self._blank_call = Call(
+            WorkerPool(runtime.link, work), Callee(work.function), candidate=None
+        )
         self._check_workers_data = runtime.diagnostics.watch_workers_data(
             "the search began", labelled(work.function)
         )
         self._pending: dict[int, Call] = {}  # by id
         self._began = time.monotonic()  # as if all attempts had been one
-        # The reply to a live question, held until that is on record.
+        # The reply to a live question, kept back until the question and its answer are on record.
         self._unsent_reply: Reply | None = None
-        self._template.pool.open()
+        self._blank_call.pool.open()
 
     def submit(self, candidate: Any) -> int:
-        self._check_workers_data(self._template.callee)
-        call = self._template.of(candidate)
+        self._check_workers_data(self._blank_call.callee)
+        call = self._blank_call.of(candidate)
         id = self._runtime.session.submit(call)
         self._pending[id] = call
         return id
@@ -70,14 +76,16 @@ class Conversation:
         """Answer questions until an evaluation has ended."""
         session = self._runtime.session
         while True:
-            id, seconds, *talk = session.observe("talk", self._look, blocking=True, fits=self._fits)
+            id, seconds, *talk = session.observe(
+                "talk", self._await_observation, blocking=True, fits=self._can_replay
+            )
             self._began = time.monotonic() - seconds
             if self._unsent_reply:
                 self._runtime.link.send(self._unsent_reply)
                 self._unsent_reply = None
             elif talk:  # this is a replay, and the listener goes over the question again
                 question, recorded_answer = talk
-                session.check_observed(question)
+                session.check_observed(question)  # diverges if this Python cannot load it
                 answer, failure = session.load_observed(recorded_answer)
                 self._answer(id, question, None if failure else (answer,))
             else:
@@ -85,10 +93,14 @@ class Conversation:
 
     def close(self) -> None:
         self._runtime.inbox.forget(self._pending)
-        self._template.pool.close()
+        self._blank_call.pool.close()
         self._runtime.inbox.questions.clear()
 
-    def _look(self) -> list[Any]:
+    def _await_observation(self) -> list[Any]:
+        """Wait for an ending, or for a question that must be recorded.
+
+        An evaluation whose questions have been lost from the record runs again.
+        """
         runtime = self._runtime
         while True:
             id = runtime.inbox.wait(self._pending, or_question=True)
@@ -120,8 +132,8 @@ class Conversation:
             failure = error
         return values.inline(pickles.dumps((answer, failure), "answer"))
 
-    def _fits(self, observation: list[Any]) -> bool:
-        """A recorded ending does not, if its outcome has been lost or is to be tried again."""
+    def _can_replay(self, observation: list[Any]) -> bool:
+        """An ending cannot be replayed if its outcome has been lost, or is to be tried again."""
         id, _, *talk = observation
         if id not in self._pending:
             return False

@@ -32,7 +32,10 @@ def wrap_waits() -> None:
 
 
 def wrap_simple_queue() -> None:
-    """Call before the script imports it. It is compiled, and waits on no `Condition`."""
+    """Call this before the script imports `SimpleQueue`.
+
+    That class is written in C, so the patch of `Condition.wait` does not reach it.
+    """
     patches.SIMPLE_QUEUE.apply(queue, SimpleQueue)
 
 
@@ -56,7 +59,10 @@ class SimpleQueue(queue.SimpleQueue[Any]):
 
 @functools.wraps(_condition_wait)
 def _wait_on_condition(self: Any, timeout: float | None = None) -> bool:
-    """Queues, events and semaphores all wait here. Callbacks need the lock that it lets go of."""
+    """Like `Condition.wait`, in which queues, events and semaphores all wait.
+
+    It runs callbacks while the condition's lock is released, since they may need that lock.
+    """
     if not (_may_settle(timeout) and self._is_owned()):
         return _condition_wait(self, timeout)
     waiter = threading.Lock()  # `notify` releases it
@@ -86,12 +92,14 @@ def _join(self: threading.Thread, timeout: float | None = None) -> None:
 def _may_settle(timeout_s: float | None) -> bool:
     if not (process_state.futures and scope.is_script()):
         return False
-    if rules.current().version < 3:  # such a run has no record of any other wait
+    # Before rules 3, only a wait with no time-out and no other thread was recorded.
+    if rules.current().version < 3:
         return timeout_s is None and _is_only_thread()
     return timeout_s is None or timeout_s > 0
 
 
 def _settle_during(wait: Wait, timeout_s: float | None) -> bool:
+    """Like `wait(timeout_s)`, and futures settle meanwhile."""
     end = None if timeout_s is None else time.monotonic() + timeout_s
 
     def left_s() -> float | None:
@@ -106,7 +114,10 @@ def _settle_during(wait: Wait, timeout_s: float | None) -> bool:
             has_come = has_come or wait(0)
             return has_come or not futures.is_anyone_waiting()
 
-        return futures.settle_until(is_over, timeout_s) and (has_come or wait(left_s()))
+        if not futures.settle_until(is_over, timeout_s):
+            return False
+        return has_come or wait(left_s())  # with no callback left to run, it is an ordinary wait
+    # Another thread may end the wait, so it gets a moment before each future that settles.
     while process_state.futures and left_s() != 0:
         if wait(min(_PATIENCE_S, left_s() or _PATIENCE_S)):
             return True
@@ -116,10 +127,10 @@ def _settle_during(wait: Wait, timeout_s: float | None) -> bool:
 
 
 def _settle_one_that_is_ready() -> None:
-    """How long another thread takes is not recorded. So a look that finds nothing is not either."""
+    """Finding none is not recorded: how often that happens depends on another thread's speed."""
     runtime = scope.runtime()
     if runtime.session.is_before_next_observation():
-        return  # in the record this wait has ended with no further future
+        return  # the recorded script did other things first, so none settled in this wait
     if runtime.inbox.wait(process_state.futures, 0) is not None:
         futures.settle_next()
 
@@ -129,5 +140,6 @@ def _or_never(seconds: float | None) -> float:
 
 
 def _is_only_thread() -> bool:
+    """Whether the script has no thread but its main one, apart from those of progress bars."""
     others = (thread for thread in threading.enumerate() if thread is not threading.main_thread())
     return all(map(libraries.is_progress_display, others))

@@ -22,7 +22,8 @@ class Executor(concurrent.futures.Executor):
     as for `map`.
     """
 
-    _is_adopted = False  # then the attempt's workers alone decide how much runs at once
+    # True in the subclass that `--adopt` uses, where `max_workers` sets no limit.
+    _is_adopted = False
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class Executor(concurrent.futures.Executor):
         if max_tasks_per_child is not None and max_tasks_per_child <= 0:
             raise ValueError("max_tasks_per_child must be >= 1")
         semantics = PoolSemantics(
-            "the executor's first submit",
+            freezes_at="the executor's first submit",
             exception_for=functools.partial(
                 pool_errors.as_in_executor, is_adopted=self._is_adopted
             ),
@@ -64,7 +65,11 @@ class Executor(concurrent.futures.Executor):
     def map(
         self, fn: Callable[..., T], *iterables: Iterable[Any], chunksize: int = 1, **options: Any
     ) -> Iterator[T]:
-        """Every item is an evaluation, whatever the `chunksize`."""
+        """Every item is an evaluation, whatever the `chunksize`.
+
+        That only decides which items count as pickled together, as they would be in a real pool.
+        """
+        # The base class's `map` calls `submit`, which reads this.
         self._chunks = in_chunks(chunksize, *iterables)
         try:
             return super().map(fn, *iterables, **options)

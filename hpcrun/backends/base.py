@@ -39,15 +39,17 @@ class Backend(Protocol):
 
     @property
     def slots(self) -> Collection[int]:
-        """Another object after each change."""
+        """The slots' numbers: a new collection after each change, since the driver uses `is`."""
 
     @property
     def slots_by_node(self) -> list[NodeSlots] | None:
         """Each node's slots. None unless jobs join."""
 
-    def tell_job(self, order: JobOrder) -> None: ...
+    def tell_job(self, order: JobOrder) -> None:
+        """Send an order to a job that has joined with `--join`."""
 
-    def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None: ...
+    def open_pool(self, pool: OpenPool, nursery: Callable[[], socket.socket]) -> None:
+        """`nursery` gives the socket that the script has sent, if the pool's nursery is local."""
 
     def close_pool(self, pool: int) -> None:
         """End the pool's workers. Nothing more is heard from them."""
@@ -57,7 +59,10 @@ class Backend(Protocol):
     def send(self, slot: int, item: Item) -> None: ...
 
     def read_all(self, slot: int) -> bool:
-        """Pass on all that a worker has said until now. False if there is no telling."""
+        """Pass on all that a worker has said until now.
+
+        Returns False if the backend cannot know that it has everything, as with Dask and Ray.
+        """
 
     def kill(self, slot: int) -> None:
         """End a worker and all that it started."""
@@ -85,7 +90,7 @@ class EngineRequest:
     gpus_per_eval: int
     memory_limit: int | None
     environment: dict[str, str]
-    proof: str  # a file of this attempt's, which every node must see
+    proof: str  # a file of this attempt's; a node that cannot see it does not share the run
     patience_s: float  # how long a cluster may have no usable worker
     attempt_lease_s: float  # the bridge is frozen once the supervisor has been silent this long
     # With `--join`: the file of the leader's credentials, and the key of this job.
@@ -99,9 +104,9 @@ class NoAnswer(Exception):
 
 
 class Actor(Protocol):
-    """An actor on one of the engine's workers. A seat is room for one evaluation."""
+    """An actor on one of the engine's workers."""
 
-    seats: int  # how many slots it holds
+    seats: int  # how many evaluations it has room for
 
     def call(
         self, function: Callable[..., Any], args: tuple[Any, ...], is_wanted: Callable[[], bool]
@@ -130,10 +135,13 @@ class Engine(Protocol):
     mail: Mail | None  # None if no job can join
 
     def workers(self) -> dict[str, int]:
-        """The seats that each has."""
+        """The number of seats of each of the engine's workers, by its name."""
 
     def is_complete(self) -> bool:
         """Whether all the nodes that were started had joined at the last look."""
 
     def occupy(self, worker: str, seats: int) -> AbstractContextManager[Actor]:
-        """It may hold fewer `seats`, on a cluster that others use too."""
+        """Start an actor on that worker, and end it on exit.
+
+        On a cluster that others use too, the actor may get fewer `seats` than were asked for.
+        """

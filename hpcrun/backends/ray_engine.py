@@ -16,7 +16,7 @@ from hpcrun.backends.base import EngineRequest, Mail, NoAnswer
 from hpcrun.schedulers import gpus
 
 _SMALL_STORE = 100 << 20  # only messages pass through Ray
-_PLACING_S = 20.0
+_PLACING_S = 20.0  # how long an actor waits for its resources, before it asks for fewer
 
 
 def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine":
@@ -31,6 +31,7 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
         )
         # Without this file in its home, Ray asks cloud metadata addresses about the machine.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        # HOME changes below, and Python must still find the packages in the user's own.
         os.environ["PYTHONUSERBASE"] = site.getuserbase()
         os.environ |= {
             "HOME": scratch,
@@ -45,18 +46,19 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
     if request.address:
         ray.init(request.address, log_to_driver=False)
         return RayEngine(ray, request, f"Connected to the Ray cluster at {request.address}.", None)
-    share = nodes.slots(request, 1) if count == 1 else 0
+    # With several nodes, this one gets its workers from the command below, as the others do.
+    seats_here = nodes.slots(request, 1) if count == 1 else 0
     context: Any = ray.init(
         "local",  # a bare `init` may join a stranger's cluster
-        num_cpus=share * request.cpus_per_eval,
-        num_gpus=share * request.gpus_per_eval,
+        num_cpus=seats_here * request.cpus_per_eval,
+        num_gpus=seats_here * request.gpus_per_eval,
         object_store_memory=_SMALL_STORE,
         include_dashboard=False,
         log_to_driver=False,
         _node_ip_address=nodes.address(count),
         _temp_dir=scratch,
     )
-    address = context.address_info["gcs_address"]
+    head_address = context.address_info["gcs_address"]
     started = None
     if count > 1:
         command = [
@@ -65,7 +67,8 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
             "ray.scripts.scripts",
             "start",
             "--block",
-            f"--address={address}",
+            f"--address={head_address}",
+            # `nodes.start` fills in these placeholders on each node.
             "--node-ip-address={address}",
             "--num-cpus={cpus}",
             "--num-gpus={gpus}",
@@ -78,7 +81,7 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "RayEngine
             f"--object-store-memory={_SMALL_STORE}",
         ]
         started = nodes.start(request, command, cleanup, only_here=devices)
-    return RayEngine(ray, request, f"Started a Ray cluster at {address}.", started)
+    return RayEngine(ray, request, f"Started a Ray cluster at {head_address}.", started)
 
 
 class RayEngine:
@@ -131,12 +134,14 @@ class RayEngine:
                 # An actor waits until all its resources are free, and others may hold some of a
                 # cluster that we joined.
                 patience_s = _PLACING_S if seats > 1 and self._is_shared else None
-                if self._ray.wait([actor.call.remote(int)], timeout=patience_s)[0]:
+                has_started = actor.call.remote(int)  # a call that does nothing
+                if self._ray.wait([has_started], timeout=patience_s)[0]:
                     yield RayActor(self._ray, actor, seats)
                     return
             finally:
                 self._ray.kill(actor)
             free_seats = self._seats_in(self._ray.available_resources())
+            # It asks for a quarter less at least, since `free_seats` counts the whole cluster.
             seats = max(1, min(seats - 1, free_seats, 3 * seats // 4))
 
     def _seats_in(self, resources: dict[str, float]) -> int:

@@ -5,6 +5,7 @@ runs that with this command's standard streams.
 """
 
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -35,8 +36,8 @@ from hpcrun.system.helpers import Helper, python_running
 from hpcrun.views.status import inspect_run
 from hpcrun.worker import debugging, rehearsal
 
-_LOOK_S = 0.1
-_IN_A_ROW_S = 1.0
+_LOOK_S = 0.1  # between looks for the outcome
+_DOUBLE_CTRL_C_S = 1.0
 _SHOWN_LINES = 30
 _MOST_NAMED = 4
 # These would act outside the copy, or end the evaluation while a person looks at it.
@@ -57,7 +58,7 @@ def debug(directory: str, id: int, post_mortem: bool, trust: bool, say: Say) -> 
     run = RunDirectory.at(directory)
     inspected = inspect_run(run)
     setup.check_directory(run, Options(trust=trust))
-    settings = _check_has_evaluation(run, inspected.folded, id)
+    settings = _settings_if_debuggable(run, inspected.folded, id)
     scratch_run.exit_on_stop_signals()
     scratch = Path(tempfile.mkdtemp(prefix="hpcrun-debug-")).resolve()
     cwd = Path(attempt_settings.working_directory(settings)).resolve()
@@ -94,7 +95,7 @@ def debug(directory: str, id: int, post_mortem: bool, trust: bool, say: Say) -> 
                 say(f"The copy of its folder is kept in {folder}.")
 
 
-def _check_has_evaluation(run: RunDirectory, state: RunState, id: int) -> Settings:
+def _settings_if_debuggable(run: RunDirectory, state: RunState, id: int) -> Settings:
     settings = state.settings
     if settings and settings.single:
         raise HpcrunError(
@@ -114,7 +115,8 @@ def _copy_run(run: RunDirectory, copy: RunDirectory, id: int) -> None:
     shutil.copytree(run.sources, copy.sources, dirs_exist_ok=True)
     while not _copy_history(run, copy, id):
         pass
-    # Only now, since the journal names no value before that is written.
+    # The values come after the journal. Each is written before its record, so all that the copy
+    # names are there by now.
     for path in (run.root / "values").iterdir():
         (copy.root / "values" / path.name).symlink_to(path)
     folder = summary.load(copy).state.folder(id)
@@ -124,15 +126,18 @@ def _copy_run(run: RunDirectory, copy: RunDirectory, id: int) -> None:
 
 
 def _copy_history(run: RunDirectory, copy: RunDirectory, id: int) -> bool:
-    """The journal and the checkpoints. False if the live run has replaced one meanwhile."""
+    """Copy the journal, and the checkpoints from which that evaluation can be reached.
+
+    Returns False if the live run has replaced one of those checkpoints meanwhile.
+    """
     with contextlib.suppress(FileNotFoundError):
         shutil.copy(run.summary, copy.summary)
     for attempt in run.numbers("journal", ".log"):
         shutil.copyfile(run.segment(attempt), copy.segment(attempt))
     state = summary.load(copy).state
-    needed = [
-        one.state for kept in state.checkpoints.values() for one in kept if one.submitted <= id
-    ]
+    # The script's checkpoints from before it submitted the evaluation, and the evaluation's own.
+    checkpoints = itertools.chain.from_iterable(state.checkpoints.values())
+    needed = [checkpoint.state for checkpoint in checkpoints if checkpoint.submitted <= id]
     needed += [save.state for save in state.begun[id].saves] if id in state.begun else []
     for stored in needed:
         for path in values.relative_paths(stored):
@@ -198,11 +203,13 @@ def _await_outcome(
             _pass_ctrl_c_on(worker)
         if has_begun or has_ended:
             state, journal = summary.load(copy)
-            if locate(state.outcomes[id])[0] > earlier_attempts:
+            ended_in_attempt, _ = locate(state.outcomes[id])
+            if ended_in_attempt > earlier_attempts:
                 outcome: Finished | Errored = journal.read(state.outcomes[id])
                 return outcome
         if has_ended:
             return None
+        # A rehearsal blocks every evaluation but the one that is debugged.
         if not has_begun and rehearsal.is_holding(copy.root.parent / "notes"):
             raise HpcrunError(
                 f"The script must run another evaluation again before it comes to evaluation {id}. "
@@ -212,12 +219,15 @@ def _await_outcome(
 
 
 def _pass_ctrl_c_on(worker: int) -> None:
-    """The terminal does not signal the worker, which is in another session. Two end all."""
+    """The terminal does not signal the worker, which is in another session.
+
+    A second Ctrl-C within a second ends the whole command.
+    """
     last_at = -math.inf
 
     def on_ctrl_c(number: int, _: object) -> None:
         nonlocal last_at
-        if time.monotonic() < last_at + _IN_A_ROW_S:
+        if time.monotonic() < last_at + _DOUBLE_CTRL_C_S:
             raise KeyboardInterrupt
         last_at = time.monotonic()
         signals.send(worker, number)

@@ -302,7 +302,8 @@ def submit(directory: str, args: list[str] | None) -> None:
     "--resume",
     "resume_spec",
     metavar="SPEC",
-    help="Overrides the new job's own, once. ERRORED includes errored runs.",
+    help="Used in place of the job script's --resume, for the next job only. "
+    "With ERRORED, errored runs are submitted too.",
 )
 @unattended_options
 def requeue(paths: tuple[str, ...], **flags: Any) -> None:
@@ -379,6 +380,7 @@ def results(paths: tuple[str, ...], form: str, by_step: bool, **choice: Any) -> 
     from hpcrun.views.steps import steps
 
     found = inspect_all(list(paths), None)
+    # Each row names its run, unless the user has given the one run itself, or its mirror.
     names_runs = True
     if len(paths) == len(found) == 1:
         [only] = found

@@ -53,11 +53,14 @@ class InPlace:
         self._named = named
         self._originals: dict[str, Any] = {}  # by path
         self._paths: dict[int, str] = {}  # by an original's id
-        self._first_extras: dict[str, dict[Any, Any]] = {}  # by path
-        self._first_attributes: dict[str, set[str]] = {}  # by path, a plain object's names
+        # These two are by path, as things stood at the loop's start. Extras are what neither a
+        # pickle nor a `state_dict` holds of an object, such as a model's gradients.
+        self._first_extras: dict[str, dict[Any, Any]] = {}
+        self._first_attributes: dict[str, set[str]] = {}  # the names of a plain object's attributes
         for path, value in list(self._walk(stops_at=has_state_dict)):
             self._add_original(path, value)
         # These are saved even if they leave the state, since the script may hold them elsewhere.
+        # A named object with a `state_dict` is not among them, since `by_name` saves it.
         self._always_saved = {
             path: value
             for path, value in self._originals.items()
@@ -66,8 +69,8 @@ class InPlace:
         # What the loop makes may refer to a part of an object that saves itself, such as a weight.
         for path, value in list(self._originals.items()):
             if has_state_dict(value):
-                for inner in Reach({path: value}, through_code=False).objects.values():
-                    self._add_original(*inner)
+                for inner_path, part in Reach({path: value}, through_code=False).objects.values():
+                    self._add_original(inner_path, part)
 
     def by_name(self) -> dict[str, Any]:
         """The state as users read it: each object, or its `state_dict`."""
@@ -77,11 +80,16 @@ class InPlace:
         }
 
     def details(self) -> dict[str, Any]:
-        """The rest of what `put_back` needs. It must be in one pickle with `by_name`."""
-        held = {name: value for name, value in self._named.items() if not has_state_dict(value)}
+        """The rest of what `put_back` needs.
+
+        It must be in one pickle with `by_name`, so that an object in both is loaded as one.
+        """
+        plain = {name: value for name, value in self._named.items() if not has_state_dict(value)}
         originals = dict(self._always_saved)
-        if len(originals) < len(self._originals):  # the others count if the state holds them
-            met = self._walk(lambda one: id(one) in self._paths and has_state_dict(one), held)
+        # The other originals are named objects with a `state_dict`, and the parts of any object
+        # with one. Those are saved only if the rest of the state refers to them.
+        if len(originals) < len(self._originals):
+            met = self._walk(lambda one: id(one) in self._paths and has_state_dict(one), plain)
             originals |= {self._paths[id(one)]: one for _, one in met if id(one) in self._paths}
         deleted = {
             path: gone
@@ -92,18 +100,23 @@ class InPlace:
         for path, value in (self._named | originals).items():
             first = self._first_extras.get(path, {})
             parts = _get_extras(value).items()
-            # Only what the loop has changed, so that an edit of anything else takes effect.
-            if changed := {key: part for key, part in parts if not _is_same(part, first.get(key))}:
+            # A scalar that the loop has not changed is left out, so that an edit takes effect.
+            changed = {
+                key: part for key, part in parts if not _is_same_scalar(part, first.get(key))
+            }
+            if changed:
                 extras[path] = changed
         return {"originals": originals, "extras": extras, "deleted": deleted}
 
     def put_back(self, by_name: dict[str, Any], details: dict[str, Any]) -> None:
-        """Raises `Misfit`."""
+        """Put a checkpoint's contents into the live objects. Raises `Misfit`."""
         pairs = {
             path: (self._originals[path], saved)
             for path, saved in details["originals"].items()
             if type(self._originals.get(path)) is type(saved)
         }
+        # With this as its memo, `deepcopy` puts each live original in place of its saved copy. A
+        # named object that is missing from it has changed its type.
         memo = {id(saved): live for live, saved in pairs.values()}
         for name, value in self._named.items():
             if name not in by_name:
@@ -112,7 +125,8 @@ class InPlace:
                 _or_misfit(name, value.load_state_dict, by_name[name])
             elif memo.get(id(by_name[name])) is not value:
                 raise Misfit(f"{name} was a {type(by_name[name]).__name__} in the checkpoint")
-        # A copy of a function is that very function, so those that the loop has made need this.
+        # `deepcopy` does not copy functions, so a closure that the loop has made would still refer
+        # to the saved copies. Each is refilled from itself, to point it at the live originals.
         for _, saved in list(self._walk(has_state_dict, details["originals"])):
             if _is_closure(saved) and id(saved) not in memo:
                 _refill_closure(saved, saved, lambda part: copy.deepcopy(part, memo))
@@ -127,7 +141,8 @@ class InPlace:
 
     def _add_original(self, path: str, value: Any) -> None:
         if id(value) not in self._paths and _restorer_for(value):
-            while path in self._originals:  # a dict's key 0, and its first key of another type
+            # Paths can clash: a dict's key that is an object is named by its position, as `[0]`.
+            while path in self._originals:
                 path += "'"
             self._paths[id(value)] = path
             self._originals[path] = value
@@ -274,7 +289,7 @@ def _get_extras(value: Any) -> dict[Any, Any]:
     return found
 
 
-def _is_same(part: Any, first: Any) -> bool:
+def _is_same_scalar(part: Any, first: Any) -> bool:
     return type(part) in PLAIN and type(part) is type(first) and bool(part == first)
 
 
