@@ -33,7 +33,10 @@ _STOPPING_S = 5.0  # `stop` waits this long for the agent's workers to end
 
 
 class Lease(NamedTuple):
-    """An engine that we joined outlives us, so an agent that hears nothing ends its workers."""
+    """How long an agent may go without a call from the bridge before it ends its workers.
+
+    This is needed because a cluster that hpcrun has joined outlives hpcrun.
+    """
 
     seconds: float
     look_s: float  # between the agent's looks at the clock
@@ -41,10 +44,10 @@ class Lease(NamedTuple):
 
     @classmethod
     def of(cls, request: EngineRequest) -> "Lease":
-        """A little shorter than the attempt's own lease.
+        """The agent's lease, which is a little shorter than the attempt's own.
 
-        A silent supervisor's bridge calls on until the attempt's lease ends, and the run can be
-        taken over after as long again. The agent's workers must be gone by then.
+        When the supervisor falls silent, its bridge goes on calling until the attempt's lease ends.
+        After as long again the run can be taken over, and the agent's workers must be gone by then.
         """
         seconds = request.attempt_lease_s * 5 / 6
         return cls(seconds, look_s=min(1.0, seconds / 25), renew_s=min(5.0, seconds / 5))
@@ -71,7 +74,10 @@ class _Worker(NamedTuple):
 
 
 def describe_node(proof: str, least_cpus: int) -> NodeFacts:
-    """`proof` is a file of the attempt's, which a network file system may show only in a moment."""
+    """Describe the node that this runs on. It sees the run if it sees the file `proof`.
+
+    This waits a few seconds for that file, since a network file system may be slow to show it.
+    """
     give_up_at = time.monotonic() + 5
     while not Path(proof).exists() and time.monotonic() < give_up_at:
         time.sleep(0.25)
@@ -88,18 +94,19 @@ def describe_node(proof: str, least_cpus: int) -> NodeFacts:
 
 
 def start(key: str, request: EngineRequest, devices: dict[int, list[str]]) -> None:
-    """`devices` has the GPUs of each slot."""
+    """Start an agent under `key`, unless there is one. `devices` has the GPUs of each slot."""
     if key not in process_state.agents:
         process_state.agents[key] = Agent(key, request, devices)
 
 
 def send(key: str, first: int, lines: list[bytes]) -> None:
+    """Give the agent the bridge's lines. `first` is the number of the first of them."""
     if agent := process_state.agents.get(key):
         agent.take(first, lines)
 
 
 def receive(key: str, first: int) -> Lines:
-    """The lines from number `first` on, as soon as there is one."""
+    """The agent's lines from number `first` on, as soon as there is one."""
     if agent := process_state.agents.get(key):
         return agent.give(first)
     return Lines([], "its agent has ended")
@@ -132,18 +139,19 @@ class Agent:
         self._nurseries: set[int] = set()  # the open pools that have had a worker here
         self._workers: dict[int, _Worker] = {}  # by slot
         self._batched: set[int] = set()  # the slots whose batches may have to be taken back
-        self._said: list[bytes] = []  # the lines sent since the loop last waited
+        self._said: list[bytes] = []  # lines for the bridge that are not yet in the outbox
         # The rest is shared with the threads on which the engine calls us.
         self._changed = threading.Condition()
         self._outbox: list[bytes] = []
         self._given = 0  # the number of the outbox's first line
         self._taken = 0  # the number of the next line to come from the bridge
         self._heard_at = time.monotonic()
-        self._ended: str | None = None
+        self._ended: str | None = None  # why the agent ends
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def take(self, first: int, lines: list[bytes]) -> None:
+        """Have the agent's thread obey the bridge's lines, apart from those that came before."""
         with self._changed:
             new = lines[self._taken - first :]
             if new and not self._ended:
@@ -151,6 +159,10 @@ class Agent:
                 self._loop.post(lambda: self._obey(wire.decode_lines(b"\n".join(new))))
 
     def give(self, first: int) -> Lines:
+        """Wait for lines for the bridge, and return them. Each call renews the lease.
+
+        The lines before number `first` are dropped, since the bridge has shown that it has them.
+        """
         with self._changed:
             del self._outbox[: max(0, first - self._given)]
             self._given = max(first, self._given)
@@ -170,7 +182,7 @@ class Agent:
         with self._changed:
             if not self._ended:
                 self._ended = why
-                self._loop.post(lambda: None)
+                self._loop.post(lambda: None)  # wakes the agent's thread
 
     def _run(self) -> None:
         try:
@@ -190,7 +202,10 @@ class Agent:
             self._close()
 
     def _close(self) -> None:
-        """The bridge hears of the end only when no worker is left, since their work then moves."""
+        """End the workers, and then let the bridge hear that the agent has ended.
+
+        The order matters, since their evaluations move to other workers once the bridge has heard.
+        """
         try:
             self._spawner.close()
             for pool in self._nurseries:
@@ -247,10 +262,16 @@ class Agent:
             batch.on_message(item)
             if isinstance(item, m.Exited):
                 del self._workers[slot]
+                # A worker that a signal has killed counts as lost, since its evaluation need not be
+                # the cause.
                 item = item._replace(lost=item.code < 0)
             self._say(slot, pool, item)
 
     def _take_back_batches(self) -> None:
+        """Report each batch whose time has passed while some of its evaluations have not begun.
+
+        The supervisor then takes those evaluations back.
+        """
         for slot in list(self._batched):
             worker = self._workers.get(slot)
             if worker is None or not worker.batch.has_unstarted:
@@ -267,4 +288,5 @@ class Agent:
         self._end("the process that forks its workers was killed")
 
     def _say(self, slot: int, pool: int, item: wire.Item) -> None:
+        """Queue a message from the worker in that slot, for the supervisor."""
         self._said.append(codec.encode(m.Relayed(slot, pool, codec.encode(item).decode())))

@@ -16,7 +16,7 @@ from hpcrun.model.text import error_text
 
 _ENDING_S = 2.0  # an agent needs this long to see its lease end, and to end its workers
 _FAILING_S = 20.0  # calls to a worker that the engine still lists are retried this long
-_PAUSE_S = 0.2
+_RETRY_PAUSE_S = 0.2
 _ANSWER_S = 25.0  # the least that a call is given, however short the agent's lease
 
 
@@ -25,9 +25,10 @@ class WorkerLost(Exception):
 
 
 class AgentLink:
-    """Has at most one call waiting for the agent's next lines, and one on its way with ours.
+    """Carries lines to and from one agent, by calls through the engine.
 
-    So a link that is idle costs nothing.
+    At most one call waits for the agent's next lines, and at most one is on its way with ours. An
+    idle link therefore costs nothing.
     """
 
     def __init__(self, actor: Actor, is_listed: Callable[[], bool], request: EngineRequest) -> None:
@@ -42,7 +43,7 @@ class AgentLink:
         self._called_at = time.monotonic()  # when we may last have renewed the agent's lease
 
     def check_node(self, seats: int) -> agent.NodeFacts:
-        """Raises `HpcrunError` for a node that will never do."""
+        """Describe the actor's node. Raises `HpcrunError` if the run can never use it."""
         theirs = self._call(platform.python_version)
         ours = platform.python_version()
         if theirs.split(".")[:2] != ours.split(".")[:2]:
@@ -86,7 +87,11 @@ class AgentLink:
                 raise WorkerLost(mail.ended)
 
     def close(self, may_wait: bool = False) -> None:
-        """If it `may_wait`, this returns once the agent's word or lease shows its workers gone."""
+        """Stop the agent.
+
+        With `may_wait`, this returns only when the agent's workers are known to be gone: either the
+        agent has answered, or its lease has run out.
+        """
         with self._changed:
             self._closed = True
             self._changed.notify()
@@ -115,25 +120,29 @@ class AgentLink:
     def _patience(self) -> Callable[[], bool]:
         """A function that is asked once a second whether a call is still worth waiting for.
 
-        It counts and does not time, since the whole job may be suspended meanwhile.
+        It counts the questions and reads no clock, since the whole job may be suspended meanwhile.
         """
         looks = itertools.count(1)
         return lambda: self._is_listed() and next(looks) < max(_ANSWER_S, self._lease.seconds)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call at the agent, and again if the engine's client fails, as it can under load."""
+        """Run the function in the agent's process, or raise `WorkerLost`.
+
+        The call is repeated if the engine's client fails, as it can under load. Once the link is
+        closed, only `agent.stop` is still called.
+        """
         failing_since = None
         while self._is_listed() and not (self._closed and function is not agent.stop):
             if function is agent.receive:
                 self._called_at = time.monotonic()
             try:
                 return self._actor.call(function, args, self._patience())
-            except ImportError:
+            except ImportError:  # `check_node` learns from this that the node lacks hpcrun
                 raise
             except Exception as error:
                 failing_since = failing_since or time.monotonic()
                 is_gone = isinstance(error, NoAnswer) or self._actor.is_dead(error)
                 if self._closed or is_gone or time.monotonic() > failing_since + _FAILING_S:
                     raise WorkerLost(error_text(error)) from None
-                time.sleep(_PAUSE_S)
+                time.sleep(_RETRY_PAUSE_S)
         raise WorkerLost("it has left the cluster")

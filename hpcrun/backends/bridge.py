@@ -31,12 +31,12 @@ from hpcrun.model.text import error_text
 from hpcrun.model.units import format_duration
 from hpcrun.system import handlers
 
-_LOOK_S = 1.0
+_LOOK_S = 1.0  # between looks at the engine's list of workers
 _GATHER_S = 20.0  # how long the first workers wait for the others that we expect
 _REST_S = 2.0  # a worker that was lost is tried again after this long
 _GONE_S = 20.0  # the engine may fail to list its workers for this long
-_BRIEF_S = 10.0
-_MOST_BRIEF = 5  # agents in a row that end so soon, after which their worker is left out
+_BRIEF_S = 10.0  # an agent that ends sooner than this has had a brief life
+_MOST_BRIEF = 5  # after so many brief lives in a row, the engine's worker is left out
 
 
 def main() -> None:
@@ -55,7 +55,7 @@ def main() -> None:
             channel.send(m.Exiting(State.FAILED, None, why))
             channel.flush()
             raise
-        handlers.leave_signals_to_supervisor()  # again, since Ray takes them over
+        handlers.leave_signals_to_supervisor()  # again, since Ray sets handlers of its own
         Bridge(channel, engine, for_agents).run()
     os._exit(0)  # without waiting for the engine's threads
 
@@ -69,23 +69,25 @@ class Bridge:
         self._request = request
         self._lock = threading.RLock()
         self._numbers = itertools.count()  # gives slots their numbers
-        # These four are by the engine's workers.
+        # These four are keyed by the names of the engine's workers.
         self._listed: dict[str, int] = {}  # the seats of each, at the last look
-        self._occupied: dict[str, int] = {}  # if it has a thread, the seats that this asked for
-        self._left_out: set[str] = set()
-        self._brief_lives: Counter[str] = Counter()  # how many agents in a row have died young
+        self._occupied: dict[str, int] = {}  # the seats that we use or ask for, if it has a thread
+        self._left_out: set[str] = set()  # those that are never tried again
+        self._brief_lives: Counter[str] = Counter()  # of its agents, in a row
         self._links: dict[int, AgentLink] = {}  # by slot
-        self._pools: dict[int, bytes] = {}  # each open one's `OpenPool`, for agents that come later
+        self._pools: dict[int, bytes] = {}  # each open pool's `OpenPool`, for later agents
         self._devices: set[tuple[str, str]] = set()  # the GPUs in use, each with its `_owner`
         self._mail = engine.mail
         self._seats: dict[str, NodeSlots] = {}  # by worker
         self._lent: set[str] = set()  # the workers of other jobs
-        # Whether the supervisor is told of the slots. Where jobs join, none waits for the others.
+        # Whether the supervisor is told of the slots yet. At first the bridge waits for all the
+        # workers that it expects, except with `--join`.
         self._announced = self._mail is not None
         self._trouble = "none with room for an evaluation has joined it"  # why there is no worker
         self._closing = threading.Event()
 
     def run(self) -> None:
+        """Carry messages until the supervisor closes the channel, and then stop the agents."""
         self._tell(m.Notice(self._engine.description))
         if self._mail:
             self._mail.listen(LEADERS_TOPIC, lambda line: self._pass_on([line]))
@@ -105,6 +107,7 @@ class Bridge:
             closer.join(max(0.0, end - time.monotonic()))
 
     def _route(self, messages: list[wire.Item]) -> None:
+        """Send each of the supervisor's messages to one agent, to all agents, or to a job."""
         mail: defaultdict[AgentLink, list[bytes]] = defaultdict(list)
         orders = {order.key: order for order in messages if isinstance(order, JobOrder)}
         with self._lock:
@@ -124,12 +127,17 @@ class Bridge:
                     mail[link].append(line)
             for link, lines in mail.items():
                 link.send(lines)
-        # Without the lock, which the engine's own thread takes to pass a report on.
+        # Orders are posted without the lock, since the engine's own thread takes it to pass a job's
+        # report on.
         for key, order in orders.items():
             assert self._mail
             self._mail.post(key, codec.encode(order))
 
     def _follow_workers(self) -> None:
+        """Watch the engine's list of workers, occupy new ones, and announce the first slots.
+
+        This ends the attempt if the cluster is gone, or has had no usable worker for too long.
+        """
         name = self._request.engine
         first_ready = math.inf
         listed_at = had_workers_at = time.monotonic()
@@ -164,7 +172,10 @@ class Bridge:
                 self._announce()
 
     def _occupy_new_workers(self) -> None:
-        """`--workers` is shared out evenly among them. Where jobs join, each has its own."""
+        """Start a thread for each new worker of the engine, sharing `--workers` evenly among them.
+
+        With `--join` no limit applies here, since each job has a `--workers` of its own.
+        """
         most = self._request.workers if self._mail is None else None
         with self._lock:
             known = self._occupied.keys() | self._left_out
@@ -176,6 +187,7 @@ class Bridge:
                     threading.Thread(target=self._occupy, args=(worker, seats), daemon=True).start()
 
     def _occupy(self, worker: str, seats: int) -> None:
+        """The thread for one worker of the engine: keep an agent there until either is lost."""
         began = time.monotonic()
         try:
             self._trouble = f"its worker {worker} has no room, or does not answer"
@@ -197,6 +209,7 @@ class Bridge:
                 del self._occupied[worker]
 
     def _on_loss(self, worker: str, error: Exception, lived_s: float) -> None:
+        """Tell the user that a worker was lost, and leave it out if its agents keep failing."""
         why = error_text(error)[:200]
         if worker in self._lent and worker not in self._listed:
             return  # the supervisor tells of a job that has left
@@ -217,6 +230,7 @@ class Bridge:
         self._closing.wait(_REST_S)
 
     def _serve(self, worker: str, link: AgentLink, seats: int) -> None:
+        """Start the agent, offer its slots and pass its lines on. Withdraw the slots at its end."""
         node = link.check_node(seats)
         if node.job_key != LEADERS_KEY:
             self._lent.add(worker)
@@ -231,7 +245,8 @@ class Bridge:
                 self._announce()
             link.listen(self._pass_on)
         finally:
-            # First, so that no evaluation runs there and elsewhere at once.
+            # The agent is stopped before its slots are withdrawn, so that no evaluation runs there
+            # and elsewhere at once.
             link.close(may_wait=not self._closing.is_set())
             with self._lock:
                 self._links = {slot: its for slot, its in self._links.items() if its is not link}
@@ -242,7 +257,7 @@ class Bridge:
                 self._announce()
 
     def _take_devices(self, node: NodeFacts, seats: int) -> dict[int, list[str]]:
-        """New slots, each with its GPUs. Several of Dask's workers may share a node's."""
+        """Number new slots and reserve GPUs for each. Several Dask workers may share one node."""
         each = self._request.gpus_per_eval
         with self._lock:
             free = [
@@ -264,6 +279,7 @@ class Bridge:
         return f"{node.name} {node.job_id}" if self._mail else node.name
 
     def _announce(self) -> None:
+        """Tell the supervisor which slots there are, unless the first are still being gathered."""
         with self._lock:
             if self._announced:
                 by_node = list(self._seats.values()) if self._mail else None

@@ -21,6 +21,7 @@ from hpcrun.system.helpers import python_running
 
 
 def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "DaskEngine":
+    """Join the cluster at the request's address, or else start one that uses TLS."""
     if request.address:
         client = cleanup.enter_context(distributed.Client(request.address, timeout=30))
         return DaskEngine(
@@ -28,7 +29,8 @@ def connect(request: EngineRequest, cleanup: contextlib.ExitStack) -> "DaskEngin
         )
     security = distributed.Security.temporary()
     variables = _variables_for(security)
-    os.environ |= variables  # no other user can read the environment
+    # The variables hold the cluster's keys. No other user can read the environment.
+    os.environ |= variables
     dask.config.refresh()
     options = {
         "host": nodes.address(nodes.count(), request.credentials is not None),
@@ -60,12 +62,12 @@ def _variables_for(security: Any) -> dict[str, str]:
         "comm.tls.worker.key": security.tls_worker_key,
         "comm.tls.client.cert": security.tls_client_cert,
         "comm.tls.client.key": security.tls_client_key,
-        # Dask cannot be kept from serving HTTP, which has no credentials. It can be left nothing to
+        # Dask always serves HTTP, which asks for no credentials. With no routes it has nothing to
         # serve.
         "scheduler.http.routes": "[]",
         "worker.http.routes": "[]",
-        # Its workers run no tasks of ours, so there is nothing to profile, and idle cores are for
-        # evaluations.
+        # Dask's workers run no tasks of ours, so there is nothing to profile, and idle cores are
+        # for evaluations.
         "worker.profile.enabled": "False",
         "admin.tick.interval": "1s",
         "admin.system-monitor.interval": "5s",
@@ -79,7 +81,7 @@ def _variables_for(security: Any) -> dict[str, str]:
 def start_workers(
     request: EngineRequest, scheduler: str, cleanup: contextlib.ExitStack
 ) -> "subprocess.Popen[bytes]":
-    """One on each node of this job."""
+    """Start one of Dask's workers on each node of this job."""
     command = python_running("hpcrun.backends.dask_worker", scheduler, "{address}", "{cpus}")
     return nodes.start(request, command, cleanup)
 
@@ -133,8 +135,8 @@ class DaskEngine:
     def occupy(self, worker: str, seats: int) -> Iterator["DaskActor"]:
         class Caller:  # local, so that it travels by value, to a worker that may lack hpcrun
             async def call(self, request: bytes) -> Any:
-                # Dask runs an actor's plain methods one at a time, so this one is asynchronous. And
-                # it looks into any argument but bytes.
+                # Dask runs an actor's plain methods one at a time, so this one is asynchronous. The
+                # request comes pickled, since Dask looks into any argument but bytes.
                 function, args = pickle.loads(request)
                 thread = ThreadPoolExecutor(1)
                 try:
@@ -165,8 +167,8 @@ class DaskActor:
         async def calling() -> Any:
             return await self._actor.call(pickle.dumps((function, args)))
 
-        # Not by Dask's own waiting with a time-out, which can fail under load although the call has
-        # not.
+        # Dask's own wait with a time-out is not used, since under load it can fail although the
+        # call has not.
         answer = asyncio.run_coroutine_threadsafe(calling(), self._client.loop.asyncio_loop)
         while not wait([answer], timeout=1).done:
             if not is_wanted():
@@ -175,4 +177,4 @@ class DaskActor:
         return pickle.loads(answer.result())
 
     def is_dead(self, error: Exception) -> bool:
-        return False  # only the scheduler's list tells
+        return False  # only the scheduler's list of workers shows that one is gone

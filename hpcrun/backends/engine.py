@@ -19,7 +19,7 @@ from hpcrun.store import files
 from hpcrun.system import helpers, lifeline
 from hpcrun.system.helpers import python_running
 
-_CLOSING_S = 8.0
+_CLOSING_S = 8.0  # how long the guard lets the bridge end by itself, before it kills it
 
 
 class BridgeProcess:
@@ -45,7 +45,7 @@ class BridgeProcess:
         lifeline.cut(self.lifeline)
 
     def wait(self, timeout_s: float) -> bool:
-        """Returns whether it has ended, with all that it had started."""
+        """Wait for the bridge to end. Returns whether it has, with all that it had started."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._guard.wait(max(0.0, min(timeout_s, _CLOSING_S + 2)))
         return self._guard.returncode is not None
@@ -109,7 +109,10 @@ class EngineBackend:
         self.send(slot, m.Kill(slot))
 
     def renew_lease(self, until: float) -> None:
-        """An agent ends its workers when it hears nothing from a bridge that is frozen."""
+        """Renew the bridge's lease, without which the bridge is frozen.
+
+        The agents then hear nothing from it, and end their workers.
+        """
         lifeline.renew(self._bridge.lifeline, until)
 
     def stop_programs(self) -> None:
@@ -139,6 +142,7 @@ class EngineBackend:
             case m.Seats(slots):
                 self.slots = slots
                 self.slots_by_node = message.by_node
+                # The workers of slots that are gone count as lost.
                 for slot in self._workers.keys() - slots:
                     del self._workers[slot]
                     self._on_messages(slot, [m.Exited(slot, 0, lost=True)])

@@ -43,11 +43,12 @@ def main() -> None:
             channel.socket.shutdown(socket.SHUT_RDWR)  # which ends the loop below
 
     with contextlib.ExitStack() as cleanup:
-        from hpcrun.backends import dask_engine  # only now, since Dask reads the variables
+        from hpcrun.backends import dask_engine  # late, since Dask's import reads the variables
 
         if request.workers != 0:
             dask_engine.start_workers(request, credentials.address, cleanup)
-        # On a thread, so that a leader that has gone cannot keep the workers from being ended.
+        # Reports go on a thread, so that a leader that has gone cannot keep the workers from being
+        # ended.
         threading.Thread(target=carry_reports, daemon=True).start()
         while (report := channel.receive()) is not None:
             reports.put(codec.encode(report))

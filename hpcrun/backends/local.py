@@ -75,7 +75,8 @@ class LocalBackend:
 
     def spawn(self, pool: int, slot: int) -> None:
         ours, theirs = socket.socketpair()
-        # Where sizes are mixed there can be more slots, and each try's grant names its GPUs.
+        # When tries are packed by their needs, there can be more slots than environments. Each
+        # try's grant then names its GPUs.
         order = Spawn(slot, self._environments.get(slot, {}), self._memory_limit)
         self._nurseries[pool].send_socket(order, theirs)
         channel = Channel(ours)
@@ -114,6 +115,6 @@ class LocalBackend:
                 self._on_limit(message.text)
             elif isinstance(message, (Exited, MemorySample)) and message.slot in self._workers:
                 if isinstance(message, Exited):
-                    self.read_all(message.slot)  # its last words come first
+                    self.read_all(message.slot)  # the worker's last messages go before its exit
                     self._wiring.drop(self._workers.pop(message.slot).channel)
                 self._on_messages(message.slot, [message])

@@ -21,7 +21,7 @@ from hpcrun.schedulers import capacity, gpus
 from hpcrun.system import guard, helpers
 from hpcrun.system.helpers import python_running
 
-_STARTS = 5
+_STARTS = 5  # the most times that the engine's worker is started on one node
 
 
 def count() -> int:
@@ -54,8 +54,9 @@ def start(
     cleanup: contextlib.ExitStack,
     only_here: Collection[str] = (),
 ) -> "subprocess.Popen[bytes]":
-    """Run `command` on every node until `cleanup`, with {node}, {address}, {cpus} and {gpus}.
+    """Run `command` on every node, until `cleanup` is closed.
 
+    Each node puts its own values in place of {node}, {address}, {cpus} and {gpus} in the command.
     The variables named in `only_here` describe this node, and are not passed on.
     """
     each = python_running(__name__, json.dumps(asdict(request)), count(), *command)
@@ -80,7 +81,7 @@ def check_alive(started: "subprocess.Popen[bytes] | None") -> None:
 
 
 def _fill(word: str, values: Mapping[str, object]) -> str:
-    """Not by `format`, since a path in the command may have braces of its own."""
+    """Put each value in place of its {name}. `format` would trip on a path that has braces."""
     for name, value in values.items():
         word = word.replace(f"{{{name}}}", str(value))
     return word
