@@ -13,7 +13,7 @@ NOT_REPEATABLE = "It uses the clock, a file or a generator that hpcrun does not 
 
 
 class Fault(Exception):
-    """Ends the check."""
+    """Ends the check, with a text for the user and the command's exit code."""
 
     def __init__(self, text: str, exit_code: int | None = EXIT_CODES[State.DIVERGED]) -> None:
         super().__init__(text)
@@ -21,7 +21,10 @@ class Fault(Exception):
 
 
 class Findings:
-    """A question is a few words that begin with "whether", and each is answered or left a gap."""
+    """Collects what a check has answered and what it has not, and keeps its time.
+
+    A question is a few words that begin with "whether". Each is either `checked` or left as a gap.
+    """
 
     def __init__(self, budget_s: float, say: Callable[[str], None]) -> None:
         self.say = say
@@ -41,6 +44,7 @@ class Findings:
         self.say(f"Checked {how}: {question}.")
 
     def no_time(self, question: str) -> None:
+        """Leave the question as a gap, because the time ran out."""
         self.ran_out_of_time = True
         self.gaps.append(f"{question} (no time)")
 

@@ -21,21 +21,22 @@ _NUMBER_IN_ITS_PLACE = re.compile(
     r"(?P<unit> ?(?:[mµu]s|\w{0,20}/s|s/\w{1,20}|(?P<slow>s|secs?|seconds?|mins?|minutes?|h))\b)?",
     re.IGNORECASE,
 )
-_CLOCK_DECIMALS = 3  # with more, two readings of a clock are never equal
-_DIGITS = 12  # the last ones of a sum depend on the order of its terms
-_LONGEST = 2000  # so many characters of a line are compared
-_SHOWN = 200
+_CLOCK_DECIMALS = 3  # with more decimals, two readings of a clock are never equal
+_COMPARED_DIGITS = 12  # the later digits of a sum depend on the order of its terms
+_COMPARED_CHARACTERS = 2000  # of each line
+_SHOWN_CHARACTERS = 200
 
 
 class Line(NamedTuple):
     text: str
     shape: str
     numbers: tuple[str, ...]
-    # The places of the numbers that could be readings of the run's own clock. Two unbroken runs may
-    # well take equally long, so these would not show as noise.
+    # The columns (indexes into `numbers`) that could be readings of the run's own clock. Two
+    # unbroken runs may well take equally long, so comparing them would not show these as noise.
     clock_columns: frozenset[int]
 
     def without(self, columns: Collection[int]) -> tuple[str, ...]:
+        """The line's numbers, apart from those in these columns."""
         return tuple(one for column, one in enumerate(self.numbers) if column not in columns)
 
 
@@ -46,7 +47,7 @@ class Difference(NamedTuple):
     resumed: str | None
 
     def in_words(self) -> str:
-        unbroken, resumed = ((text or "(no such line)")[:_SHOWN] for text in self)
+        unbroken, resumed = ((text or "(no such line)")[:_SHOWN_CHARACTERS] for text in self)
         return f"  unbroken: {unbroken}\n  resumed:  {resumed}"
 
 
@@ -55,7 +56,7 @@ def parse(text: str, run_took_s: float = 0.0) -> list[Line]:
 
 
 def _parse_line(text: str, run_took_s: float) -> Line:
-    plain = _DATE_OR_ADDRESS.sub("<stamp>", " ".join(text[:_LONGEST].split()))
+    plain = _DATE_OR_ADDRESS.sub("<stamp>", " ".join(text[:_COMPARED_CHARACTERS].split()))
     found = list(_NUMBER_IN_ITS_PLACE.finditer(plain))
     return Line(
         text,
@@ -66,7 +67,11 @@ def _parse_line(text: str, run_took_s: float) -> Line:
 
 
 def _may_be_clock(match: re.Match[str], run_took_s: float) -> bool:
-    """A simulation's answer may be a time too. One that is longer than the run is no reading."""
+    """Whether a number could be a time or a rate that the run has measured of itself.
+
+    A simulation's answer may be a time too. So a time in seconds or larger units, or in none,
+    counts only if its number is at most about the seconds that the run took.
+    """
     number = match["number"]
     if not (match["word"] or match["unit"]) or len(number.partition(".")[2]) > _CLOCK_DECIMALS:
         return False
@@ -75,7 +80,7 @@ def _may_be_clock(match: re.Match[str], run_took_s: float) -> bool:
 
 
 def _rounded(number: str) -> str:
-    return number if number.lstrip("+-").isdecimal() else f"{float(number):.{_DIGITS}g}"
+    return number if number.lstrip("+-").isdecimal() else f"{float(number):.{_COMPARED_DIGITS}g}"
 
 
 def by_shape(lines: Iterable[Line]) -> dict[str, list[Line]]:
@@ -86,7 +91,7 @@ def by_shape(lines: Iterable[Line]) -> dict[str, list[Line]]:
 
 
 def in_table(first: list[Line], second: list[Line], resumed: list[Line]) -> Difference | None:
-    """A line that the resumed run lacks, or has too often. Their order does not count.
+    """Find a line that the resumed run lacks, or has too often. The lines' order does not count.
 
     `first` and `second` are from two unbroken runs.
     """
@@ -94,7 +99,7 @@ def in_table(first: list[Line], second: list[Line], resumed: list[Line]) -> Diff
         return missing
     firsts, seconds = by_shape(first), by_shape(second)
     if firsts.keys() != seconds.keys():
-        return None  # some of its words are noise, so a new line may be too
+        return None  # even the unbroken runs differ in words, so a new line may be noise
     for shape, lines in by_shape(resumed).items():
         expected = firsts.get(shape, [])
         if len(lines) > len(expected) == len(seconds.get(shape, [])):
@@ -116,7 +121,8 @@ def in_output(
 ) -> Difference | None:
     """A difference in the final lines, or at the furthest step of the progress lines.
 
-    `progress` has the shapes of the lines that come on the way. A resume may repeat or skip those.
+    `first` and `second` are from two unbroken runs. `progress` has the shapes of the lines that are
+    printed before the run's end, which a resume may repeat or skip.
     """
     seconds, resumeds = by_shape(second), by_shape(resumed)
     missing = _missing(_final(first, progress), _final(second, progress), resumed)
@@ -162,7 +168,7 @@ def _missing(first: list[Line], second: list[Line], resumed: list[Line]) -> Diff
 
 
 def _noisy_columns(first: list[Line], second: list[Line]) -> set[int]:
-    """The places of the noise in two runs' lines of one shape, which may be in any order."""
+    """The columns that are noise in two runs' lines of one shape, which may be in any order."""
     return {
         column
         for column in range(len(first[0].numbers))
@@ -188,6 +194,7 @@ def _counts_steps(lines: list[Line]) -> bool:
 def _at_furthest_step(
     first: list[Line], second: list[Line], resumed: list[Line]
 ) -> Difference | None:
+    """Compare progress lines of one shape, at the last step that all three runs have printed."""
     seconds = {line.numbers[0]: line for line in second}
     resumeds = {line.numbers[0]: line for line in resumed}
     steps = seconds.keys() & resumeds.keys()
@@ -196,7 +203,8 @@ def _at_furthest_step(
         return None
     line = shared[-1]
     step = line.numbers[0]
-    # The numbers of any step will do, since results may have come in another order.
+    # The resumed line's numbers may match those of any step, since results may have come in another
+    # order.
     if _has_new_number(resumeds[step], first, _noisy_columns([line], [seconds[step]])):
         return Difference(line.text, resumeds[step].text)
     return None

@@ -18,7 +18,8 @@ _MOST_FILES = 2000
 _LARGEST_READ_BYTES = 8 << 20  # a larger file is compared as a whole
 _CHUNK_BYTES = 1 << 20
 
-# A text's lines; or for any other file some parts, each of which the same contents would have.
+# A file's contents, as they are compared. A text is its lines. Any other file is a set of hashes of
+# its parts, chosen so that equal contents give equal sets.
 Content = list[Line] | frozenset[str]
 
 
@@ -28,7 +29,7 @@ class Outcome(NamedTuple):
     has_ended: bool
 
     def with_clock_readings(self) -> "Outcome":
-        """The same outcome, in which what could be a reading of the clock counts as any number."""
+        """The same outcome, with possible readings of the clock compared like any other number."""
 
         def strict(some: list[Line]) -> list[Line]:
             return [line._replace(clock_columns=frozenset()) for line in some]
@@ -41,7 +42,10 @@ class Outcome(NamedTuple):
 
 
 def collect(output: str, files: Mapping[str, Path], has_ended: bool, took_s: float) -> Outcome:
-    """Files are compared only at the end, since runs that are cut short get unequally far."""
+    """Make a run's outcome from its output and its files.
+
+    Files are read only if the run has ended, since runs that are cut short get unequally far.
+    """
     contents = {}
     for name in sorted(files)[:_MOST_FILES] if has_ended else ():
         with contextlib.suppress(OSError):
@@ -52,7 +56,7 @@ def collect(output: str, files: Mapping[str, Path], has_ended: bool, took_s: flo
 def difference(first: Outcome, second: Outcome, resumed: Outcome, progress: set[str]) -> str | None:
     """How a resumed run differs from two unbroken ones, where those agree.
 
-    `progress` has the shapes of the lines that it printed before its stops.
+    `progress` has the shapes of the lines that the resumed run printed before its stops.
     """
     have_ended = first.has_ended and second.has_ended and resumed.has_ended
     if found := lines.in_output(first.output, second.output, resumed.output, progress, have_ended):
@@ -85,7 +89,11 @@ def _in_file(name: str, first: Content, second: Content, resumed: Content) -> st
 
 
 def _in_dated_file(name: str, first: Content, second: Outcome, resumed: Outcome) -> str | None:
-    """A file whose name differs from run to run must be like one with such a name."""
+    """Compare a file whose name differs from run to run, as one with a date in it does.
+
+    If the second run has the same contents under a name that differs only in digits, the resumed
+    run must have too.
+    """
 
     def alike(outcome: Outcome) -> list[Content]:
         shape = re.sub(r"\d+", "", name)
@@ -100,6 +108,7 @@ def _in_dated_file(name: str, first: Content, second: Outcome, resumed: Outcome)
 
 
 def _parts(content: Content) -> frozenset[str]:
+    """The contents as a set, without the possible readings of the clock."""
     if isinstance(content, list):
         return frozenset(f"{line.shape}{line.without(line.clock_columns)}" for line in content)
     return content
@@ -120,7 +129,11 @@ def _content(path: Path, run_took_s: float) -> Content:
 
 
 def _parts_of_bytes(data: bytes) -> frozenset[str]:
-    """Equal values give unequal bytes in an archive, by its times, and in a pickle, by sharing."""
+    """Hash a binary file: a zip archive by its members, a pickle by its literals, others whole.
+
+    Equal values can give unequal bytes, since an archive holds times, and a pickle shows which
+    objects were shared.
+    """
     with contextlib.suppress(zipfile.BadZipFile, ValueError):
         if data.startswith(b"PK"):
             archive = zipfile.ZipFile(io.BytesIO(data))
@@ -133,7 +146,7 @@ def _parts_of_bytes(data: bytes) -> frozenset[str]:
 
 
 def _literals_of_pickle(data: bytes) -> frozenset[str]:
-    """The numbers, texts and bytes in a pickle, which is not loaded."""
+    """Hashes of the numbers, texts and bytes in a pickle. The pickle is not loaded."""
     literals = set()
     for operation, argument, _ in pickletools.genops(data):
         if not operation.name.endswith(("GET", "PUT", "FRAME")):

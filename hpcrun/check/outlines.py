@@ -10,7 +10,10 @@ from hpcrun.script.replay import difference_report
 def describe_differences(
     old: bytes, new: bytes, label: str, function: str = "", may_be_harmless: bool = True
 ) -> str | None:
-    """None if there are none. If they `may_be_harmless`, the text says how to ignore them."""
+    """Say how two stored outlines differ, or return None if they do not.
+
+    If the differences `may_be_harmless`, the text also says how to ignore them.
+    """
     was, then = (StoredNode.load(outline) for outline in (old, new))
     durations = [f"{label}.{key}" for key in sklearn.durations_in_result(function)]
     ignored = IgnoredPaths([*then.rules.ignored, *durations], function)

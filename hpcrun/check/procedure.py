@@ -22,9 +22,9 @@ from hpcrun.model.text import first_few
 from hpcrun.model.units import format_duration, plural
 from hpcrun.system.signals import stop_signals_blocked
 
-_SCATTERED_REPLAYS = 6
-_MOST_NAMED = 4
-# These act outside a run, or would hide what is being looked for.
+_SCATTERED_REPLAYS = 6  # the most replays with the script's objects at other addresses
+_MOST_NAMED = 4  # of the paths that are too large to copy
+# A check drops these options. They act outside a run, or would hide what is being looked for.
 _LEFT_OUT = {
     "remote": "--remote",
     "on_end": "--on-end",
@@ -51,7 +51,10 @@ def check(
     budget_s: float,
     say: Callable[[str], None],
 ) -> int:
-    """Returns 0 if nothing was found wrong, 4 for a difference, else a real run's exit code.
+    """Rehearse a script or a program, tell the user what was found, and return the exit code.
+
+    The code is 0 if nothing was found wrong, 4 for a difference, 1 if nothing could be checked, and
+    else that of a real run.
 
     `given` has the run's settings, and `options` those of one attempt. If `given` names no script,
     `args` are a program and its arguments.
@@ -85,6 +88,7 @@ def check(
 
 
 def _carry_out(rehearsals: Rehearsals, workspace: Workspace, findings: Findings) -> None:
+    """Run the script unbroken, and then try each check that suits what it did."""
     run = rehearsals.new_run()
     findings.say(_what_is_safe(workspace))
     usual_s = findings.share_s(0.25)
@@ -94,7 +98,10 @@ def _carry_out(rehearsals: Rehearsals, workspace: Workspace, findings: Findings)
     began = time.monotonic()
 
     def is_enough(state: RunState) -> bool:
-        """A script that is slow to start gets more time, until there is something to check."""
+        """Whether the usual time is up and there is something to check.
+
+        A script that is slow to start thus gets more time.
+        """
         if time.monotonic() < began + usual_s:
             return False
         has_submitted = bool(state.statuses) and not rehearsals.is_program
@@ -146,6 +153,7 @@ def _what_is_safe(workspace: Workspace) -> str:
 
 
 def _conclude(findings: Findings, has_ended: bool) -> None:
+    """Give the verdict of a check that found no difference. Raises `Fault` if it tried nothing."""
     if not findings.has_checked_something:
         needs_more_time = findings.ran_out_of_time or not has_ended
         raise Fault(f"Nothing was checked: {_TOO_SHORT if needs_more_time else _SAVED_NOTHING}", 1)
@@ -168,7 +176,10 @@ def _check_evaluations(
     ended: dict[int, EndedEvaluation],
     findings: Findings,
 ) -> None:
-    """`run` is the unbroken run, `first` its state, and `ended` its evaluations."""
+    """Replay the unbroken run, and then run its evaluations again to compare their results.
+
+    `run` is the unbroken run, `first` its state, and `ended` its evaluations.
+    """
     _replay(run, first, findings)
     if errors := [f"{id}: {one.error}" for id, one in ended.items() if one.error]:
         findings.warn(
@@ -183,8 +194,10 @@ def _check_evaluations(
 
 
 def _replay(run: ScratchRun, first: RunState, findings: Findings) -> None:
+    """Resume the unbroken run, and raise `Fault` if its replay diverges or fails."""
+
     def has_passed_replay(state: RunState) -> bool:
-        """Nothing runs until replay has checked all that it can."""
+        """Whether an evaluation has begun. None does until replay has checked all that it can."""
         last = state.attempts[-1]
         return bool(last.finished or last.errored or state.having(Status.RUNNING))
 
@@ -197,7 +210,8 @@ def _replay(run: ScratchRun, first: RunState, findings: Findings) -> None:
         return
     findings.has_checked_something = True
     findings.say(f"{plural(len(first.statuses), 'recorded evaluation')} replayed.")
-    # Replay again with objects at other addresses, to catch a loop over a set that hashes by those.
+    # Replay again with objects at other addresses, to catch a loop over a set whose items hash by
+    # address.
     took_s = time.monotonic() - began
     end = time.monotonic() + findings.share_s(0.15)
     for _ in range(_SCATTERED_REPLAYS):
@@ -215,7 +229,10 @@ def _attempt(
     fault: str,
     is_enough: Callable[[RunState], bool],
 ) -> RunState:
-    """Raises `Fault`, which begins with the sentence `fault`, if the attempt fails."""
+    """Run one attempt, show its warnings, and return the run's state.
+
+    If the attempt fails, this raises a `Fault` whose text begins with the sentence `fault`.
+    """
     state = run.attempt(limit_s, is_enough)
     findings.warn(*state.warnings)
     if run.failed:

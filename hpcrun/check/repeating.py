@@ -33,7 +33,11 @@ class Repeats:
             self._ids_by_function[evaluation.function].append(id)
 
     def carry_out(self, can_pause: bool, limit_s: float) -> None:
-        """`can_pause` says whether evaluations save their own progress."""
+        """Run the evaluations again: each on a new worker, then interrupted, then all on one.
+
+        They are interrupted only if they `can_pause`, which means that they save their own
+        progress.
+        """
         if not self._unbroken[0]:
             for question in [_NEW_WORKER, _AFTER_OTHERS] + [_INTERRUPTED] * can_pause:
                 self._findings.no_time(question)
@@ -82,6 +86,7 @@ class Repeats:
             self._unbroken.append(ended)
 
     def _has_enough(self, state: RunState) -> bool:
+        """Whether the first `_RUN_AGAIN` evaluations of each function have ended."""
         wanted = (id for ids in self._ids_by_function.values() for id in ids[:_RUN_AGAIN])
         statuses = state.statuses
         return all(id < len(statuses) and statuses[id] >= Status.FINISHED for id in wanted)
@@ -92,7 +97,10 @@ class Repeats:
         is_a_test: Callable[[Note, Note], bool],
         interrupts: bool,
     ) -> set[int]:
-        """Raises `Fault` at the first difference. Returns the ids that were a test."""
+        """Compare these evaluations with the earlier runs', and raise `Fault` at a difference.
+
+        Returns the ids of those for which `is_a_test` held.
+        """
         tested = set()
         for id, new in sorted(ended.items()):
             for earlier_run in self._unbroken:
@@ -107,6 +115,7 @@ class Repeats:
 
 
 def _only_one_was_first(new: Note, old: Note) -> bool:
+    """Whether one try was the first on its worker, and the other came after other evaluations."""
     return new.first_on_worker != old.first_on_worker
 
 
@@ -126,6 +135,7 @@ def _ending_in_words(evaluation: EndedEvaluation) -> str:
 def _other_result(
     id: int, old: EndedEvaluation, new: EndedEvaluation, difference: str, interrupted: bool
 ) -> str:
+    """The message for an evaluation whose result has differed, with the likely cause and cure."""
     if interrupted:
         when = "after it was interrupted at a checkpoint"
         cure = STATE_IS_INCOMPLETE.format("function")

@@ -33,7 +33,7 @@ from hpcrun.views.status import inspect_run
 from hpcrun.worker import rehearsal
 from hpcrun.worker.rehearsal import Note
 
-_LOOK_S = 0.05
+_LOOK_S = 0.05  # the usual pause between looks at the run's state
 _LOOKING_SHARE = 0.1  # the share of the time that reading a growing journal may take
 _SHOWN_LINES = 30
 
@@ -67,7 +67,7 @@ class Timing(NamedTuple):
 class Rehearsals:
     """Makes the runs of one check, one at a time.
 
-    Each lies at the same path, since a result may hold its evaluation's folder.
+    Each run lies at the same path, since a result may hold the path of its evaluation's folder.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class Rehearsals:
             self._given["script"] = workspace.in_copy(given["script"])
 
     def new_run(self, isolate: bool = False, workers: int | None = None) -> "ScratchRun":
-        """Takes away all that the last run has made."""
+        """Make a new run, after taking away all that the last one has made."""
         self._workspace.reset()
         given = self._given | {"isolate": True} if isolate else self._given
         options = self._options._replace(workers=workers or self._options.workers)
@@ -163,9 +163,10 @@ class ScratchRun:
         return state
 
     def kill_before(self, first_held: int, limit_s: float) -> bool:
-        """Run an attempt until all before that id have ended, with none begun from it on.
+        """Run an attempt, and kill it when the evaluations before id `first_held` have ended.
 
-        Returns whether it got there in time.
+        The evaluations from that id on wait, and never begin. Returns whether the attempt got
+        there in time.
         """
 
         def is_there(state: RunState) -> bool:
@@ -200,7 +201,11 @@ class ScratchRun:
             )
 
     def ended(self) -> dict[int, EndedEvaluation]:
-        """The evaluations by id, but not those stopped early, which depends on the others."""
+        """The evaluations that have a result or an error, by id.
+
+        Those that were stopped early are left out, since such a stop depends on the other
+        evaluations.
+        """
         if not self._run.exists():
             return {}
         found = {}
@@ -222,11 +227,11 @@ class ScratchRun:
         return lines.parse(self._output())
 
     def file_stamps(self) -> dict[str, Stamp | None]:
-        """Those of the files that the run has written so far."""
+        """The stamps of the files that the run has written so far."""
         return {name: Stamp.at(path) for name, path in self._files().items()}
 
     def saves(self) -> dict[str, Stamp | None]:
-        """Its files, and the parts of checkpoints that its attached processes have written."""
+        """What the run has saved: its files, and its attached processes' checkpoint parts."""
         parts = self._run.root.glob("checkpoints/*.part")
         return self.file_stamps() | dict.fromkeys(map(str, parts))
 
@@ -244,7 +249,7 @@ class ScratchRun:
         return rehearsal.read_checkpoint_notes(self._notes)
 
     def has_handler(self) -> bool:
-        """Whether a stop signal would give it the chance to save."""
+        """Whether a stop signal would give the script or program the chance to save."""
         return self._is_program or rehearsal.has_handler(self._notes)
 
     def warnings(self) -> list[str]:
@@ -278,13 +283,14 @@ class ScratchRun:
 
 
 def exit_on_stop_signals() -> None:
-    """So that a command which is ended by one still cleans up."""
+    """Turn SIGTERM and SIGHUP into `SystemExit`, so that the command still cleans up."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def end_attempt(helper: Helper) -> None:
+    """Kill an attempt with all its processes, and wait for its supervisor to end."""
     if helper.process.poll() is None:  # the keeper would do this too, but only a moment later
         _kill_attempt(helper.process.pid)
     helper.kill()
@@ -292,8 +298,8 @@ def end_attempt(helper: Helper) -> None:
 
 
 def _kill_attempt(supervisor: int) -> None:
-    # All are stopped first. Else a worker that is being forked just now would outlive its keeper,
-    # and wait for ever at an evaluation that is held.
+    # All processes get SIGSTOP first. Else a worker that is being forked just now would outlive its
+    # keeper, and wait for ever at an evaluation that may not begin.
     signals.send(supervisor, signal.SIGSTOP)
     processes.signal_tree(supervisor, signal.SIGSTOP, with_root=False)
     # The supervisor must die first. The script's death orphans their process group, so the kernel
@@ -319,6 +325,7 @@ class SilentView:
 
 
 def main() -> None:
+    """Be the supervisor of one rehearsal, in the process that `ScratchRun` starts."""
     directory, args, given, stored_options = json.loads(sys.argv[1])
     options = codec.rebuild(Options, stored_options)
     begin = starting.start if "script" in given else starting.run_program

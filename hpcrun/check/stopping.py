@@ -19,7 +19,7 @@ _CURE_FOR_PROGRAM = (
     "If that is a result, something is missing from what it saves. A log or a restart file may "
     "rightly differ after a restart: then compare the results that matter to you."
 )
-_FIRST_STEP_S = 1.0
+_FIRST_STEP_S = 1.0  # a program with restart options runs about this long before it is stopped
 _SAME_OUTCOME = "whether it prints and writes what an unbroken run does"
 _OWN_WORK = "whether the script, stopped at a checkpoint, goes on as an unbroken run does"
 
@@ -43,7 +43,7 @@ class Stops(ABC):
     """One way of stopping a run at several places."""
 
     places: list[int]  # evaluations' ids, checkpoints' numbers, or just a count of the stops
-    cure: str  # for an outcome that differs
+    cure: str  # the advice that the user gets if the outcomes differ
 
     def __init__(self, unbroken: Unbroken, findings: Findings) -> None:
         self.unbroken = unbroken
@@ -57,15 +57,15 @@ class Stops(ABC):
         """Have one attempt go to that place, and stop it. Returns whether it was stopped there."""
 
     def has_caught_up(self, run: ScratchRun, state: RunState) -> bool:
-        """Whether it has got as far as the unbroken run, which did not end."""
+        """Whether `run` has got as far as the unbroken run did before its time was up."""
         return False
 
     def compare_on_the_way(self, run: ScratchRun, is_last: bool) -> None:  # noqa: B027
-        """Is called after each attempt, and may raise `Fault`."""
+        """Compare what can be compared after each attempt, and raise `Fault` at a difference."""
 
 
 class BetweenEvaluations(Stops):
-    """Kills it when all evaluations before some id have ended, and no later one has begun."""
+    """Kills the run when all evaluations before some id have ended, and no later one has begun."""
 
     def __init__(self, unbroken: Unbroken, findings: Findings, has_checkpoints: bool) -> None:
         super().__init__(unbroken, findings)
@@ -169,9 +169,10 @@ class ByTheClock(Stops):
 
         def is_there(state: RunState) -> bool:
             nonlocal due
-            has_recipe = state.settings and state.settings.has_restart_protocol
-            if has_recipe and Status.RUNNING not in state.statuses:
-                due = max(due, time.monotonic() + _FIRST_STEP_S)  # before that it can save nothing
+            has_restart_options = state.settings and state.settings.has_restart_protocol
+            if has_restart_options and Status.RUNNING not in state.statuses:
+                # The program has not started yet, and can save nothing before its first step.
+                due = max(due, time.monotonic() + _FIRST_STEP_S)
             return time.monotonic() > due and (run.has_handler() or run.saves() != before)
 
         state = run.attempt(limit_s, is_there, gently=True)
@@ -181,7 +182,7 @@ class ByTheClock(Stops):
 
 
 def _check_recipe(state: RunState) -> None:
-    """If the user has said how the program stops and where it saves, a stop must show that."""
+    """Raise `Fault` if the program did not stop, or did not save, as the user's options say."""
     settings = state.settings
     attempt = state.attempts[-1]
     assert settings
@@ -198,7 +199,7 @@ def _check_recipe(state: RunState) -> None:
 
 
 def compare(rehearsals: Rehearsals, stops: Stops) -> None:
-    """Raises `Fault` if the run with those stops has another outcome than the unbroken one."""
+    """Run anew with those stops, and raise `Fault` if the outcome is not the unbroken run's."""
     findings = stops.findings
     unbroken = stops.unbroken
     findings.say(f"Running it anew, {stops.in_words()}, and resuming it.")
@@ -237,6 +238,10 @@ def _after_attempt(run: ScratchRun, stops: Stops, is_last: bool) -> None:
 def _compare_outcomes(
     rehearsals: Rehearsals, stops: Stops, run: ScratchRun, progress_shapes: set[str], stopped: int
 ) -> None:
+    """Compare the resumed `run` with the unbroken one.
+
+    If they differ, further unbroken runs show whether the order of results, or noise, explains it.
+    """
     findings = stops.findings
     first = stops.unbroken.outcome
     resumed = run.outcome()
@@ -244,7 +249,10 @@ def _compare_outcomes(
         progress_shapes |= {line.shape for line in first.output[:-1]}
 
     def differs_at_all(unbroken: Outcome) -> bool:
-        """With the same run as both unbroken ones, nothing is noise."""
+        """Whether the resumed run differs from this one when no number is taken for noise.
+
+        Passing one outcome as both unbroken runs leaves nothing in which those two differ.
+        """
         strict = unbroken.with_clock_readings()
         return bool(outcome.difference(strict, strict, resumed, progress_shapes))
 
@@ -288,7 +296,7 @@ def _judge(
 
 
 def _run_anew(rehearsals: Rehearsals, stops: Stops) -> Outcome:
-    """Run it unbroken, as far as the first run got."""
+    """Run the script unbroken once more, as far as the first run got."""
     findings = stops.findings
     run = rehearsals.new_run()
     has_ended = stops.unbroken.outcome.has_ended
@@ -302,7 +310,7 @@ def _run_anew(rehearsals: Rehearsals, stops: Stops) -> Outcome:
 
 
 def _run_in_same_order(run: ScratchRun, timing: Timing, findings: Findings) -> Outcome:
-    """Run it unbroken with that `timing`, which is the one on record in `run`.
+    """Run the script unbroken with that `timing`, which is the one on record in `run`.
 
     A script that takes results as they come has another answer for another order of them. That is
     no fault of a resume, even if two unbroken runs happen to agree.

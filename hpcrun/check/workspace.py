@@ -36,6 +36,7 @@ class Workspace:
         self._link_neighbours()
 
     def reset(self) -> None:
+        """Undo what the last rehearsal has changed, and copy the working directory afresh."""
         originals.put_back(self._scratch)  # what fails now is tried again by `close`
         shutil.rmtree(self.folder, ignore_errors=True)
         self._copy()
@@ -72,6 +73,7 @@ class Workspace:
         return word
 
     def as_if_real(self, text: str) -> str:
+        """The text with the user's real paths in place of the copy's."""
         return text.replace(str(self._root), "")
 
     def _link_neighbours(self) -> None:
@@ -82,7 +84,7 @@ class Workspace:
                     (copy / entry.name).symlink_to(entry)
 
     def _copy(self) -> None:
-        """Copy the shallowest first, for as long as the limits allow."""
+        """Copy the working directory, shallowest first, and link what exceeds the limits."""
         files_left = _MOST_COPIED_FILES
         bytes_left = _MOST_COPIED_BYTES
         self.linked = []
@@ -109,7 +111,7 @@ class Workspace:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Empty for a folder that may be entered, but not listed."""
+    """The folder's entries, sorted. A folder that may be entered but not listed has none."""
     return sorted(folder.iterdir()) if os.access(folder, os.R_OK) else []
 
 
