@@ -27,8 +27,9 @@ _EXAMPLES = {
 }
 
 
-OWN_OPTIONS = "Options"  # the topic of those that a command shares with no other
-# Of the options that have a topic, `--help` shows only these.
+OWN_OPTIONS = "Options"  # the topic of the options that have been given none
+# `_COMMON` has, by command, the shared options that `--help` shows. `--help-all` shows the rest. A
+# command that is not in it shows all its options.
 _FOR_ALL = ("resume", "job_request", "walltime_s", "requeue")
 _FOR_EVALUATIONS = ("workers", "cpus_per_eval", "gpus_per_eval", "timeout_s", "retries", "join")
 _FOR_SCRIPTS = ("adopt", "record", "seed", "script_ranks")
@@ -39,7 +40,7 @@ _COMMON = {
     "resume": (*_FOR_ALL, "workers", "on_divergence"),
     "check": (*_FOR_SCRIPTS, "workers", "ignore"),
 }
-_SHOWS_ALL = "hpcrun.help_all"  # a key of the context
+_SHOWS_ALL = "hpcrun.help_all"  # set in the context's `meta` by `--help-all`
 
 
 def by_topic(parameters: Iterable[click.Parameter]) -> dict[str, list[click.Parameter]]:
@@ -71,6 +72,7 @@ class CommandWithTopics(click.Command):
     """A command whose help has an example, and the options that most users need, by topic."""
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        # Only a command whose `--help` leaves options out gets `--help-all`.
         return [*super().get_params(ctx), *[_HELP_ALL] * (self.name in _COMMON)]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -73,6 +73,7 @@ def _duration(flag: str, help: str) -> Option:
 
 
 def _column_in(text: str) -> str | None:
+    """The name of a sweep's column if the text is `{name}`, and else None."""
     return text[1:-1] if text.startswith("{") and text.endswith("}") else None
 
 
@@ -93,6 +94,7 @@ def _parse_codes(text: str) -> list[int]:
 
 
 def _parse_words(text: str) -> str:
+    """Check that the text is a command that needs no shell, and return it unchanged."""
     try:
         words = shlex.split(text)
     except ValueError as error:
@@ -103,7 +105,7 @@ def _parse_words(text: str) -> str:
 
 
 def _count_or_column(flag: str, least: int, help: str) -> Option:
-    """A number, or in a sweep a column's name in braces."""
+    """An option that takes a number, or in a sweep a column's name in braces."""
 
     def parse(text: str) -> int | str:
         if column := _column_in(text):
@@ -132,6 +134,7 @@ def _choice(flag: str, words: str, help: str) -> Option:
 
 
 def _with_command_line(ctx: click.Context, _: object, text: str | None) -> JobRequest | None:
+    """Pair the value of `--sbatch` with the command line as typed, which the job will run."""
     return None if text is None else JobRequest(text, ctx.meta[COMMAND_LINE])
 
 
@@ -324,6 +327,8 @@ _RUN_OPTIONS: dict[str, list[Option]] = {
 
 
 def _all_of(options: list[Option]) -> Callable[[F], F]:
+    """One decorator that adds all these options, in this order."""
+
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -333,6 +338,7 @@ def _all_of(options: list[Option]) -> Callable[[F], F]:
 
 
 def run_options(command: F) -> F:
+    """Add all the shared options to a command, each marked with its topic."""
     for topic, options in reversed(_RUN_OPTIONS.items()):
         parameters = _all_of(options)(command).__click_params__  # type: ignore[attr-defined]
         for parameter in parameters[-len(options) :]:
@@ -344,7 +350,7 @@ unattended_options = _all_of(_UNATTENDED_OPTIONS)
 
 
 def split(flags: dict[str, Any]) -> tuple[dict[str, Any], Options]:
-    """The settings that were given, and this attempt's options."""
+    """Split click's values into the run's settings that were given, and this attempt's options."""
     given: dict[str, Any] = {}
     for name, value in flags.items():
         if value not in (None, ()):

@@ -48,30 +48,34 @@ def _table(*headers: str) -> Table:
 
 
 def _print(out: Console, table: Table) -> None:
+    """Print the table without the spaces that rich pads its lines with."""
     with out.capture() as captured:
         out.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def print_status(runs: list[InspectedRun]) -> None:
+    """Print a table with a row for each of several runs, or the details of a single run."""
     out = console()
     if len(runs) > 1:
         table = _table("run", "state", "attempts", "evaluations")
-        for one in runs:
-            state = f"{one.state} ({one.reason})" if one.reason else one.state
-            cells = (
-                str(one.run),
-                state,
-                str(len(one.folded.attempts)),
-                format_counts(one.folded.counts()),
+        for inspected in runs:
+            state = (
+                f"{inspected.state} ({inspected.reason})" if inspected.reason else inspected.state
             )
-            table.add_row(*map(inert, cells), style=None if one.state in _COLOURS else "red")
+            cells = (
+                str(inspected.run),
+                state,
+                str(len(inspected.folded.attempts)),
+                format_counts(inspected.folded.counts()),
+            )
+            table.add_row(*map(inert, cells), style=None if inspected.state in _COLOURS else "red")
         _print(out, table)
         return
-    (one,) = runs
-    headline = inert(f"{one.run} {sentences.verdict(one.state, one.reason)}")
-    out.print(headline, style=f"bold {_COLOURS.get(one.state, 'red')}", soft_wrap=True)
-    for line in _details(one):
+    (inspected,) = runs
+    headline = inert(f"{inspected.run} {sentences.verdict(inspected.state, inspected.reason)}")
+    out.print(headline, style=f"bold {_COLOURS.get(inspected.state, 'red')}", soft_wrap=True)
+    for line in _details(inspected):
         print(inert(line))
 
 
@@ -112,7 +116,7 @@ def _details(one: InspectedRun) -> Iterator[str]:
 
 
 def _jobs(jobs: list[JobRow]) -> Iterator[str]:
-    """Those that are at work, and the latest of the others."""
+    """Lines on the jobs that are at work, and on the latest of those that have left."""
     have_left = [job for job in jobs if job.state not in ("leading", "lending")]
     hidden = have_left[:-_JOBS_SHOWN]
     if jobs:
@@ -136,7 +140,7 @@ def print_jsonl(objects: Iterable[dict[str, Any]]) -> None:
 
 
 def print_results_table(rows: Iterable[Row | ReportedStep], by_step: bool) -> None:
-    """Lays the table out by hand, since rich takes minutes over a hundred thousand rows."""
+    """Print the rows as a table, laid out here since rich takes minutes over 100,000 rows."""
     flat = [row.cells() for row in rows]
     hidden = _hidden_columns(flat)
     headings = _headings(flat, by_step)
@@ -151,7 +155,7 @@ def print_results_table(rows: Iterable[Row | ReportedStep], by_step: bool) -> No
 
 
 def _hidden_columns(flat: list[Cells]) -> set[Column]:
-    """The details, and the columns in which every row has the usual value."""
+    """The columns that a table leaves out: details, and those with only their usual value."""
     hidden = {Column("cpu_seconds"), Column("peak_memory"), Column("stop_reason")}
     for name, usual in {"steps": 0, "error": None, "tries": 1, "directory": None}.items():
         if all(row.get(Column(name)) == usual for row in flat):
@@ -176,13 +180,13 @@ def _brief(value: Any) -> str:
 
 
 def _headings(flat: Iterable[Cells], by_step: bool) -> dict[Column, str]:
-    """A run with no rows still gets a header."""
+    """The heading of each column. A run with no rows still gets the basic ones."""
     least = ("id", "step") if by_step else ("id", "state", *columns.LAST)
     return columns.headings(flat) or {Column(name): name for name in least}
 
 
 def print_csv(rows: Iterable[Row | ReportedStep], by_step: bool) -> None:
-    """Reads the rows twice, to learn the columns without holding them all."""
+    """Print the rows as CSV. They are read twice, to learn the columns without holding all rows."""
     named = _headings((row.cells() for row in rows), by_step)
     writer = csv.writer(sys.stdout)
     writer.writerow(map(_cell, named.values()))
@@ -193,7 +197,7 @@ def print_csv(rows: Iterable[Row | ReportedStep], by_step: bool) -> None:
 def _cell(value: Any) -> Any:
     """A cell of a CSV.
 
-    Only a terminal would act on control characters, so a file or pipe gets them.
+    Control characters are spelled out only for a terminal, since a file or pipe cannot act on them.
     """
     if isinstance(value, (list, dict)):
         value = json.dumps(value, ensure_ascii=False)
