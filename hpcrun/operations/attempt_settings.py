@@ -9,6 +9,7 @@ from typing import Any
 from hpcrun.model.settings import RULES, THREAD_VARIABLES, Settings
 from hpcrun.schedulers import others
 
+# For each field of `Need`, the setting that gives it.
 _SIZE_OPTIONS = {
     "cpus": "cpus_per_eval",
     "gpus": "gpus_per_eval",
@@ -20,23 +21,29 @@ _NEW_RUN = Settings(seed=int.from_bytes(os.urandom(6), "big"), rules=RULES)
 
 
 def merge(old: Settings | None, given: dict[str, Any]) -> Settings:
-    """`old` are the run's settings, if it has any, and `given` those that the user has named."""
+    """The settings for a new attempt: the run's own, overridden by those that the user gave.
+
+    `old` is None if the run has no settings yet.
+    """
     new = (old or _NEW_RUN)._replace(**given)
     if old and old.commands and given.get("commands"):
-        new = new._replace(args=old.args)  # another shell could give other results for its lines
+        # A `--commands` sweep keeps its shell, since another could give other results for its
+        # lines.
+        new = new._replace(args=old.args)
     # An old grid goes when a table is given in its place.
     keeps_grid = "grid" in given or (old and old.script)
     if new.script:
         new = new._replace(grid=new.grid if keeps_grid else [], distributions=[])
     new = _with_resource_columns(new, given)
-    # Names add up, in order, so every list that an earlier attempt had is the start of this one.
+    # The `--ignore` names add up, in order, so every list that an earlier attempt had is the start
+    # of this one.
     ignored_before = old.ignore if old else []
     ignore = list(dict.fromkeys([*ignored_before, *new.ignore]))
     return new._replace(environment=_environment(old, new, given), ignore=ignore)
 
 
 def _with_resource_columns(settings: Settings, given: dict[str, Any]) -> Settings:
-    """Each of these options takes a number, or the name of a sweep's column."""
+    """Move each size that was given as a sweep's column, not a number, to `resource_columns`."""
     columns = dict(settings.resource_columns)
     for field, name in _SIZE_OPTIONS.items():
         if name not in given:
@@ -49,7 +56,11 @@ def _with_resource_columns(settings: Settings, given: dict[str, Any]) -> Setting
 
 
 def _environment(old: Settings | None, new: Settings, given: dict[str, Any]) -> dict[str, str]:
-    """Floating point depends on thread counts, and sets' order on the hash seed, so both last."""
+    """The variables that set the hash seed and the maths libraries' thread counts.
+
+    They are kept from attempt to attempt, since floating point depends on the thread counts, and
+    the order of sets on the hash seed.
+    """
     hash_seed = {"PYTHONHASHSEED": str(new.seed % 2**32)}
     if old and old.cpus_per_eval == new.cpus_per_eval:
         return old.environment | hash_seed

@@ -21,21 +21,25 @@ def show(
     check: Callable[[Settings | None, Options], None],
     say: Say,
 ) -> None:
-    """`old` are the settings of the run that is there, and `check` refuses to go on with that.
+    """Check a sweep as the real run would, and show its first commands.
+
+    `old` has the settings of the run that is in the directory, if any. `check` raises if the
+    command may not go on with that run.
 
     A dry run is made on a login node, and changes nothing. So it does not ask whether the sweep
     fits this machine, whether another attempt holds the run, or whether the mirror answers.
     """
     how = policy.parse(options.resume, options.errored, options.unfinished)
     if given.get("remote"):
-        normalise(given["remote"])
+        normalise(given["remote"])  # raises if the URL holds a password or token
     if how.source == "LOCAL":
-        run.identity()
+        run.identity()  # raises if there is no run
     setup.check_directory(run, options)
     try:
         check(old, options)
     except HpcrunError as refusal:
-        # People try out another table or command beside the run that they have.
+        # This is only a warning, since people try out another table or command beside the run that
+        # they have.
         say(f"The real run would be refused: {refusal}")
     settings = attempt_settings.merge(old, given)
     sweep = setup.check_settings(run, settings, options)

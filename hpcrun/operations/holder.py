@@ -7,12 +7,15 @@ from hpcrun import schedulers
 from hpcrun.store import claim
 from hpcrun.store.layout import RunDirectory
 
-_QUEUE_LASTS_S = 5.0
-_BEAT_LASTS_S = 10.0
+_QUEUE_LASTS_S = 5.0  # how long the scheduler's answer is used before it is asked again
+_BEAT_LASTS_S = 10.0  # the holder counts as alive for this long after its heartbeat has changed
 
 
 class HolderWatch:
-    """It only says when to try for the claim. `acquire` decides whether the holder is gone."""
+    """Tells whether the attempt that holds the run's claim still seems to be alive.
+
+    That only decides when to try for the claim. `claim.acquire` decides whether the holder is gone.
+    """
 
     def __init__(self, run: RunDirectory) -> None:
         self._run = run
@@ -28,7 +31,8 @@ class HolderWatch:
             return None
         now = time.monotonic()
         if now > self._queue_made_at + _QUEUE_LASTS_S:
-            self._queue = schedulers.find_queue_manager().queue()  # each keeps its first answer
+            # A queue object keeps its first answer, so a fresh answer needs a new object.
+            self._queue = schedulers.find_queue_manager().queue()
             self._queue_made_at = now
         beat = claim.last_beat(self._run, owner.attempt)
         if owner.attempt == self._attempt and beat != self._beat:

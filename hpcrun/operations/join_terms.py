@@ -13,7 +13,8 @@ from hpcrun.store import sources
 from hpcrun.store.joining import Terms
 from hpcrun.store.layout import RunDirectory
 
-# These change no result. The script is compared by its code, and not by its path.
+# The settings in which a job may differ from the leader, since they change no result. The script is
+# compared by its code, and not by its path.
 _MAY_DIFFER = {"script", "cwd", "environment", "backend", "drain", "remote", "mirror_lag_s"}
 _MAY_DIFFER |= {"max_jobs", "max_stalls", "max_attempts", "on_end"}
 _OPTION_NAMES = {
@@ -47,6 +48,7 @@ def check_can_join(settings: Settings, options: Options) -> None:
 def of_leader(
     run: RunDirectory, settings: Settings, script: Path | None, options: Options
 ) -> Terms:
+    """The terms that a leader publishes, which each job that joins it must match."""
     return Terms(
         settings=settings._asdict(),
         python=platform.python_version(),
@@ -57,7 +59,7 @@ def of_leader(
 
 
 def refuse_if_different(run: RunDirectory, terms: Terms, given: dict[str, Any]) -> Settings:
-    """Returns the leader's settings, if this job may join it."""
+    """Refuse a job that does not match the leader's terms. Returns the leader's settings."""
 
     def refuse(difference: str, cure: str) -> None:
         raise HpcrunError(f"This job cannot join {run}: {difference}. {cure}")
@@ -93,6 +95,7 @@ def refuse_if_different(run: RunDirectory, terms: Terms, given: dict[str, Any]) 
 
 
 def _code(run: RunDirectory, settings: Settings, script: Path | None) -> dict[str, str]:
+    """The digests of the script and its known modules on this job's disk, by name."""
     if not (script and script.is_file()):
         return {}
     modules = {} if settings.sweep else sources.digests(run, settings.home_of(script))

@@ -23,7 +23,7 @@ from hpcrun.supervisor.driver.lending import LendingDriver
 from hpcrun.views import sentences
 
 _OFFERS_S = 1.5  # how long a job waits for the others' offers to lead
-_TURN_S = 5.0  # and then for each one that is better than its own
+_TURN_S = 5.0  # how much longer it waits for each offer that is better than its own
 _MOST_FAILED_CONNECTIONS = 3  # in a row, to one leader
 
 
@@ -42,6 +42,7 @@ class JoiningJob:
         self._holder = HolderWatch(self._run)
 
     def carry_out(self) -> int:
+        """Lend to each leader in turn, until this job leads or ends. Returns the exit code."""
         request = self._request
         setup.check_directory(self._run, request.options)
         join_terms.check_can_join(attempt_settings.merge(None, request.given), request.options)
@@ -68,11 +69,11 @@ class JoiningJob:
             return self._lead(held)
 
     def _is_known(self) -> bool:
+        """Whether the run has already noted this job as one of its jobs with workers."""
         job = self._context.job
         job_files = JobFiles(self._run)
-        known = (
-            job_files.joining_jobs() - job_files.jobs_without_workers()
-        )  # a person submits those
+        # Jobs without workers do not count, since it is a person who submits those.
+        known = job_files.joining_jobs() - job_files.jobs_without_workers()
         return bool(job and known & {job.id, self._context.origin.tag})
 
     def _note_job(self) -> None:
@@ -81,6 +82,7 @@ class JoiningJob:
             JobFiles(self._run).add_joining_job(job.id, has_workers)
 
     def _lead(self, held: claim.Claim) -> int:
+        """Make an attempt as the leader, and then requeue or cancel jobs as its ending requires."""
         request = self._request
         job = self._context.job
         is_late = self._has_had_leader and self._is_past_half_time()
@@ -106,7 +108,10 @@ class JoiningJob:
         return EXIT_CODES[last.state]
 
     def _work_for(self, leader: claim.ClaimOwner) -> bool:
-        """Returns whether this job stays with the run, now that the leader is gone."""
+        """Lend this job's workers to the leader, until the leader is gone or this job must end.
+
+        Returns whether this job stays with the run.
+        """
         if not leader.leads_jobs:
             raise RunHeld(
                 f"{self._run} is in use by {leader}, which was started without --join. End it with "
@@ -143,6 +148,10 @@ class JoiningJob:
         )
 
     def _accept(self, terms: Terms, joining_files: JoiningFiles) -> Settings:
+        """Check that this job can work on the leader's terms, and return the leader's settings.
+
+        With its first leader, the job also records itself in the run.
+        """
         request = self._request
         settings = join_terms.refuse_if_different(self._run, terms, request.given)
         is_first_leader = self._settings is None
@@ -152,7 +161,8 @@ class JoiningJob:
         status = self._driver.lender.job_status
         if job and status and is_first_leader:
             self._note_job()
-            # A leader with no workers has no job that is worth submitting again, and takes this.
+            # The job of a leader with no workers is not worth submitting again. The run saves the
+            # submission of the first job with workers in its place.
             stands_in = not terms.has_workers and request.options.workers != 0
             may_save = stands_in and joining_files.is_first_to("saves-its-job")
             status.warning_lead_s = in_job.record_submission(
@@ -167,7 +177,11 @@ class JoiningJob:
         return self._driver.lender.is_ending(self._request.loop.now())
 
     def _wins_the_lead(self) -> bool:
-        """Whether no job with more time has taken over. Of any that try, the claim admits one."""
+        """Offer to lead, and wait for this job's turn. Jobs with more time left go first.
+
+        Returns False if another job has taken over meanwhile, or this one is ending. If several
+        jobs go on to try for the claim, only one gets it.
+        """
         last = claim.last_owner(self._run)
         joining_files = JoiningFiles(self._run, last.attempt if last else 0)
         key = os.urandom(8).hex()
@@ -183,7 +197,10 @@ class JoiningJob:
         return False
 
     def _ending_that_binds_this_job(self, state: RunState) -> str | None:
-        """None if the run has not ended, or a person has asked for this job since it did."""
+        """The state in which the run has ended, if this job must therefore end too.
+
+        Returns None if the run has not ended, or a person has asked for this job since it did.
+        """
         context = self._context
         if self._run.stop_marker.exists() and (context.is_expected or self._has_had_leader):
             return State.SUSPENDED
@@ -209,7 +226,10 @@ class JoiningJob:
         return State.SUSPENDED if Jobs(self._run).reason_to_give_up(state) else None
 
     def _give_up_if_at_limit(self, state: RunState) -> None:
-        """Any job may be the first to see that, since the last leader may have been killed."""
+        """Give the run up if it has reached a limit on requeueing, such as `--max-stalls`.
+
+        Any job may be the first to see that, since the last leader may have been killed.
+        """
         last = state.attempts[-1] if state.attempts else None
         if last is None or not last.was_interrupted:
             return
@@ -232,6 +252,7 @@ class JoiningJob:
         """End this job, while the run goes on."""
         lender = self._driver.lender
         job = lender.job_status
+        # After a signal, wait a moment for the scheduler to say why the job is ending.
         give_up_at = time.monotonic() + min(3.0, lender.stop.deadline.margin_s / 4)
         while job and lender.is_signalled and time.monotonic() < give_up_at:
             if not job.questions and job.ask_at > self._request.loop.now():
@@ -242,7 +263,8 @@ class JoiningJob:
             self._say(f"This job has had nothing to do for {format_duration(idle_s())}, and ends.")
             return EXIT_CODES[State.SUSPENDED]
         if lender.leave is Leave.UNFIT and not self._is_past_half_time():
-            in_job.forget_restart(self._run, self._context.job)  # it would fare no better again
+            # The job is not requeued, since it would fare no better the next time.
+            in_job.forget_restart(self._run, self._context.job)
             self._say(
                 "The evaluations that wait need more time or room than this job has. It ends."
             )

@@ -51,23 +51,26 @@ class AttemptRequest:
         may_begin: bool,
         interpreter: Interpreter,
     ) -> None:
-        """`check` refuses a run with these settings, or one that has none."""
+        """`check` gets the run's settings, or None if it has none, and raises to refuse the run."""
         self.run = run
         self.given = given  # the settings that the user has named
         self.options = options
         self.view = view
         self.check = check
-        self.may_begin = may_begin  # a new run, if there is none
+        self.may_begin = may_begin  # whether a new run may be begun, if there is none
         self.loop = Loop()
         self.script = ScriptProcess(self.loop, view, interpreter)
         self._prepared: setup.Setup | None = None
-        self._prepared_for: Settings | None = None  # the run's settings at that time
+        self._prepared_for: Settings | None = None  # the run's settings when that was prepared
 
     def close(self) -> None:
         self.script.close()
 
     def carry_out(self, old: Settings | None) -> int:
-        """`old` are the settings that the directory had a moment ago."""
+        """Claim the run, make the attempt, and requeue the job if needed. Returns the exit code.
+
+        `old` has the settings that the directory had a moment ago.
+        """
         run = self.run
         say = self.view.say
         context = self.identify()
@@ -88,7 +91,7 @@ class AttemptRequest:
         return EXIT_CODES[last.state]
 
     def begin_time_now(self) -> None:
-        """For a job that takes over: the time for which it has lent is no part of its attempt."""
+        """Restart the clock as this job takes over, so that its attempt omits the time it lent."""
         passed_s = self.loop.restart_clock()
         if self.options.walltime_s:
             left_s = max(_LEAST_WALLTIME_S, self.options.walltime_s - passed_s)
@@ -98,7 +101,7 @@ class AttemptRequest:
         return in_job.identify_job(self.run, self.given.get("requeue_with"))
 
     def take_claim(self, old: Settings | None, context: in_job.JobContext) -> claim.Claim:
-        """Raises `RunHeld` if another attempt has it."""
+        """Find or create the run, and claim it. Raises `RunHeld` if another attempt holds it."""
         run = self.run
         say = self.view.say
         self._find_run(old, self._settle_resume_options(context))
@@ -142,6 +145,11 @@ class AttemptRequest:
         return state
 
     def _settle_resume_options(self, context: in_job.JobContext) -> policy.Resume:
+        """Decide how this attempt resumes, and update `self.options` to match.
+
+        A ticket's `--resume` overrides the command line. An expected job, or one with `--join`,
+        resumes even without `--resume`.
+        """
         if context.ticket and context.ticket.resume:
             self.options = self.options._replace(
                 resume=context.ticket.resume, errored=None, unfinished=None
@@ -151,12 +159,13 @@ class AttemptRequest:
         return policy.parse(self.options.resume, self.options.errored, self.options.unfinished)
 
     def _find_run(self, old: Settings | None, how: policy.Resume) -> None:
+        """Make the checks that need no claim, and fetch the run from its mirror if that is due."""
         run = self.run
-        is_thinned = bool(run.lost_part())
+        is_thinned = bool(run.lost_part())  # it lacks a file that it needs, as after a purge
         if self.given.get("remote"):
             self.given["remote"] = normalise(self.given["remote"])
         elif (not self.may_begin or how.source == "LOCAL") and not is_thinned:
-            run.identity()
+            run.identity()  # raises if there is no run
         setup.check_directory(run, self.options)
         if run.exists() or is_thinned:
             claim.refuse_if_held(run)
@@ -167,6 +176,7 @@ class AttemptRequest:
         waits_for_mirror = old and old.remote and not sources.are_kept(run, old)
         if (old or self.may_begin) and not waits_for_mirror:
             self._prepare(old)
+        # A source of None tells `reconcile` that a new run is wanted.
         source = how.source if self.options.resume or not self.may_begin else None
         if url := setup.find_mirror(run, old, self.given, source):
             from hpcrun.mirror.reconciling import reconcile
@@ -174,15 +184,16 @@ class AttemptRequest:
             reconcile(run, url, source, self.may_begin, self.view.say)
         run.check_not_thinned()
         if not run.exists() and (how.source == "LOCAL" or not self.may_begin):
-            run.identity()
+            run.identity()  # raises, to say that there is no run
 
     def _attempt(
         self, held: claim.Claim, context: in_job.JobContext, how: policy.Resume, watchdog: Watchdog
     ) -> RunState:
+        """Run the attempt under the claim, and return the run's state at its end."""
         loaded = summary.load(self.run)
         self.check(loaded.state.settings, self.options)  # another attempt may have come and gone
         ready = self._prepare(loaded.state.settings)
-        self.given = self.given | {"on_end": ready.settings.on_end}
+        self.given = self.given | {"on_end": ready.settings.on_end}  # for `_ended`
         needed = ready.settings.environment, ready.cwd
         if self.script.started_with != needed:  # as after a fetch from the mirror
             self.script.close()
@@ -198,7 +209,10 @@ class AttemptRequest:
         return writer.state
 
     def _prepare(self, old: Settings | None) -> setup.Setup:
-        """Anew only if the run has changed, since it reads all of a sweep's table."""
+        """The attempt's setup, which is made anew only if the run's settings have changed.
+
+        It is kept because making it reads all of a sweep's table.
+        """
         if self._prepared is None or self._prepared_for != old:
             self._prepared = setup.prepare(self.run, old, self.given, self.options)
             self._prepared_for = old
@@ -235,8 +249,10 @@ class AttemptRequest:
             other_job=others.job_id(),
             is_late=context.is_late,
         )
+        # `Began` is written twice, since no resume is possible without its settings. The empty
+        # record keeps the copies apart, so that one damaged line end cannot spoil both.
         writer.record(began)
-        writer.record(r.Sighted({}))  # it keeps the copies apart, or one bad line end takes both
+        writer.record(r.Sighted({}))
         writer.record(began)
         if options.rehearsal and options.rehearsal.debugs is not None:
             plan = policy.plan_to_debug(state, options.rehearsal.debugs)
@@ -254,7 +270,7 @@ class AttemptRequest:
         if not (context.is_expected or context.takes_over) and run.stop_marker.exists():
             run.stop_marker.unlink(missing_ok=True)
         may_save = options.workers != 0  # a job with no workers is not worth submitting again
-        if context.ticket and not may_save:  # it has been recorded by `hpcrun submit`
+        if context.ticket and not may_save:  # `hpcrun submit` has saved the submission already
             JobFiles(run).forget_submission()
         warning_lead_s = in_job.record_submission(run, context, settings, say, may_save)
         if options.join:
@@ -281,6 +297,7 @@ class AttemptRequest:
         return DriverInputs(config, options, plan.skipped, job, ready.environments, warning_lead_s)
 
     def _point_out_idle_options(self, settings: Settings, is_in_slurm_job: bool) -> None:
+        """Tell the user of options that will have no effect, or may have none."""
         say = self.view.say
         if settings.timeout_s == 0:
             say("--timeout is 0, which means no limit.")
@@ -300,6 +317,7 @@ class AttemptRequest:
             )
 
     def _ended(self, state: str, reason: str | None, text: str) -> None:
+        """Say how the attempt has ended, and run `--on-end` unless it was suspended or crashed."""
         self.view.say(text)
         if state not in (State.SUSPENDED, State.CRASHED):
             run_on_end(self.given.get("on_end"), self.run, state, reason, text, self.view.say)

@@ -9,6 +9,7 @@ from hpcrun.model.errors import HpcrunError
 
 
 def script_settings(script: str | None, module: str | None) -> dict[str, Any]:
+    """The settings `script` and `module`, for a user who has named one of the two."""
     if (script is None) == (module is None):
         raise HpcrunError(
             "Name either a SCRIPT, or a module with -m. What is for the script goes after --."

@@ -25,7 +25,7 @@ from hpcrun.store.layout import RunDirectory
 if TYPE_CHECKING:
     from hpcrun.programs.sweep.definition import Sweep
 
-_ENGINES = {"dask": "distributed", "ray": "ray"}
+_ENGINES = {"dask": "distributed", "ray": "ray"}  # the package that each of these backends needs
 
 
 class Setup(NamedTuple):
@@ -39,6 +39,7 @@ class Setup(NamedTuple):
 def prepare(
     run: RunDirectory, old: Settings | None, given: dict[str, Any], options: Options
 ) -> Setup:
+    """Merge and check the attempt's settings, and work out its slots and nodes here."""
     settings = attempt_settings.merge(old, given)
     sweep = check_settings(run, settings, options)
     script = _find_script(run, settings)
@@ -49,18 +50,19 @@ def prepare(
 
         ranks.check_spread(settings.script_ranks)
     cwd = attempt_settings.working_directory(settings)
-    is_mixed = settings.has_sizes
+    is_packed = settings.has_sizes
     if options.join:  # a larger job may come, so only the usual need must fit here
         check_room_to_lend(settings, options)
         return Setup(settings, script, cwd, [], None)
     nodes = capacity.nodes((options.workers or 0) * settings.need.cores)
-    if is_mixed:
+    if is_packed:
         if sweep:
             sweep_check.check_fit(sweep, settings, nodes)
         _check_launch(settings, nodes)
     if settings.backend in _ENGINES:
         return Setup(settings, script, cwd, [], None)
-    gpus_each = 0 if is_mixed else settings.gpus_per_eval  # there, each try's grant names its own
+    # When tries are packed, a slot has no GPUs, since each try's grant names its own.
+    gpus_each = 0 if is_packed else settings.gpus_per_eval
     workers = 1 if settings.single else options.workers
     slots = capacity.slot_environments(workers, settings.cpus_per_eval, gpus_each)
     capacity.make_room_for(sum(node.cpus for node in nodes))
@@ -68,6 +70,7 @@ def prepare(
 
 
 def check_room_to_lend(settings: Settings, options: Options) -> None:
+    """Raise `HpcrunError` if this job is too small for the workers that it would lend."""
     if options.workers == 0:
         return
     if settings.has_sizes:
@@ -78,10 +81,12 @@ def check_room_to_lend(settings: Settings, options: Options) -> None:
         each_node = options.workers and math.ceil(
             options.workers / schedulers.find_launcher().nodes()
         )
+        # This is called only because it raises if the slots do not fit.
         capacity.slot_environments(each_node, settings.cpus_per_eval, settings.gpus_per_eval)
 
 
 def check_directory(run: RunDirectory, options: Options) -> None:
+    """Refuse a directory that holds other files and no run, or that is not trusted."""
     run.check_unused()
     if not (options.trust or run.is_ours()):
         raise HpcrunError(
@@ -171,6 +176,7 @@ def _read_sweep(run: RunDirectory, settings: Settings, table: Path | None) -> "S
 
 
 def _check_launch(settings: Settings, nodes: list[Node]) -> None:
+    """Refuse a need that can never fit on these nodes, and ranks that nothing here can launch."""
     if not settings.resource_columns and (why := never_fits(settings.need, nodes)):
         raise HpcrunError(f"Each evaluation {why}")
     has_ranks = settings.ranks or "ranks" in settings.resource_columns
@@ -183,6 +189,7 @@ def _check_launch(settings: Settings, nodes: list[Node]) -> None:
 
 
 def _check_files(run: RunDirectory, settings: Settings) -> None:
+    """Refuse templates that are gone, or that would write files of the same name."""
     names = [os.path.basename(path) for path in settings.templates]
     for path, name in zip(settings.templates, names, strict=True):
         if names.count(name) > 1:
@@ -232,6 +239,7 @@ def _check_metrics(settings: Settings) -> None:
 
 
 def _find_script(run: RunDirectory, settings: Settings) -> Path | None:
+    """The script or a sweep's table: at its own path, or else the run's copy of it."""
     if not settings.script:
         return None
     for path in (Path(settings.script), run.sources / settings.script_name):

@@ -21,6 +21,7 @@ from hpcrun.system.signals import WARNINGS
 if TYPE_CHECKING:
     from hpcrun.model.view import View
 
+# Gets the settings of the run that is in the directory, or None, and raises to refuse the command.
 Check = Callable[[Settings | None, Options], None]
 MakeView = Callable[[], "View"]
 
@@ -28,7 +29,10 @@ MakeView = Callable[[], "View"]
 def start(
     directory: str, args: list[str], given: dict[str, Any], options: Options, make_view: MakeView
 ) -> int:
-    """`given` holds the settings that the user has named. Returns the exit code."""
+    """Start or resume a script, and return the exit code.
+
+    `given` holds the settings that the user has named.
+    """
     return _start(directory, given | {"args": args, "sweep": False}, options, make_view)
 
 
@@ -60,6 +64,7 @@ def show_sweep(
 
 
 def _sweep_settings(argv: list[str], given: dict[str, Any]) -> dict[str, Any]:
+    """Turn the options of `sweep` into settings. The table's path is stored as `script`."""
     given = dict(given)
     params = given.pop("params", None)
     commands = given.pop("commands", None)
@@ -115,6 +120,10 @@ def _check_for_start(run: RunDirectory, given: dict[str, Any]) -> Check:
 
 
 def _refuse_another_command(run: RunDirectory, old: Settings, given: dict[str, Any]) -> None:
+    """Raise `HpcrunError` if the run in the directory is of another command than this one.
+
+    `hpcrun run` may go on with a changed command, unless `same_program` finds an obstacle.
+    """
     new = Settings(**given)
     if (old.sweep, old.single, old.command) == (new.sweep, new.single, new.command):
         return
@@ -177,6 +186,7 @@ def _carry_out(
     check: Check,
     may_begin: bool,
 ) -> int:
+    """Submit the command as a job if it has `--sbatch`, and else make its attempt here."""
     # The settings of a run that is not trusted must shape no process, even one that only waits.
     trusted = options.trust or run.is_ours()
     if options.job_request:
@@ -187,6 +197,8 @@ def _carry_out(
     # A warning signal waits until the attempt can drain, since fetching a mirror takes a while.
     signal.pthread_sigmask(signal.SIG_BLOCK, WARNINGS)
     old = _settings_of(run) if trusted else None
+    # The script's interpreter starts now, with the settings that the attempt will most likely have,
+    # so that it does its imports while this process does its own.
     likely = attempt_settings.merge(old, given)
     interpreter = Interpreter(likely.environment, attempt_settings.working_directory(likely))
     from hpcrun.operations.request import AttemptRequest

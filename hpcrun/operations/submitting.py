@@ -20,7 +20,8 @@ from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import normalise
 
-# These are for one attempt. The first job gets them with its ticket, and later ones do not.
+# These options are left out of the job script, since they are for one attempt. The first job gets
+# `--resume` with its ticket, and later ones do not.
 _FOR_FIRST_JOB = ("--sbatch", "--resume")
 
 
@@ -32,12 +33,15 @@ def submit(
     check: Callable[[Settings | None, Options], None],
     say: Say,
 ) -> int:
-    """Refuses here all that a job of any size would refuse."""
+    """Write the job script and submit it. Returns the exit code.
+
+    Whatever a job of any size would refuse is refused here, before it waits in the queue.
+    """
     assert options.job_request
     _refuse_what_must_not_repeat(options)
-    policy.parse(options.resume, options.errored, options.unfinished)
+    policy.parse(options.resume, options.errored, options.unfinished)  # only to refuse a bad one
     if given.get("remote"):
-        normalise(given["remote"])  # it refuses a password, which the script would hold
+        normalise(given["remote"])  # it refuses a password, which the job script would hold
     setup.check_directory(run, options)
     settings = attempt_settings.merge(old, given)
     if old or not given.get("remote"):  # else the job may find the run in its mirror
@@ -96,6 +100,7 @@ def _refuse_what_must_not_repeat(options: Options) -> None:
 
 
 def _command_for_job(typed: list[str], settings: Settings) -> list[str]:
+    """The command that every job runs: the one that was typed, made to resume and requeue."""
     end = typed.index("--") if "--" in typed else len(typed)
     ours = []
     words = iter(typed[:end])

@@ -35,7 +35,10 @@ class _Findings:
 
 
 def verify(directory: str, repair: bool, say: Callable[[str], None]) -> int:
-    """Returns 0 if the run is sound, or has been made so."""
+    """Report a run's or a mirror's damage, and repair a run if asked.
+
+    Returns 0 if it is sound, or has been made so.
+    """
     if is_mirror(directory):
         return _verify_mirror(directory, say)
     run = RunDirectory.at(directory)
@@ -92,6 +95,7 @@ def _verify_mirror(url: str, say: Callable[[str], None]) -> int:
 
 
 def _examine(run: RunDirectory) -> _Findings:
+    """Check the journal, results, evaluations' folders, other stored values and checkpoints."""
     found = _Findings(summary.load(run, use_summary=False))
     state, journal = found.loaded
     for damage in found.loaded.damage:
@@ -99,6 +103,7 @@ def _examine(run: RunDirectory) -> _Findings:
         found.files.add(run.segment(damage.attempt))
 
     def intact(stored: Stored, what: str) -> bool:
+        """Whether the stored value is sound. If not, its damage is added to the findings."""
         try:
             values.check(run, stored)
         except Damaged as error:
@@ -148,6 +153,7 @@ def _other_values(run: RunDirectory, state: RunState) -> dict[Stored, str]:
             found.setdefault(stored, what)
 
     def is_current(column: "array[int]", index: int, position: int) -> bool:
+        """Whether the record at that position of the journal is still the one that counts."""
         return index < len(column) and column[index] == position
 
     for position, record in JournalReader(run).scan():
@@ -171,11 +177,11 @@ def _repair(run: RunDirectory, say: Callable[[str], None]) -> None:
     held = claim.acquire(run, None, schedulers.find_queue_manager().queue(), say)
     try:
         found = _examine(run)
-        kept = run.root / "damaged"
-        files.make_folder(kept)
+        copies = run.root / "damaged"
+        files.make_folder(copies)
         for path in found.files:
-            with files.writing(kept), contextlib.suppress(FileNotFoundError):
-                shutil.copy(path, kept / f"{held.attempt:06}-{path.parent.name}-{path.name}")
+            with files.writing(copies), contextlib.suppress(FileNotFoundError):
+                shutil.copy(path, copies / f"{held.attempt:06}-{path.parent.name}-{path.name}")
         places = [[damage.attempt, damage.offset] for damage in found.loaded.damage]
         writer = RunWriter(held, found.loaded)
         writer.record(Repaired(places, found.lost, found.dropped, found.missing))
