@@ -26,7 +26,10 @@ class Diagnostics:
         """A pool is about to get its workers."""
 
     def stop_sampling(self) -> None:
-        """The script's work is being recorded, or has ended. So it needs no advice on that."""
+        """Stop sampling the script for advice on what would record its work.
+
+        That work is being recorded, or has ended.
+        """
 
     def watch_recorded_call(self, call: Call, generators: Iterable[Any]) -> Callable[[], None]:
         """A recorded call is about to run. Returns what to call once it has.
@@ -68,7 +71,10 @@ class Diagnostics:
     def explain_submission(
         self, recorded: Submitted, mismatch: "Mismatch | None", restored: list[Checkpointed]
     ) -> str:
-        """The message for a call that is not the recorded one. With no mismatch, its seed isn't."""
+        """The message for a call that is not the recorded one.
+
+        A `mismatch` of None means that the run's seed differs.
+        """
         raise NotImplementedError("With no history there is no divergence.")
 
     def explain_observation(self, submitted: int, restored: list[Checkpointed]) -> str:

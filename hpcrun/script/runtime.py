@@ -41,7 +41,8 @@ class Runtime:
         self.link = link
         self.history = history
         self.diagnostics = diagnostics
-        self.has_other_seed = False  # than the one with which the history was recorded
+        # Whether this attempt's seed differs from the one with which the history was recorded.
+        self.has_other_seed = False
         recompute = False
         if config:
             self.has_other_seed = SEED.read(history.facts) not in (None, config.settings.seed)

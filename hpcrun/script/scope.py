@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 
 
 def supervise(runtime: Runtime, randomness: Scope, from_top: bool) -> None:
+    """Make `runtime` the one that this process's calls belong to, so that they are recorded."""
     process_state.stages = Stages(runtime, randomness, from_top)
     process_state.stages_pid = os.getpid()
 
 
 def stages() -> Stages:
+    """The `Stages`, and with it the runtime, that a call from here belongs to.
+
+    Inside an evaluation and under plain Python it is one that records nothing. Outside an
+    evaluation, a call from any thread but the main one is refused.
+    """
     if process_state.evaluation:
         return _inline()  # a map or a pool inside an evaluation is that evaluation's own work
     if threading.current_thread() is not threading.main_thread():
@@ -55,7 +61,7 @@ def runtime() -> Runtime:
 
 
 def recorded_calls() -> "RecordedCalls":
-    """Call only where `is_script`."""
+    """The script's `RecordedCalls`, made at first use. Call this only if `is_script()` is true."""
     if process_state.recorded_calls is None:
         from hpcrun.script.recorded.calls import RecordedCalls  # few attempts need it
 
@@ -67,13 +73,17 @@ def recorded_calls() -> "RecordedCalls":
 
 
 def warn_from_any_thread(text: str) -> None:
-    """Give a kept warning, if this is the supervised script's process."""
+    """Give a warning that `status` keeps, if this is the supervised script's process."""
     if process_state.stages:
         process_state.stages.runtime.link.interject(Warn(text))
 
 
 def say_why_not_recorded(if_on_other_thread: str) -> None:
-    """For a call that goes on unrecorded, being neither the script's nor an evaluation's."""
+    """Tell the user why a call is not recorded: it is on another thread, or under plain Python.
+
+    This is for a call that is neither the script's nor an evaluation's, and goes on all the same.
+    `if_on_other_thread` is the warning for the first case.
+    """
     if threading.current_thread() is not threading.main_thread():
         warn_from_any_thread(if_on_other_thread)
     elif process_state.run_root is None:

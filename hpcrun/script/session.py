@@ -95,7 +95,11 @@ class Session:
 
     @uninterrupted
     def submit(self, call: Call, reductions: Reductions | None = None) -> int:
-        """Returns the call's id. Calls with the same `reductions` count as pickled together."""
+        """Match a call with the record, or else send it as a new evaluation. Returns its id.
+
+        A recorded outcome goes to the inbox, and a recorded call with no outcome is deferred. Calls
+        with the same `reductions` count as pickled together.
+        """
         cursor = self._cursor
         id = cursor.submitted
         self._halt.check()
@@ -122,7 +126,8 @@ class Session:
     def skip_id(self) -> None:
         """Leave the next id unused.
 
-        Its row was removed from the sweep, and later rows must keep their ids and seeds.
+        A sweep does this for a row that was removed, since later rows must keep their ids and
+        seeds.
         """
         self._cursor.skip_id()
 
@@ -150,10 +155,10 @@ class Session:
         blocking: bool,
         fits: Callable[[Any], bool] = lambda _: True,
     ) -> Any:
-        """What `look` saw here in an earlier attempt, else what it sees now. None is nothing.
+        """What `look` saw here in an earlier attempt, or else what it sees now, which is recorded.
 
-        A `blocking` look waits for something; any other is a poll. `fits` says whether a recorded
-        value makes sense now.
+        None means that it saw nothing. A `blocking` look waits for something; any other is a poll.
+        `fits` says whether a recorded value makes sense now.
         """
         cursor = self._cursor
         self._halt.check()
@@ -191,7 +196,10 @@ class Session:
             self._halt.diverge(why)
 
     def cpus(self, count: Callable[[], int | None] = os.cpu_count) -> int:
-        """What `count` gave on the run's first machine, since libraries size their work by it."""
+        """The number of CPUs that `count` gave on the run's first machine.
+
+        Libraries size their work by that number, so it must be the same in every attempt.
+        """
         fact = cpu_count(count.__module__)
         cpus = fact.read(self._history.facts)
         if cpus is None:
@@ -200,7 +208,7 @@ class Session:
         return cpus
 
     def skip_to(self, checkpoint: Checkpointed, empty_polls: int) -> None:
-        """The script has taken up the state of this checkpoint."""
+        """Move the replay on to a checkpoint whose state the script has restored."""
         if self._outputs:
             self._outputs.bring_back(range(self._cursor.submitted, checkpoint.submitted))
         self._cursor.skip_to(checkpoint, empty_polls)
@@ -233,11 +241,15 @@ class Session:
             )
 
     def _recall(self, id: int) -> Submitted | None:
-        """The recorded submission, whose outcome goes to the inbox. None if it cannot be used."""
+        """Read the submission with this id, and put its outcome, if it has one, in the inbox.
+
+        Returns None if the record cannot be used, so that the evaluation must run again.
+        """
         pickled_result = None
         try:
             recorded, outcome = self._history.evaluation(id)
             if isinstance(outcome, Finished) and values.is_streamed(outcome.result):
+                # Opening a large result checks it for damage, without holding it in memory.
                 self._link.open(outcome.result).close()
             elif isinstance(outcome, Finished):
                 pickled_result = self._link.get(outcome.result)
@@ -252,7 +264,10 @@ class Session:
         return recorded
 
     def _diverge_unless_recomputing(self, id: int, why: str) -> None:
-        """What is on record of this evaluation needs another Python, for the reason `why`."""
+        """Diverge because this evaluation's record needs another Python, for the reason `why`.
+
+        With `--on-divergence recompute`, only tell the user that the evaluation runs again.
+        """
         if not self.recompute:
             way_on = "To evaluate anew whatever needs that Python, add --on-divergence recompute."
             self._halt.diverge(f"{why}\n{way_on}")
@@ -261,9 +276,10 @@ class Session:
     def _followed(
         self, recorded: Submitted, call: Call, pickled: PickledCandidate
     ) -> Submitted | None:
-        """The recorded submission that the call is: mostly `recorded`, and else a later one.
+        """Find the recorded submission that the call matches.
 
-        If it is none, this ends the script, or cuts the record and returns None.
+        Mostly that is `recorded`, and it is a later one if the script has left out evaluations. If
+        none matches, this ends the script, or cuts the record and returns None.
         """
         signature = Signature(call.callee.name, call.callee.bound, pickled.fingerprint)
         decision = self._cursor.decide_submission(
@@ -288,6 +304,7 @@ class Session:
         return self._outputs is not None and self._outputs.are_there(id)
 
     def _leave_out(self, ids: range) -> None:
+        """Move the replay past recorded evaluations that the script has not submitted this time."""
         if not self._cursor.has_left_out:
             self._link.notice(
                 "The script leaves out evaluations that have run, as one does that skips work "
@@ -325,6 +342,7 @@ class Session:
         return Matcher(self._link, self._history, self._other_pythons)
 
     def _submit_new(self, id: int, call: Call, pickled: PickledCandidate) -> None:
+        """Send a call for recording under `id`, in place of whatever is on record under that id."""
         if self._inbox.peek(id) is not None:  # the outcome of what was recorded under this id
             self._inbox.forget([id])
         submission = self._outbox.prepare(id, call, pickled)
@@ -335,6 +353,7 @@ class Session:
         self._outbox.send_new(submission)
 
     def _record_cut(self, rewound: Rewound | None) -> None:
+        """Record that the history was given up from some place on. With None, nothing was."""
         if rewound is None:
             return
         self._link.send(rewound)
@@ -351,7 +370,10 @@ class Session:
             self._link.send(record)
 
     def _show_replay(self) -> None:
-        """A replay never waits, so this is where it shows its progress and obeys a stop."""
+        """Tell the supervisor how far the replay is, and suspend the script if a stop was asked.
+
+        A replay never waits for the supervisor, so it would not hear of a stop otherwise.
+        """
         replaying = self._is_showing_replay = self._cursor.replaying
         if replaying and time.monotonic() - self._replay_shown_at <= _SHOW_REPLAY_EVERY_S:
             return
