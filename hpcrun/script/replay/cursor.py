@@ -15,9 +15,10 @@ from typing import Any, NamedTuple, Protocol
 
 from hpcrun.model.records import Checkpointed, Observed, Rewound, Stored, Submitted
 
-# An observation is recorded with the number of empty polls before it, but a submission is not.
-# So replay allows this many before any submission. A script that made more gets an observation of
-# the kind `MANY_POLLS`, which is there only to hold their number.
+# A poll is a look that does not wait, and it is empty if it finds nothing. An observation is
+# recorded with the number of empty polls before it, but a submission is not. So replay allows this
+# many before any submission. A script that made more gets an observation of the kind `MANY_POLLS`,
+# which is there only to hold their number.
 UNRECORDED_POLLS = 100
 MANY_POLLS = "idle"  # as the journal spells it
 
@@ -30,7 +31,7 @@ class RecordedHistory(Protocol):
     checkpoints: dict[int, list[Checkpointed]]  # by stage
 
     def observation(self, number: int) -> Observed | None:
-        """None beyond the last one, and for one whose record is lost."""
+        """The observation with this number. None beyond the last one, or if its record is lost."""
 
     def was_cancelled(self, id: int) -> bool: ...
 
@@ -120,9 +121,9 @@ class Cursor:
         return None
 
     def record_many_polls(self) -> Observed | None:
-        """The record of the empty polls before a new submission, if replay would not allow them.
+        """The record of the empty polls before a new submission, if replay would not allow so many.
 
-        They may have been replayed, from a record that this very submission has cut off.
+        Those polls may have been replayed, from a record that this very submission has cut off.
         """
         if self.empty_polls > UNRECORDED_POLLS and not self.replaying:
             return self.record_observation(MANY_POLLS, None)
@@ -134,7 +135,9 @@ class Cursor:
         signature: Signature,
         compare_parts: Callable[[Submitted], object | None],
     ) -> Decision:
-        """`recorded` is the submission that has the next id, or None if there is no usable one.
+        """Compare a call with the record, and say which course it takes.
+
+        `recorded` is the submission that has the next id, or None if there is no usable one.
 
         Signatures may differ in what does not count, such as a part that the user ignores. So where
         they do, `compare_parts` has the last word: it returns the mismatch, or None.
@@ -151,11 +154,11 @@ class Cursor:
         return Decision(self._course_at_contradiction(), mismatch=mismatch)
 
     def extend(self, id: int) -> Rewound | None:
-        """A new submission is about to be recorded. Returns the record of a `cut`, if one is due.
+        """Cut the history, if need be, for a new submission. Returns the record of that `cut`.
 
-        The first beyond the recorded ones ends the replay, since an observation or a checkpoint
-        that is still on record beyond this place was made without it. One that only stands in for
-        a damaged record ends nothing.
+        The first submission beyond the recorded ones ends the replay, since an observation or a
+        checkpoint that is still on record beyond this place was made without it. A submission that
+        only stands in for a damaged record ends nothing.
         """
         if self._has_cut or id < self._history.submitted:
             return None
@@ -169,9 +172,10 @@ class Cursor:
         self.submitted += 1
 
     def leave_out_until(self, id: int) -> None:
-        """The script has left out the recorded evaluations from here to that one.
+        """Move on to `id`, past recorded evaluations that the script has left out.
 
-        The observations that are still on record are mostly of those, so they are given up.
+        The observations that are still on record are mostly of those evaluations, so they are given
+        up.
         """
         self.submitted = id
         self.has_left_out = True
@@ -187,11 +191,11 @@ class Cursor:
     def decide_observation(
         self, kind: str, blocking: bool, fits: Callable[[Any], bool]
     ) -> Decision:
-        """Moves past the observation if it follows the record.
+        """Say which course an observation takes, and move past it if it follows the record.
 
         A `blocking` one waits for something, and so takes the next recorded one however early it
-        comes. Any other is a poll, which finds nothing as often as it did in the record.
-        `fits` says whether a recorded value makes sense to the caller.
+        comes. Any other is a poll, which finds nothing as often as it did in the record. `fits`
+        says whether a recorded value makes sense to the caller.
         """
         upcoming = self._history.observation(self.observed)
         if upcoming and upcoming.kind == kind:
@@ -238,17 +242,17 @@ class Cursor:
         return not self._has_reached(upcoming)
 
     def skip_to(self, checkpoint: Checkpointed, empty_polls: int) -> None:
-        """The script has taken up the state of this checkpoint."""
+        """Move on to the place of a checkpoint whose state the script has restored."""
         self.submitted = checkpoint.submitted
         self.observed = checkpoint.observed
         self.empty_polls = empty_polls
         self.restored.append(checkpoint)
 
     def decide_end(self) -> Course:
-        """The script has ended by itself, which it may do before the record does.
+        """Say whether the script, which has ended by itself, follows the record or diverges.
 
-        Not straight from a checkpoint, though: if its budget was lowered, the state that it has
-        restored is from later than it asks for.
+        It may end before the record does, but not straight from a checkpoint: if its budget was
+        lowered, the state that it has restored is from later than it asks for.
         """
         is_at_checkpoint = bool(self.restored) and self.restored[-1].submitted == self.submitted
         if is_at_checkpoint and self.has_submissions_left:
@@ -266,6 +270,7 @@ class Cursor:
         return None
 
     def _checkpoints_beyond(self) -> list[Stored]:
+        """The checkpoints that a cut at this place gives up."""
         last_sound = self.submitted
         if self.has_submissions_left:
             # A checkpoint at this very place, which the replay has passed without reading it, may
@@ -280,7 +285,10 @@ class Cursor:
         ]
 
     def _course_at_contradiction(self) -> Course:
-        """Where only observations are left on record, giving them up loses no work."""
+        """Diverge, unless the user allows superseding or no submission is left on record.
+
+        Where only observations are left, giving them up loses no work.
+        """
         if self.has_submissions_left and not self.recompute:
             return Course.DIVERGE
         return Course.SUPERSEDE
@@ -289,7 +297,7 @@ class Cursor:
         return (observation.submitted, observation.idle) <= (self.submitted, self.empty_polls)
 
     def _empty_polls_allowed(self, upcoming: Observed | None) -> int:
-        """How many the script may make at this place before it has left its history."""
+        """How many empty polls the script may make at this place and still follow the record."""
         allowed = 0
         if upcoming and upcoming.submitted == self.submitted:
             allowed += upcoming.idle

@@ -68,7 +68,7 @@ def as_options(paths: Iterable[str]) -> str:
 
 
 def _may_be_weight(difference: Difference) -> bool:
-    """One of many like parts may be a model's weight if it is a number, and no time of day."""
+    """Whether one of many like parts may be a model's weight: a number that is no time stamp."""
     return any(
         not _EARLIEST_TIME_OF_DAY < number < _LATEST_TIME_OF_DAY for number in difference.numbers
     )

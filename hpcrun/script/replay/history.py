@@ -27,7 +27,7 @@ from hpcrun.store.outputs import Mark
 
 
 class _Descriptions(NamedTuple):
-    """What some fingerprints stand for, each by its fingerprint."""
+    """The records that describe bound data and stages' defaults, each by its fingerprint."""
 
     bound_parts: dict[str, dict[str, list[str]]]
     outlines: dict[str, Stored]
@@ -46,8 +46,8 @@ class History:
         self.attempts = self._state.attempts
         self.earlier_settings = self._state.earlier_settings
         self.checkpoints: dict[int, list[Checkpointed]] = self._state.checkpoints
-        # A script that saves by its own means does not say where it goes on, so its count of
-        # reports goes on as if it had lost nothing.
+        # The number from which the script's count of reports goes on. A script that saves by its
+        # own means does not say where it goes on, so it counts on as if it had lost nothing.
         self.reports_kept = 0
         saves_by_itself = SAVES_TO.read(self.facts) is not None
         if saves_by_itself and self._state.curve and not (self.checkpoints or self.submitted):
@@ -65,13 +65,16 @@ class History:
         self.outputs = {}
 
     def evaluation(self, id: int) -> tuple[Submitted | None, Outcome | None]:
-        """Raises `Damaged` if a record was there and cannot be read."""
+        """The recorded submission and outcome of an evaluation, each None if there is none.
+
+        Raises `Damaged` if a record was there and cannot be read.
+        """
         if id >= self.submitted or (self._state.outcomes[id] and not self._has_outcomes):
             return None, None
         return self._read(self._state.submissions[id]), self._read(self._state.outcomes[id])
 
     def submission(self, id: int) -> Submitted | None:
-        """None if it is damaged, or if the id is empty."""
+        """The recorded submission. None if it is damaged, or if no evaluation has this id."""
         with contextlib.suppress(Damaged):
             recorded: Submitted | None = self._read(self._state.submissions[id])
             return recorded
@@ -90,11 +93,12 @@ class History:
         return locate(self._state.observations[number])[0] if number < self.observed else 0
 
     def checkpoints_of(self, id: int) -> list[Stored]:
-        """The checkpoints that an unfinished evaluation has made, without attached processes."""
+        """An unfinished evaluation's checkpoints, apart from those of its attached processes."""
         begun = self._state.begun.get(id) if id < self.submitted else None
         return [save.state for save in begun.saves if save.stage >= 0] if begun else []
 
     def is_empty(self, id: int) -> bool:
+        """Whether no evaluation has this id, since its row of a sweep was superseded."""
         return self._state.statuses[id] == Status.REMOVED
 
     def finished(self) -> list[int]:
@@ -153,10 +157,11 @@ class History:
         return self._observation
 
     def functions(self) -> set[str]:
-        """The names of those that have been submitted. This reads the whole journal."""
+        """The names of the functions that have been submitted. This reads the whole journal."""
         return {record.function for record in self._records() if isinstance(record, Submitted)}
 
     def bound_parts(self, fingerprint: str) -> dict[str, list[str]]:
+        """The fingerprint and short repr of each part of the bound data with this fingerprint."""
         return self._descriptions.bound_parts.get(fingerprint, {})
 
     def outline(self, fingerprint: str) -> Stored | None:
@@ -164,7 +169,7 @@ class History:
         return self._descriptions.outlines.get(fingerprint)
 
     def beginning(self, origin: str) -> StageBegan | None:
-        """None for a stage that began before format 3."""
+        """The record of how the stage with this origin began. None if that was before format 3."""
         return self._descriptions.beginnings.get(origin)
 
     @functools.cached_property

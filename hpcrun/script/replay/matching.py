@@ -52,6 +52,7 @@ class Matcher:
     def mismatch(
         self, recorded: Submitted, call: Call, pickled: PickledCandidate
     ) -> Mismatch | None:
+        """How the call differs from the recorded one, or None if nothing that counts differs."""
         callee = call.callee
         mismatch = Mismatch(call, [], [])
         if recorded.function != callee.name:
@@ -72,7 +73,10 @@ class Matcher:
         return None
 
     def _note_use(self, path: str, function: str) -> None:
-        """A path that was meant for one function may hide a real change in another's calls."""
+        """Note that an ignored path let a call of `function` match, and warn if it did for others.
+
+        A path that was meant for one function may hide a real change in another's calls.
+        """
         functions = self._functions_covered.setdefault(path, set())
         if functions and function not in functions:
             others = ", ".join(sorted(functions))
@@ -86,16 +90,17 @@ class Matcher:
     def _of_bound_data(
         self, recorded: str, callee: Callee, ignored: IgnoredPaths
     ) -> list[Difference]:
+        """How the callee's bound data differs from that with the fingerprint `recorded`."""
         if any(callee.bound_under(earlier) == recorded for earlier in rules.current().earlier()):
             return []
         before = self._history.bound_parts(recorded)
         if recorded and not before:
             return _described("the bound data", "differs, and its record is damaged")
-        called = labels(callee.function)
+        label_by_part = labels(callee.function)
         left_out = rules.current().for_outlines().left_out()
         found: list[Difference] = []
         for part in before | callee.parts:
-            label = called.get(part, part.removesuffix("="))
+            label = label_by_part.get(part, part.removesuffix("="))
             if label in left_out or ignored.cover(label):
                 continue
             if part not in before:
@@ -121,6 +126,7 @@ class Matcher:
     def _of_part(
         self, recorded: list[str], value: Any, label: str, ignored: IgnoredPaths
     ) -> list[Difference]:
+        """How one part of bound data differs. `recorded` has its fingerprint and short repr."""
         digest, text = recorded
         all_rules = [rules.current(), *rules.current().earlier()]
         if any(fingerprint(value, under) == digest for under in all_rules):
@@ -136,7 +142,10 @@ class Matcher:
     def _of_candidate(
         self, recorded: Submitted, call: Call, ignored: IgnoredPaths
     ) -> list[Difference]:
-        """The function only sees an unpickled copy, so it is two such copies that are compared."""
+        """The differences between the recorded candidate and the call's.
+
+        The function only sees an unpickled copy, so it is two such copies that are compared.
+        """
         if any(
             call.fingerprint(earlier) == recorded.fingerprint
             for earlier in rules.current().earlier()
@@ -163,6 +172,8 @@ def _told_apart(callee: Callee) -> str:
 def _of_copies(
     recorded: Submitted, old: Call, new: Call, ignored: IgnoredPaths
 ) -> list[Difference]:
+    """The differences between two calls whose candidates have both been pickled and loaded."""
+    # A candidate's fingerprint begins with its call's `spread`: nothing, "*" or "**".
     if recorded.fingerprint.count("*") != len(new.spread):
         return _described("candidate", "is spread over the function's parameters in another way")
     path = "key(candidate)" if new.key else "candidate"
@@ -192,7 +203,10 @@ def _described(path: str, how: str) -> list[Difference]:
 
 
 def _of_previews(recorded: Submitted, call: Call) -> list[Difference]:
-    """Previews leave parts out, so no `--ignore` is known to get past what they show."""
+    """The differences between the candidates' previews, for when no copies can be compared.
+
+    Previews leave parts out, so no `--ignore` is known to get past what they show.
+    """
     shown, text = preview(call.candidate)
     was = LiveNode.of(recorded.text or recorded.preview, rules.current())
     now = LiveNode.of(text or shown, rules.current())

@@ -22,6 +22,7 @@ class OtherPythons:
         versions = {
             attempt.number: bytecode.other_python(attempt.python) for attempt in history.attempts
         }
+        # By attempt, the version of its Python, only where that is not this one.
         self._versions = {number: version for number, version in versions.items() if version}
 
     def why_checkpoint_is_unusable(self, stage: int, stored: Stored) -> str | None:
@@ -30,7 +31,7 @@ class OtherPythons:
         )
 
     def why_evaluation_is_unusable(self, id: int, outcome: Outcome | None) -> str | None:
-        """Why this Python cannot load its result or exception, or else its checkpoints."""
+        """Why this Python cannot load an evaluation's result, exception or checkpoints."""
         if not self._versions:
             return None
         if isinstance(outcome, Finished):
@@ -84,7 +85,9 @@ class OtherPythons:
             return None
         with contextlib.suppress(Damaged):  # whoever loads the value will report that
             data, buffers = loading.read_pieces(stored, self._link.get)
-            if is_for_worker:  # a worker has not made the script's classes, and may need any spare
+            # A class that was made in a function is pickled by name, with a spare copy. A worker
+            # has not made the script's classes, so it may need the bytecode in any such copy.
+            if is_for_worker:
                 needs_bytecode = bytecode.is_in(data)
             else:
                 needs_bytecode = bytecode.would_be_loaded(data, buffers)

@@ -63,7 +63,7 @@ class RecordedOutputs:
         return any(map(self._is_lost, self._by_id.get(id, ())))
 
     def bring_back(self, ids: Iterable[int]) -> None:
-        """Replay is passing these evaluations, so the script may go on to read their outputs."""
+        """Put back the outputs of evaluations that replay is passing, for the script to read."""
         for id in ids:
             for name, mark in self._by_id.get(id, {}).items():
                 self._bring_back(name, mark)
@@ -80,6 +80,7 @@ class RecordedOutputs:
 
     @uninterrupted
     def _set_aside(self, name: str) -> None:
+        """Move an output into the run before the script clears it, and leave an empty file."""
         self._cleared.add(name)
         self._given_back.pop(name, None)
         path = self._path(name)
@@ -108,7 +109,10 @@ class RecordedOutputs:
         self._given_back[name] = size
 
     def _delete_copy_if_back(self, name: str) -> None:
-        """What else the copy holds was written by cut tries or by the script, and comes anew."""
+        """Delete the run's copy once all that finished evaluations wrote is back in the file.
+
+        What else the copy holds was written by cut tries or by the script, and is written again.
+        """
         newest_size, _ = self._newest[name]
         copy = outputs.copy_in(self._run, name)
         if self._given_back.get(name, -1) >= newest_size and copy.exists():
@@ -116,6 +120,7 @@ class RecordedOutputs:
             copy.unlink()
 
     def _is_lost(self, name: str) -> bool:
+        """Whether the file is gone or shorter than was recorded, and the run has no copy of it."""
         mark = self._newest[name]
         if outputs.is_as_long(self._path(name), mark):
             return False
@@ -139,7 +144,7 @@ class RecordedOutputs:
 
 
 def _copy_range(source: Path, target: str, start: int, end: int) -> None:
-    """Make `target`, which has the same bytes as `source` up to `start`, its first `end` bytes."""
+    """Make `target` hold the first `end` bytes of `source`. It has the first `start` already."""
     with source.open("rb") as reading, open(target, "ab") as writing:
         writing.truncate(start)
         reading.seek(start)
