@@ -24,7 +24,10 @@ _WAYS_ON = (
 
 
 class ChangedDefault:
-    """Finds what differs, and whether the checkpoints can be used. It has the words for both."""
+    """Finds how a default has changed, and whether the stage's checkpoints can still be used.
+
+    It also makes the messages that say so.
+    """
 
     def __init__(
         self, runtime: Runtime, kept: list[Checkpointed], default: Any, new_origin: str
@@ -41,7 +44,7 @@ class ChangedDefault:
             self._opened_at = began.submitted
         else:  # the stage is from before format 3
             self._opened_at = min(runtime.session.place.submitted, self._checkpoints[0].submitted)
-        # Between the earlier default and this one. None if the earlier one is not on record.
+        # How this default differs from the earlier one. None if that one is not on record.
         self._differences: list[Difference] | None = None
         with contextlib.suppress(Damaged):
             if began:
@@ -60,7 +63,11 @@ class ChangedDefault:
         return any(holds_own_work(one, self._opened_at) for one in self._checkpoints)
 
     def obstacle(self) -> str | None:
-        """What has changed before the stage, so that its checkpoints belong to another history."""
+        """A message if the checkpoints belong to another history, or else None.
+
+        They do if the seed, the order of the stages or the number of evaluations before this one
+        has changed.
+        """
         if self._runtime.has_other_seed:
             return (
                 f"The checkpoint of stage {self._stage} was made with another seed. Leave --seed "
@@ -83,6 +90,7 @@ class ChangedDefault:
         return None
 
     def fit(self, state: Any) -> Fit:
+        """Compare the shape of a checkpoint's `state` with that of the new default."""
         reshaped = None
         if self._differences is not None:
             reshaped = [one.path for one in self._differences if one.reshapes]
@@ -158,7 +166,10 @@ class ChangedDefault:
 
 
 def _node(value: Any) -> LiveNode:
-    """Under the newest rules, like the outline in `StageBegan`, which no fingerprint ties down."""
+    """The value's outline under the newest rules, whichever rules the run has.
+
+    The outline in `StageBegan` is made in the same way, since no fingerprint depends on it.
+    """
     return LiveNode.of(value, rules.Rules(RULES, rules.current().ignored))
 
 

@@ -35,9 +35,11 @@ class _Pair(NamedTuple):
 class Fit:
     """Compares the shapes of a checkpoint's state and of the default.
 
+    `misfits` says why the state cannot be used, and is empty if it can.
+
     A state changes shape as the script works: lists grow, and an optimizer fills its tables. So the
     two are compared only at the `reshaped` paths, where the default has changed shape. If those are
-    not known, only the top of the state and the arrays in it are.
+    not known, only the top of the state and the arrays in it are compared.
     """
 
     def __init__(
@@ -49,7 +51,8 @@ class Fit:
         self._reshaped = [steps_of(path) for path in reshaped or ()]
         self._ignored = ignored
         queue = deque([_Pair("state", saved, default, is_in_object=False)])
-        met: dict[tuple[int, int], _Pair] = {}  # held, lest an id recur
+        # The pairs that have been compared. Holding them keeps Python from reusing their ids.
+        met: dict[tuple[int, int], _Pair] = {}
         while queue:
             pair = queue.popleft()
             if self._is_compared(pair.path) and (pair.saved.key, pair.default.key) not in met:
@@ -57,6 +60,7 @@ class Fit:
                 queue.extend(self._compare(pair))
 
     def _is_compared(self, path: str) -> bool:
+        """Whether the path is not ignored, and is at, above or below one that may have changed."""
         if self._ignored.cover(path):
             return False
         if not self._knows_changes:
@@ -65,7 +69,7 @@ class Fit:
         return any(steps[: len(changed)] == changed[: len(steps)] for changed in self._reshaped)
 
     def _compare(self, pair: _Pair) -> Iterator[_Pair]:
-        """Yields the pairs of their parts."""
+        """Note a misfit between the two values, or else yield the pairs of their parts."""
         path, saved, default, is_in_object = pair
         if saved.value is None or default.value is None:  # None stands for what is yet to be made
             return
@@ -90,6 +94,7 @@ class Fit:
         default: dict[str, LiveNode],
         every_part_matters: bool,
     ) -> Iterator[_Pair]:
+        """Yield the parts that both values have, and judge each that only one of them has."""
         is_container = pair.default.shape in _CONTAINERS
         for step, part in (saved | default).items():
             path = pair.path + step
@@ -108,7 +113,10 @@ class Fit:
                 )
 
     def _matters_when_gone(self, holder: str, part: LiveNode, every_part_matters: bool) -> bool:
-        """An unused key or attribute does no harm, but a removed layer would still be trained."""
+        """Whether a part that only the checkpoint has is a misfit. `holder` is its parent's shape.
+
+        An unused key or attribute does no harm, but a removed layer would still be trained.
+        """
         if not self._knows_changes:
             return every_part_matters and holder == "tuple"
         return (every_part_matters and holder in ("tuple", "list")) or _holds_arrays(part.value)
@@ -116,7 +124,10 @@ class Fit:
     def _matters_when_new(
         self, part: LiveNode, is_in_container: bool, every_part_matters: bool
     ) -> bool:
-        """An object's own table, such as a model's layers, cannot be added to from outside."""
+        """Whether a part that only the default has is a misfit.
+
+        An object's own table, such as a model's layers, cannot be added to from outside.
+        """
         is_added_object = self._knows_changes and type(part.value) not in PLAIN
         return (is_in_container and (every_part_matters or is_added_object)) or _holds_arrays(
             part.value
@@ -132,6 +143,7 @@ class Fit:
 
 
 def _is_new_attribute(pair: _Pair, step: str) -> bool:
+    """Whether `step`, such as ".name", is an attribute that a user's saved object lacks."""
     saved, default = (getattr(node.value, "__dict__", {}) for node in (pair.saved, pair.default))
     return is_users_code(type(pair.saved.value)) and step[1:] in default and step[1:] not in saved
 

@@ -35,8 +35,8 @@ _LEAST_OUTLINE_NODES = 200
 _START_OVER = (
     "To start this stage over, add --on-divergence recompute: its old checkpoints are then kept."
 )
-# A stage that has spent this long between its evaluations holds own work. A training that validates
-# by `map` is such a one.
+# A stage that has spent this long between its evaluations holds own work. An example is a training
+# that validates by `map`.
 OWN_WORK_S = 60.0
 
 
@@ -98,6 +98,7 @@ class Stages:
         return self._current is not None
 
     def restore(self, default: Any) -> Any:
+        """Open a stage for `hpcrun.restore`, and return its saved state or else `default`."""
         self._current, restored = self.begin(default)
         state = restored.state if restored else default
         is_from_own_work = restored is not None and not self.runtime.session.replaying
@@ -116,6 +117,7 @@ class Stages:
         return stage, restored
 
     def checkpoint(self, state: Any) -> None:
+        """Save the state for `hpcrun.checkpoint`, and suspend the script if its time is up."""
         stage = self._current
         if stage is None:
             raise HpcrunError(NO_STAGE)
@@ -126,7 +128,11 @@ class Stages:
     def keep(
         self, stage: Stage, state: Any, extra: Any, progress: Any, folder: Path | None = None
     ) -> Stored | None:
-        """Save what may be the script's own work. It has got further if `progress` is another."""
+        """Like `save`, and also note whether the checkpoint holds own work, and how much.
+
+        `progress` stands for how far the script is: it must differ whenever the script has got
+        further.
+        """
         self.runtime.halt.check()
         self.runtime.diagnostics.check_checkpoint(self.runtime.session.replaying)
         stage.repeats = stage.repeats + 1 if stage.last_saved_at == self._submitted else 0
@@ -136,7 +142,10 @@ class Stages:
         return self.save(stage, state, extra, own_s=own_s, folder=folder)
 
     def open(self, beginning: Callable[[Rules], Any]) -> Stage:
-        """`beginning` gives what the stage starts from, as it is compared under some rules."""
+        """Make the next `Stage` and find its origin, without reading a checkpoint.
+
+        `beginning` gives what the stage starts from, as it is compared under some rules.
+        """
         runtime = self.runtime
         runtime.halt.check()
         self.opened += 1
@@ -145,6 +154,7 @@ class Stages:
             stage.starting_over = self._this_and_later(stage)
         if not runtime.session.is_supervised:
             return stage
+        # A script with a stage of its own does not let the processes that it starts attach to it.
         offer.withdraw()
         stage.origin = self.origin(beginning, rules.current())
         if self._has_other_origin(stage):
@@ -166,6 +176,7 @@ class Stages:
         return fingerprint((seed, self._submitted, beginning(under)), under)
 
     def kept(self, stage: Stage) -> list[Checkpointed]:
+        """The stage's recorded checkpoints, of any origin. With `--from-top` there are none."""
         return [] if self._from_top else self.runtime.history.checkpoints.get(stage.number, [])
 
     def load_search(self, stage: Stage) -> tuple[Any, Any] | None:
@@ -188,9 +199,10 @@ class Stages:
         own_s: Callable[[], float] = lambda: 0.0,
         folder: Path | None = None,
     ) -> Stored | None:
-        """Returns where the checkpoint is. Plain Python and a replay make none.
+        """Write a checkpoint, record it, and return where it is. Plain Python and replay make none.
 
-        The files in `folder`, which a trainer has written, become a part of it.
+        The files in `folder`, which a trainer has written, become a part of it. `own_s` gives the
+        seconds of own work since the last checkpoint.
         """
         runtime = self.runtime
         if not self.randomness:
@@ -199,6 +211,7 @@ class Stages:
             runtime.failures.commit()
             return None
         runtime.link.flush_files()  # a resume does not write again what came before the checkpoint
+        # This is what hpcrun itself needs to go on from here, beside the user's state.
         ours = {
             "randomness": self.randomness.snapshot(),
             "stages": self.opened,
@@ -231,6 +244,11 @@ class Stages:
         return stored
 
     def _read_for_default(self, stage: Stage, default: Any) -> Restored | None:
+        """Read the checkpoint that a stage with this default goes on from, if there is one.
+
+        If the default has changed, checkpoints are used only if the change is ignored or they hold
+        own work.
+        """
         if not self._has_other_origin(stage):
             kept = self.kept(stage)
             if not kept or kept[-1].format < 3:
@@ -253,7 +271,10 @@ class Stages:
         return None
 
     def _read_despite(self, change: "ChangedDefault", stage: Stage) -> Restored | None:
-        """Go on from checkpoints that hold the only copy of some work, or else diverge."""
+        """Read a checkpoint although the default has changed, since it has the only copy of work.
+
+        If it does not fit the new default, the script diverges or the stage starts over.
+        """
         assert self.randomness
         if obstacle := change.obstacle():
             self._diverge_or_start_over(stage, obstacle)
@@ -304,17 +325,18 @@ class Stages:
             runtime.session.supersede_the_rest()
 
     def _has_other_origin(self, stage: Stage) -> bool:
+        """Whether the stage has checkpoints, and none of them began as the stage does now."""
         kept = self.kept(stage)
         return bool(kept) and all(checkpoint.origin != stage.origin for checkpoint in kept)
 
     def _read(self, stage: Stage, origin: str) -> Restored | None:
-        """The best of the checkpoints with that origin."""
+        """Load the best usable checkpoint with that origin, or return None."""
         runtime = self.runtime
-        ours = [checkpoint for checkpoint in self.kept(stage) if checkpoint.origin == origin]
+        of_origin = [checkpoint for checkpoint in self.kept(stage) if checkpoint.origin == origin]
         if runtime.session.recompute:  # the newest gives up the least, and nothing need be tested
-            usable = ours[::-1]
+            usable = of_origin[::-1]
         else:
-            usable = starting_points(ours, stage.opened_at, runtime.history.submitted)
+            usable = starting_points(of_origin, stage.opened_at, runtime.history.submitted)
         for checkpoint in usable:
             why = runtime.other_pythons.why_checkpoint_is_unusable(stage.number, checkpoint.state)
             if why and holds_own_work(checkpoint, stage.opened_at):
@@ -340,6 +362,7 @@ class Stages:
         return None
 
     def _go_on_from(self, stage: Stage, restored: Restored) -> None:
+        """Set the generators, the counts and the place in the replay to those of the checkpoint."""
         assert self.randomness
         checkpoint, _, ours = restored
         self.randomness.rewind(ours["randomness"])
@@ -352,6 +375,7 @@ class Stages:
         stage.busy_since = self._busy_clock() - ours.get("busy_s", 0.0)
 
     def _record_beginning(self, stage: Stage) -> None:
+        """Record the stage's outline and the checkpoints that it sets aside, only once."""
         link = self.runtime.link
         set_aside = []
         for number in stage.starting_over:
