@@ -28,7 +28,7 @@ def position_marker(iterable: Any, done: int, last: Any) -> dict[str, Any]:
 
 
 def length_of(iterable: Any) -> int:
-    """0 if it is not known."""
+    """The number of items, or 0 if it is not known."""
     try:
         return len(iterable)
     except (TypeError, NotImplementedError, OverflowError):
@@ -36,10 +36,12 @@ def length_of(iterable: Any) -> int:
 
 
 class RemainingItems:
-    """The items that are left. Make it before the state is put back, and use it afterwards.
+    """The items that a resumed loop has yet to do.
 
-    Items are drawn again and dropped, from the state that the loop has at its start, since that may
-    be what shuffles them. A list is only read afterwards, since it may itself be in the state.
+    Make this object before the checkpoint's state is put back, and use it afterwards. The done
+    items are drawn again and dropped, from the state that the loop has at its start, since that
+    state may be what shuffles them. A list is only read afterwards, since it may itself be in the
+    state.
     """
 
     def __init__(self, iterable: Any, done: int, marker: dict[str, Any], randomness: Scope) -> None:
@@ -67,10 +69,10 @@ class RemainingItems:
     def difference(self) -> str | None:
         """A warning, if the items that count as done are not those that were."""
         done = plural(self._done, "item")
-        there = self._skipped if self._iterator is not None else len(self._iterable)
-        if there < self._done:
+        available = self._skipped if self._iterator is not None else len(self._iterable)
+        if available < self._done:
             return (
-                f"The loop's checkpoint comes after {done}, and it now has only {there:,}. Its "
+                f"The loop's checkpoint comes after {done}, and it now has only {available:,}. Its "
                 f"state is that of the checkpoint. {_START_OVER}"
             )
         # A loader's draws only alter single items, while a generator may reshuffle what is left.
@@ -93,8 +95,10 @@ class RemainingItems:
         return None
 
     def _skip(self, randomness: Scope) -> None:
+        """Draw and drop the done items, and note any sign that they are not the same as before."""
         self._iterator = iter(self._iterable)
         self._skipped = 0
+        # The fingerprint of the script's generators after the first item.
         after_first = None
         for item in itertools.islice(self._iterator, self._done):
             self.last_skipped = item

@@ -23,12 +23,13 @@ from hpcrun.script.loops.sites import Loaded, LoopRecord, ReadPickle, Site
 from hpcrun.store import streams
 from hpcrun.system.time_budget import TimeBudget
 
-# Which loop of a nest it is: for each loop round it, the number of that one's item, and how many
-# loops have begun in that item before. The outermost has ().
+# Which loop of a nest it is. Each loop round it adds two numbers: that of its current item, and how
+# many loops have begun in that item before. The outermost loop's address is ().
 Address = tuple[int, ...]
 
 _WALKING_SHARE = 0.02  # the share of the time for going over the state as inner loops begin
-_ALWAYS_WALKED = 8  # inner loops
+# So many inner loops of a nest go over their state, whatever time that takes.
+_ALWAYS_WALKED = 8
 
 
 class Nest:
@@ -49,7 +50,11 @@ class Nest:
         return None
 
     def state_of_inner_loop(self, named: dict[str, Any], is_needed: bool) -> InPlace | None:
-        """None if inner loops begin too often for that. They are then too brief to need saving."""
+        """Go over an inner loop's state, so that it can be saved or restored in place.
+
+        Returns None if inner loops begin too often for that. They are then too brief to need
+        saving.
+        """
         is_cheap = self._walks < _ALWAYS_WALKED or self._walking.is_due()
         if not (is_needed or is_cheap or self.schedule.inner_loops_always_save):
             return None
@@ -60,7 +65,10 @@ class Nest:
         return state
 
     def give_up_chain_before(self, item: float) -> None:
-        """The outermost loop has come to that item, so no loop in an earlier one can begin."""
+        """Drop the chain, with a warning, if it goes on in an outermost item before `item`.
+
+        The outermost loop has come to `item`, so no loop in an earlier one can begin.
+        """
         if self.chain and self.chain[0].record["address"][0] < item:
             self.chain.clear()
             self.site.warn(
@@ -70,6 +78,7 @@ class Nest:
 
 
 def _chain_of(last: Loaded | None) -> deque[Loaded]:
+    """Unpickle the checkpoints that lie inside `last`, and return the chain, oldest first."""
     chain = deque([last] if last else [])
     while chain and (blocks := chain[0].record["earlier"]):
         state, ours = pickles.load(streams.file_of(blocks))
@@ -116,7 +125,8 @@ class RunningLoop:
             self._state = InPlace(named)
             self._nest = Nest(site, self._state.by_name())
             self._checkpoint = self._nest.pop_checkpoint_for(self._address)
-        self._earlier = self._nest.latest  # what its own checkpoints hold
+        # Each checkpoint of this loop holds this one, as the one before it in the chain.
+        self._earlier = self._nest.latest
         self._has_saved = False  # in this attempt or an earlier one
         self._must_save = False  # at this item's end, since an inner loop has saved, or could not
         self._item_began = time.monotonic()
@@ -124,7 +134,8 @@ class RunningLoop:
         self.done: int = self._checkpoint.record["done"] if self._checkpoint else 0
         self._began = self._item_began
         self._done_at_start = self.done
-        self._end_is_saved_at: int | None = None  # the number of items at such a checkpoint
+        # The number of done items, if the restored checkpoint was made at the loop's end.
+        self._end_is_saved_at: int | None = None
 
     def __iter__(self) -> Iterator[Any]:
         clock = time.monotonic
@@ -184,7 +195,10 @@ class RunningLoop:
         self._next_check_at = schedule.next_check_at(now)
 
     def _at_end(self, item: Any) -> None:
-        """Without a checkpoint here, a resume would run the items after the last one again."""
+        """Save at the loop's end, if it has saved before or its site wants that.
+
+        Without a checkpoint here, a resume would run the items since the last checkpoint again.
+        """
         if not self._outer:
             self._nest.give_up_chain_before(math.inf)
         is_wanted = self._has_saved or (self._nest.site.always_saves_end and not self._outer)
@@ -202,6 +216,10 @@ class RunningLoop:
             self._nest.site.suspend()
 
     def _can_save(self, is_wanted: bool) -> bool:
+        """Whether a checkpoint can be made here.
+
+        If one `is_wanted` and only an outer loop can make it, the outer loops are told to save.
+        """
         nest = self._nest
         if nest.chain or self._state is None or not nest.site.can_save():
             return False
@@ -225,6 +243,7 @@ class RunningLoop:
             "earlier": self._earlier() if self._earlier else None,
             "rehearsed_items": nest.schedule.items,
         }
+        # The time that is left is that of the outermost loop.
         (self._outer or [self])[0]._note_time_left()
         nest.latest = nest.site.save(self._state.by_name(), extra)
         nest.schedule.count_save(began, time.monotonic())
@@ -235,14 +254,14 @@ class RunningLoop:
         self._have_outer_loops_save()
 
     def _note_time_left(self) -> None:
-        """For the outermost loop, by the items that this attempt has done."""
+        """Estimate this outermost loop's time left, by the items that this attempt has done."""
         done_here = self.done - self._done_at_start
         if done_here and (total := items.length_of(self._iterable)) >= self.done:
             item_s = (self._item_began - self._began) / done_here
             self._nest.site.note_time_left(item_s * (total - self.done))
 
     def _have_outer_loops_save(self) -> None:
-        """Each saves at the end of its item, which makes the chain short again."""
+        """Have each outer loop save at the end of its item, which makes the chain short again."""
         for loop in self._outer:
             loop._must_save = True
             loop._next_check_at = 0.0

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from hpcrun.ipc.attaching import Go, Position
 from hpcrun.model.units import is_round_in_binary
 
+# The share of the time that saving may take, unless `--checkpoint-every` is given.
 _SAVING_SHARE = 0.02
 # Saves are apart by at least this share of the loop's time so far, up to a minute. A month of saves
 # that take a millisecond would otherwise fill the journal.
@@ -16,7 +17,8 @@ _BRIEF_ITEM_S = 1.0
 _LEASE_S = 0.25  # a rank goes on for about this long between two questions,
 _MOST_LEASED_ITEMS = 32  # but for no more items, since later ones may be much slower
 
-# Whether to save and stop now. It gets the seconds to the next chance, and those of a save.
+# Says whether to save and stop now. It gets the seconds until the next chance to stop, and the
+# seconds that a save takes.
 ShouldStop = Callable[[float, float], bool]
 
 
@@ -28,8 +30,9 @@ class Decision(NamedTuple):
 class Schedule:
     """Saves as often as is cheap, or as `--checkpoint-every` says.
 
-    An inner loop's checkpoint holds the outer one's too, and so is larger. It waits for as long as
-    the outer loop's item may be a brief one, at whose end that loop saves.
+    An inner loop's checkpoint holds the outer one's too, and so is larger. So an inner loop puts
+    off saving while the outer loop's item may yet be a brief one, at whose end the outer loop
+    saves.
     """
 
     decides_every_end = False  # else a loop's end is passed over, unless it wants to save there
@@ -51,13 +54,19 @@ class Schedule:
         return min(now + _ASK_EVERY_S, save_at)
 
     def is_save_due(self, now: float, outer_item_s: float) -> bool:
-        """`outer_item_s` is how long the outer loop's item has taken, or infinite with none."""
+        """Whether a whole interval has passed, both since the last save and in the outer item.
+
+        `outer_item_s` is how long the outer loop's item has taken, or infinite with no outer loop.
+        """
         return min(now - self._saved_at, outer_item_s) >= self._interval_s
 
     def decide(
         self, position: Position, wants_save: bool, now: float, outer_item_s: float
     ) -> Decision:
-        """Between two items. `position` is the loop's address, and its count of items."""
+        """Decide between two items whether to save, and whether to stop.
+
+        `position` is the loop's address, and its count of items.
+        """
         gap_s = now - self._asked_at
         if gap_s < _ASK_EVERY_S or outer_item_s < min(_BRIEF_ITEM_S, self._interval_s):
             return Decision(wants_save)
@@ -69,6 +78,7 @@ class Schedule:
         return Decision(wants_save)
 
     def count_save(self, began: float, now: float) -> None:
+        """Note a save that has just ended, and set the interval to the next one by what it took."""
         self.save_s = now - began
         self._saved_at = now
         self._asked_at += self.save_s  # the gap between two questions is that of the work alone
@@ -93,14 +103,19 @@ class RehearsedSchedule(Schedule):
 class Rank(Protocol):
     """What `AgreedSchedule` needs of an attached process."""
 
+    # The first number of its positions, which counts its stages and its calls of `checkpoint`.
     era: int
+    # The position up to which it may go on without asking the supervisor.
     lease: Position
 
     def ask_at(self, position: Position, until: Position, wants_save: bool) -> Go: ...
 
 
 class AgreedSchedule(Schedule):
-    """For an attached process. Its clock only makes it want to save, and the supervisor decides."""
+    """The schedule of an attached process, whose ranks must all save at the same step.
+
+    Its clock only makes it want to save, and the supervisor decides.
+    """
 
     decides_every_end = inner_loops_always_save = True
 
@@ -127,6 +142,7 @@ class AgreedSchedule(Schedule):
         return self.decide(position, wants_save, now, outer_item_s=0.0)
 
     def _lease_wanted(self, position: Position, now: float) -> Position:
+        """The position up to which the rank would like to go on without asking again."""
         *loop, done = position
         items = 1
         if self._asked_in[:-1] == loop and now > self._asked_at:

@@ -58,10 +58,13 @@ class Site(Protocol):
     def new_schedule(self) -> Schedule: ...
 
     def open(self, default: dict[str, Any]) -> Loaded | None:
-        """The checkpoint to go on from. This leaves the generators as they are."""
+        """Open the stage, and return the checkpoint to go on from, if it has one.
+
+        This leaves the generators as they are.
+        """
 
     def restore_generators_and_reports(self, ours: dict[str, Any]) -> None:
-        """Set those to what a checkpoint has."""
+        """Set the generators and the count of reports to those in a checkpoint's `ours`."""
 
     def place(self) -> object:
         """The counts of submissions, observations and stages. A chain is made at one place."""
@@ -71,21 +74,24 @@ class Site(Protocol):
     def save(
         self, state: dict[str, Any], extra: LoopRecord, folder: Path | None = None
     ) -> ReadPickle:
-        """`folder` has a trainer's files. This may raise `Suspended` after it has saved."""
+        """Write a checkpoint, and return a function that reads its pickle back.
+
+        `folder` has a trainer's files. This may raise `Suspended` after it has saved.
+        """
 
     def note_time_left(self, seconds: float) -> None:
-        """For `status`, if this is a long job."""
+        """Record how long the loop has yet to run, for `status`, if this is a long job."""
 
     def suspend(self) -> NoReturn: ...
 
     def warn(self, text: str) -> None: ...
 
     def refuse(self, why: str) -> NoReturn:
-        """The checkpoint cannot be used, and must stay as it is."""
+        """End the script or the try, since the checkpoint cannot be used and must stay as it is."""
 
 
 def _progress_of(extra: LoopRecord) -> object:
-    """Stands for the work that a checkpoint holds. Its state cannot, since a loop may have none."""
+    """A value that stands for how far the loop is. Its state cannot, since a loop may have none."""
     return extra["address"], extra["done"], extra["has_ended"]
 
 
@@ -94,6 +100,8 @@ def _is_of_loop(ours: dict[str, Any]) -> bool:
 
 
 class InScript:
+    """The `Site` of a loop in the script itself."""
+
     always_saves_end = True
     _stage: Stage
 
@@ -134,6 +142,7 @@ class InScript:
         return self._runtime.session.place, self._stages.opened
 
     def can_save(self) -> bool:
+        """Whether the script is past its replay and has no unsettled futures."""
         self._runtime.halt.check()
         return not (process_state.futures or self._runtime.session.replaying)
 
@@ -171,8 +180,10 @@ class InScript:
 
 
 class InEvaluation:
+    """The `Site` of a loop in an evaluation."""
+
     def __init__(self, context: SupervisedContext) -> None:
-        # Otherwise the evaluation's result follows, and replaces its checkpoints.
+        # If no checkpoints are kept, the evaluation's result follows and replaces them.
         self.always_saves_end = context.settings.keep_checkpoints != "none"
         self.randomness = context.randomness
         self._context = context
@@ -230,6 +241,8 @@ class InEvaluation:
 
 
 class InAttached(InEvaluation):
+    """The `Site` of a loop in an attached process."""
+
     def __init__(self, context: "AttachedContext") -> None:
         super().__init__(context)
         self.always_saves_end = True  # whatever has started it may be stopped before its own end
