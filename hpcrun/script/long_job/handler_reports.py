@@ -20,7 +20,10 @@ _MOST_ITEMS = 50  # so many items of one variable are searched for paths
 
 
 class HandlerReports:
-    """Is called just before a signal handler of the script's own runs."""
+    """Tells the supervisor that a signal handler of the script's own runs, and where it may save.
+
+    An instance is called just before each such handler runs.
+    """
 
     def __init__(self, channel: Channel, known_folders: Iterable[str]) -> None:
         self._channel = channel
@@ -40,6 +43,7 @@ class HandlerReports:
                 log.exception("The folders in which the script saves could not be looked for.")
 
     def _watch_saves(self) -> None:
+        """Note the folders that the script's variables name, and those that it writes in later."""
         # Compiled code opens its files unseen by an audit hook. But their paths are mostly in a
         # variable, or among the options that one holds.
         variables = list(callers_variables().values())
@@ -52,6 +56,7 @@ class HandlerReports:
             self._note([path])
 
     def _note(self, values: Iterable[Any]) -> None:
+        """Tell the supervisor of any new folders that paths among `values` lead into."""
         from hpcrun.store.restart_files import folders_named
 
         paths = [str(value) for value in values if issubclass(type(value), (str, os.PathLike))]

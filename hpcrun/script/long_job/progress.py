@@ -13,15 +13,19 @@ from hpcrun.model.metrics import Metrics, StepCounter
 from hpcrun.model.records import ScriptReported, stamp
 from hpcrun.script.runtime import Runtime
 
-_ALL_REPORTS = 10_000  # beyond these, one a second is recorded
+# So many reports are all recorded. Beyond them, one a second is.
+_ALL_REPORTS = 10_000
 _ADVISE_AFTER_S = 10.0  # advice comes once the script has worked this long on one thread
 
 
 class LongJobProgress:
-    """Says how much work each checkpoint holds, and suspends the script at the last that fits."""
+    """Measures the own work in each checkpoint, and records the script's reports.
+
+    It suspends the script at the last checkpoint for which there is time.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
-        # How many it has made; checkpoints hold this count.
+        # How many reports the script has made; checkpoints hold this count.
         self.reports = runtime.history.reports_kept
         # `check` puts a function here that gets each checkpoint, and returns whether to suspend.
         self.on_checkpoint: Callable[[int, Any], bool] = lambda number, state: False
@@ -39,29 +43,33 @@ class LongJobProgress:
         self._unsent: ScriptReported | None = None
 
     def begin(self, state: Any, is_from_own_work: bool) -> None:
-        """Call with what `restore` returns."""
+        """Start timing the script's own work, from the `state` that `restore` returns."""
         self._start_interval(time.monotonic())
         self._restored = _fingerprint(state) if is_from_own_work else None
 
     def seconds_in(self, state: Any) -> float:
-        """For how long the script has worked by itself to come to this state, if that is new."""
+        """The seconds of own work since the last restore or checkpoint; 0 if `state` is not new."""
         if not self._has_worked_alone():
             return 0.0
         if self._restored is not None:
-            now = _fingerprint(state)
-            if now == self._restored:
+            current = _fingerprint(state)
+            if current == self._restored:
                 return 0.0
             self._restored = None
             # A script that makes no use of what `restore` gave it comes to the same first state in
             # every attempt.
-            self._repeats_itself = now == FIRST_STATE.read(self._runtime.history.facts)
-            self._runtime.link.send(FIRST_STATE.record(now))
+            self._repeats_itself = current == FIRST_STATE.read(self._runtime.history.facts)
+            self._runtime.link.send(FIRST_STATE.record(current))
         if self._repeats_itself:
             return 0.0
         return max(1e-4, stamp(time.monotonic() - self._since))  # 0 would stand for no work
 
     def after_checkpoint(self, state: Any, number: int, began: float) -> None:
-        """`number` counts the stage's checkpoints since its last evaluation, from 1."""
+        """After a checkpoint of own work, suspend the script if time is up or `check` wants it.
+
+        `number` counts the stage's checkpoints since its last evaluation, from 1. `began` is when
+        the save began.
+        """
         runtime = self._runtime
         now = time.monotonic()
         offer = MayPause(interval_s=began - self._since, save_s=now - began)
@@ -75,7 +83,10 @@ class LongJobProgress:
             runtime.halt.suspend()
 
     def after_loops_checkpoint(self, state: Any, number: int) -> bool:
-        """A loop asks for itself whether time is up. Returns whether `check` wants it to stop."""
+        """Note a loop's checkpoint, and return whether `check` wants the script to stop there.
+
+        A loop asks for itself whether time is up.
+        """
         now = time.monotonic()
         has_worked_alone = self._has_worked_alone()
         self._start_interval(now)

@@ -25,9 +25,10 @@ from hpcrun.worker.tries import Outcome, Tries
 # To await the supervisor's order takes longer than a brief call does. So for this long after an
 # order, further calls of that function begin without one. A stop comes that much later for them.
 _WITHOUT_ORDER_S = 0.05
-# A notice comes when calls have taken this much longer than so many times their functions' time.
-_NOTICED_S = 5.0
-_MOST_TIMES = 3
+# The user is told once the overhead of brief calls passes `_MOST_OVERHEAD_S`. The overhead is their
+# whole time, less `_ALLOWED_SLOWDOWN` times the time inside their functions.
+_MOST_OVERHEAD_S = 5.0
+_ALLOWED_SLOWDOWN = 3
 
 
 class _Ran(NamedTuple):
@@ -46,7 +47,8 @@ class _Ran(NamedTuple):
 class RecordedCalls:
     """Submits each call like any evaluation, and runs it when the supervisor says so.
 
-    A call that runs here gets the very arguments, and gives the very result or exception.
+    A call that runs here gets the caller's own arguments, and gives its own result or exception.
+    None of them is a copy.
     """
 
     def __init__(self, runtime: Runtime, randomness: Scope, config: AttemptConfig) -> None:
@@ -66,7 +68,10 @@ class RecordedCalls:
         self._last_function_s = 0.0
 
     def call(self, function: Function, candidate: dict[str, Any], run: Callable[[], Any]) -> Any:
-        """`function` and `candidate` are what the call is known by, and `run` makes it."""
+        """Return the call's result or raise its exception, from the record or by running it.
+
+        `function` and `candidate` are what the call is known by, and `run` makes it.
+        """
         began = time.monotonic()
         call = Call(self._pool, Callee(function), candidate)
         starts_without_order = time.monotonic() < self._without_order_until.get(
@@ -92,7 +97,8 @@ class RecordedCalls:
         """Say once if recording takes much longer than the calls that it records."""
         self._brief_calls_s += took_s
         self._brief_functions_s += self._last_function_s
-        if self._brief_calls_s - _MOST_TIMES * self._brief_functions_s > _NOTICED_S:
+        if self._brief_calls_s - _ALLOWED_SLOWDOWN * self._brief_functions_s > _MOST_OVERHEAD_S:
+            # The sum never passes the limit again, so the notice comes only once.
             self._brief_calls_s = -math.inf
             self._runtime.link.notice(
                 f"Recording takes most of the time, since the calls of {call.callee.name} are so "
@@ -102,8 +108,10 @@ class RecordedCalls:
     def _run_or_replay(
         self, id: int, call: Call, run: Callable[[], Any], order: Evaluate | None
     ) -> Any:
-        """Each arrival is an order to run the call, the supervisor's verdict on the try that has
-        just run, or an earlier attempt's outcome.
+        """Act on what arrives for the call until it has a result to return or an error to raise.
+
+        Each arrival is an order to run the call, the supervisor's verdict on the try that has just
+        run, or an earlier attempt's outcome.
         """
         runtime = self._runtime
         before: draws.Snapshot | None = None
@@ -138,9 +146,10 @@ class RecordedCalls:
                 runtime.session.submit_again(id, call)
 
     def _await(self, id: int, call: Call) -> Any:
-        """The order to run it, or its outcome."""
+        """Wait for the supervisor's order to run the call, or for its outcome, and return that."""
         inbox = self._runtime.inbox
-        with signals.alarm_paused():  # the script's time-out for the call is not meant for this
+        # An alarm that the script has set as the call's time-out is not meant for this wait.
+        with signals.alarm_paused():
             inbox.wait((id,))
         arrival = inbox.peek(id)
         if isinstance(arrival, Evaluate):
@@ -151,7 +160,10 @@ class RecordedCalls:
         return arrival
 
     def _can_replay(self, outcome: Finished | Errored, call: Call) -> bool:
-        """If so, this repeats the call's draws. Else the call must run again."""
+        """Whether a recorded outcome can be used, without running the call again.
+
+        If it can, this also sets the generators to their states after the call.
+        """
         runtime = self._runtime
         if isinstance(outcome, Errored) and runtime.failures.build(outcome, None).cause is None:
             return False  # the script may catch the exception by its class, which is lost
@@ -170,6 +182,7 @@ class RecordedCalls:
     def _run(
         self, order: Evaluate, call: Call, run: Callable[[], Any], before: draws.Snapshot
     ) -> _Ran:
+        """Run one try here, and send the supervisor its outcome with its draws."""
         runtime = self._runtime
         tries = self._tries
         tries.before(order.id)

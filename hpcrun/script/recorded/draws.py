@@ -16,6 +16,8 @@ from hpcrun.system.time_budget import TimeBudget
 Snapshot = dict[str, Any]  # as `Scope.snapshot` gives it
 
 
+# A search that goes over more objects than this, and finds no generator, is repeated only in
+# `_SEARCHING_SHARE` of the time, unless the function's data changes.
 _MANY_OBJECTS = 1000
 _SEARCHING_SHARE = 0.05
 
@@ -40,7 +42,10 @@ class GeneratorSearch:
         self._slow: dict[object, _SlowSearch] = {}  # by a callee's `code_key`
 
     def before_running(self, call: Call) -> dict[str, Any]:
-        """A brief function with much data is not gone over for each of its calls."""
+        """Like `find`, but skip a slow search that has lately found nothing for this function.
+
+        Otherwise a brief function with much data would be gone over for each of its calls.
+        """
         earlier = self._slow.get(call.callee.code_key) if self._slow else None
         if earlier and earlier.still_holds_for(call.callee):
             return {}
@@ -77,7 +82,7 @@ def _changed(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """States hold arrays, whose `==` gives no single answer."""
+    """Whether two generator states are equal. They may hold arrays, whose `==` gives no bool."""
     if one is other:
         return True
     if type(one) is tuple:  # the standard generator's, which is quicker to compare than to pickle
