@@ -15,7 +15,10 @@ class WorkerTraceback(Exception):
 
 
 class Failures:
-    """Builds the script's exceptions, and tells the supervisor once it has gone on after them."""
+    """Builds the script's exceptions, and tells the supervisor once it has gone on after them.
+
+    An error that the script has gone on after is history, and a replay gives it again.
+    """
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -48,20 +51,23 @@ class Failures:
         self._delivered.append(id)
 
     def together(self, errors: list[EvaluationError]) -> EvaluationError:
-        """The one to raise for all the errors of a call."""
+        """Deliver all the errors of a call, and return the one to raise, which lists them all."""
         for error in errors:
             error.errors = errors
         self.deliver(*errors)
         return errors[0]
 
     def commit(self) -> None:
-        """The script is going on, so what it has been told is history."""
+        """Record the delivered errors as handled, since the script is going on after them."""
         if self._delivered:
             self._link.send(Handled(self._delivered))
             self._delivered = []
 
     def ended_script(self, final: BaseException) -> str | None:
-        """If an evaluation's error caused `final`, take it out of history, and say so in words."""
+        """Take an evaluation's error out of history if it caused `final`, which ended the script.
+
+        Returns a sentence that says so, or None if no evaluation's error was the cause.
+        """
         chain: list[BaseException] = [final]
         for link in chain:  # the chain grows as it is followed
             id = vars(link).get(_ORIGIN)

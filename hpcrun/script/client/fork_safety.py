@@ -71,5 +71,6 @@ class ForkGuard:
 
 
 def _uses(function: Any, hazard: ForkHazard) -> bool:
+    """Whether the function can reach a module of one of the hazard's packages."""
     modules = Reach({"function": function}).modules()
     return any(name.partition(".")[0] in hazard.packages for name in modules)

@@ -10,7 +10,10 @@ from hpcrun.script.diagnostics import Diagnostics
 
 
 class Halt:
-    """Stops the script with an exception. A script may catch that, so each later call raises it."""
+    """Stops the script with an exception.
+
+    A script may catch that exception, so each later call of hpcrun raises it again.
+    """
 
     def __init__(self, link: Link, diagnostics: Diagnostics) -> None:
         self._link = link

@@ -50,7 +50,11 @@ class Inbox:
         self._stop_asked = False
 
     def add_recorded(self, outcome: Outcome, pickled_result: bytes | None) -> None:
-        """Replay has read the result already, to check that it is whole, and kept a small one."""
+        """Take in an outcome from an earlier attempt.
+
+        Replay has read the result already, to check that it is whole, and passes on its pickle if
+        that is small.
+        """
         self._ready[outcome.id] = outcome
         if pickled_result is not None:
             self._loaded[outcome.id] = pickled_result
@@ -146,7 +150,7 @@ class Inbox:
             ) from None
 
     def forget(self, ids: Collection[int]) -> None:
-        """The script no longer wants these evaluations. Those that are deferred never run."""
+        """Drop the outcomes of evaluations that are not wanted. Deferred ones never run."""
         for id in ids:
             self._outbox.forget(id)
             self._ready.pop(id, None)
@@ -164,6 +168,7 @@ class Inbox:
                 return item.value
 
     def stop_was_asked(self) -> bool:
+        """Take in all that has come, and say whether this attempt will give no more outcomes."""
         while self._receive(0) is not None:
             pass
         return self._stop_asked
@@ -176,6 +181,7 @@ class Inbox:
 
     @uninterrupted
     def _receive(self, timeout_s: float | None) -> object:
+        """Receive one item, keep what it tells, and return it. None if none comes in time."""
         item = self._link.receive(timeout_s)
         if isinstance(item, (m.Result, Errored, m.Evaluate)):
             self._ready[item.id] = item

@@ -36,7 +36,8 @@ from hpcrun.worker.serve import serve
 
 Function = Callable[..., Any]
 _BUFFERED_BYTES = 1 << 14
-_HANDLERS_WAIT_S = 0.05  # the longest that the script's signal handler waits while the script does
+# While the script waits for the supervisor, its signal handlers are put off for at most this long.
+_HANDLERS_WAIT_S = 0.05
 _IN_FORK = (
     "A process that the script has forked is going on with the script's work in hpcrun. "
     "End it with sys.exit() or os._exit() before it returns."
@@ -60,7 +61,7 @@ class Link(Protocol):
 
     @property
     def has_items(self) -> bool:
-        """Whether `receive` has one at hand."""
+        """Whether `receive` has an item at hand, for which it need not wait."""
 
     def open_pool(self, work: PoolWork, limits: PoolLimits, first: Function | None) -> int:
         """Make workers that see the script as it is now, and return their pool's number."""
@@ -75,7 +76,10 @@ class Link(Protocol):
         """Flush if a submission is unsent. Call it before anything that may be slow."""
 
     def receive(self, timeout_s: float | None) -> Item | NotYet | None:
-        """Flushes first, unless an item is at hand. Call it from an `uninterrupted` function."""
+        """The next item from the supervisor, or None if none comes in time.
+
+        It flushes first, unless an item is at hand. Call it from an `uninterrupted` function.
+        """
 
     def put(self, data: bytes | memoryview) -> Stored: ...
 
@@ -136,7 +140,10 @@ class SupervisorLink(Link):
         return self._channel.has_items
 
     def _leave_to_parent(self) -> None:
-        """A forked process must not use the script's socket, or change its files in the run."""
+        """Give up the link in a forked child of the script.
+
+        Such a process must not use the script's socket, or change the script's files in the run.
+        """
         self._is_in_fork = True
         self._channel.close()
 
@@ -166,10 +173,10 @@ class SupervisorLink(Link):
         elif shipment:
             self._channel.send_socket(message, self._spawner.open_nursery(shipment, os.environ))
         else:
-            supervisors, nurserys = socket.socketpair()
-            with nurserys:
-                self._fork_nursery(pool, work, nurserys, supervisors)
-            self._channel.send_socket(message, supervisors)
+            supervisor_end, nursery_end = socket.socketpair()
+            with nursery_end:
+                self._fork_nursery(pool, work, nursery_end, supervisor_end)
+            self._channel.send_socket(message, supervisor_end)
         return pool
 
     def close_pool(self, pool: int) -> None:
@@ -185,6 +192,7 @@ class SupervisorLink(Link):
     def _fork_nursery(
         self, pool: int, work: PoolWork, its_end: socket.socket, other: socket.socket
     ) -> None:
+        # Reap the earlier nurseries that have ended.
         self._nurseries = [pid for pid in self._nurseries if processes.reap(pid).some_still_run]
         prepared = PreparedWork(work, self._settings)
         threaded = threading.active_count() > 1

@@ -29,10 +29,14 @@ class Needs:
             self._nodes = config.nodes or []
         self._takes_jobs = bool(config and config.takes_jobs)
         self._fitting: set[Need] = set()  # those that have been checked
-        self._may_waste_nodes = len(self._nodes) > 1  # the first evaluation settles this
+        # Whether to warn of unused nodes is decided once, at the first evaluation.
+        self._may_waste_nodes = len(self._nodes) > 1
 
     def of(self, call: Call) -> Need | None:
-        """None if it takes one worker, as all others do."""
+        """The call's need, or None if it takes one worker as all others do.
+
+        Raises if the need can never fit.
+        """
         need = None
         if self._usual and call.resources:
             need = self._usual.changed_by(call.resources(call.candidate))

@@ -108,9 +108,9 @@ class Outbox:
         return Submission(call, record, function, self._needs.of(call), repeats_generator)
 
     def _store_again(self, pickled: bytes | Pieces, earlier: Stored) -> Stored:
-        """Use the recorded copy if it is intact and the same.
+        """Store a deferred evaluation's candidate, unless the `earlier` copy is intact and equal.
 
-        Pieces are stored only once anyway.
+        A pickle in pieces is not compared, since large pieces are stored only once anyway.
         """
         with contextlib.suppress(Damaged):
             if not is_in_pieces(earlier) and self._link.get(earlier) == pickled:
@@ -120,6 +120,7 @@ class Outbox:
     def _send(self, submission: Submission, is_new: bool) -> None:
         call, record, function, need, repeats_generator = submission
         pool = call.pool.open()
+        # A recorded call may start at once, without awaiting the supervisor's order.
         at_once = call.pool.starts_without_order
         self._link.send(
             Submit(pool, is_new, function, call.spread, repeats_generator, record, need, at_once)

@@ -36,6 +36,7 @@ class SharedValues:
         return self._stored.put(digest, self._put_unless_on_record(piece, digest))
 
     def _put_unless_on_record(self, piece: memoryview, digest: str) -> Stored:
+        """Return an earlier attempt's intact copy of the piece, or else store the piece."""
         fact = shared_value(digest)
         earlier = fact.read(self._facts)
         with contextlib.suppress(Damaged):  # then it is stored anew

@@ -41,10 +41,12 @@ class Shipments:
         self._environment = dict(os.environ)  # the environment from before the script began
 
     def open(self, pool: int, packed: PackedWork) -> Shipment:
+        """Store a pool's work, and describe the script's environment for its workers."""
         function = self._open[pool] = self._store(packed.pickled)
         self._recent.append(function)
         self._count_reloads()
-        # The user's code may be what has started CUDA here, or may read which GPU is its worker's.
+        # The user's modules are imported before the workers are forked only where that is safe.
+        # Their code may be what has started CUDA here, or may read which GPU is its worker's.
         preloads = not (libraries.fork_hazard() or self._config.settings.gpus_per_eval)
         own_modules = packed.own_modules if preloads else []
         changed_variables = sorted(os.environ.items() ^ self._environment.items())

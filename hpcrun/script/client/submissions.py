@@ -42,6 +42,7 @@ class Callee:
         return code_key(self.function)
 
     def bound_under(self, other: Rules) -> str:
+        """The fingerprint of the bound data under other rules, such as an earlier attempt's."""
         return self.bound if other == rules.current() else _combined(self._fingerprints(other))
 
     def _fingerprints(self, under: Rules) -> dict[str, str]:
@@ -70,7 +71,10 @@ class WorkerPool:
         self._number: int | None = None
 
     def open(self, first: Function | None = None) -> int:
-        """A pool with no function of its own is told the `first` that it will be given."""
+        """Make the workers unless they exist, and return the pool's number.
+
+        A pool with no function of its own is told the `first` one that it will be given.
+        """
         if self._number is None:
             self._number = self._link.open_pool(self._work, self._limits, first)
         return self._number
@@ -117,12 +121,16 @@ class Call(NamedTuple):
         )
 
     def pickled(self, reductions: Reductions | None = None) -> PickledCandidate:
-        """A replay pickles too, although it needs only the fingerprint: that can change things."""
+        """Pickle the candidate, and take its fingerprint.
+
+        A replay pickles too, although it needs only the fingerprint, because a class's own pickling
+        code may change its object.
+        """
         reductions = reductions or Reductions()
-        met: pickles.Generators = []
+        generators: pickles.Generators = []
         with reductions:
-            data = pickles.dumps_candidate(self.candidate, met)
-            return PickledCandidate(data, met, self.fingerprint(), reductions)
+            data = pickles.dumps_candidate(self.candidate, generators)
+            return PickledCandidate(data, generators, self.fingerprint(), reductions)
 
     def compared(self) -> Any:
         """What stands for the candidate in a comparison."""
