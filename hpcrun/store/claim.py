@@ -80,7 +80,7 @@ class Claim:
         self._heart.start()
 
     def share_lease(self, renew: Callable[[float], None]) -> None:
-        """`renew` gets the lease's end now, and from the heartbeat's thread at each change."""
+        """Call `renew` with the lease's end: now, and in the heartbeat's thread at each change."""
         with self._news:
             self._sharers.append(renew)
             renew(self._lease_ends)
@@ -113,6 +113,7 @@ class Claim:
             return False
 
     def release(self, storage_failed: bool = False) -> None:
+        """Stop the heartbeat, and mark the claim as released, or as ended by a failed write."""
         self._released.set()
         self._heart.join()
         # A rename needs no space, so it can report the full disk that the journal cannot.
@@ -122,6 +123,7 @@ class Claim:
                 _mark(self.run, self.attempt, "beat").rename(mark)
 
     def _keep_beating(self) -> None:
+        """Beat and renew the lease until the release, or a failure that `await_lease` raises."""
         try:
             beaten_at = self._lease_ends - self._lease_s
             while not self._released.wait(min(BEAT_S, self._lease_s / 5)):
@@ -200,7 +202,10 @@ def last_beat(run: RunDirectory, attempt: int) -> int:
 
 
 def looks_alive(run: RunDirectory, owner: ClaimOwner, job_alive: JobAlive) -> bool:
-    """A quick answer for readers. It may compare two hosts' clocks, so no takeover rests on it."""
+    """Whether the owner seems to be alive, as a quick answer for those who only read the run.
+
+    It may compare two hosts' clocks, so no takeover rests on it.
+    """
     alive = _evidence(run, owner, job_alive)
     return _beat_within(run, owner, _patience_s()) if alive is None else alive
 
@@ -212,11 +217,12 @@ def refuse_if_held(run: RunDirectory) -> None:
 
 
 def has_ended(run: RunDirectory, process: ClaimOwner, job_alive: JobAlive) -> bool:
-    """Whether there is evidence of that."""
+    """Whether there is evidence that the process has ended. Where nothing shows, it is False."""
     return _evidence(run, process, job_alive) is False
 
 
 def this_process(attempt: int, job: tuple[str, int] | None) -> ClaimOwner:
+    """This process as a `ClaimOwner`. `job` is its batch job's id and restart count."""
     process = psutil.Process()
     host = socket.gethostname()
     me = ClaimOwner(attempt, host, machine.identity(), process.pid, _born(process))
@@ -253,7 +259,7 @@ def acquire(
 def _is_alive(
     run: RunDirectory, owner: ClaimOwner, jobs: JobQueue, say: Callable[[str], None]
 ) -> bool:
-    """Without other evidence, this watches the owner's heartbeat."""
+    """Whether the owner still holds the run. Without other evidence, this watches its heartbeat."""
     alive = _evidence(run, owner, jobs.is_running)
     if alive is not None:
         return alive
@@ -273,7 +279,7 @@ def _is_alive(
 
 
 def _kill_workers(owner: ClaimOwner) -> None:
-    """Kill what a stopped owner has started.
+    """Kill all that the owner has started, if its process is stopped, as by SIGSTOP.
 
     Call it only once the run is claimed: this can orphan the owner's process group, and the kernel
     then wakes the owner.
@@ -325,11 +331,12 @@ def _patience_s() -> float:
 
 
 def _born(process: psutil.Process) -> float:
-    """Seconds from boot, which setting the clock does not change."""
+    """When the process began, in seconds from boot, which setting the clock does not change."""
     return process.create_time() - psutil.boot_time()
 
 
 def _mark(run: RunDirectory, attempt: int, kind: str) -> Path:
+    """The file beside an attempt's claim that has its state: "beat", "released" or "failed"."""
     return run.claim(attempt).with_suffix(f".{kind}")
 
 

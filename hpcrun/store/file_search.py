@@ -12,7 +12,8 @@ from hpcrun.store.files import Stamp
 from hpcrun.store.layout import IDENTITY
 
 MOST_ENTRIES = 20_000
-MOST_FILES = 500  # the newest
+# A search returns at most so many files, and those are the newest.
+MOST_FILES = 500
 _ENTRIES_IN_A_TURN = 500
 
 
@@ -59,7 +60,10 @@ def search(folders: list[Path], since: float) -> Search:
 
 
 def _entries(folders: list[Path]) -> Iterator[os.DirEntry[str]]:
-    """Nearest first. Large folders take turns with the others, so that a data set hides none."""
+    """The entries below the folders, nearest first.
+
+    Large folders take turns with the others, so that a data set hides no other folder.
+    """
     listings = deque(_in_turns(folder) for folder in dict.fromkeys(map(str, folders)))
     while listings:
         listing = listings.popleft()

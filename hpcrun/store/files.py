@@ -28,7 +28,7 @@ _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class Stamp(NamedTuple):
-    """A file whose stamp is unchanged counts as not having been written."""
+    """A file's size and time. A file whose stamp is unchanged counts as not having been written."""
 
     size: int
     modified_ns: int
@@ -39,7 +39,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def at(cls, path: Path) -> "Stamp | None":
-        """None if the file is gone."""
+        """The stamp of the file at `path`, or None if it is gone."""
         with contextlib.suppress(FileNotFoundError):
             return cls.of(path.stat())
         return None
@@ -73,7 +73,8 @@ def reading(path: Path, read: Callable[[], T]) -> T:
     while True:
         try:
             return read()
-        except (FileNotFoundError, NotADirectoryError, PermissionError):  # these last
+        # Trying again would not cure these.
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             raise
         except OSError as error:
             if not pauses_s:
@@ -102,6 +103,7 @@ def cannot_write(path: Path, error: OSError) -> StorageError:
 
 
 def _failure(text: str) -> StorageError:
+    """Make the error, and first show it to this process's hook, which may raise another."""
     error = StorageError(text)
     process_state.on_storage_failure(error)
     return error
@@ -218,8 +220,10 @@ def holds_a_file(folder: Path) -> bool:
 
 
 def sync(path: Path) -> None:
+    """Make a file's contents, or a folder's entries, survive a crash."""
     if IS_WINDOWS:
-        return  # it cannot open a folder, and there we write only passing copies of mirrors
+        # Windows cannot open a folder, and there we write only temporary copies of mirrors.
+        return
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

@@ -48,11 +48,12 @@ class JoiningFiles:
         self.credentials = self._path("credentials")
 
     def invite(self, terms: Terms) -> None:
+        """Publish the terms on which other jobs may join."""
         files.make_folder(self._folder)
         files.replace(self._path("terms"), json.dumps(terms).encode())
 
     def terms(self) -> Terms | None:
-        """None until the leader is ready for jobs."""
+        """The leader's terms, or None until it is ready for jobs."""
         try:
             if self.credentials.stat().st_uid != os.geteuid():
                 raise HpcrunError(
@@ -64,17 +65,22 @@ class JoiningFiles:
         return Terms(*fields[: len(Terms._fields)])  # a later release may add some
 
     def mark_lender(self, key: str, lender: claim.ClaimOwner) -> None:
-        """Call before its workers start, and `unmark_lender` once they are gone."""
+        """Leave a file that says that this lender may be running evaluations.
+
+        Call this before the lender's workers start, and `unmark_lender` once they are gone.
+        """
         files.replace(self._path(f"lends.{key}"), json.dumps(lender).encode())
 
     def unmark_lender(self, key: str) -> None:
         files.discard(self._path(f"lends.{key}"))
 
     def offer_to_lead(self, key: str, left_s: float) -> None:
+        """Publish how much time this job has left, so that the one with the most claims first."""
         files.make_folder(self._folder)
         files.replace(self._path(f"offers.{key}"), str(left_s).encode())
 
     def better_offers(self, key: str, left_s: float) -> int:
+        """How many jobs have offered more time than this one. Their keys break a tie."""
         count = 0
         for path in self._folder.glob(f"{self._prefix}offers.*"):
             with contextlib.suppress(FileNotFoundError):  # a new leader has cleared them
@@ -82,7 +88,7 @@ class JoiningFiles:
         return count
 
     def is_first_to(self, deed: str) -> bool:
-        """True for one of all the jobs that ask."""
+        """Whether this job is the one to do `deed`. Of all the jobs that ask, one gets True."""
         files.make_folder(self._folder)
         return files.create_once(self._path(f"first.{deed}"), os.urandom(8).hex().encode())
 

@@ -39,7 +39,7 @@ def frame(record: Record) -> bytes:
 
 
 def unframe(line: bytes) -> Record | None:
-    """None if the line is torn or damaged."""
+    """The record in a line that `frame` has made, or None if the line is torn or damaged."""
     body = line[9:-1]
     if not body or not line.endswith(b"\n") or not line.startswith(b"%08x " % zlib.crc32(body)):
         return None
@@ -82,6 +82,7 @@ class JournalReader:
     def __init__(self, run: RunDirectory) -> None:
         self.run = run
         self.damage: list[Damage] = []
+        # The position after the last whole line that `scan` has read.
         self.end = 0
         # The header of each segment that counts, as far as they can be read.
         self.headers: list[Segment] = []
@@ -157,34 +158,38 @@ class JournalReader:
             self.damage.append(Damage(extent.attempt, offset, "cut short"))
 
     def _chain(self) -> list[Extent]:
-        """Follow the segments' headers back from the newest."""
+        """The segments that count, oldest first, by following headers back from the newest."""
         chain: list[Extent] = []
-        wanted: Segment | None = None  # the header of the segment after, if it could be read
+        later: Segment | None = None  # the header of the segment after, if it could be read
         for attempt in reversed(self.run.numbers("journal", ".log")):
-            if wanted and attempt > wanted.previous:
+            if later and attempt > later.previous:
                 continue
-            if wanted and attempt < wanted.previous:
-                self.damage.append(Damage(wanted.previous, 0, "missing"))
-                wanted = None
+            if later and attempt < later.previous:
+                self.damage.append(Damage(later.previous, 0, "missing"))
+                later = None
             line = _one_line(self.run.segment(attempt), 0)
-            if not wanted and not line.endswith(b"\n"):
+            if not later and not line.endswith(b"\n"):
                 continue  # its attempt died while creating it
-            limit = wanted.accepted if wanted else None
+            limit = later.accepted if later else None
             header = unframe(line)
             if isinstance(header, Segment):
                 chain.append(Extent(attempt, header.token, limit))
                 self.headers.append(header)
-                wanted = header
+                later = header
             else:
                 chain.append(Extent(attempt, "", limit))
-                wanted = None
-        if wanted and wanted.previous:
-            self.damage.append(Damage(wanted.previous, 0, "missing"))
+                later = None
+        if later and later.previous:
+            self.damage.append(Damage(later.previous, 0, "missing"))
         return chain[::-1]
 
 
 class JournalWriter:
-    """Buffers records. After `flush` they survive this process, and after `sync` the machine."""
+    """Buffers records. After `flush` they survive this process, and after `sync` the machine.
+
+    It begins a new segment, whose header says that the journal before it counts up to the position
+    `after`.
+    """
 
     def __init__(self, run: RunDirectory, attempt: int, after: int) -> None:
         previous, accepted = locate(after)
@@ -198,7 +203,7 @@ class JournalWriter:
         self.append(self.header)
 
     def append(self, record: Record) -> int:
-        """Returns the record's position."""
+        """Buffer a record, and return its position."""
         here = self.end
         line = frame(record)
         self._lines.append(line)

@@ -65,7 +65,10 @@ class RunDirectory:
         return files.exists(self.root / IDENTITY)
 
     def lost_part(self) -> str | None:
-        """What this run has lost that it cannot be opened without. None also if there is no run."""
+        """The name of a part that the run has lost and cannot be opened without.
+
+        None if it has lost no such part, or if there is no run.
+        """
 
         def has(*patterns: str) -> bool:
             return any(any(self.root.glob(pattern)) for pattern in patterns)
@@ -128,6 +131,7 @@ class RunDirectory:
         return id
 
     def check_is(self, id: str) -> None:
+        """Raise unless the run with this id is still at this path."""
         if not self.exists() or self.identity() != id:
             raise self.gone()
 
@@ -159,7 +163,7 @@ class RunDirectory:
     def create(self, id: str | None = None) -> None:
         """Make whatever is missing. Any number of processes may do so at once.
 
-        A thinned run needs its `id`.
+        For a run that has lost its identity file, as in a purge of old files, `id` must be given.
         """
         if not self.exists():
             if id is None:
@@ -186,11 +190,15 @@ class RunDirectory:
                 files.sync(self.root)
 
     def take_identity(self, id: str) -> None:
+        """Give the run this id, in place of the one that it has."""
         if self.identity() != id:
             files.replace(self.root / IDENTITY, _identity(id))
 
     def upgrade(self, id: str) -> None:
-        """Call before writing records, so that an older release refuses what it would misread."""
+        """Mark the run as having this release's format.
+
+        Call it before writing records, so that an older release refuses what it would misread.
+        """
         current = _identity(id)
         if files.read(self.root / IDENTITY) != current:
             files.replace(self.root / IDENTITY, current)
@@ -228,7 +236,7 @@ class RunDirectory:
 
     @property
     def bookkeeping(self) -> tuple[str, ...]:
-        """How the paths begin of the files that hpcrun keeps open."""
+        """The prefixes of the paths of the files that hpcrun itself keeps open."""
         return tuple(f"{self.root}/{name}/" for name in ("journal", "values", "logs"))
 
     @property

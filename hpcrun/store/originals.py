@@ -23,6 +23,7 @@ def keep(scratch: Path, change: Change, path: str) -> None:
     if path.startswith(os.path.join(scratch, "")) or "__pycache__" in path:
         return
     entry = scratch / "originals" / hashlib.sha256(os.fsencode(path)).hexdigest()
+    # An entry with no original means that the rehearsal itself has made what is at the path.
     is_new = entry.exists() and not os.path.lexists(entry / "original")
     if change is Change.MOVE and os.path.isdir(path) and not (is_new or os.path.islink(path)):
         raise PermissionError(errno.EPERM, _CANNOT_UNDO, path)
@@ -44,7 +45,11 @@ def keep(scratch: Path, change: Change, path: str) -> None:
 
 
 def _is_worth_an_entry(path: str) -> bool:
-    """Not a device or a pipe. Nor something new in a cache, which the real run may as well find."""
+    """Whether a change to this path is to be undone.
+
+    A change to a device or a pipe is not. Nor is something new in a cache, which the real run may
+    as well find.
+    """
     if not os.path.lexists(path):
         return not file_events.is_in_cache(path)
     return os.path.islink(path) or os.path.isfile(path) or os.path.isdir(path)
@@ -56,15 +61,15 @@ def changed_paths(scratch: Path) -> list[str]:
 
 def put_back(scratch: Path) -> dict[str, Path]:
     """Undo all changes. Returns the entries of the paths for which that has failed, which stay."""
-    found = entries(scratch)
+    entry_by_path = entries(scratch)
     failed = {}
-    for path in sorted(found, reverse=True):  # a folder's files come before the folder
+    for path in sorted(entry_by_path, reverse=True):  # a folder's files come before the folder
         try:
-            _undo(Path(path), found[path])
+            _undo(Path(path), entry_by_path[path])
         except OSError:
-            failed[path] = found[path]
+            failed[path] = entry_by_path[path]
         else:
-            shutil.rmtree(found[path])
+            shutil.rmtree(entry_by_path[path])
     return failed
 
 
@@ -93,5 +98,6 @@ def _put_file_back(path: Path, original: Path, inode: int) -> None:
 
 
 def entries(scratch: Path) -> dict[str, Path]:
+    """The folder of each entry, by the path that it is for."""
     found = (scratch / "originals").glob("*")
     return {os.fsdecode((entry / "path").read_bytes()): entry for entry in found}

@@ -19,7 +19,8 @@ _LENGTH_BYTES = 8
 _LEAST_SHARED_BYTES = 1 << 16  # a pickler writes an array of this size by itself
 _BLOCK_BYTES = 4 << 20
 
-# Gets a block's digest and where it would be written. Gives where the first such block is.
+# Gets a block's digest and where this rank would write it. Returns where the first block with that
+# digest is, and the rank writes its own only if that is the first.
 Claim = Callable[[str, Stored], Stored]
 
 
@@ -31,7 +32,10 @@ class Index(NamedTuple):
 def write(
     run: RunDirectory, path: str, dump: values.Dump, python: str, claim: Claim | None
 ) -> Stored:
-    """`path` is relative to the run, and has no suffix. With no `claim`, nothing is shared."""
+    """Write the pickle that `dump` makes as this rank's part, and return where the part is.
+
+    `path` is relative to the run, and has no suffix. With no `claim`, nothing is shared.
+    """
     path += _SUFFIX
     with files.replacing(run.root / path) as write_to_file:
         file = streams.ChecksummedWriter(write_to_file)
@@ -48,6 +52,8 @@ def write(
 
 
 class _SharingWriter:
+    """A file for a pickler, which leaves out each large block that is stored already."""
+
     def __init__(self, file: streams.ChecksummedWriter, path: str, claim: Claim) -> None:
         self.blocks: list[Stored] = []
         self._file = file
@@ -66,13 +72,16 @@ class _SharingWriter:
 
 
 def parts_of(checkpoint: Stored) -> list[Stored]:
-    """In the order of their ranks. Empty unless attached processes have made the checkpoint."""
+    """A checkpoint's parts in the order of their ranks. Empty unless attached processes made it."""
     pieces = values.pieces(checkpoint)
     return [piece for piece in pieces if values.relative_path(piece).endswith(_SUFFIX)]
 
 
 def checked_index(run: RunDirectory, part: Stored) -> Index:
-    """Raises `Damaged` unless the part is whole, and so is each block that it takes from others."""
+    """Read a part's index.
+
+    Raises `Damaged` unless the part is whole, and so is each block that it takes from others.
+    """
     values.check(run, part)
     path = values.path_of(run, part)
 

@@ -27,12 +27,19 @@ _SAMPLE_BYTES = 1 << 16
 
 
 class RestartFileWatcher:
-    """Made as the program starts. It watches which files are read first, on this machine."""
+    """Tells whether a program has saved work in its files. Make it as the program starts.
+
+    It watches which files are read before they are written, and sees that only on this machine.
+    """
 
     def __init__(
         self, folders: Iterable[Path], since: float, began: float, sees_all_reads: bool = True
     ) -> None:
-        """`since` is when the run began, so no older file holds its work. `began` is this try's."""
+        """Note the files that are in the folders now.
+
+        `since` is when the run began, so no older file holds its work. `began` is when this try
+        did.
+        """
         self._folders = list(folders)
         self._since = since - _COARSE_S
         self._began = began - _COARSE_S
@@ -114,7 +121,10 @@ class ProgressFiles:
         self.had_files = bool(matching(patterns, since))
 
     def saved_at(self) -> float | None:
-        """A file that has only got another name, or a copy, is no progress."""
+        """When a matching file last got new contents, if any did.
+
+        A file that has only got another name, or a copy, is no progress.
+        """
         earlier = set(self._before.values())
         found = matching(self._patterns, self._since)
         return max(
@@ -129,7 +139,10 @@ class ProgressFiles:
 
 
 def matching(patterns: Iterable[str], since: float) -> list[Path]:
-    """The files that match or lie in a folder that does, are not empty, and are not older."""
+    """The files that match a pattern, or lie in a folder that does.
+
+    Empty files are left out, and so are those that were last written before `since`.
+    """
     found = []
     for pattern in patterns:
         for match in map(Path, glob.glob(pattern, recursive=True)):
@@ -146,7 +159,7 @@ def _contents(path: Path) -> tuple[int, int]:
 
 
 def _kind(path: Path) -> tuple[str, str]:
-    """A file's first word and its suffix.
+    """A file's kind, which is the first word of its name and its suffix.
 
     It is the same for `state.cpt` and `state_prev.cpt`, for `epoch-3.pt` and `epoch-4.pt`, and for
     `dump.a` and `dump.b`.

@@ -38,7 +38,10 @@ class RestartGuard:
         return files.exists(self._notes / name)
 
     def undo_interrupted(self) -> None:
-        """Call before anything looks at the restart files."""
+        """Put the files back from their copies, if the command has begun and has not succeeded.
+
+        Call it before anything looks at the restart files.
+        """
         if not files.exists(self._folder / _COPIED):
             return
         with files.writing(self._folder):
@@ -47,7 +50,12 @@ class RestartGuard:
         self._forget_command()
 
     def run_once(self, command: Callable[[], None], find: Callable[[], Collection[Path]]) -> None:
-        """`find` gives the files that the command may touch, as they are at the time."""
+        """Run the command, with copies of its files to put back if it fails.
+
+        It is skipped if the files are as its last success left them, unless `--stop-command` has
+        stopped the program since. `find` gives the files that the command may touch, as they are at
+        the time.
+        """
         stamps = self._stamps(find())
         done = self._folder / _DONE
         is_as_left = stamps and files.exists(done) and json.loads(files.read(done)) == stamps
@@ -64,11 +72,12 @@ class RestartGuard:
         except BaseException:
             self.undo_interrupted()
             raise
-        left = find()
+        paths_after = find()
         with files.writing(self._folder):
-            for path in left:  # or a crash of the node could lose both them and their copies
+            # Without this, a crash of the node could lose both the files and their copies.
+            for path in paths_after:
                 files.sync(path)
-        files.replace(done, json.dumps(self._stamps(left)).encode())
+        files.replace(done, json.dumps(self._stamps(paths_after)).encode())
         files.discard(self._folder / _COPIED)
         files.discard(self._notes / WAS_STOPPED)
         for number in range(len(stamps)):
@@ -83,7 +92,10 @@ class RestartGuard:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _put_back(self, copy: Path, path: Path) -> None:
-        """What is there now is set aside, since a person may have mended it meanwhile."""
+        """Restore a file from its copy, unless it is unchanged.
+
+        What is there now is set aside, since a person may have mended it meanwhile.
+        """
         now = Stamp.at(path)
         if now == Stamp.at(copy):
             return
@@ -95,7 +107,7 @@ class RestartGuard:
         files.sync(Path(shutil.copy2(copy, path)))
 
     def _stamps(self, paths: Collection[Path]) -> dict[str, list[int]]:
-        """A file in the run has a relative name, since the run may move."""
+        """Each file's stamp by its name, which in the run is relative, since the run may move."""
         stamps = {}
         for path in sorted(map(Path, map(os.path.abspath, paths))):
             is_in_run = path.is_relative_to(self._run.root)

@@ -13,6 +13,7 @@ from hpcrun.store.journal import JournalReader, JournalWriter, position
 from hpcrun.system.time_budget import TimeBudget
 
 _SYNC_S = 0.5
+# While the attempt runs, a new summary is written only once the journal has grown by this much.
 _SUMMARY_BYTES = 1 << 20
 _SUMMARY_SHARE = 0.02  # the share of the time that writing summaries may take
 
@@ -43,7 +44,10 @@ class RunWriter:
         return (record for _, record in JournalReader(self.run).scan(start))
 
     def flush(self) -> None:
-        """Call before anyone hears of what was recorded."""
+        """Write the buffered records, once the claim is sure to hold, and sync them now and then.
+
+        Call it before anyone hears of what was recorded.
+        """
         now = time.monotonic()
         if now - self._flushed_at > BEAT_S:
             # We have been suspended, and the heartbeat's thread may wake after us.
@@ -58,6 +62,7 @@ class RunWriter:
         self._flushed_at = time.monotonic()
 
     def sync(self) -> None:
+        """Make the records durable, and then delete the checkpoints that they have replaced."""
         self.journal.sync()
         self._synced_at = time.monotonic()
         # Old checkpoints go only now, since a crash must not leave a journal that names them.
@@ -110,7 +115,10 @@ class RunWriter:
                 shutil.rmtree(path, ignore_errors=True)  # a trainer's files on their way
 
     def clean_up(self) -> None:
-        """Call at the end, with the journal synced. Nothing depends on it, so it never fails."""
+        """Write the last summary, and delete this attempt's shipped functions and empty logs.
+
+        Call it at the end, with the journal synced. Nothing depends on it, so it never fails.
+        """
         self.pinned = set()
         with contextlib.suppress(OSError, StorageError):
             self.summarise()

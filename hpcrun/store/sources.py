@@ -11,7 +11,10 @@ from hpcrun.store.layout import RunDirectory
 
 
 def keep(run: RunDirectory, sources: Mapping[str, bytes]) -> None:
-    """`sources` maps a path relative to the script's folder to the text that is running."""
+    """Bring the run's copies up to date with the code that is running.
+
+    `sources` maps a path relative to the script's folder to that file's text.
+    """
     for name, text in sources.items():
         if _kept(run, name) != text:
             path = run.sources / name
@@ -44,14 +47,14 @@ def edits(run: RunDirectory, sources: Mapping[str, bytes]) -> list[str]:
 
 
 def digests(run: RunDirectory, folder: Path) -> dict[str, str]:
-    """For each module of which the run has a copy, the digest of the file of that name there."""
+    """For each module of which the run has a copy, the digest of the same file in `folder`."""
     names = (str(path.relative_to(run.sources)) for path in run.sources.rglob("*.py"))
     found = [name for name in names if (folder / name).is_file()]
     return {name: digest(name, (folder / name).read_bytes()) for name in found}
 
 
 def digest(name: str, text: bytes) -> str:
-    """Of code, it leaves out what `edits` does."""
+    """A file's SHA-256. For code it leaves out what `edits` does, such as comments."""
     if name.endswith(".py") or notebooks.is_notebook(PurePath(name)):
         text = repr(_parts(name, text)).encode()
     return hashlib.sha256(text).hexdigest()
@@ -65,6 +68,7 @@ def _kept(run: RunDirectory, name: str) -> bytes | None:
 
 
 def _parts(name: str, text: bytes) -> dict[str, str]:
+    """The parts of a file's code that are compared, each by the name that `edits` shows for it."""
     if not notebooks.is_notebook(PurePath(name)):
         return _definitions(text)
     # A notebook also holds outputs and prose, whose changes are no edits of its code.

@@ -24,13 +24,19 @@ class ChecksummedWriter:
 
 
 def as_bytes(data: Any) -> memoryview:
-    """A pickler hands a large array over as it lies in memory, in any shape and order."""
+    """A flat view of the bytes that a pickler has handed over.
+
+    A pickler hands a large array over as it lies in memory, in any shape and order.
+    """
     view: memoryview = data.raw() if hasattr(data, "raw") else memoryview(data).cast("B")
     return view
 
 
 def blocks_of(data: Any, block_bytes: int = _BLOCK_BYTES) -> Iterator[bytes]:
-    """Copies, so that no other thread can change a block between its checksum and its write."""
+    """Cut the data into blocks.
+
+    They are copies, so that no other thread can change a block between its checksum and its write.
+    """
     view = as_bytes(data)
     for start in range(0, len(view), block_bytes):
         yield bytes(view[start : start + block_bytes])

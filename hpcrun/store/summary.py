@@ -26,7 +26,7 @@ class LoadedRun(NamedTuple):
 
     @property
     def damage(self) -> list[Damage]:
-        """What was met on the way, and no repair has written off."""
+        """The damage that was met in reading the journal, and that no repair has written off."""
         return [
             found
             for found in self.journal.damage
@@ -35,6 +35,7 @@ class LoadedRun(NamedTuple):
 
 
 def load(run: RunDirectory, use_summary: bool = True) -> LoadedRun:
+    """Fold the journal into the run's state, starting from the summary if that can be used."""
     journal = JournalReader(run)
     summarised = _read(run, journal) if use_summary else None
     state, start = summarised or (RunState(), 0)

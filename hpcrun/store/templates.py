@@ -18,11 +18,15 @@ class Entry(NamedTuple):
 
     name: str  # its path there
     copy: str | None  # its path among the run's copies of the code; None for a folder
-    mode: int | None  # None if it goes by the file's first line
+    # If this is None, the file is executable only if it begins with "#!".
+    mode: int | None
 
 
 def copy_of(template: str) -> str:
-    """For a folder, this is the list of its entries."""
+    """The path of a template's copy, relative to the run's copies of the code.
+
+    For a folder, the file at that path holds the list of its entries.
+    """
     return f"templates/{os.path.basename(template)}"
 
 
@@ -31,7 +35,10 @@ def _tree_of(template: str) -> str:
 
 
 def read(run: RunDirectory, template: str) -> dict[str, bytes]:
-    """All that the run is to keep of it, by the copies' paths. They replace a lost original."""
+    """The contents of all that the run is to keep of a template, by the copies' paths.
+
+    If the template itself is gone, the run's copies are read instead.
+    """
     if os.path.isfile(template):
         return {copy_of(template): files.read(Path(template))}
     if not os.path.isdir(template):
@@ -43,14 +50,17 @@ def read(run: RunDirectory, template: str) -> dict[str, bytes]:
 
 
 def entries(run: RunDirectory, template: str) -> list[Entry]:
-    """A folder comes before what is in it."""
+    """The template's files and folders, or the kept ones if it is gone.
+
+    A folder comes before what is in it.
+    """
     if os.path.isdir(template):
         return list(_walk(run, template))
     return [_lone_file(template)] if os.path.exists(template) else kept_entries(run, template)
 
 
 def kept_entries(run: RunDirectory, template: str) -> list[Entry]:
-    """As they were when the attempt began."""
+    """The template's entries by the run's copy, as they were when the attempt began."""
     if not (run.sources / _tree_of(template)).is_dir():
         return [_lone_file(template)]
     return [Entry(*fields) for fields in json.loads(files.read(run.sources / copy_of(template)))]
@@ -65,7 +75,10 @@ def _lone_file(template: str) -> Entry:
 
 
 def _walk(run: RunDirectory, template: str) -> Iterator[Entry]:
-    """Links are followed, since a relative one would lead nowhere from an evaluation's folder."""
+    """The entries of a template that is a folder, apart from the run's own directory.
+
+    Links are followed, since a relative one would lead nowhere from an evaluation's folder.
+    """
     for parent, folders, names in os.walk(template, followlinks=True):
         folders[:] = sorted(one for one in folders if Path(parent, one).resolve() != run.root)
         for name in [*folders, *sorted(names)]:

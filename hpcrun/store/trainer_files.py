@@ -14,9 +14,12 @@ _MARK = ".file-"  # after it comes the file's own path, in hex
 
 
 def added_to(checkpoint: Stored, run: RunDirectory, folder: Path) -> Stored:
-    """Move the folder's files beside a checkpoint that has just been written."""
+    """Move the folder's files beside a checkpoint that has just been written.
+
+    Returns the checkpoint with those files as further pieces.
+    """
     prefix = values.relative_path(checkpoint)
-    taken = [checkpoint]
+    pieces = [checkpoint]
     for name, stamp in sorted(files.listing(folder).items()):
         path = f"{prefix}{_MARK}{os.fsencode(name).hex()}"
         counter = streams.ChecksummedWriter(lambda block: None)
@@ -25,10 +28,10 @@ def added_to(checkpoint: Stored, run: RunDirectory, folder: Path) -> Stored:
                 counter.write(block)
             files.sync(folder / name)
             os.rename(folder / name, run.root / path)
-        taken.append(values.reference(path, 0, counter.size, counter.crc))
+        pieces.append(values.reference(path, 0, counter.size, counter.crc))
     with files.writing(folder):
         files.sync(run.root / "checkpoints")
-    return " ".join(taken)
+    return " ".join(pieces)
 
 
 def of(checkpoint: Stored) -> dict[str, Stored]:

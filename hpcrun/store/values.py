@@ -81,7 +81,7 @@ class LargeValue(streams.ChecksummedWriter):
 class Spool:
     """A file for a pickler. It holds a small pickle in memory, and writes a large one as it comes.
 
-    With no `writer`, as under plain Python, it holds any.
+    With no `writer`, as under plain Python, it holds a pickle of any size.
     """
 
     def __init__(self, writer: ValueWriter | None) -> None:
@@ -108,6 +108,7 @@ class Spool:
 
 
 def pieces_left_by(run: RunDirectory, attempt: int) -> Iterator[Path]:
+    """The files of shipped functions that `put_piece` wrote in that attempt, and that remain."""
     return (run.root / "checkpoints").glob(f"{attempt:06}-*-piece*")
 
 
@@ -129,6 +130,7 @@ def from_inline(stored: Stored) -> bytes:
 
 
 def join(stream: list[Stored], buffers: list[Stored]) -> Stored:
+    """Name a pickle in pieces: those of its stream, and its out-of-band buffers."""
     return f"{' '.join(stream)}|{' '.join(buffers)}"
 
 
@@ -167,6 +169,7 @@ def load(run: RunDirectory, stored: Stored) -> bytes:
 
 
 def is_streamed(stored: Stored) -> bool:
+    """Whether the pickle is so large that it is read with `open_pickle`, and not with `load`."""
     return stored.startswith("@") and int(stored.split(":")[2]) >= STREAMED_BYTES
 
 
@@ -238,4 +241,5 @@ def relative_path(stored: Stored) -> str:
 
 
 def reference(path: str, offset: int, size: int, crc: int) -> Stored:
+    """The `Stored` that names `size` bytes at `offset` in a file of the run."""
     return f"@{path}:{offset}:{size}:{crc:08x}"
