@@ -21,7 +21,7 @@ _DONE = (_base.FINISHED, _base.CANCELLED_AND_NOTIFIED)  # as the standard waits 
 
 
 def number_all_futures() -> None:
-    """Call before the script makes any."""
+    """Give each future a serial number as it is made. Call this before the script makes any."""
     original = standard.Future.__init__
     serials = itertools.count()
 
@@ -38,6 +38,7 @@ def oldest_first(futures: Iterable[Any]) -> list[Any]:
 
 
 def was_watched(future: Any) -> bool:
+    """Whether this foreign future has been in a recorded wait."""
     return future in process_state.foreign_futures
 
 
@@ -46,7 +47,7 @@ def is_seen_done(future: Any) -> bool:
 
 
 def _giving_future_set(method: Callable[..., Any]) -> Any:
-    """The methods of `set` give a plain set, also for a subclass."""
+    """Wrap a method of `set` to give a `FutureSet`. By itself it would give a plain set."""
 
     def wrapper(*sets: Any) -> Any:
         result = method(*sets)
@@ -56,7 +57,10 @@ def _giving_future_set(method: Callable[..., Any]) -> Any:
 
 
 class FutureSet(set[Any]):
-    """A set that gives its futures in the same order in each attempt, as do those that it makes."""
+    """A set that iterates over its futures oldest first, so in the same order in each attempt.
+
+    The sets that are derived from it, as by `union`, do the same.
+    """
 
     copy = _giving_future_set(set.copy)
     union = _giving_future_set(set.union)
@@ -97,12 +101,13 @@ class ForeignFutures:
         self.by_id = {-place: future for place, future in enumerate(unseen, start=1)}
 
     def first_done(self, timeout_s: float | None = 0) -> int | None:
+        """The id of the oldest future that is done, or None if none is within `timeout_s`."""
         if self.by_id and timeout_s != 0:
             _standard_wait(self.by_id.values(), timeout_s, standard.FIRST_COMPLETED)
         return next((id for id, future in self.by_id.items() if future._state in _DONE), None)
 
     def take(self, id: int) -> Any:
-        """Count one as seen done. In a replay this waits until it is done again."""
+        """Count that future as seen done, and return it. A replay waits until it is done again."""
         future = self.by_id.pop(id)
         # A bare lock, since in the standard wait the script's other futures would settle first.
         is_done = threading.Lock()

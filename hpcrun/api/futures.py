@@ -30,7 +30,8 @@ T = TypeVar("T")
 _standard_wait = standard.wait
 _standard_as_completed = standard.as_completed
 _standard_sleep = time.sleep
-_FOREIGN_POLL_S = 0.01  # between looks at the foreign futures, in a wait for both kinds
+# The pause between polls, in a wait that has foreign futures too, and in a wait on another thread.
+_FOREIGN_POLL_S = 0.01
 USED_INSIDE_EVALUATION = (
     "An evaluation or a recorded call uses a pool or a future that the script has made, which a "
     "replay could not repeat. Make the pool inside the function, or record only one of the two."
@@ -38,7 +39,7 @@ USED_INSIDE_EVALUATION = (
 
 
 class Owner(Protocol):
-    """What made a future. The future keeps it alive until it has settled."""
+    """The `Submitter` that made a future. The future keeps it alive until it has settled."""
 
     runtime: Runtime
     futures: "dict[int, Future[Any]]"
@@ -61,7 +62,7 @@ class Future(standard.Future[T]):
         if self._runtime.session.is_supervised:
             owner.futures[id] = process_state.futures[id] = self
         else:
-            self._settle()
+            self._settle()  # under plain Python each future settles as it is made
 
     def __hash__(self) -> int:
         return self._id  # scripts iterate over sets of futures, and that order must replay
@@ -75,6 +76,7 @@ class Future(standard.Future[T]):
 
     def running(self) -> bool:
         def look() -> bool | None:
+            # False becomes None, which `observe` takes for a poll that found nothing.
             return self._runtime.inbox.ask(IsRunning(self._id)) or None
 
         if not self.done() and not self._seen_running and scope.is_script():
@@ -105,7 +107,12 @@ class Future(standard.Future[T]):
     def _when_settled(
         self, then: "Callable[[Future[T]], None]", is_users_callback: bool = False
     ) -> None:
-        """Unlike a standard callback's, the exceptions of `then` are not swallowed."""
+        """Call `then` when this future settles, or at once if it has. A future has one `then`.
+
+        Unlike a standard callback's, the exceptions of `then` are not swallowed.
+        `is_users_callback` says that it runs a callback of the script's, which the script may wait
+        for.
+        """
         if self._settled:
             then(self)
         else:
@@ -114,6 +121,7 @@ class Future(standard.Future[T]):
                 self._note_callback()
 
     def _note_callback(self) -> None:
+        """Note that a callback waits for this future. The supervisor hears of the first such."""
         if not self._settled:
             if not process_state.futures_with_callbacks and scope.is_script():
                 self._runtime.link.send(HasCallbacks(True))
@@ -123,7 +131,7 @@ class Future(standard.Future[T]):
     def _await(self, timeout_s: float | None) -> None:
         if not settle_until(lambda: self._settled, timeout_s):
             raise standard.TimeoutError
-        self._failed()
+        self._failed()  # called only so that an error counts as seen
 
     def _failed(self) -> bool:
         """Whether it errored. If so, the error counts as seen by the script from here on."""
@@ -132,6 +140,7 @@ class Future(standard.Future[T]):
         return self._error is not None
 
     def _settle(self) -> None:
+        """Take the evaluation's outcome, set it on this future, and run the callbacks."""
         self._runtime.inbox.wait((self._id,))
         result, self._error = self._runtime.inbox.take(self._id, self._candidate)
         assert self._owner
@@ -146,7 +155,7 @@ class Future(standard.Future[T]):
             then(self)
 
     def _let_go(self) -> None:
-        """It is no longer outstanding, and so drops its owner and its candidate."""
+        """Take this future off the lists of outstanding ones, and drop its owner and candidate."""
         assert self._owner
         process_state.futures.pop(self._id, None)
         self._owner.futures.pop(self._id, None)
@@ -185,6 +194,7 @@ def wait(fs: Iterable[Any], timeout: float | None = None, return_when: str = ALL
         return settled.foreign.first_done() or runtime.inbox.first_ready(process_state.futures)
 
     settle_until(satisfied, timeout, mixed_wait=settled)
+    # Also settle the futures that are done by now, so that the result counts them as done.
     while left and _settle_one(look_without_waiting, blocking=False, mixed_wait=settled):
         satisfied()
     settled.close()
@@ -220,7 +230,7 @@ def _as_completed(futures: list[Any], timeout_s: float | None) -> Iterator[Any]:
 
 
 def _sleep(seconds: Any, /) -> None:
-    """Stands in for `time.sleep`."""
+    """Stands in for `time.sleep`: it lets callbacks run, and skips a replay's pauses."""
     if not (process_state.futures and scope.is_script()):
         _standard_sleep(seconds)
         return
@@ -236,7 +246,10 @@ def _sleep(seconds: Any, /) -> None:
 
 
 def _sleeper_lets_callbacks_run() -> bool:
-    """False for a library's own sleep, which need not come at the same place in a replay."""
+    """Whether futures may settle during the `time.sleep` that is being called.
+
+    They may not in a library's own sleep, which need not come at the same place in a replay.
+    """
     owners = (future._owner for future in process_state.futures_with_callbacks.values())
     sleeper = sys._getframe(3).f_globals  # beyond `_sleep` and its `StandIn`
     if not is_users_namespace(sleeper):
@@ -254,7 +267,11 @@ def is_anyone_waiting() -> bool:
 
 
 def _is_other_thread() -> bool:
-    """If so, its interest in the script's futures is noted."""
+    """Whether the caller is not on the main thread.
+
+    Only the main thread settles futures. So for any other, this also notes that the main thread
+    must settle them in its own waits.
+    """
     if threading.current_thread() is threading.main_thread():
         return False
     process_state.settles_in_waits = True
@@ -262,7 +279,10 @@ def _is_other_thread() -> bool:
 
 
 def wrap_standard_functions() -> None:
-    """Call before the script imports them. The originals wait for a thread that we do not have."""
+    """Replace `time.sleep`, `wait` and `as_completed`. Call before the script imports them.
+
+    The original waits rely on a pool's thread to settle the futures, and hpcrun has no such thread.
+    """
     patches.SLEEP.apply(time, StandIn(_standard_sleep, _sleep))
     foreign_futures.number_all_futures()
     for module in (standard, _base):
@@ -271,6 +291,7 @@ def wrap_standard_functions() -> None:
 
 
 def refuse_outstanding(call: str) -> None:
+    """Raise if the script has unsettled futures. `call` names the function, for the message."""
     if process_state.futures and not process_state.evaluation:
         scope.runtime().halt.check()
         count = len(process_state.futures)
@@ -299,6 +320,7 @@ class _Settled(deque[Any]):
             future._waiters.append(self)  # type: ignore[arg-type]
 
     def add_result(self, future: "Future[Any]") -> None:
+        """A standard future calls this on each of its waiters when it gets its result."""
         self._watched.remove(future)
         self._leave(future)
         self.append(future)
@@ -310,12 +332,19 @@ class _Settled(deque[Any]):
             self._leave(future)
 
     def _leave(self, future: Any) -> None:
-        """Stop being its waiter. It gets a new list, since it may be going through the old one."""
+        """Take this object off the future's waiters.
+
+        The future gets a new list, since it may be iterating over the old one.
+        """
         future._waiters = [waiter for waiter in future._waiters if waiter is not self]
 
 
 def _is_recorded(futures: Collection[Any]) -> bool:
-    """Whether a wait for these is ours. One among threads alone is the standard library's."""
+    """Whether a wait for these futures must be recorded. If not, the standard wait does it.
+
+    A wait for foreign futures alone, such as a thread pool's, is recorded only if one of them has
+    been in a recorded wait before.
+    """
     ours = [future for future in futures if isinstance(future, Future)]
     if ours and _is_other_thread():
         return False
@@ -416,6 +445,7 @@ def settle_next() -> None:
 
 
 def _await_main_thread(satisfied: Callable[[], bool], end: float | None) -> bool:
+    """On another thread, poll until `satisfied`, while the main thread settles the futures."""
     while not satisfied():
         if end is not None and time.monotonic() >= end:
             return False
@@ -424,9 +454,9 @@ def _await_main_thread(satisfied: Callable[[], bool], end: float | None) -> bool
 
 
 def _room() -> int | None:
-    """How many more futures would keep the workers busy.
+    """How many more futures would keep the workers busy, or None if they have enough.
 
-    That is an observation, since another attempt may have other workers.
+    The number is recorded as an observation, since another attempt may have other workers.
     """
     runtime = scope.runtime()
 
@@ -441,12 +471,13 @@ def _room() -> int | None:
 def cancel(
     futures: list["Future[Any]"], running: bool, make_error: Callable[[], Exception] | None = None
 ) -> None:
-    """Cancel evaluations.
+    """Cancel the futures' evaluations that have not started, and with `running` the others too.
 
     With `make_error`, the script sees those that were stopped as failed, not as cancelled.
     """
     ids = {future._id for future in futures if not future._settled}
-    if not ids or _is_other_thread():  # a cancel may always come too late
+    # Another thread's cancel does nothing. That is allowed, since any cancel may come too late.
+    if not ids or _is_other_thread():
         return
     runtime = scope.runtime()
     if runtime.halt.is_set:

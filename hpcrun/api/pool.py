@@ -19,7 +19,7 @@ Callback = Callable[[Any], object] | None
 # How far `imap` reads ahead of the script. It goes further only to keep workers from idling while
 # the script waits.
 _READ_AHEAD = 256
-_CHUNKS_A_PROCESS = 4  # `multiprocessing` makes as many
+_CHUNKS_A_PROCESS = 4  # for the default `chunksize`, as in `multiprocessing`
 
 
 class Pool:
@@ -30,7 +30,7 @@ class Pool:
     `chunksize`. `context` changes nothing.
     """
 
-    _is_adopted = False  # then the attempt's workers alone decide how much runs at once
+    _is_adopted = False  # if it is, the attempt's workers alone decide how much runs at once
     _timeout_error: type[Exception] = multiprocessing.TimeoutError
 
     def __init__(
@@ -57,7 +57,7 @@ class Pool:
         # Libraries read this of any pool.
         self._processes = processes or self._submitter.runtime.session.cpus()
         self._is_open = True
-        self._reading: list[MapIterator] = []  # those whose input has not ended
+        self._reading: list[MapIterator] = []  # the `imap` calls whose input has not ended
         self._submitter.open(initializer)
 
     def apply(
@@ -167,7 +167,10 @@ class Pool:
 
 
 class AsyncResult:
-    """Ready when all its evaluations have ended. Of several errors it has the input's first."""
+    """What the `_async` methods return. It is ready when all its evaluations have ended.
+
+    Of several errors, it gives the one that comes first in the input.
+    """
 
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
@@ -235,6 +238,7 @@ class AsyncResult:
         return None
 
     def _count(self, _: Future[Any]) -> None:
+        """Count one future as settled. After the last, run the callback or the error callback."""
         self._left -= 1
         if self._left or not (self._callback or self._error_callback):
             return
@@ -290,7 +294,7 @@ class MapIterator:
         return bool(self._queue) and self._queue[0]._state == "FINISHED"
 
     def _feed(self, count: int) -> bool:
-        """Submit that many more. Returns whether the input may hold yet others."""
+        """Submit up to `count` more items of the input. Returns whether it may hold yet others."""
         if self not in self._pool._reading:
             return False
         for _ in range(count):
@@ -300,7 +304,8 @@ class MapIterator:
             except Exception as error:
                 self._pool._reading.remove(self)
                 self._has_read_all = True
-                if not isinstance(error, StopIteration):  # the script gets it in its turn
+                if not isinstance(error, StopIteration):
+                    # The script gets the input's error after the results that are queued.
                     self._queue.append(concurrent.futures.Future())
                     self._queue[-1].set_exception(error)
                     self._unread += 1

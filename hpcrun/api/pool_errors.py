@@ -10,15 +10,16 @@ from hpcrun.model.errors import EvaluationError
 from hpcrun.pickling.pickles import Unpicklable
 from hpcrun.script.client.failures import WorkerTraceback
 
-# How the supervisor begins the message for that, in the journals of all releases.
+# How the supervisor begins the error message for a worker's death, in the journals of all releases.
 _WORKER_DIED = "its process "
 
 
 def as_in_executor(error: EvaluationError, is_adopted: bool) -> Exception:
-    """Only an adopted executor reports a worker's death as `BrokenProcessPool`.
+    """The exception that an executor's future gives for a failed evaluation.
 
-    That is a `RuntimeError`, and a script that was written for `hpcrun.Executor` does not expect
-    its handler of those to hide a death.
+    Only an adopted executor reports a worker's death as `BrokenProcessPool`. That is a
+    `RuntimeError`, and a script that was written for `hpcrun.Executor` does not expect its `except
+    RuntimeError` to hide a death.
     """
     from concurrent.futures import process  # slow: it imports all of multiprocessing
 
@@ -29,7 +30,11 @@ def as_in_executor(error: EvaluationError, is_adopted: bool) -> Exception:
 
 
 def as_in_pool(error: EvaluationError) -> Exception:
-    """A real `Pool` has no error for a worker that dies: it waits for ever."""
+    """The exception that a `Pool` gives for a failed evaluation.
+
+    A result that cannot be pickled gives a `MaybeEncodingError`. A worker's death gains no class,
+    since a real `Pool` has no error for that: it waits for ever.
+    """
     from multiprocessing import pool
 
     _retype_traceback(error, pool.RemoteTraceback)  # type: ignore[attr-defined]
@@ -42,17 +47,21 @@ def as_in_pool(error: EvaluationError) -> Exception:
 
 def with_class_for_death(died: type[Exception], error: EvaluationError) -> Exception:
     """The function's own exception or, if its worker died, an error that is also a `died`."""
-    if error.cause is None and error.args[2].startswith(_WORKER_DIED):
+    if error.cause is None and error.args[2].startswith(_WORKER_DIED):  # args[2] is the message
         return _also(died, error)
     return functions_own(error)
 
 
 def functions_own(error: EvaluationError) -> Exception:
+    """The exception that the function raised, or our own error where there is none."""
     return error.cause if isinstance(error.cause, Exception) else error
 
 
 def _retype_traceback(error: EvaluationError, remote: Any) -> None:
-    """Scripts read the worker's traceback as `__cause__.tb`."""
+    """Give the worker's traceback the real pool's class `remote`.
+
+    Scripts read the traceback as `__cause__.tb`, which only that class has.
+    """
     if error.cause is not None and isinstance(error.cause.__cause__, WorkerTraceback):
         retyped = remote(str(error.cause.__cause__))
         BaseException.__setattr__(error.cause, "__cause__", retyped)  # its class may be frozen

@@ -9,7 +9,7 @@ from hpcrun.identity.binding import bound_data, code_key, labelled
 from hpcrun.pickling.reach import Reach
 from hpcrun.pickling.users_code import is_users_function, names_in
 
-# By the module of a class or of one of its bases.
+# What a message calls a shared object, by the module of its class or of one of its bases.
 _SHARED = {
     "multiprocessing.queues": "a queue",
     "multiprocessing.connection": "a pipe",
@@ -24,24 +24,27 @@ _ATTACHERS = {"SharedMemory", "ShareableList"}
 
 
 class SharedStateSearch:
-    """Looks at the tasks of one pool."""
+    """Searches the tasks of one pool for queues, pipes, locks and shared memory."""
 
     def __init__(self, initializer: Any, initargs: Any) -> None:
         self._start = {"initializer": initializer, "initargs": initargs}
         self._clean: set[object] = set()  # functions whose first task has shared nothing
 
     def find(self, function: Any, arguments: Iterable[Any]) -> str | None:
-        """The start of a sentence on what is shared and where. `arguments` has each task's."""
+        """The start of a sentence on what the tasks share and where, or None if nothing.
+
+        `arguments` has one item for each task.
+        """
         key = code_key(function)
         found = None
         if key not in self._clean:
             # A lock that workers inherit is let through, since it carries nothing.
             roots = labelled(function) | {"function": function} | self._start
             found = _find(roots, locks_pass=True)
-        for one in arguments:
+        for task_arguments in arguments:
             if found or (key in self._clean and not _may_be_in_any_task()):
                 break
-            found = _find({"arguments": one}, locks_pass=False)
+            found = _find({"arguments": task_arguments}, locks_pass=False)
             if not found:
                 self._clean.add(key)
         return found and f"The tasks of {bound_data(function)[0]} use {found}"
@@ -54,7 +57,10 @@ def _may_be_in_any_task() -> bool:
 
 
 def _find(roots: dict[str, Any], locks_pass: bool) -> str | None:
-    """The queue of a logging handler is always let through."""
+    """Words for the first shared object that the roots reach, and its path. Else None.
+
+    The queue of a logging handler is always let through, and with `locks_pass` so is a lock.
+    """
     for path, value in Reach(roots).objects.values():
         is_lock = any(base.__name__ == "SemLock" for base in type(value).__mro__)
         passes = (is_lock and locks_pass) or ".handlers[" in path
@@ -67,6 +73,7 @@ def _find(roots: dict[str, Any], locks_pass: bool) -> str | None:
 
 
 def _what(value: Any) -> str | None:
+    """What kind of shared object the value is, in words. None if it is not shared."""
     if any(library.is_shared_memory(value) for library in libraries.loaded()):
         return "shared memory"
     for base in type(value).__mro__:

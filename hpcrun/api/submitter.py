@@ -33,10 +33,12 @@ class PoolSemantics(NamedTuple):
     freezes_at: str  # when its workers get their copy of the script, in the words of a warning
     # Makes the exception that the script gets for a failed task.
     exception_for: Callable[[EvaluationError], Exception] = pool_errors.functions_own
-    refuses_shared_state: bool = False  # an adopted pool runs such tasks on a real one instead
+    # Whether a task that shares state with the script is an error. An adopted pool runs such a
+    # task on a real pool instead.
+    refuses_shared_state: bool = False
     sends_globals: bool = False  # each task has the script's globals as they are at its submission
     settles_in_sleep: bool = True  # callbacks run during the script's own `time.sleep`
-    waits_at_exit: bool = True  # else what is outstanding then is cancelled
+    waits_at_exit: bool = True  # if not, futures outstanding at the script's end are cancelled
 
 
 class Submitter:
@@ -45,7 +47,7 @@ class Submitter:
     Its workers see the script's globals as they were at `open`, or at the first submission.
     """
 
-    _pid: int | None = None  # the script's, once there are workers
+    _pid: int | None = None  # the script's process id, once there are workers
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class Submitter:
     ) -> None:
         if not (initializer is None or callable(initializer)):
             raise TypeError("initializer must be a callable")
+        # An initializer that serves only a progress bar, such as `tqdm.set_lock`, is dropped.
         if initializer and libraries.is_progress_display(initializer):
             initializer = None
             initargs = ()
@@ -141,7 +144,9 @@ class Submitter:
         if self.runtime.halt.is_set or self._is_in_fork():
             return
         if self.runtime.session.is_supervised and not scope.is_script():
-            return  # only the script's own thread may speak, and does so at the latest at its end
+            # Only the main thread may talk to the supervisor. It shuts the pool down at the latest
+            # when the script ends.
+            return
         if cancel_waiting or cancel_running:
             futures.cancel(list(self.futures.values()), cancel_running)
         if wait:
@@ -161,11 +166,15 @@ class Submitter:
         return self._pid not in (None, os.getpid())
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        """That function is bound here, since at Python's end this module's globals are gone."""
+        """Close the workers of a pool that the script has dropped, now or as soon as it is safe.
+
+        `is_finalizing` is bound as a default, since at Python's end this module's globals are gone.
+        """
         if is_finalizing() or self._pid != os.getpid() or self.runtime.halt.is_set:
             return
         process_state.dropped_pools.append(self._pool)
-        # This can interrupt any code on any thread, and ours may be in the middle of a message.
+        # `__del__` can interrupt any code on any thread, and hpcrun's own code may be in the middle
+        # of a message.
         interrupted_module = sys._getframe(1).f_globals.get("__name__", "")
         is_on_main_thread = threading.current_thread() is threading.main_thread()
         if is_on_main_thread and not interrupted_module.startswith("hpcrun."):
@@ -220,11 +229,12 @@ class Submitter:
 
 
 def in_chunks(size: int, *inputs: Iterable[Any]) -> Iterator[Reductions]:
-    """The reductions for one task after another, which the tasks of a chunk share.
+    """Yield a `Reductions` for each task in turn. The `size` tasks of a chunk share one.
 
-    A real pool pickles a chunk of tasks as one, with their function. Not so if any of the `inputs`
-    is a generator or the like. That may change one object and yield it again, and each task must
-    get the state that the object had in its turn.
+    A real pool pickles a chunk of tasks as one, with their function, so a class's pickling hooks
+    run once for each chunk. But each task gets its own `Reductions` if any of the `inputs` is a
+    Python generator or the like. Such an input may change one object and yield it again, and each
+    task must get the state that the object had in its turn.
     """
     is_fixed = all(isinstance(one, (Sequence, itertools.repeat)) for one in inputs)
     while True:
@@ -238,5 +248,6 @@ def finish_all() -> None:
 
 
 def _close_dropped() -> None:
+    """Close the pools whose submitters are gone. Inside an evaluation that is left for later."""
     while process_state.dropped_pools and not process_state.evaluation:
         process_state.dropped_pools.pop().close()
