@@ -17,7 +17,11 @@ _LIBRARIES_WITH_RANKS = ("torch.distributed", "mpi4py.MPI")
 
 
 def current() -> Context | None:
-    """None for the script itself, and under plain Python. A process attaches at its first call."""
+    """The context of the evaluation or the attached process that is calling.
+
+    It is None for the script itself, and under plain Python. A process that should attach does so
+    at its first call of this.
+    """
     evaluation = process_state.evaluation
     has_tried = process_state.attaching_pid == os.getpid()
     # An evaluation that has begun since the process attached keeps its own context.
@@ -30,6 +34,7 @@ def current() -> Context | None:
 
 
 def attach() -> "AttachedContext | None":
+    """Attach this process to its owner, and note that it has tried. Returns None if it cannot."""
     from hpcrun.worker.attached import connecting  # few processes need it
 
     process_state.attaching_pid = os.getpid()
@@ -44,12 +49,13 @@ def _should_attach() -> bool:
         if not is_in_evaluation:
             return True  # a new program, or a fork of the script, has no context of its own
         return _has_become_rank()  # any other fork of an evaluation uses that one's context
-    # A worker never does: it outlives its evaluation, and an attached process must not.
+    # A worker never attaches: it outlives its evaluation, and an attached process must not.
     is_script_itself = process_state.offered_slot == SCRIPT_SLOT and not is_in_evaluation
     return is_script_itself and _has_become_rank()
 
 
 def _has_become_rank() -> bool:
+    """Whether this process has set up PyTorch or MPI as one rank among several."""
     # Runs from before rules 3 have such a process's checkpoints among those of its parent.
     if rules.current().version < 3 or not any(map(sys.modules.get, _LIBRARIES_WITH_RANKS)):
         return False

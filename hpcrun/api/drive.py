@@ -59,6 +59,7 @@ def drive(
         )
     futures.refuse_outstanding("drive")
     stages = scope.stages()
+    # The generators' states, from which a second search can be built for comparison.
     before = stages.randomness and stages.randomness.snapshot()
     search = make_search()
     if missing := [name for name in ("ask", "tell") if not hasattr(search, name)]:
@@ -88,7 +89,10 @@ def drive(
 
 
 def _shared(make_search: Any, search: Any) -> list[Any]:
-    """Parts of the search that the script holds too. A restored search has only copies of them."""
+    """The parts of the search that the script holds too, since `make_search` can reach them.
+
+    A restored search has only copies of those parts.
+    """
     outside = Reach({"make_search": make_search}).objects
     inside = Reach({"search": search}, through_code=False).values()
     return [value for value in inside if id(value) in outside]
@@ -97,12 +101,17 @@ def _shared(make_search: Any, search: Any) -> list[Any]:
 def _keep_checkpoints_if_never_equal(
     stages: Stages, stage: Stage, before: dict[str, Any], begin: Callable[[], Any]
 ) -> None:
-    """A fresh search that differs even from its twin shows no edit, so its checkpoints stand."""
-    kept = stages.kept(stage)
-    if stages.randomness and kept and kept[-1].origin != stage.origin:
+    """Keep the stage's checkpoints if no two fresh searches have the same fingerprint.
+
+    A fresh search that differs from the one behind the checkpoints usually means an edit. To test
+    that, `begin` builds a second search, from the generators' states `before` the first. If even
+    those two differ, the difference shows no edit.
+    """
+    checkpoints = stages.kept(stage)
+    if stages.randomness and checkpoints and checkpoints[-1].origin != stage.origin:
         stages.randomness.rewind(before)
         if stages.origin(begin(), rules.current()) != stage.origin:
-            stage.origin = kept[-1].origin
+            stage.origin = checkpoints[-1].origin
 
 
 @dataclass
@@ -113,7 +122,7 @@ class DriveCall:
     stage: Stage
     template: Call
     search: Any
-    in_flight: int | None  # None follows the workers
+    in_flight: int | None  # the most candidates that may be pending; None is one for each worker
     ordered: bool
     pending: dict[int, Any] = field(default_factory=dict)  # candidates by id, in the order asked
     untold: dict[int, Any] = field(default_factory=dict)  # errored, with no `tell_error` for them
@@ -128,6 +137,7 @@ class DriveCall:
         self.runtime = self.stages.runtime
 
     def run(self, shared: list[Any]) -> None:
+        """Ask and tell until nothing is pending, then raise any errors that could not be told."""
         self.shared = shared
         self.shared_fingerprint = fingerprint(shared)
         self._begin()
@@ -153,6 +163,11 @@ class DriveCall:
             raise self.runtime.failures.together(errors)
 
     def _begin(self) -> None:
+        """Go on from the search's checkpoint, if it has one.
+
+        An `ordered` search keeps the `in_flight` of its first attempt, since that number decides
+        how its asks and tells alternate.
+        """
         if restored := self.stages.load_search(self.stage):
             self.search, extra = restored
             self.pending, self.exhausted, in_flight, self.shared = extra
@@ -189,14 +204,16 @@ class DriveCall:
         session = self.runtime.session
         if self.ordered or not session.replaying:
             return len(self.pending) < self._room
-        # A replay asks exactly when the recorded attempt did, however many workers that had. Beyond
-        # the last observation, only submissions are left on record.
+        # A replay asks exactly when the recorded attempt did, however many workers that had. After
+        # the last observation this call gives None. Only submissions are then left on record, so
+        # the answer is yes.
         return session.is_before_next_observation() is not False
 
     def _next(self) -> int | None:
-        """The id to tell next, or None after setting an error aside.
+        """Wait for the id to tell next. Returns None after setting an error aside in `untold`.
 
-        That is no observation, since the evaluation may run again.
+        Setting an error aside is not recorded as an observation, since the evaluation may run
+        again.
         """
         among = (next(iter(self.pending)),) if self.ordered else self.pending
         id: int | None = self.runtime.session.observe(
@@ -212,6 +229,10 @@ class DriveCall:
         return self._tellable((id,), on_stop=None)
 
     def _tellable(self, among: Collection[int], on_stop: Callable[[], None] | None) -> int | None:
+        """Wait for one of `among` to end, and return its id.
+
+        If it has errored and the search has no `tell_error`, move it to `untold` and return None.
+        """
         id = self.runtime.inbox.wait(among, on_stop=on_stop)
         assert id is not None
         has_errored = isinstance(self.runtime.inbox.peek(id), Errored)
@@ -232,13 +253,18 @@ class DriveCall:
             self.search.tell(candidate, result)
 
     def _wait_for_the_rest(self) -> None:
-        """Nothing may be told past an untold error, but what is in flight need not be lost."""
+        """Let the pending evaluations end, without telling the search of them.
+
+        An `ordered` search may be told nothing past an untold error, but the work in flight need
+        not be lost.
+        """
         for id in list(self.pending):
             self.runtime.inbox.wait((id,), on_stop=self._save)
             if isinstance(self.runtime.inbox.peek(id), Errored):
                 self.untold[id] = self.pending.pop(id)
 
     def _save(self) -> None:
+        """Checkpoint the search, or warn once that it cannot be saved."""
         self.runtime.link.flush_submissions()
         began = time.monotonic()
         obstacle = self._try_to_save()

@@ -35,12 +35,13 @@ def loop(iterable: Iterable[T], /, **state: Any) -> "Loop[T]":
 
 
 class Loop(Generic[T]):
-    """It can be looped over again, as its iterable can."""
+    """What `loop` returns. It can be looped over again, as its iterable can."""
 
     def __init__(self, iterable: Iterable[T], state: dict[str, Any]) -> None:
         self._iterable = iterable
         self._state = state
-        self._begun: RunningLoop | None = None  # for the progress bar that is about to use it
+        # A pass that `__len__` has begun for a progress bar, and that the next `__iter__` uses.
+        self._begun: RunningLoop | None = None
 
     def __iter__(self) -> Iterator[T]:
         running = self._begun or self._begin()
@@ -48,7 +49,7 @@ class Loop(Generic[T]):
         return iter(running or self._iterable)
 
     def __len__(self) -> int:
-        """That of the iterable. Only a new progress bar is told how many items are left."""
+        """The iterable's length. Only a new progress bar is told how many items are left."""
         total = len(self._iterable)  # type: ignore[arg-type]
         caller = sys._getframe(1).f_code
         if any(library.makes_progress_bar(caller) for library in libraries.loaded()):
@@ -57,7 +58,7 @@ class Loop(Generic[T]):
         return total
 
     def _begin(self) -> RunningLoop | None:
-        """None where nothing can be saved."""
+        """Begin a pass over the iterable. Returns None where nothing can be saved."""
         stack = running_loops()
         if stack is None:
             if not contexts.current():
@@ -77,7 +78,10 @@ def running_loops() -> list[RunningLoop] | None:
 
 
 def new_site() -> Site:
-    """Call only where there are `running_loops`."""
+    """Where the checkpoints of an outermost loop go, if it begins here.
+
+    Call this only where `running_loops` does not give None.
+    """
     context = contexts.current()
     if process_state.attached and context is process_state.attached:
         return InAttached(process_state.attached)

@@ -16,7 +16,10 @@ _TAKEN_EVERY = 1024  # the results so far are taken after so many submissions
 
 
 class MapCall:
-    """One `map` or sweep. It takes results as they come, so that only they stay in memory."""
+    """One `map` or sweep.
+
+    It takes results as they come, so that of a finished call it keeps only the result in memory.
+    """
 
     def __init__(self, runtime: Runtime, pool: WorkerPool, keeps_results: bool = True) -> None:
         self._runtime = runtime
@@ -25,7 +28,7 @@ class MapCall:
         # Each call's id and result. The ids rise, and the results stay pickled until all are there.
         self._ids = array("q")
         self._results: list[Any] = []
-        self._pending: dict[int, Any] = {}  # their candidates, by id
+        self._pending: dict[int, Any] = {}  # the candidates of the calls in flight, by id
         # Errors, each with its candidate. They are not delivered until all is submitted, since a
         # submission after a delivered error makes that error history.
         self._errored: dict[int, tuple[Errored, Any]] = {}
@@ -33,7 +36,10 @@ class MapCall:
     def evaluate(
         self, calls: Iterable[Call | None], on_error: Callable[[EvaluationError], Any] | None
     ) -> list[Any]:
-        """None in place of a call leaves its id empty."""
+        """Submit the calls, wait for them all, and return their results in the same order.
+
+        None in place of a call leaves its id empty, and gives no result.
+        """
         runtime = self._runtime
         try:
             with pieces.unchanged():
@@ -46,7 +52,11 @@ class MapCall:
         return self._unpickled(on_error)
 
     def _unpickled(self, on_error: Callable[[EvaluationError], Any] | None) -> list[Any]:
-        """Load the results by id, not as they came: that may draw numbers, or count objects."""
+        """Unpickle the results, and raise the errors or replace each by what `on_error` gives.
+
+        Results are loaded in the order of their ids and not as they came, since unpickling may draw
+        random numbers, or count objects.
+        """
         runtime = self._runtime
         results = self._results
         errors = {}
@@ -79,6 +89,7 @@ class MapCall:
                 self._wait_until(MOST_IN_FLIGHT)
 
     def _wait_until(self, left: int) -> None:
+        """Take outcomes until at most `left` calls are in flight."""
         while len(self._pending) > left:
             self._runtime.inbox.wait(self._pending)
             self._take_ready()

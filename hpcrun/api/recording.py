@@ -58,6 +58,7 @@ def _refuse_what_has_no_result(function: Any) -> None:
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make one call of a recorded function. Inside an evaluation it is a plain call."""
     if process_state.evaluation:
         return function(*args, **kwargs)
     if not scope.is_script():
@@ -65,6 +66,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     candidate = _by_names(function, args, kwargs)
     if candidate is None:  # the function raises its own error for such arguments
         return function(*args, **kwargs)
+    # A method's `self` or `cls` counts as bound data, and not as a part of the candidate.
     known_as = function
     first_name = next(iter(candidate), None)
     if first_name in ("self", "cls"):
@@ -76,7 +78,10 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _call_unrecorded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Under plain Python, on another thread, or in a process that the script has forked."""
+    """Run the function without recording it.
+
+    That happens under plain Python, on another thread, and in a process that the script has forked.
+    """
     run = functools.partial(function, *args, **kwargs)
     scope.say_why_not_recorded(
         f"{bound_data(function)[0]} was called on another thread, whose calls are not recorded, "
@@ -114,5 +119,8 @@ def _signature(function: Any) -> inspect.Signature:
 
 @functools.lru_cache(maxsize=256)
 def _signature_of_function(function: FunctionType) -> inspect.Signature:
-    """A decorator's wrapper may take other arguments than the function that it wraps."""
+    """The function's own signature, and not that of any function that it wraps.
+
+    A decorator's wrapper may take other arguments than the wrapped function.
+    """
     return inspect.signature(function, follow_wrapped=False)
