@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Moment(NamedTuple):
     """A point in a run's history, to be kept with something that is written outside the run."""
 
-    cuts: int  # how often the history had been cut back by then
+    cuts: int  # how often the end of the history had been superseded by then
     submitted: int
     observed: int
 
@@ -37,10 +37,10 @@ class Adoption:
         self._is_conversing = False
 
     def is_calling(self) -> bool:
-        """Whether a call from here can be adopted.
+        """Whether it is the script itself that calls, so that the call can be adopted.
 
-        It cannot inside an evaluation or on another thread. Nor can it during a conversation, since
-        its work could wait for a worker whose evaluation waits for the script.
+        A call cannot be adopted inside an evaluation or on another thread. Nor can it during a
+        conversation, since its work could wait for a worker whose evaluation waits for the script.
         """
         return scope.is_script() and not self._is_conversing
 
@@ -48,11 +48,14 @@ class Adoption:
         self._say_once(f"Adopted {what}.")
 
     def say_not_adopted(self, what: str) -> None:
-        """For what is mostly brief, and so worth no warning."""
+        """Say once that some work is not adopted, if it is mostly too brief for a warning."""
         self._say_once(f"Not adopted, and so run again at every resume: {what}.")
 
     def warn_not_adopted(self, why: str) -> None:
-        """Some work runs as it does without hpcrun. `why` is a sentence with no full stop."""
+        """Warn once that some work runs as it does without hpcrun.
+
+        `why` is a sentence with no full stop.
+        """
         text = f"{why}. So that work is not recorded, and runs again at every resume."
         if text not in self._said:
             self._said.add(text)
@@ -97,7 +100,10 @@ class Adoption:
         return found[0]
 
     def look_for_news(self, kind: str, read: Callable[[], T | None]) -> T | None:
-        """Like `read_once`, for a look that mostly finds nothing."""
+        """Like `read_once`, for a poll that mostly finds nothing, for which `read` gives None.
+
+        It does not wait for the journal to be written.
+        """
         found: T | None = self._observe(kind, read, blocking=False)
         return found
 

@@ -16,8 +16,9 @@ def adopt(adoption: Adoption) -> None:
 
 class AdoptedExecutor(StandIn, Executor):
     def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_under_asyncio():  # it could not await our future
+        if is_under_asyncio():  # asyncio could not await our future
             self._adoption.warn_not_adopted(f"{self._name} is used under asyncio")
+        # After a shutdown, it is our own `submit` that raises the error.
         elif self._shut or self._can_record(fn, [(args, kwargs)]):
             return super().submit(fn, *args, **kwargs)
         return self._real_one().submit(fn, *args, **kwargs)
@@ -29,5 +30,8 @@ class AdoptedExecutor(StandIn, Executor):
 
     @property
     def _processes(self) -> Any:
-        """Scripts read this to end or to count the workers. hpcrun's own are not among them."""
+        """The real executor's processes, if there is one. hpcrun's workers are not among them.
+
+        Scripts read this to end or to count the workers.
+        """
         return self._real._processes if self._real else {}

@@ -23,6 +23,7 @@ def adopt(adoption: Adoption) -> None:
     run_began = adoption.runtime.config.run_began
     original = Hydra.multirun
 
+    # Hydra names a multirun's folder by the time, and it must be the same in every attempt.
     class AtRunsStart(datetime.datetime):
         @classmethod
         def now(cls, tz: datetime.tzinfo | None = None) -> "AtRunsStart":
@@ -39,6 +40,7 @@ def adopt(adoption: Adoption) -> None:
 
 
 def _run_job(task: Task, config: Any) -> Any:
+    """Run one of Hydra's jobs as a recorded call, whose candidate is the job's overrides."""
     if not scope.is_script():  # another launcher has sent the job elsewhere
         return task(config)
     assert process_state.adoption
@@ -49,11 +51,11 @@ def _run_job(task: Task, config: Any) -> Any:
 
 def _overrides(config: Any) -> dict[str, Any]:
     """The job's overrides by name: a number as the configuration has it, any other as typed."""
-    found = {}
+    overrides = {}
     for override in HydraConfig.get().overrides.task:
         name, _, text = override.lstrip("+~").partition("=")
         value = None
         if name.replace(".", "_").isidentifier() and "$" not in text:
             value = OmegaConf.select(config, name, throw_on_resolution_failure=False)
-        found[name] = value if isinstance(value, (int, float)) else text
-    return found
+        overrides[name] = value if isinstance(value, (int, float)) else text
+    return overrides

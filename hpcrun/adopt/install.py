@@ -13,7 +13,10 @@ from hpcrun.system.process_state import process_state
 
 
 def install(adoption: Adoption, kinds: Collection[str]) -> None:
-    """Call before the script's imports. `kinds` are the values of `--adopt-only`."""
+    """Patch the pools now, and each library at its import. Call before the script's imports.
+
+    `kinds` are the values of `--adopt-only`.
+    """
     process_state.adoption = adoption
 
     def adopt_library(library: Library) -> None:

@@ -30,7 +30,7 @@ def adopt(adoption: Adoption) -> None:
 class _Job:
     """One batch of tasks. Before joblib 1.5, `Parallel` calls `get` itself."""
 
-    tasks: list[Any]  # their futures
+    tasks: list[Any]  # the future of each task
     dispatch_more: Callable[[int], bool]
 
     def get(self, timeout: float | None = None) -> list[Any]:
@@ -79,13 +79,18 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         return self._make_original.func  # type: ignore[return-value]
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
-        """Libraries split their data by this, so it must not follow the machine or the workers."""
+        """How many jobs `n_jobs` stands for. A negative one goes by the run's first machine.
+
+        Libraries split their data by this, so it must not follow the present machine or the
+        workers.
+        """
         if n_jobs is None or n_jobs >= 0 or not self._adoption.is_calling():
             return int(self._original().effective_n_jobs(n_jobs))
         cpus = self._adoption.runtime.session.cpus(joblib.cpu_count)
         return max(2, cpus + 1 + n_jobs)
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **options: Any) -> int:
+        """Take on a `Parallel`, or hand it to the original backend if it cannot be adopted."""
         if not self._adoption.is_calling():
             if n_jobs not in (None, 1):
                 self._adoption.can_take("joblib.Parallel")  # for its warning
@@ -104,7 +109,7 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         return n_jobs
 
     def start_call(self) -> None:
-        """Each call gets new workers, since joblib's own get the script's globals anew."""
+        """Make a new pool for each call, since joblib's workers get the script's globals anew."""
         nested_backend, _ = self.get_nested_backend()
         semantics = PoolSemantics(
             "this call began",
@@ -120,7 +125,8 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
             self._options.get("initargs", ()),
         )
         self._call.callback(self._submitter.shutdown, cancel_running=True)
-        returns_generator = getattr(self.parallel, "return_generator", False)  # joblib 1.2 cannot
+        # joblib 1.2 has no `return_generator`.
+        returns_generator = getattr(self.parallel, "return_generator", False)
         if not returns_generator:  # joblib too reads a large array only once in a call
             self._call.enter_context(pieces.unchanged())
 
@@ -144,7 +150,7 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
     def retrieve_result(
         self, job: _Job | _RealJob | None, timeout: float | None = None
     ) -> list[Any]:
-        """`job` is None if the input has raised."""
+        """Wait for a batch, and return its results. `job` is None if the input has raised."""
         return job.get(timeout) if job else []
 
     def _can_record(self, batch: Any) -> bool:
@@ -158,7 +164,10 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         return True
 
     def _submit_to_real(self, batch: Any, callback: Callable[[Any], None]) -> _RealJob:
-        """All the rest of the call goes there too, since loky asks for more on its own thread."""
+        """Give a batch that cannot be recorded to joblib's own loky backend.
+
+        All the rest of the call goes there too, since loky asks for more batches on its own thread.
+        """
         if self._real is None:
             self._real = LokyBackend(nesting_level=self.nesting_level)
             self._real.configure(self._n_jobs, self.parallel, **self._options)
@@ -176,7 +185,10 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         return self._real._workers
 
     def _dispatch_more(self, count: int) -> bool:
-        """joblib keeps few tasks in flight for its `n_jobs`, and we may have more workers."""
+        """Have joblib dispatch `count` more times. Returns False once its input has ended.
+
+        joblib keeps only a few tasks in flight for its `n_jobs`, and we may have more workers.
+        """
         for _ in range(count):
             if self.parallel._original_iterator is None:
                 return False
@@ -184,6 +196,7 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         return True
 
     def _original(self) -> Any:
+        """A new instance of the backend that this one stands in for, with the same settings."""
         original = self._make_original()
         original.nesting_level = self.nesting_level
         original.inner_max_num_threads = self.inner_max_num_threads

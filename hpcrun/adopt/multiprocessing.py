@@ -12,7 +12,7 @@ from hpcrun.api.pool import Pool
 from hpcrun.pickling.reach import Reach
 from hpcrun.system import patches
 
-_BLOCKING = frozenset({"Queue", "SimpleQueue", "Semaphore"})
+_BLOCKING_CLASS_NAMES = frozenset({"Queue", "SimpleQueue", "Semaphore"})
 
 
 def adopt(adoption: Adoption) -> None:
@@ -92,12 +92,15 @@ class AdoptedPool(StandIn, Pool):
 
     @property
     def _pool(self) -> Any:
-        """Scripts read this to count or to watch the workers, and get those of a real pool."""
+        """The processes of a real pool, which is made for the purpose if need be.
+
+        Scripts read this to count or to watch the workers.
+        """
         return self._real_one()._pool
 
 
 def _peek(iterable: Iterable[Any]) -> tuple[list[Any], Iterable[Any]]:
-    """Its first item if it has one, and what gives all its items."""
+    """A list of the first item, if there is one, and an iterable that still gives all items."""
     if isinstance(iterable, Sequence):
         return list(itertools.islice(iterable, 1)), iterable
     rest = iter(iterable)
@@ -109,18 +112,22 @@ def _peek(iterable: Iterable[Any]) -> tuple[list[Any], Iterable[Any]]:
 
 
 def _raising(error: Exception) -> Iterator[Any]:
-    yield from ()
+    yield from ()  # this makes it an iterator, which raises only when it is read
     raise error
 
 
 def _may_block(iterable: Iterable[Any]) -> bool:
-    """A real pool reads its input on a thread, so that may wait for the script to take results."""
+    """Whether the input of `imap` holds a queue or a semaphore, other than a logging handler's.
+
+    A real pool reads its input on a thread, so the input may wait for the script to take results.
+    Our pool reads it on the script's own thread, where that wait would never end.
+    """
     if not isinstance(iterable, Iterator):
         return False
     held = gc.get_referents(iterable)  # a generator's function and variables, or `iter`'s callable
     reach = Reach({str(index): value for index, value in enumerate(held)})
     return any(
-        base.__name__ in _BLOCKING and ".handlers[" not in path
+        base.__name__ in _BLOCKING_CLASS_NAMES and ".handlers[" not in path
         for path, value in reach.objects.values()
         for base in type(value).__mro__
     )

@@ -32,7 +32,10 @@ class StandIn:
         super().__init__(*args, **kwargs)
 
     def _can_record(self, function: Any, calls: Iterable[Any]) -> bool:
-        """`calls` are pairs of arguments and keywords."""
+        """Whether these calls can be evaluations, and need not go to a real pool.
+
+        `calls` are pairs of arguments and keywords.
+        """
         if not self._adoption.can_take(self._name):
             return False
         if shared := self._submitter.find_shared_state(function, calls):
@@ -43,13 +46,14 @@ class StandIn:
         with self._making_real:
             if self._real is None:
                 args, kwargs = self._arguments
+                # Calling the class would go through the patched `__new__`.
                 real = object.__new__(self._original)
                 real.__init__(*args, **kwargs)
                 self._real = real
         return self._real
 
     def __del__(self) -> None:
-        """The original's would read attributes that only a real one has."""
+        """Do nothing. The original's `__del__` would read attributes that only a real pool has."""
 
     def __repr__(self) -> str:
         return f"<{self._name}, adopted by hpcrun>"
@@ -62,17 +66,20 @@ def is_under_asyncio() -> bool:
 def adopting_new(adoption: Adoption, original: type, ours: type, name: str, **more: Any) -> object:
     """A `__new__` for the `original` class, which gives an instance of `ours` where it can.
 
-    Every name and context leads to that method. `more` are attributes for the instance's class.
+    `__new__` is what is patched, since a script comes to it by whichever name or multiprocessing
+    context it makes a pool. `more` are attributes for the instance's class.
     """
     members = {"_adoption": adoption, "_original": original, "_name": name, **more}
     adopted = type(original.__name__, (ours, original), members)
 
     @functools.cache
     def class_for(asked: type) -> type:
+        """The adopted class to use for `asked`. Its instances give `asked` as `__class__`."""
         bases = (adopted,) if asked is original else (asked, adopted)
         return type(asked.__name__, bases, {"__class__": asked})
 
     def new(cls: type, *args: Any, **kwargs: Any) -> Any:
+        # `ThreadPool` inherits this method from `Pool`, and is left as it is, with no warning.
         if cls.__name__ == "ThreadPool" or not (adoption.can_take(name) and adoption.is_calling()):
             return object.__new__(cls)
         if cls is not original and (cls.__module__, cls.__name__) not in _KNOWN_SUBCLASSES:
