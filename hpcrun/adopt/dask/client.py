@@ -30,8 +30,10 @@ _OPTIONS = frozenset(
     {"key", "workers", "resources", "retries", "priority", "fifo_timeout", "allow_other_workers"}
     | {"actor", "actors", "pure"}
 )
-# With these a task reaches the cluster itself.
-_CLUSTERS_OWN = frozenset({"get_client", "worker_client", "secede", "Variable", "Pub", "Sub"})
+# A task whose code has one of these names uses the real cluster itself.
+_NAMES_THAT_USE_CLUSTER = frozenset(
+    {"get_client", "worker_client", "secede", "Variable", "Pub", "Sub"}
+)
 
 
 def adopt(adoption: Adoption) -> None:
@@ -60,7 +62,10 @@ def adopt(adoption: Adoption) -> None:
 
 
 class AdoptedClient:
-    """Has a method for each that is taken over, whose first argument is the real one."""
+    """What hpcrun does in place of the methods of one Dask `Client`.
+
+    Each public method here replaces the client's method of that name, which it gets as `real`.
+    """
 
     def __init__(self, adoption: Adoption, client: Any) -> None:
         self._adoption = adoption
@@ -83,14 +88,18 @@ class AdoptedClient:
             if self._can_record(func, tasks, kwargs):
                 kwargs.pop("batch_size", None)
                 keys = kwargs.pop("key", None)
-                if keys is None or isinstance(keys, str):  # then it is only their first part
+                if keys is None or isinstance(keys, str):  # a string is only the keys' prefix
                     keys = [keys and f"{keys}-{number}" for number in range(len(tasks))]
                 named = zip(tasks, keys, strict=False)
                 return [self._submit(func, args, kwargs | {"key": key}) for args, key in named]
         return real(func, *futures.with_results(iterables), **futures.with_results(kwargs))
 
     def scatter(self, real: Any, /, data: Any, *args: Any, **kwargs: Any) -> Any:
-        """A dict's keys become names that tasks can use, which only the real cluster knows."""
+        """Wrap the data in futures that are done, and send nothing to the cluster.
+
+        A dict goes to the real cluster, since its keys become names that tasks can use, which only
+        that cluster knows.
+        """
         if isinstance(data, (dict, Iterator)) or not self._is_adopted():
             return real(data, *args, **kwargs)
         if isinstance(data, range):
@@ -107,12 +116,13 @@ class AdoptedClient:
             wanted = list(wanted)
         if next(futures.within(wanted), None) is None:
             return real(wanted, *args, **kwargs)
+        # With errors="skip", given by position or by name, failed futures are left out.
         if "skip" in (*args[:1], kwargs.get("errors")) and type(wanted) is list:
             futures.wait(wanted)
             wanted = [one for one in wanted if not isinstance(one, Future) or one.has_result]
-        found = futures.with_results(wanted)
+        results = futures.with_results(wanted)
         has_real_ones = next(futures.within(wanted, distributed.Future), None) is not None
-        return real(found, *args, **kwargs) if has_real_ones else found
+        return real(results, *args, **kwargs) if has_real_ones else results
 
     def cancel(self, real: Any, /, futures_: Any = None, *args: Any, **kwargs: Any) -> Any:
         wanted = kwargs.pop("futures", futures_)
@@ -126,12 +136,17 @@ class AdoptedClient:
         return real(*args, **kwargs)
 
     def register_plugin(self, real: Any, /, plugin: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keep a worker plugin for hpcrun's workers too, and register it with the real cluster.
+
+        After a plugin that only Dask's own workers can set up, no task is recorded.
+        """
         is_dasks_own = type(plugin).__module__.startswith("distributed.")
         needs_loop = inspect.iscoroutinefunction(getattr(plugin, "setup", None))
         if is_dasks_own or needs_loop or isinstance(plugin, distributed.NannyPlugin):
             self._obstacle = f"The plugin {type(plugin).__name__} sets up only Dask's own workers"
         elif not isinstance(plugin, distributed.SchedulerPlugin):
             name = kwargs.get("name") or next(iter(args), None) or getattr(plugin, "name", None)
+            # It must be a new dict, or `_submitter` would compare the plugins with themselves.
             self._plugins = self._plugins | {name or type(plugin).__name__: plugin}
         return real(plugin, *args, **kwargs)
 
@@ -150,6 +165,7 @@ class AdoptedClient:
         return real(*args, **kwargs)
 
     def _is_adopted(self) -> bool:
+        """Whether this client's work can be recorded here. It warns of any obstacle."""
         client = self._client
         obstacle = self._obstacle
         if client.asynchronous:
@@ -185,7 +201,7 @@ class AdoptedClient:
             return None
         reach = Reach({"function": function, "arguments": [tasks[:1], keywords]})
         for one in reach.users_functions():
-            if used := names_in(one.__code__) & _CLUSTERS_OWN:
+            if used := names_in(one.__code__) & _NAMES_THAT_USE_CLUSTER:
                 return f"{subject} use {min(used)}"
         shared = (distributed.Queue, distributed.Variable, distributed.Lock, distributed.Event)
         for value in reach.values():
@@ -195,7 +211,11 @@ class AdoptedClient:
         return None
 
     def _submitter(self) -> Submitter:
-        """New workers, if the script has defined a class or a function that the old ones lack."""
+        """The submitter for the next task.
+
+        It is a new one, with new workers, if the script's classes, functions or plugins have
+        changed since the last one was made.
+        """
         have = top_level_code(), self._plugins
         if not self._submitters or have != self._workers_have:
             if self._submitters and not self._submitters[-1].futures:
@@ -206,13 +226,18 @@ class AdoptedClient:
         return self._submitters[-1]
 
     def _submit(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Future:
+        """Return a task's future at once, and submit it when its argument futures have settled.
+
+        If one of those has failed or was cancelled, the task does not run, and ends in the same
+        way.
+        """
         self._adoption.say_adopted(_NAME)
         future = Future(funcname(function), self._client, keywords.get("key"))
         call = args, {name: value for name, value in keywords.items() if name not in _OPTIONS}
         needed = list(futures.within(call))
         if not all(one.is_settled for one in needed):
             call = copy.deepcopy(call)  # the script may change an argument meanwhile
-        left = len(needed) + 1
+        left = len(needed) + 1  # the extra 1 is for the call of `count` at the end
 
         def count(_: object = None) -> None:
             nonlocal left

@@ -19,7 +19,11 @@ _serials = itertools.count()
 
 
 class Future:
-    """A task's result. It gets its `source` once all the futures in its arguments are done."""
+    """Stands in for Dask's future of one task.
+
+    Its outcome is that of its `source`, a standard future, which it gets once all the futures in
+    the task's arguments are done.
+    """
 
     def __init__(self, name: str, client: Any, key: Any = None) -> None:
         self._serial = next(_serials)
@@ -30,7 +34,7 @@ class Future:
         self._listeners: list[Callable[[Future], object]] = []
 
     def follow(self, source: "standard.Future[Any]") -> None:
-        """`source` is an evaluation's future, or any that is done."""
+        """Take the outcome from `source`, which is an evaluation's future, or any that is done."""
         self._source = source
         if isinstance(source, futures.Future):
             source._when_settled(lambda _: self._settle())
@@ -38,6 +42,7 @@ class Future:
             self._settle()
 
     def follow_failed(self, other: "Future") -> None:
+        """End as `other` has, which is an argument of the task that failed or was cancelled."""
         assert other._source
         self.follow(other._source)
 
@@ -85,7 +90,7 @@ class Future:
         return error.__traceback__ if error else None
 
     def cancel(self, *args: Any, **options: Any) -> None:
-        if self._source is None:
+        if self._source is None:  # the task still waits for its arguments
             self._source = standard.Future()
             self._source.cancel()
         elif isinstance(self._source, futures.Future):
@@ -98,7 +103,7 @@ class Future:
         self.when_settled(fn)
 
     def release(self) -> None:
-        """Its result is let go when the future is."""
+        """Do nothing, since the result is freed together with this future."""
 
     def __hash__(self) -> int:
         return self._serial  # scripts iterate over sets of futures, and that order must replay
@@ -107,7 +112,7 @@ class Future:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """In a task for the real cluster, such as a `delayed` one, it stands for its result."""
+        """Pickle as the result, for a task on the real cluster such as a `delayed` one."""
         return operator.getitem, ((self.result(),), 0)
 
     def _settled_source(self, timeout: float | str | None) -> "standard.Future[Any]":
@@ -186,7 +191,7 @@ class as_completed:
         self._real = _real_as_completed(None, loop, with_results, raise_errors, **options)
         self._timeout = options.get("timeout")
         self._ready: deque[Future] = deque()
-        self._left = 0  # of ours, ready or not
+        self._left = 0  # how many of our futures have yet to be yielded, ready or not
         self.update(futures or ())
 
     def add(self, future: Any) -> None:
@@ -212,7 +217,7 @@ class as_completed:
         return futures.settle_until(lambda: bool(self._ready), 0)
 
     def clear(self) -> None:
-        self._ready = deque()
+        self._ready = deque()  # a new one, since unsettled futures will still append to the old
         self._left = 0
         self._real.clear()
 

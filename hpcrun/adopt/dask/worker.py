@@ -26,7 +26,7 @@ class Worker:
 
 
 def prepare(plugins: dict[str, Any]) -> None:
-    """Is called once in each worker."""
+    """Make this process look like a Dask worker, and set the plugins up. Runs once in each."""
     # A fork has a copy of the script's client without its thread, so `compute` must not find that.
     distributed.client._global_clients.clear()
     dask.config.set(scheduler="synchronous")
