@@ -74,9 +74,11 @@ class _Running:
     """A trial in flight, with the answers that must be the same if its evaluation starts over."""
 
     trial: Any
-    # Whether to prune, by step. The study may have the trial's later steps when it is asked again.
+    # Whether to prune, by step. The pruner is not asked twice, since by the second time the study
+    # may have the trial's later steps.
     verdicts: dict[int, bool] = field(default_factory=dict)
-    # The ids of the trials that it has enqueued, by their turn and settings.
+    # The ids of the trials that its objective has enqueued, by the call's number in the try and the
+    # new trial's settings.
     added: dict[str, int] = field(default_factory=dict)
 
 
@@ -103,6 +105,7 @@ class _Trials(Listener):
         at_once: int,
         bar: Any,
     ) -> None:
+        """Keep `at_once` trials in flight, until the count, the time-out, a stop or an error."""
         trials_left = math.inf if n_trials is None else n_trials
         seconds = 0.0
         failure = None
@@ -132,6 +135,7 @@ class _Trials(Listener):
             )
 
     def answer(self, id: int, question: Any, recorded: tuple[Any] | None) -> Any:
+        """Answer a question from the worker's side of a trial, which is in `trial.py`."""
         running = self._running[id]
         match question:
             case "suggest", name, distribution:
@@ -145,7 +149,7 @@ class _Trials(Listener):
             case ("stop",):
                 self._stopped = True
                 return None
-        return self._frozen(running.trial)
+        return self._frozen(running.trial)  # the question is ("trial",)
 
     def knows_all_of(self, id: int, result: Any) -> bool:
         frozen = self._frozen(self._running[id].trial)
@@ -161,10 +165,11 @@ class _Trials(Listener):
         trial = self._running.pop(ending.id).trial
 
         def ask() -> Any:
-            del study.ask
+            del study.ask  # the patch below is for one call only
             return trial
 
-        # This future's `result` stands for the objective, and adds none of our frames to a log.
+        # This future's `result` stands for the objective, and adds none of our frames to a logged
+        # traceback. It gets the trial as its `timeout`, which a future that is done ignores.
         outcome: Future[Any] = Future()
         if ending.error is not None:
             outcome.set_exception(ending.error)
@@ -180,6 +185,7 @@ class _Trials(Listener):
     def _suggest(
         self, trial: Any, name: str, distribution: Any, recorded: tuple[float] | None
     ) -> float:
+        """Sample a parameter, as Optuna's internal float. In a replay the recorded value wins."""
         is_new = name not in trial._cached_frozen_trial.params
         value: float = distribution.to_internal_repr(trial._suggest(name, distribution))
         if is_new and recorded and recorded[0] != value:
@@ -207,8 +213,11 @@ class _Trials(Listener):
         return verdict
 
     def _use_storage(self, running: _Running, method: str, args: Any, kwargs: Any, nth: int) -> Any:
+        """Call a method of the storage for an objective. It is the try's `nth` call of that one."""
         call = functools.partial(getattr(self._study._storage, method), *args, **kwargs)
-        if method != "create_new_trial":  # the only one that would do something else a second time
+        # A try that starts over repeats its calls. Only `create_new_trial` would do something else
+        # the second time.
+        if method != "create_new_trial":
             return call()
         template = kwargs.get("template_trial")
         settings = repr(template and (nth, template.params, template.system_attrs, template.values))
@@ -217,4 +226,5 @@ class _Trials(Listener):
         return running.added[settings]
 
     def _frozen(self, trial: Any) -> Any:
+        """A copy of the trial as the storage has it now, which Optuna calls a `FrozenTrial`."""
         return copy.deepcopy(trial.storage.get_trial(trial._trial_id))

@@ -85,7 +85,7 @@ class _Pairing:
     database_id: int
     read: set[int]  # the database's numbers of the trials that the copy has taken from there
     settled: set[int]  # the trials that need no writing
-    written: int  # all the trials before this one have been seen to
+    written: int  # each trial with a lower number has been written, or needs no writing
     # What the database holds: the marks of our finished trials, the ids of the trials that wait or
     # run, the trials that have ended, and the moments at which we wrote those.
     marks: set[str] = field(default_factory=set)
@@ -103,9 +103,9 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
         self._source = database  # trials are read from here
         # Trials are written here.
         self.database = InMemoryStorage() if _adoption().is_rehearsal else database
-        self._named: set[str] = set()
+        self._named: set[str] = set()  # the studies that have been looked for or made
         self._has_warned = False
-        self._pairings: dict[int, _Pairing] = {}
+        self._pairings: dict[int, _Pairing] = {}  # by the study's id in the copy
         # By study, the script's place at the last look for others' trials.
         self._looked_at: dict[int, tuple[int, int]] = {}
 
@@ -146,7 +146,10 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
         super().set_study_system_attr(study_id, key, value)
 
     def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
-        """Keep it as the database would give it back: through JSON, and from SQL sorted by key."""
+        """Set the attribute as the database would give it back.
+
+        So the value goes through JSON, and for an SQL database the attributes are sorted by key.
+        """
         if _trusts_its_cache(self.database):
             super().set_trial_user_attr(trial_id, key, value)
             return
@@ -203,6 +206,7 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
             self._pair(id, trials)
 
     def _read_study(self, name: str) -> Any:
+        """The study's directions, attributes and trials in the database. Empty if not there."""
         database = self._source
         try:
             id = database.get_study_id_from_name(name)
@@ -216,7 +220,10 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
         )
 
     def _pair(self, id: int, history: list[Any]) -> None:
-        """Find or make a study's twin, and see what that holds. `history` is what was copied."""
+        """Find or make the study's twin in the database, and note which trials the twin holds.
+
+        `history` has the trials that were copied from there.
+        """
         name = self.get_study_name_from_id(id)
         self._named.add(name)
         try:
@@ -273,6 +280,7 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
                 pairing.written += 1
 
     def _write(self, pairing: _Pairing, trial: Any) -> None:
+        """Write a trial to the database, unless that has this outcome of it or another one."""
         mark = f"{_adoption().run_id}/{trial.number}/{trial.state.name}/{trial.values}"
         has_ended = trial.state.is_finished()
         if trial.number in pairing.settled or mark in pairing.marks:
@@ -284,7 +292,9 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
         if trial.number in pairing.unfinished:
             if trial.state != TrialState.WAITING:
                 self._update(pairing.unfinished[trial.number], trial, mark)
-        elif has_ended or trial.number not in pairing.finished:  # else replay has yet to end it
+        # A trial that is unfinished here but finished there is not written: the replay has yet to
+        # end it.
+        elif has_ended or trial.number not in pairing.finished:
             marked = copy.copy(trial)
             marked.system_attrs = _marked(trial, mark)
             pairing.unfinished[trial.number] = self.database.create_new_trial(
@@ -305,7 +315,11 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
             )
 
     def _update(self, id: int, trial: Any, mark: str) -> None:
-        """Bring the database's trial up to date. After a kill, its mark lets a replay go on."""
+        """Bring the database's unfinished trial `id` up to date with the copy's `trial`.
+
+        The mark is written before the trial's data. So after a kill in between, a replay knows the
+        trial as ours and completes it.
+        """
         database = self.database
         there = database.get_trial(id)
         if there.state.is_finished():  # by someone else
@@ -328,7 +342,10 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
 
 
 def _trusts_its_cache(database: Any) -> bool:
-    """Optuna 3.1 reads from SQL only when told to, and gives its own trials back as set."""
+    """Whether this is an SQL storage of Optuna 3.1.
+
+    Such a storage reads from SQL only when told to, and gives its own trials back as they were set.
+    """
     return hasattr(database, "read_trials_from_remote_storage")
 
 
@@ -351,7 +368,7 @@ def _number_in_copy(trial: Any) -> int:
 
 
 def _marked(trial: Any, mark: str) -> dict[str, Any]:
-    """The system attributes to write for it."""
+    """The trial's system attributes, with our mark and the present moment added."""
     return {**trial.system_attrs, _MOMENT: list(_adoption().moment()), _MARK: mark}
 
 
@@ -362,10 +379,12 @@ def _moment_of(trial: Any) -> Moment | None:
 
 
 def _without_lost_trials(trials: list[Any]) -> list[Any]:
-    """The database's trials from before this run wrote any that the script has yet to come to.
+    """Cut the database's trials off at the first that this run has written and then lost.
 
-    Taken for the study's history, those would not count for `n_trials`. Others' trials that come
-    after them are taken in later, like any that are added during the run.
+    A lost trial is one that was written at a moment which the script has yet to come to. If it were
+    taken for the study's history, it would not count for `n_trials`. A lost trial that someone else
+    had enqueued is kept, as a waiting one. Others' trials that come after the cut-off are taken in
+    later, like any that are added during the run.
     """
     history = []
     for trial in trials:
@@ -380,6 +399,7 @@ def _without_lost_trials(trials: list[Any]) -> list[Any]:
 
 
 def _waiting_again(trial: Any) -> Any:
+    """The trial as it was when it had been enqueued and had not yet run."""
     fixed_params = trial.system_attrs.get("fixed_params", {})
     waiting = optuna.trial.create_trial(
         state=TrialState.WAITING,
@@ -391,6 +411,7 @@ def _waiting_again(trial: Any) -> Any:
 
 
 def _once(read: Any) -> Any:
+    """Read from the database. The script's own reading is recorded, and a replay gets it back."""
     return _adoption().read_once("study", read) if _adoption().is_calling() else read()
 
 

@@ -30,9 +30,13 @@ class TrialTry(NamedTuple):
 def run_trial(
     study: Any, objective: Callable[[Any], Any], ask: AskScript, candidate: Any
 ) -> dict[str, Any]:
-    """`study` is this worker's copy. It is made to forward, since the objective may hold it too."""
-    # This is not kept in the trial, which objectives copy and pickle, as scikit-learn does with an
-    # estimator that holds a callback.
+    """Run the objective for one trial, and return the evaluation's result.
+
+    `study` is this worker's copy. It is made to forward its calls to the script, since the
+    objective may hold the study as well as the trial.
+    """
+    # The `TrialTry` is not kept in the trial, which objectives copy and pickle, as scikit-learn
+    # does with an estimator that holds a callback.
     process_state.trial = TrialTry(os.getpid(), ask, Counter())
     study._storage = _ForwardingStorage()
     patches.OPTUNA_STOP.apply(study, functools.partial(_ask, ("stop",)))
