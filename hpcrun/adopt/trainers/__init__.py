@@ -8,7 +8,7 @@ from hpcrun.pickling import rules
 
 
 def adopt_on_import() -> None:
-    """Call before the script's imports."""
+    """Patch each trainer when its library is imported. Call before the script's imports."""
 
     def adopt(library: Library) -> None:
         if library.trainer and rules.current().version >= 3:

@@ -43,6 +43,7 @@ def adopt() -> None:
             return original(*args, **more)
         settings = {"model": type(model).__qualname__, "batch_size": given.get("batch_size")}
         if isinstance(model.optimizer, keras.Optimizer):
+            # None keeps the optimizer's name, which Keras generates, out of the comparison.
             settings |= model.optimizer.get_config() | {"name": None}
         ours = training.begin("Model.fit", 1, settings)
         if ours is None:
@@ -62,6 +63,7 @@ def adopt() -> None:
 
 @contextlib.contextmanager
 def _noting_adapters(made: list[Any]) -> Iterator[None]:
+    """Within the block, add to `made` the first data adapter that Keras makes."""
     original = data_adapters.get_data_adapter
 
     def get_data_adapter(*args: Any, **more: Any) -> Any:
@@ -81,16 +83,20 @@ def _are_arrays(data: Any) -> bool:
 
 
 class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
-    """It comes last, so that it saves and restores what the other callbacks have changed."""
+    """Saves at the ends of epochs, and restores when the training begins.
+
+    It comes last, so that it saves and restores what the user's callbacks, `theirs`, have changed.
+    """
 
     def __init__(self, ours: training.Training, theirs: list[Any], epochs: int) -> None:
         super().__init__()
-        self.adapters: list[Any] = []  # that of the training data, once Keras has made it
+        self.adapters: list[Any] = []  # the training data's adapter, once Keras has made it
         self._training = ours
         self._theirs = theirs
         self._epochs = epochs
         self._logs: dict[int, dict[str, Any]] = {}  # by epoch
-        self._first_attributes: list[dict[str, Any]] = []  # of each of theirs
+        # The state of each of the user's callbacks when the training began.
+        self._first_attributes: list[dict[str, Any]] = []
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._first_attributes = [_state_of(callback) for callback in self._theirs]
@@ -120,7 +126,7 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
         self._training.at_step(epoch + 1, self._epochs, is_last, self._save)
 
     def whole_history(self, model: Any) -> Any:
-        """With the epochs of earlier attempts."""
+        """The model's `History`, with the epochs of earlier attempts too."""
         if self._training.state:
             history = keras.callbacks.History()
             history.set_model(model)
@@ -131,7 +137,10 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
         return model.history
 
     def _variables(self) -> list[Any]:
-        """Unlike its weights, a model's variables include the generators of its dropout layers."""
+        """All the variables to save, of the model and of its optimizer.
+
+        Unlike its weights, a model's variables include the generators of its dropout layers.
+        """
         return [*self.model.variables, *self.model.optimizer.variables]
 
     def _save(self, folder: Path) -> dict[str, Any]:
@@ -155,9 +164,10 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
 
 
 def _state_of(callback: Any) -> dict[str, Any]:
-    """Its numbers, such as a count of epochs with no gain, and its lists of numbers or weights.
+    """A callback's attributes that are numbers, arrays, or lists of those.
 
-    `min_delta` is left out, since Keras changes its sign in the first epoch of each attempt.
+    Examples are a count of epochs with no gain, and the best weights. `min_delta` is left out,
+    since Keras changes its sign in the first epoch of each attempt.
     """
     attributes = without(vars(callback), ["min_delta"])
     return {name: value for name, value in attributes.items() if _is_data(value)}

@@ -24,7 +24,10 @@ _OTHER_ORDER = (
 
 
 def adopt() -> None:
-    """Lightning has two names, under each of which it is a package of its own."""
+    """Patch `Trainer.fit` in each of Lightning's two packages that has been imported.
+
+    Lightning has two names, under each of which it is a package of its own.
+    """
     for name in ("lightning.pytorch", "pytorch_lightning"):
         module = sys.modules.get(f"{name}.trainer.trainer")
         if hasattr(module, "Trainer") and not hasattr(module.Trainer.fit, "is_hpcruns"):  # type: ignore[union-attr]
@@ -68,15 +71,20 @@ def _adopt(trainer_class: Any, package: str) -> None:
 
 @functools.cache
 def _callback_class(package: str) -> Any:
-    """As a `Checkpoint` it comes after the other callbacks, whose state it saves."""
+    """The class of our callback, for that package of Lightning.
+
+    It is a `Checkpoint`, so that it comes after the other callbacks, whose state it saves.
+    """
     return type("Hpcrun", (_Hooks, sys.modules[f"{package}.callbacks"].Checkpoint), {})
 
 
 class _Hooks:
+    """The methods of our callback, which report metrics, save, and go on from a checkpoint."""
+
     def __init__(self, ours: training.Training) -> None:
         self._training = ours
-        self._epoch_start: dict[str, Any] = {}  # the generators' states
-        self._first_batch: str | None = None  # the fingerprint of this epoch's
+        self._epoch_start: dict[str, Any] = {}  # the generators' states at the epoch's start
+        self._first_batch: str | None = None  # the fingerprint of this epoch's first batch
         self._step = 0  # the optimizer's steps at the last batch's end
         self._is_resumed = False
 
@@ -100,7 +108,7 @@ class _Hooks:
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         if self._is_resumed:
             self._is_resumed = False
-            # Or Lightning would leave out this epoch's step of a ReduceLROnPlateau.
+            # Without this, Lightning would leave out this epoch's step of a ReduceLROnPlateau.
             trainer.fit_loop._restarting = False
         if index == 0:
             self._first_batch = _fingerprint(batch)
@@ -122,11 +130,14 @@ class _Hooks:
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         training.report(trainer.callback_metrics, step=trainer.global_step)
+        # An epoch's last batch offers no save, so an epoch of a single step offers one here.
         has_one_step = trainer.num_training_batches <= trainer.accumulate_grad_batches
         if has_one_step and not _is_ending(trainer):
             self._offer(trainer, 0, trainer.current_epoch + 1 == trainer.max_epochs)
 
     def _offer(self, trainer: Any, batches: int, is_last_chance: bool) -> None:
+        """Let `Training` save here if it wants to. `batches` of this epoch are done."""
+
         def save(folder: Path) -> dict[str, Any]:
             trainer.save_checkpoint(folder / _FILE)
             return {
@@ -138,9 +149,10 @@ class _Hooks:
         self._training.at_step(self._step, trainer.estimated_stepping_batches, is_last_chance, save)
 
     def _drop_batches(self, trainer: Any, count: int) -> None:
+        """Draw the epoch's order again, and skip the first `count` batches, which are done."""
         loaders = trainer.fit_loop._combined_loader.flattened
         if all(hasattr(loader, "load_state_dict") for loader in loaders):
-            return  # Lightning has put those back
+            return  # Lightning has restored such loaders itself
         fetcher = trainer.fit_loop._data_fetcher
         self._training.site.randomness.rewind(self._epoch_start)
         self._begin_epoch_anew(trainer)
@@ -152,7 +164,11 @@ class _Hooks:
 
     @staticmethod
     def _begin_epoch_anew(trainer: Any) -> None:
-        """The first epoch's iterator is made before any hook, and so is the same in a resume."""
+        """Make the epoch's iterator again, so that it draws from the generators as they are now.
+
+        The first epoch needs no new one. Its iterator is made before any hook, and so is the same
+        in a resume.
+        """
         if trainer.current_epoch > 0:
             for loader in trainer.fit_loop._combined_loader.flattened:
                 samplers = [getattr(loader, "sampler", None)]
@@ -170,5 +186,5 @@ def _is_ending(trainer: Any) -> bool:
 def _fingerprint(batch: Any) -> str | None:
     try:
         return fingerprint(batch)
-    except Exception:  # a batch need have no pickle
+    except Exception:  # some batches cannot be pickled
         return None

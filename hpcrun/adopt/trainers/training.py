@@ -22,7 +22,7 @@ Save = Callable[[Path], dict[str, Any]]
 
 
 def begin(name: str, ranks: int, settings: Mapping[str, Any]) -> "Training | None":
-    """None if the call is to run as it does without hpcrun.
+    """Open a stage for a trainer's call. None if the call is to run as it does without hpcrun.
 
     In a script, a later attempt warns if the plain values among `settings` have changed.
     """
@@ -48,13 +48,13 @@ def plain_values(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def report(metrics: Mapping[str, Any], **counters: int) -> None:
-    """Of a trainer's metrics, those that are single numbers."""
-    found = {}
+    """Report those of a trainer's metrics that are single numbers, with the `counters`."""
+    scalars = {}
     for name, value in metrics.items():
         if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
-            found[name] = float(value)
-    if found:
-        calls.report(**(found | counters))
+            scalars[name] = float(value)
+    if scalars:
+        calls.report(**(scalars | counters))
 
 
 class Training:
@@ -85,17 +85,20 @@ class Training:
         self._schedule.items = self._restored.record["rehearsed_items"]
 
     def close(self) -> None:
+        """Remove the folder of `restored_files`."""
         shutil.rmtree(self._restored_files, ignore_errors=True)
 
     def at_step(self, step: int, total: float, is_last_chance: bool, save: Save) -> None:
-        """Call wherever the trainer could go on from. Raises `Suspended` if it is to stop.
+        """Save if a checkpoint is due, and raise `Suspended` if the training is to stop.
 
-        A script that is resumed after the training goes on from the last chance, so that is saved.
+        Call this wherever the trainer could go on from. `is_last_chance` marks the last such step.
+        A training that has any checkpoint saves there too, since a script that is resumed after the
+        training goes on from that step.
         """
         now = time.monotonic()
         if self._first_step is None:
             self._first_step = step, now
-            self.close()
+            self.close()  # the trainer has read its restored files by now
         if (now < self._next_check_at and not is_last_chance) or not self.site.can_save():
             return
         schedule = self._schedule
@@ -111,7 +114,8 @@ class Training:
 
     def _save(self, step: int, save: Save) -> None:
         rank = process_state.attached
-        takes_files = rank is None or rank.rank.number == 0  # those of all ranks
+        # All ranks write into one folder, whose files rank 0 stores and then removes.
+        takes_files = rank is None or rank.rank.number == 0
         name = f"{rank.group}-{rank.era}-{step}" if rank else os.urandom(8).hex()
         folder = self._new_folder(name)
         record: LoopRecord = {

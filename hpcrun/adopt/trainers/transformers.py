@@ -12,7 +12,12 @@ from transformers.trainer_callback import TrainerCallback
 from hpcrun.adopt.trainers import training
 from hpcrun.system import patches
 
-_COMPARED = ("learning_rate", "per_device_train_batch_size", "gradient_accumulation_steps", "seed")
+_COMPARED_SETTINGS = (
+    "learning_rate",
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "seed",
+)
 
 
 def adopt() -> None:
@@ -20,7 +25,7 @@ def adopt() -> None:
 
     @functools.wraps(original)
     def train(self: Any, resume_from_checkpoint: Any = None, *args: Any, **more: Any) -> Any:
-        settings = {name: getattr(self.args, name) for name in _COMPARED}
+        settings = {name: getattr(self.args, name) for name in _COMPARED_SETTINGS}
         settings["model"] = type(self.model).__qualname__
         ours = training.begin("Trainer.train", self.args.world_size, settings)
         # The stage is opened in any case, so that later ones keep their numbers.
@@ -36,7 +41,11 @@ def adopt() -> None:
 
 
 def _has_obstacle(args: Any, ours: training.Training) -> bool:
-    """With these, its checkpoints would leave out the optimizer or the data, or be published."""
+    """Whether a setting keeps hpcrun from saving this training. If so, it warns.
+
+    With these settings the trainer's checkpoints would leave out the optimizer or the place in the
+    data, or be published.
+    """
     for name in ("save_only_model", "ignore_data_skip", "push_to_hub"):
         if getattr(args, name, False):
             ours.site.warn(
@@ -49,6 +58,7 @@ def _has_obstacle(args: Any, ours: training.Training) -> bool:
 
 @contextlib.contextmanager
 def _following(trainer: Any, ours: training.Training) -> Iterator[None]:
+    """Within the block, the trainer reports its logs and offers to save after each step."""
     callback = _Callback(trainer, ours)
     after_step = trainer._maybe_log_save_evaluate
 
@@ -90,7 +100,10 @@ class _Callback(TrainerCallback):  # type: ignore[misc]
         training.report(logs or {}, step=state.global_step)
 
     def offer_to_save(self) -> None:
-        """A training that has ended cannot be gone on from: the trainer would take another step."""
+        """Let `Training` save here if it wants to, provided that a resume could go on from here.
+
+        A resume cannot go on from a training that has ended: the trainer would take another step.
+        """
         state, control = self._trainer.state, self._trainer.control
         if self._can_go_on_from_here and not control.should_training_stop:
             is_last_chance = state.global_step == state.max_steps - 1
@@ -99,7 +112,8 @@ class _Callback(TrainerCallback):  # type: ignore[misc]
     def _save(self, folder: Path) -> dict[str, Any]:
         trainer = self._trainer
         patches.TRANSFORMERS_OUTPUT_DIR.apply(trainer, lambda trial: str(folder))
-        # With any other strategy, it may take this short-lived folder for that of its best model.
+        # With any strategy but "no", the trainer may take this short-lived folder for that of its
+        # best model.
         strategy = trainer.args.save_strategy
         trainer.args.save_strategy = type(strategy)("no")
         try:
