@@ -28,7 +28,8 @@ def main() -> None:
         main_module.run(scripts_channel)
         return  # so that the interpreter ends as it would without us
     scripts_channel.close()
-    # The keeper must outlive a SIGKILL for the whole group. The script stays, and has the terminal.
+    # The keeper leaves the process group, since it must outlive a SIGKILL for the whole group. The
+    # script stays in the group, and so has the terminal.
     os.setpgid(0, 0)
     own_channel.send(Forked(script))
     own_channel.flush()

@@ -115,7 +115,10 @@ def _prepare(
 
 
 def _finish(runtime: Runtime, error: BaseException | None) -> None:
-    """The user's code has ended, with that exception or none."""
+    """Do the chores that follow the user's code, and tell the supervisor how that ended.
+
+    `error` is the exception that ended it, if any.
+    """
     runtime.diagnostics.stop_sampling()
     scope.stages().long_job.send_last_report()
     try:
@@ -148,6 +151,11 @@ def _execute(script: Path, source: bytes, runtime: Runtime, settings: Settings) 
 
 
 def _conclude(runtime: Runtime, error: BaseException | None) -> Exiting:
+    """Decide in which state the script has ended, and print an error that is the script's own.
+
+    After a clean end it first shuts the open pools down and compares the end with the record,
+    either of which may still fail.
+    """
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         try:
             submitter.finish_all()

@@ -17,7 +17,10 @@ _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
 class Notebook:
-    """It needs IPython only if a cell has magics or shell commands, or names what IPython adds."""
+    """A notebook's code cells, to be compiled and run in order.
+
+    IPython is needed only if a cell has magics or shell commands, or names what IPython adds.
+    """
 
     def __init__(self, path: Path, data: bytes) -> None:
         self._path = path
@@ -25,11 +28,12 @@ class Notebook:
         self._needs_ipython = any(map(_needs_ipython, self._cells.values()))
 
     def compiled(self, record: Sequence[str]) -> list[CodeType]:
-        """`record` has the values of `--record`."""
+        """The code of each cell. `record` has the values of `--record`."""
         trees = {}
         for name, text in self._cells.items():
             text = self._as_python(text)
-            # With no time of change, the cache never looks for a file of that name.
+            # Tracebacks get the cell's lines from this cache. With None as the time of change, the
+            # cache never looks for a file of that name.
             linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
             trees[name] = ast.parse(text, name)
         record_option.rewrite(ast.Module(list(trees.values()), []), record)  # type: ignore[arg-type]

@@ -18,6 +18,7 @@ _LAST_WORDS_S = 3.0  # once a rank has failed, the others get this long to say w
 
 
 def check_spread(ranks: int) -> None:
+    """Refuse a number of ranks that cannot be spread evenly over the job's nodes."""
     nodes = schedulers.find_launcher().nodes()
     if ranks % nodes and ranks > 1:
         raise HpcrunError(
@@ -27,11 +28,11 @@ def check_spread(ranks: int) -> None:
 
 
 def launch(config: AttemptConfig) -> None:
-    """Wait for all ranks, and end as the first that has failed did."""
+    """Start the ranks and wait for them all. If any fails, end as the first to fail did."""
     launcher = schedulers.find_launcher()
     size = config.settings.script_ranks
     nodes = launcher.nodes() if size > 1 else 1
-    command = helpers.python_running(__name__, size, nodes)
+    command = helpers.python_running(__name__, size, nodes)  # this runs `main`, below
     environment = dict(os.environ)
     if nodes > 1:
         command, environment = launcher.launch_on_each_node(command)
@@ -46,7 +47,10 @@ def launch(config: AttemptConfig) -> None:
 
 
 def _wait(launch: "subprocess.Popen[bytes]") -> int:
-    """Ranks that use no checkpoints of ours get the stop signal, to save by their own means."""
+    """Wait for the launch to end, and return its exit code. Pass stop signals on meanwhile.
+
+    Ranks that use no checkpoints of ours need the stop signal, to save by their own means.
+    """
 
     def pass_on(number: int, frame: object) -> None:
         launchers.send_stop(process_table.descendants(os.getpid()), (), signal.Signals(number))
@@ -61,15 +65,15 @@ def main() -> None:
     size, nodes = map(int, sys.argv[1:3])
     _, node = schedulers.find_launcher().this_node() if nodes > 1 else (None, 0)
     for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    here = size // nodes
+        signal.signal(number, lambda *_: None)  # this process must last while its ranks stop
+    ranks_here = size // nodes
     running = set()
-    for local in range(here):
+    for local in range(ranks_here):
         numbers = {
-            "RANK": node * here + local,
+            "RANK": node * ranks_here + local,
             "LOCAL_RANK": local,
             "GROUP_RANK": node,
-            "LOCAL_WORLD_SIZE": here,
+            "LOCAL_WORLD_SIZE": ranks_here,
         }
         environment = os.environ | {name: str(number) for name, number in numbers.items()}
         command = helpers.python_running("hpcrun.runner.rank")
@@ -84,4 +88,4 @@ def main() -> None:
     for rank in running:
         waiting.await_exit(rank, max(0.0, give_up_at - time.monotonic()))
         processes.kill_tree(rank.pid)
-    sys.exit(128 - failure if failure < 0 else failure)
+    sys.exit(128 - failure if failure < 0 else failure)  # as a shell reports a death by a signal

@@ -1,7 +1,8 @@
 """`--record NAME`: making a function `recorded` with no edit.
 
 - A function that the script defines gets a decorator, which is added to the script's syntax tree.
-- One that the script imports or assigns is replaced by a statement that is added after that one.
+- One that the script imports or assigns is replaced by a statement that is added after that import
+  or assignment.
 - `package.module:name` is replaced at the end of that module's import.
 """
 
@@ -20,6 +21,7 @@ from hpcrun.pickling.users_code import is_users_class
 from hpcrun.system import imports
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
+# An expression by which the added code reaches this module, without binding a name in the script.
 _THIS_MODULE = f"__import__({__name__!r}, fromlist=['_'])"
 
 
@@ -56,9 +58,10 @@ def watch_modules(wanted: Sequence[str]) -> Iterator[str]:
 
 
 def record_value(value: Any) -> Any:
-    """A function that is recorded. If its module holds it, that gets the new one too.
+    """Return the recorded version of a function. The code that `rewrite` adds calls this.
 
-    Else the two would not be one object, and pickle would refuse the name.
+    If the function's module holds it, the module gets the recorded version too. Else the two would
+    not be one object, and pickle would refuse the name.
     """
     from hpcrun.api.recording import recorded
 
@@ -94,12 +97,15 @@ def _record_in_module(module: str, path: str) -> None:
 
 
 def _can_be_found(module: str) -> bool:
-    """This imports nothing: the script may yet set variables that the import reads."""
+    """Whether an import of the module would find it.
+
+    This imports nothing, since the script may yet set variables that the import reads.
+    """
     top, *below = module.split(".")
     specs = (finder.find_spec(top, None) for finder in list(sys.meta_path))
     spec = next(filter(None, specs), None)
     for part in below:
-        with contextlib.suppress(AttributeError):  # then it is None already
+        with contextlib.suppress(AttributeError):  # `spec` is None if the parent was not found
             spec = PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))  # type: ignore[union-attr]
     return spec is not None
 
@@ -116,7 +122,10 @@ def _definitions(node: ast.AST, path: str = "") -> Iterator[tuple[str, _Definiti
 
 
 def _decorate(tree: ast.Module, name: str) -> bool:
-    """A name stands for the function at the script's top, or else for all that end in it."""
+    """Add the decorator to the functions of that name. Returns whether there are any.
+
+    A name stands for the function at the script's top, or else for all whose paths end in it.
+    """
     every = list(_definitions(tree))
     found = [node for path, node in every if path == f".{name}"]
     found = found or [node for path, node in every if path.endswith(f".{name}")]
@@ -129,7 +138,10 @@ def _decorate(tree: ast.Module, name: str) -> bool:
 
 
 def _add_statements(tree: ast.Module, name: str) -> bool:
-    """A name stands for the variable at the script's top, or else for those in its functions."""
+    """Add a recording statement after each that binds the name. Returns whether any does.
+
+    A name stands for the variable at the script's top, or else for those in its functions.
+    """
     first, _, rest = name.partition(".")
     if rest:
         text = f"{_THIS_MODULE}.record_attribute({first}, {rest!r})"
@@ -150,6 +162,7 @@ def _add_statements(tree: ast.Module, name: str) -> bool:
 
 
 def _blocks(node: ast.AST, into_functions: bool) -> Iterator[list[ast.stmt]]:
+    """Each list of statements that is the `body` or the `orelse` of a node, at any depth."""
     for field in ("body", "orelse"):
         if isinstance(block := getattr(node, field, None), list):
             yield block
@@ -159,6 +172,7 @@ def _blocks(node: ast.AST, into_functions: bool) -> Iterator[list[ast.stmt]]:
 
 
 def _names_bound_by(statement: ast.AST, with_classes: bool) -> list[str]:
+    """The names that a statement binds to something that may be, or may hold, a function."""
     match statement:
         case ast.Import() | ast.ImportFrom():
             return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]

@@ -55,7 +55,10 @@ def check(script: Path, record: Sequence[str]) -> None:
 
 
 def check_syntax(script: Path) -> None:
-    """For a script that is to run later, where its own error would cost a wait in the queue."""
+    """Refuse a script that cannot be compiled.
+
+    This is for a script that is to run later, where its own error would cost a wait in the queue.
+    """
     try:
         if not notebooks.is_notebook(script):
             _compiled(script, script.read_bytes(), record=())

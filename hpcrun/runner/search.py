@@ -36,7 +36,7 @@ class Search:
         self._template = template
         self._recorded_row = recorded_row
         self._rows: dict[int, Row] = {}  # by id
-        self._losses: dict[int, float] = {}  # of those that have ended; lower is better
+        self._losses: dict[int, float] = {}  # by id, for rows that have ended; lower is better
         self._pending: set[int] = set()
         self._errors: list[EvaluationError] = []
 
@@ -79,7 +79,10 @@ class Search:
             self._take_ready()
 
     def _take_ready(self) -> None:
-        """An error counts as the worst result, so that the search keeps away from its like."""
+        """Note the loss of each row that has ended.
+
+        An error counts as the worst result, so that the search keeps away from rows like that one.
+        """
         inbox = self._runtime.inbox
         for id in inbox.all_ready(self._pending):
             self._pending.remove(id)

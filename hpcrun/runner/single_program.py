@@ -9,7 +9,7 @@ from hpcrun.store import summary
 from hpcrun.store.journal import position
 from hpcrun.store.layout import RunDirectory
 
-_ID = 0
+_EVALUATION_ID = 0
 
 
 def settle_command(
@@ -17,17 +17,18 @@ def settle_command(
 ) -> None:
     """Before the submission: go on with the recorded evaluation, replace it, or diverge."""
     history = runtime.history
-    recorded = history.submission(_ID) if history.submitted else None
+    recorded = history.submission(_EVALUATION_ID) if history.submitted else None
     if recorded is None or runtime.has_other_seed:
         return
     loaded = summary.load(directory)
     old = _last_command(loaded)
     if old is not None and old != settings.args:
         if obstacle := same_program.obstacle(old, settings, is_complete=bool(history.finished())):
-            _start_over(runtime, obstacle, directory, loaded.state.folder(_ID))
+            _start_over(runtime, obstacle, directory, loaded.state.folder(_EVALUATION_ID))
             return
         runtime.diagnostics.warn(same_program.describe_change(old, settings))
-    # The record has the fingerprint of the first command, whichever has run since.
+    # The record has the fingerprint of the first command, whichever has run since. The callee takes
+    # that fingerprint, so that its submission matches the record.
     callee.bound = recorded.bound
 
 
@@ -48,6 +49,7 @@ def _last_command(loaded: summary.LoadedRun) -> list[str] | None:
 
 
 def _start_over(runtime: Runtime, obstacle: str, directory: RunDirectory, folder: str) -> None:
+    """Supersede the old command's evaluation if `recompute` allows it, and else diverge."""
     if not runtime.session.recompute:
         runtime.halt.diverge(
             f"The run cannot go on with this command. {obstacle}\n"
@@ -57,6 +59,6 @@ def _start_over(runtime: Runtime, obstacle: str, directory: RunDirectory, folder
     runtime.link.notice(
         f"The new command gets an empty folder. The work in {old_folder} is kept, but not used."
     )
-    record = Replaced([_ID])
+    record = Replaced([_EVALUATION_ID])
     runtime.history.apply(record)
     runtime.link.send(record)

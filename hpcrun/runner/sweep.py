@@ -25,6 +25,7 @@ from hpcrun.worker.prepared import PoolWork
 
 
 def run(runtime: Runtime, settings: Settings, data: bytes, directory: RunDirectory) -> None:
+    """Evaluate the sweep's rows. `data` is what the sweep's file holds, if it has one."""
     sweep = Sweep(settings, data, directory)
     for text in sweep.doubts():
         runtime.link.warn(text)
@@ -49,7 +50,10 @@ def run(runtime: Runtime, settings: Settings, data: bytes, directory: RunDirecto
 
 
 def _only_extends(runtime: Runtime, sweep: Sweep, callee: Callee) -> bool:
-    """Whether the table begins with the very rows on record. That usual case needs no memory."""
+    """Whether the table begins with the very rows on record.
+
+    In that usual case the recorded rows need not be held in memory, as `_rearranged` holds them.
+    """
     history = runtime.history
     if not history.submitted or runtime.has_other_seed:
         return True
