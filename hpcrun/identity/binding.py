@@ -22,7 +22,8 @@ def bound_data(function: Any) -> tuple[str, dict[str, Any]]:
         name, parts = bound_data(function.__func__)
         return name, parts | {"self": function.__self__}
     if isinstance(function, FunctionType):
-        # A top-level function's defaults are code, which may be edited. A lambda binds by its own.
+        # The defaults of a function that can be imported count as code, which may be edited. Those
+        # of any other count as data, since that is how `lambda x, n=n: ...` binds a value.
         parts = captured(function, defaults=not names.is_importable(function))
         if is_generated(function):
             parts["code"] = function.__code__
@@ -33,7 +34,10 @@ def bound_data(function: Any) -> tuple[str, dict[str, Any]]:
 
 
 def is_generated(function: FunctionType) -> bool:
-    """Made by `eval` or `lambdify`, so that its name says nothing and no file shows an edit."""
+    """Whether the function was made from text at run time, as by `eval` or `lambdify`.
+
+    The name of such a function says nothing, and no file shows an edit to it.
+    """
     return function.__code__.co_filename.startswith("<") and not names.is_importable(function)
 
 
@@ -46,13 +50,17 @@ def labels(function: Any) -> dict[str, str]:
 
 
 def labelled(function: Any) -> dict[str, Any]:
-    """The bound data, by those names."""
+    """The bound data, keyed by the names that `labels` gives."""
     _, parts = bound_data(function)
     return dict(zip(labels(function).values(), parts.values(), strict=True))
 
 
 def code_key(function: Any) -> object:
-    """Tells apart functions of one name that may read different globals, as two lambdas do."""
+    """A key that tells apart functions of one name which may read different globals.
+
+    Two lambdas are an example. The key holds the names that the code of the function uses, and
+    those that the functions in its bound data use.
+    """
     name, parts = bound_data(function)
     functions = map(underlying, [function, *parts.values()])
     return name, *[names_in(one.__code__) for one in functions if type(one) is FunctionType]
@@ -66,6 +74,7 @@ def underlying(function: Any) -> Any:
 
 
 def _parameters(function: Any) -> tuple[str, ...]:
+    """The names of the parameters that a `partial`'s positional arguments fill, in order."""
     while isinstance(function, functools.partial):
         function = function.func
     inner = underlying(function)

@@ -11,9 +11,9 @@ from hpcrun.identity.outline import INNER, LiveNode, Node, StoredNode, is_array
 from hpcrun.identity.paths import IgnoredPaths
 from hpcrun.pickling.rules import Rules
 
-_AROUND = 12  # characters shown on each side of an offset
-# Bytes that differ in no more than so many, and in no more than a third of all, may differ only in
-# some time stamps. Another model would differ in more.
+_CONTEXT_CHARACTERS = 12  # characters shown on each side of an offset
+# Two byte strings that differ in at most this many bytes, and in at most a third of their length,
+# may differ only in time stamps. The bytes of two different models would differ in more.
 _FEW_BYTES = 256
 # A value in a repr: all up to a comma or a bracket that is not its own.
 _VALUE = r"(?:[^,(){}\[\]]|[({\[][^(){}\[\]]*[)}\]])*"
@@ -39,10 +39,11 @@ class Difference(NamedTuple):
     old: str
     new: str
     how: str = ""
-    # False inside a part that was too large to keep, and that holds something which is ignored.
+    # False if the difference may lie only in something ignored. That cannot be told where the part
+    # was too large for its outline to be kept.
     certain: bool = True
-    # Whether it is one value by itself, such as a time or a host's name. A whole structure is not,
-    # and neither is a number in an array or a list, which may be one of a model's weights.
+    # Whether the part is one value by itself, such as a time or a host's name. A whole structure is
+    # not, and neither is a number in an array or a list, which may be one of a model's weights.
     is_single: bool = False
     is_in_bytes: bool = False
     reshapes: bool = False  # a part has come or gone, or has another type or size
@@ -59,6 +60,7 @@ class Difference(NamedTuple):
             return []
 
     def spelled(self, first: str, second: str) -> str:
+        """The difference in words. `first` and `second` are the verbs before the two values."""
         values = f"{first} {self.old}, and {second} {self.new}" if self.old != self.new else ""
         return f"{self.path} {': it '.join(filter(None, (self.how, values)))}"
 
@@ -66,11 +68,15 @@ class Difference(NamedTuple):
 def differences(
     old: Node, new: Node, path: str, ignored: IgnoredPaths | None = None
 ) -> Iterator[Difference]:
-    """`path` names the two values. Of an array, only the first element that differs is given."""
+    """Each part in which two outlines differ, apart from the `ignored` ones.
+
+    `path` names the two values. Of an array, only the first element that differs is given.
+    """
     return _Comparison(ignored or IgnoredPaths()).differences(old, new, path)
 
 
 def common_length(one: str, other: str) -> int:
+    """The length of the start that two texts have in common."""
     return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
@@ -87,7 +93,9 @@ class _Comparison:
     def __init__(self, ignored: IgnoredPaths) -> None:
         self._ignored = ignored
         self._levels: list[_Level] = []  # a stack, since values can be nested deeper than calls
-        self._met: dict[tuple[int, int], object] = {}  # pairs, which are held lest an id recur
+        # The pairs of nodes that have been entered, by their keys. The nodes are held so that no
+        # other value gets one of their ids.
+        self._met: dict[tuple[int, int], object] = {}
         self._walks: dict[Rules, OrderedWalk] = {}
 
     def differences(self, old: Node, new: Node, path: str) -> Iterator[Difference]:
@@ -136,13 +144,14 @@ class _Comparison:
     def _paired(
         self, old_parts: Iterator[Part], new_parts: Iterator[Part], path: str
     ) -> Iterator[tuple[str, Node, Node] | Difference]:
-        """The parts that both have, and a difference for each of the others."""
+        """The parts that both values have, and a difference for each part that only one has."""
         for old_part, new_part in itertools.zip_longest(old_parts, new_parts):
             if old_part and new_part and old_part[0] == new_part[0]:
                 step, old_node = old_part
                 _, new_node = new_part
                 yield step, old_node, new_node
                 continue
+            # The steps have stopped agreeing. This uses up both iterators, and so ends the loop.
             old_rest = dict(filter(None, [old_part, *old_parts]))
             new_rest = dict(filter(None, [new_part, *new_parts]))
             yield from self._paired_by_step(old_rest, new_rest, path)
@@ -150,6 +159,7 @@ class _Comparison:
     def _paired_by_step(
         self, old: dict[str, Node], new: dict[str, Node], path: str
     ) -> Iterator[tuple[str, Node, Node] | Difference]:
+        """Like `_paired`, for parts that do not line up. Another order is a difference too."""
         for step, part in (old | new).items():
             if step in old and step in new:
                 yield step, old[step], new[step]
@@ -171,12 +181,14 @@ class _Comparison:
             return None if old.digest() == new.digest() else _of_values(old, new, path)
         if old.parts() is not None:
             return _of_values(old, new, path)
-        as_then = self._digest(new, old.rules)
-        if as_then == old.digest():
+        under_old_rules = self._digest(new, old.rules)
+        if under_old_rules == old.digest():
             return None
+        # The old digest may cover parts that are ignored in this comparison. If the value holds
+        # such parts, and the two reprs agree elsewhere, those parts may be all that differs.
         names = [name for name in new.rules.ignored if name not in old.rules.ignored]
         names += self._ignored.last_steps_inside(path)
-        holds_them = names and as_then != self._digest(new, old.rules.ignoring(*names))
+        holds_them = names and under_old_rules != self._digest(new, old.rules.ignoring(*names))
         certain = not (holds_them and _read_alike(old.text, new.text, names))
         return _of_values(old, new, path)._replace(certain=certain)
 
@@ -186,7 +198,10 @@ class _Comparison:
         return self._walks[rules].fingerprint(node.value)
 
     def _without_inner_steps(self, difference: Difference) -> Difference:
-        """Two dates, say, are better shown whole than by the bytes that they are pickled as."""
+        """Move a difference that lies in how an object is pickled up to the object itself.
+
+        Two dates, say, are better shown whole than by the bytes that they are pickled as.
+        """
         owner, found, inside = difference.path.rpartition(INNER)
         if found and not _NAME.search(inside):
             for level in self._levels:
@@ -219,7 +234,7 @@ def _is_one_of_many_numbers(part: Node, whole: Node) -> bool:
 
 def _of_values(old: Node, new: Node, path: str) -> Difference:
     """The difference of two values that are known to differ, in the texts that show it best."""
-    is_old_known = bool(old.shape)  # format 1 kept no shapes
+    is_old_known = bool(old.shape)  # runs in disk format 1 kept no shapes
     are_single = _is_single(old) and _is_single(new)
     is_single = are_single if is_old_known else _is_single(new)
     has_other_shape = is_old_known and old.shape != new.shape
@@ -237,7 +252,7 @@ def _of_values(old: Node, new: Node, path: str) -> Difference:
             in_bytes = _at_offset(plain, one, other, as_bytes=True)
             are_few = _count_changes(one, other) <= min(_FEW_BYTES, len(one) // 3)
             return in_bytes._replace(is_single=are_few, is_in_bytes=True)
-        if max(len(one), len(other)) > 4 * _AROUND:
+        if max(len(one), len(other)) > 4 * _CONTEXT_CHARACTERS:
             return _at_offset(plain, one, other, as_bytes=False)
     if has_other_shape and (old.text in (new.text, f"a {old.shape}") or is_array(new)):
         return plain._replace(old=_kind_in_words(old), new=_kind_in_words(new))
@@ -258,7 +273,7 @@ def _at_offset(difference: Difference, one: str, other: str, as_bytes: bool) -> 
     offset = common_length(one, other)
 
     def around(whole: str) -> str:
-        piece = whole[max(0, offset - _AROUND) : offset + _AROUND]
+        piece = whole[max(0, offset - _CONTEXT_CHARACTERS) : offset + _CONTEXT_CHARACTERS]
         return repr(piece.encode("latin-1") if as_bytes else piece)
 
     return difference._replace(
@@ -267,7 +282,10 @@ def _at_offset(difference: Difference, one: str, other: str, as_bytes: bool) -> 
 
 
 def _count_changes(one: str, other: str) -> int:
-    """Where the lengths differ, all counts from the first change to the last."""
+    """How many characters differ.
+
+    Where the lengths differ, everything from the first change to the last is counted.
+    """
     if len(one) == len(other):
         return sum(map(operator.ne, one, other))
     common_end = common_length(one[::-1], other[::-1])

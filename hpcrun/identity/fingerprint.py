@@ -27,9 +27,12 @@ from hpcrun.pickling import rules as run_rules
 from hpcrun.pickling.attributes import captured
 from hpcrun.pickling.rules import Rules
 
-_FRAMES = 6000  # the walk takes more for each level than pickle does, and must reach as deep
+# The recursion limit during a walk. A walk takes more frames for each level of a value than pickle
+# does, and must reach as deep.
+_RECURSION_LIMIT = 6000
 _SKETCH_DEPTHS = (4, 12, 36)
 _DOUBLE = struct.Struct("<cd").pack
+# For each type that holds no other values, the function that gives a value's digest.
 _LEAVES: dict[type, Callable[[Any], bytes]] = {
     float: lambda value: _DOUBLE(b"f", value),
     int: lambda value: b"i%x;" % value,
@@ -52,9 +55,8 @@ DICTS = (dict, MappingProxyType, CallArguments)
 def fingerprint(value: Any, rules: Rules | None = None, lambdas_are_data: bool = False) -> str:
     """The value's fingerprint.
 
-    With `lambdas_are_data`, as in a candidate, a lambda is known by its code.
-
-    Elsewhere a lambda is part of the script, and may be edited.
+    With `lambdas_are_data`, as in a candidate, a lambda's code counts. Without it a lambda is taken
+    as part of the script, whose code may be edited.
     """
     if leaf := _LEAVES.get(type(value)):
         return _spelled(leaf(value))
@@ -67,7 +69,7 @@ def fingerprint(value: Any, rules: Rules | None = None, lambdas_are_data: bool =
 
 
 def depends_on_bytecode(value: Any, lambdas_are_data: bool) -> bool:
-    """Whether the value's fingerprint does, and so is another in each minor version of Python."""
+    """Whether the fingerprint covers bytecode, and so differs in each minor version of Python."""
     walk = _Uncached(run_rules.current(), lambdas_are_data)
     walk.fingerprint(value)
     return walk.met_bytecode
@@ -98,6 +100,7 @@ def name_of(value: Any) -> tuple[bytes, Any] | None:
 
 
 def _spelled(digest: bytes) -> str:
+    """The text of a fingerprint: a hash of the digest, in base 64."""
     return binascii.b2a_base64(_hash(b"", digest)[1:], newline=False).decode().rstrip("=")
 
 
@@ -118,13 +121,13 @@ class Walk:
         self.lambdas_are_data = lambdas_are_data
         self.left_out = rules.left_out()
         self._open: dict[int, int] = {}  # by id, the depth of each value being visited, for cycles
-        # By id, the digest of each value that has been visited, and the value, lest its id recur.
-        # This only saves time: a shared value gives the same bytes as a copy.
+        # By id, the digest of each value that has been visited. The value is held too, so that no
+        # other gets its id. This only saves time: a shared value gives the same bytes as a copy.
         self._done: dict[Any, tuple[bytes, Any]] = {}
 
     def fingerprint(self, value: Any) -> str:
         limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _FRAMES))
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             return _spelled(self._visit(value))
         except RecursionError:
@@ -136,6 +139,7 @@ class Walk:
             sys.setrecursionlimit(limit)
 
     def parts_by(self, library: Library, value: Any) -> Parts | None:
+        """The parts that the library says count, or None. Runs under early rules do not ask."""
         if self.rules.version < library.parts_since_rules:
             return None
         return library.parts(value, self.left_out)
@@ -155,6 +159,7 @@ class Walk:
         return reduced if attributes is reduced.state else reduced._replace(state=attributes)
 
     def _visit(self, value: Any) -> bytes:
+        """The value's digest. A reference that closes a cycle gives how many levels up it goes."""
         if leaf := _LEAVES.get(type(value)):
             return leaf(value)
         key = id(value)
@@ -179,6 +184,7 @@ class Walk:
         return members
 
     def _compound(self, value: Any) -> bytes:
+        """The digest of a value that is not one of the `_LEAVES`."""
         kind = type(value)
         if kind is list or kind is tuple:
             return self._join(b"l" if kind is list else b"t", value)
@@ -201,6 +207,7 @@ class Walk:
         return self._of_library(value) or self._reduced(value)
 
     def _of_library(self, value: Any) -> bytes | None:
+        """The digest of a value that a loaded library knows, such as an array. Else None."""
         for library in libraries.loaded():
             if library.is_large(value) and type(self) is Walk:
                 return self._of_large(library, value)
@@ -216,7 +223,11 @@ class Walk:
         return None
 
     def _of_large(self, library: Library, value: Any) -> bytes | None:
-        """A data set comes with every candidate. If its pickle is as it was, so is its digest."""
+        """The digest of a large array or table, from a cache that is keyed by its pickle.
+
+        The same data set may come with every candidate. If its pickle is unchanged, so is its
+        digest.
+        """
         try:
             pickled = pickles.dumps_candidate(value)
         except pickles.Unpicklable:
@@ -233,7 +244,8 @@ class Walk:
         alone = _Uncached(self.rules, self.lambdas_are_data)
         alone._open[id(value)] = 0
         digest = alone._by_library(library, value)
-        if alone.met_cycle or alone.met_set_of_objects:  # then it matters how it was reached
+        # Such a digest depends on how the value was reached, so it cannot be cached.
+        if alone.met_cycle or alone.met_set_of_objects:
             return self._by_library(library, value)
         if digest:
             _large_digests.put(key, digest)
@@ -250,7 +262,7 @@ class Walk:
 
 
 class _Uncached(Walk):
-    """Only a plain `Walk` remembers large values."""
+    """A walk without the cache of large values, which `_of_library` uses only in a plain `Walk`."""
 
 
 class OrderedWalk(Walk):
@@ -266,6 +278,7 @@ class OrderedWalk(Walk):
 
     def _in_order(self, members: Collection[Any]) -> Iterable[Any]:
         listed = list(members)
+        # Look deeper only while some members still look alike.
         for depth in _SKETCH_DEPTHS:
             sketches = {id(member): self._sketch.down_to(depth, member) for member in listed}
             if len(set(sketches.values())) == len(listed):

@@ -25,9 +25,10 @@ from hpcrun.pickling.preview import short_repr, without_addresses
 from hpcrun.pickling.rules import Rules
 
 INNER = "<pickled "  # begins a step into how an object is pickled, which the user has no name for
-# A value that has an ignored part inside it may have so many parts, whatever is left of the budget.
+# A value with an ignored part inside is taken apart if it has at most this many parts, however
+# little is left of the budget of nodes.
 _PARTS_AROUND_IGNORED = 5000
-_CHARACTERS_A_NODE = 100  # what a long string costs of the budget
+_CHARACTERS_A_NODE = 100  # this many characters of a string cost one node of the budget
 
 
 class Node(Protocol):
@@ -35,7 +36,7 @@ class Node(Protocol):
 
     @property
     def key(self) -> int:
-        """The same whenever a cycle comes back to it."""
+        """A number for the value, which is the same whenever a cycle comes back to it."""
 
     @property
     def shape(self) -> str:
@@ -83,7 +84,7 @@ class LiveNode:
         return self.value if type(self.value) is str else None
 
     def parts(self) -> Iterator[tuple[str, "LiveNode"]] | None:
-        """They can be gone through only once."""
+        """The value's parts, as for any `Node`. They can be gone through only once."""
         if self._parts is None:
             return None
         return ((step, LiveNode(part, self._walk)) for step, part in self._parts.steps)
@@ -142,7 +143,7 @@ def store(
     ignored = ignored or IgnoredPaths()
     root = LiveNode.of(value, rules)
     queue = deque([(path, root)])
-    numbered = {root.key: (0, root)}  # holding the nodes, lest an id recur
+    numbered = {root.key: (0, root)}  # holds each node, so that no id is used again
     rows: list[list[Any]] = []
     budget = nodes
     while queue:
@@ -172,7 +173,7 @@ def store(
 
 
 def _parts_within(node: LiveNode, room: int) -> list[tuple[str, LiveNode]] | None:
-    """None if it has no parts, or more than there is room for."""
+    """The node's parts as a list. None if it has none, or more than `room`."""
     if isinstance(node.value, (list, tuple, dict)) and len(node.value) > room:
         return None  # without going through it
     every = node.parts()
@@ -213,6 +214,7 @@ def _take_apart(value: Any, walk: OrderedWalk) -> Parts | None:
 def _steps_of(
     value: Any, reduced: Reduction | Refusal, left_out: frozenset[str]
 ) -> Iterator[tuple[str, Any]]:
+    """The parts of an object that pickle's protocol has taken apart, each with its step."""
     if isinstance(reduced, Reduction):
         arguments = reduced.arguments
         if arguments and arguments[0] is type(value):  # as `__new__` takes it
@@ -235,6 +237,7 @@ def _numbered(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _keyed(pairs: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """A dict's items as parts. A key that is not a plain value is a part of its own."""
     for index, (key, item) in enumerate(pairs):
         if type(key) in PLAIN:
             yield f"[{key!r}]", item

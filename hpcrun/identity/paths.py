@@ -10,7 +10,10 @@ _OTHER_KEY = re.compile(r"\['([^'\[\]]*)'\]")
 
 
 def steps_of(path: str) -> list[str]:
-    """Without dots, brackets and quotes, so that `a.b`, `a['b']` and a shell's `a[b]` are one."""
+    """Split a path into its steps, without their dots, brackets and quotes.
+
+    So `a.b`, `a['b']` and the `a[b]` that a shell leaves of that all give the same steps.
+    """
     return [step.strip(".[]").strip("'\"") for step in _STEP.findall(path)]
 
 
@@ -41,14 +44,14 @@ class IgnoredPaths:
         return bool(self._paths)
 
     def cover(self, path: str) -> bool:
-        """Whether the part at `path` is left out, by its own path or with a part around it."""
+        """Whether the part at `path` is ignored, itself or as part of something that is."""
         if not self._paths:
             return False
         steps = steps_of(path)
         covering = [
             text
-            for text, its in self._paths.items()
-            if len(its) <= len(steps) and _agree(its, steps)
+            for text, ignored in self._paths.items()
+            if len(ignored) <= len(steps) and _agree(ignored, steps)
         ]
         self.used.update(covering)
         return bool(covering)
@@ -59,7 +62,9 @@ class IgnoredPaths:
             return []
         steps = steps_of(path)
         return [
-            its[-1] for its in self._paths.values() if len(its) > len(steps) and _agree(its, steps)
+            ignored[-1]
+            for ignored in self._paths.values()
+            if len(ignored) > len(steps) and _agree(ignored, steps)
         ]
 
 

@@ -36,7 +36,8 @@ _GLOBAL_GENERATORS = {
     "numba": "numba",
     "keras": "keras",
 }
-# These modules ask for entropy on behalf of others. Their names decide which stream a draw is from.
+# These modules ask for entropy on behalf of their callers. `_draw` skips their frames to find the
+# package whose stream a draw is from, so a change to this list changes seeds.
 _PASSING_ON = (__name__, "random", "hpcrun.libraries.numpy_random")
 _TASKS_SINCE_RULES = 3  # a run that began under earlier rules seeds no library's own workers
 
@@ -58,11 +59,14 @@ class Scope:
         self.name = name
         self.rules = rules
         self.is_task = is_task
-        self.nonce = nonce  # only the script has one: a retried evaluation must not repeat its ids
+        # The run's random id, from which `uuid4` draws. Only the script's scope has one, since an
+        # evaluation that is tried again must not get the same UUIDs again.
+        self.nonce = nonce
         self.generators: dict[str, Any] = {}  # those that its snapshots include, by their paths
         self.drawn: dict[str, int] = {}  # how many seeds each stream has given out
 
     def enter(self) -> None:
+        """Make this the process's scope, and seed the global generators from its name."""
         process_state.randomness = self
         _seed_random(random._inst, derive(self.name, "random"))
         for library in libraries.loaded():
@@ -78,16 +82,18 @@ class Scope:
             kind_of(generator).reseed(generator, derive(self.name, "inherited", path))
 
     def open_stage(self, is_loop: bool = False) -> None:
-        """Call as a stage opens, before it rewinds: the generators around it join snapshots.
+        """Add the generators that the user's running code holds to those that snapshots include.
 
-        A `restore` replaces its state, generators and all. A loop's stay the same objects, so it
-        can save those of every kind.
+        Call this as a stage opens, before `rewind`. A `restore` replaces its state with the saved
+        one, generators included, so it adds only the kinds that are `saved_unasked`. A loop's
+        generators stay the same objects, so it can add those of every kind.
         """
         known = set(map(id, self.generators.values()))
         held = held_by_callers(of_any_kind=is_loop)
         self.generators |= {path: one for path, one in held.items() if id(one) not in known}
 
     def snapshot(self) -> dict[str, Any]:
+        """The states of the global generators and of `generators`, and each stream's count."""
         return {generator.name: generator.get_state() for generator in _global_generators()} | {
             "random": random.getstate(),
             "drawn": dict(self.drawn),
@@ -95,7 +101,7 @@ class Scope:
         }
 
     def rewind(self, snapshot: dict[str, Any]) -> None:
-        """A generator that the snapshot leaves out stays as it is."""
+        """Put the generators back as a snapshot has them. One that it lacks stays as it is."""
         for name, module in _GLOBAL_GENERATORS.items():
             if snapshot.get(name) and (generator := libraries.importing(module).global_generator):
                 generator.set_state(snapshot[name])
@@ -114,7 +120,10 @@ def nested_seed() -> int | None:
 
 
 def install() -> None:
-    """Call before the script's imports. A library is patched if and when it is imported."""
+    """Patch `random` and `uuid` to draw from the scope. Call this before the script's imports.
+
+    A library is patched if and when it is imported.
+    """
     patches.RANDOM_SEED_METHOD.apply(random.Random, _seed)
     patches.RANDOM_SEED_FUNCTION.apply(random, random._inst.seed)
     patches.UUID4.apply(uuid, uuid4)
@@ -127,6 +136,8 @@ def _global_generators() -> list[GlobalGenerator]:
 
 
 def _take_over(library: Library) -> None:
+    """Patch a library that has been imported to draw from the scope, and seed its generator."""
+
     def entropy() -> int:
         assert library.global_generator
         bits = _draw(library.global_generator.name)
@@ -139,6 +150,10 @@ def _take_over(library: Library) -> None:
 
 
 def _begin_parallel_call() -> SeedTask | None:
+    """For a library's parallel call, a function that wraps each task in a scope of its own.
+
+    None if the tasks are not to be seeded.
+    """
     scope = process_state.this_threads_randomness()
     if scope is None or scope.rules < _TASKS_SINCE_RULES:
         return None
@@ -153,7 +168,10 @@ def _begin_parallel_call() -> SeedTask | None:
 def _run_task(
     name: str, rules: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
-    """This runs in the library's worker, which is a fresh interpreter at its first task."""
+    """Call the function in a new scope of that name.
+
+    This runs in the library's worker, which is a fresh interpreter at its first task.
+    """
     is_first_task = process_state.randomness is None
     if is_first_task:
         install()
@@ -162,7 +180,10 @@ def _run_task(
 
 
 def _leave() -> None:
-    """In a child that the user has forked: take real entropy, or all would draw alike."""
+    """Drop the scope in a forked child, so that the user's children do not all draw alike.
+
+    Without a scope, a process takes real entropy.
+    """
     process_state.randomness = None
 
 
@@ -209,7 +230,9 @@ def _seed(self: random.Random, a: Any = None, version: int = 2) -> None:
 def _ours(seed: int) -> int:
     """Note that this seed comes from hpcrun, and not from the user. Returns the seed."""
     scope = process_state.randomness
-    if scope is None or scope.nonce:  # what an evaluation makes, no other inherits
+    # Only the script has a nonce. An evaluation's seeds need no note, since no other evaluation
+    # inherits the generators that it makes.
+    if scope is None or scope.nonce:
         note_seed_of_ours(seed)
     return seed
 

@@ -20,7 +20,11 @@ class Refusal(NamedTuple):
 
 
 def reduce(value: Any, left_out: Collection[str]) -> Reduction | Refusal | str:
-    """A string is the name under which the object is found."""
+    """Take a value apart by pickle's protocol, without the names in `left_out`.
+
+    The result is a string for an object that is pickled as a global's name, and a `Refusal` for one
+    that cannot be pickled.
+    """
     try:
         reduced = hooks.reduced(value)
     except (RecursionError, MemoryError):
@@ -33,6 +37,7 @@ def reduce(value: Any, left_out: Collection[str]) -> Reduction | Refusal | str:
     padded: tuple[Any, ...] = (*reduced, None, None, None)
     arguments, state, items, pairs = padded[1:5]
     is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+    # A named tuple is pickled as its class and then its fields, with no names.
     if left_out and is_named_tuple and len(arguments) == len(value) + 1:
         fields = counted(zip(value._fields, value, strict=True), left_out)
         arguments = (arguments[0], *(field for _, field in fields))
@@ -52,6 +57,7 @@ def _is_left_out(key: Any, left_out: Collection[str]) -> bool:
 
 
 def are_attributes(state: Any) -> bool:
+    """Whether an object's pickled state is a plain dict of attributes by name."""
     return type(state) is dict and all(type(name) is str for name in state)
 
 
@@ -66,6 +72,7 @@ def _merged(state: Any, left_out: Collection[str]) -> Any:
 
 
 def _are_dict_and_slots(in_dict: Any, in_slots: Any) -> bool:
+    """Whether a pair is the state that pickle makes for an object with `__slots__`."""
     if type(in_slots) is not dict:
         return False
     if type(in_dict) is not dict:
