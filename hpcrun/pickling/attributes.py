@@ -26,7 +26,8 @@ FRONT_ITEMS = 1024  # how much of a long container is looked at, unless more is 
 def children(value: Any, items: int | None = FRONT_ITEMS) -> Iterator[tuple[str, Any]]:
     """What `value` holds, each with the step that leads to it, such as `.name` or `[3]`.
 
-    That is all its attributes, and that many of its first `items`. None stands for all of them.
+    That is all its attributes and, of a container, the first `items` items. With None it is all the
+    items.
     """
     kind = type(value)
     if issubclass(kind, dict):

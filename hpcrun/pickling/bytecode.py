@@ -14,7 +14,7 @@ from hpcrun.pickling import names
 
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _MAKERS_OF_CODE = (b"CodeType", b"_create_code")  # the names that cloudpickle and dill use
-_HEAD_BYTES = 80
+_HEAD_BYTES = 80  # how much of a pickle's start `_is_class` searches
 
 
 def other_python(version: str) -> str | None:
@@ -53,6 +53,7 @@ def would_be_loaded(data: bytes, buffers: Sequence[Any] | None = None) -> bool:
 
 
 def _is_outside_spares(data: bytes) -> bool:
+    """Whether the pickle holds bytecode anywhere but in the spare copies of classes."""
     import pickletools  # few attempts need it
 
     has_spares = names.__name__.encode() in data

@@ -10,7 +10,9 @@ from hpcrun.pickling import rules
 from hpcrun.pickling.users_code import is_library_file
 
 _LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)
-_left_lazy: dict[int, Any] = {}  # by id; each is held lest its id recur
+# By id, the lazy imports that are not to be carried out. Each is held so that no other object gets
+# its id.
+_left_lazy: dict[int, Any] = {}
 
 
 def is_lazy_import(value: Any) -> bool:
@@ -26,7 +28,8 @@ def import_if_users(namespace: dict[str, Any], name: str) -> None:
     lazy = namespace[name]
     if id(lazy) in _left_lazy:
         return
-    with contextlib.suppress(Exception):  # the code that uses the name gets it, if it ever runs
+    # If the import fails, the code that uses the name gets that error, should it ever run.
+    with contextlib.suppress(Exception):
         if _is_of_users_module(lazy):
             namespace[name] = lazy.resolve()
             return
@@ -56,7 +59,7 @@ def with_readable_annotations(function: types.FunctionType) -> types.FunctionTyp
     if getattr(function, "__annotate__", None) is None:
         return function
     with contextlib.suppress(Exception):
-        _ = function.__annotations__
+        _ = function.__annotations__  # reading them evaluates them, which may raise
         return function
     annotationlib = importlib.import_module("annotationlib")
     copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)

@@ -14,6 +14,7 @@ _CO_OPTIMIZED = 1  # marks a function's code. To import `inspect` for it would s
 _LOCALS_FIELD = {(3, 10): 7, (3, 11): 3, (3, 12): 5}
 _INNER_FRAME_FIELD = 3  # from 3.11 on, the frame object only points to those fields
 
+# The code of each function that is marked with `enters_evaluation`.
 _evaluation_entries: list[CodeType] = []
 
 

@@ -46,6 +46,7 @@ def note_standard_seed(generator: random.Random, seed: object) -> None:
 
 
 def note_seed_of_ours(seed: int) -> None:
+    """Note that hpcrun chose this seed, so that `is_seeded_by_user` can tell."""
     process_state.seeds_of_ours.add(seed)
 
 
@@ -69,7 +70,7 @@ def kinds() -> list[GeneratorKind]:
 
 
 def is_generator(value: Any) -> bool:
-    """Whether it is one with a stream of its own."""
+    """Whether the value is a random generator with a stream of its own, unlike a global one."""
     return any(
         issubclass(type(value), kind.types) and kind.is_own_stream(value) for kind in kinds()
     )
@@ -84,14 +85,15 @@ def state_of(generator: Any) -> Any:
 
 
 def inherited_generators(near: Reach, rules: int) -> dict[str, Any]:
-    """The script's generators that a function may use.
+    """The script's generators that a function may use, by path.
 
-    Left alone, they give every worker the same draws.
+    Left alone, they give every worker the same draws. `near` is a walk from the function, which may
+    have given up before the end of large data. From rules 2 on, the rest is searched too.
     """
     types = _types_of(kind for kind in kinds() if kind.since_rules <= rules)
     found = _among(near.objects.values(), types)
     if rules >= 2 and _bulk.finds(near.unfinished(), types, found):
-        # Those that are near keep their paths, and so the streams that they have under rules 1.
+        # The generators that `near` found keep their paths, and so their streams of rules 1.
         everything = Reach(near.roots, whole=True).objects
         far = [met for id, met in everything.items() if id not in near.objects]
         found |= _among(far, types)
@@ -99,7 +101,10 @@ def inherited_generators(near: Reach, rules: int) -> dict[str, Any]:
 
 
 def held_by_callers(of_any_kind: bool = False) -> dict[str, Any]:
-    """The generators in the variables of the user's running code, if they are saved unasked."""
+    """The generators in the variables of the user's running code, by path.
+
+    Without `of_any_kind`, only those of the kinds that are `saved_unasked` are given.
+    """
     types = _types_of(kind for kind in kinds() if kind.saved_unasked or of_any_kind)
     if not types:
         return {}
@@ -108,6 +113,7 @@ def held_by_callers(of_any_kind: bool = False) -> dict[str, Any]:
 
 
 def within(candidate: Any) -> list[Any]:
+    """The generators that a candidate holds."""
     held = Reach({"candidate": candidate}, through_code=False)
     generators = _among(held.objects.values(), _types_of(kinds()))
     return list(_with_own_streams(generators).values())

@@ -30,7 +30,8 @@ class Reductions:
     __slots__ = ("_by_id", "_outer")
 
     def __init__(self) -> None:
-        self._by_id: dict[int, tuple[Any, Any]] = {}  # each with its object, lest the id recur
+        # By id, each object with its reduction. The object is held so that no other gets its id.
+        self._by_id: dict[int, tuple[Any, Any]] = {}
         self._outer: list[Reductions | None] = []
 
     def __enter__(self) -> None:
@@ -45,6 +46,7 @@ class Reductions:
         return bool(self._by_id)
 
     def of(self, value: Any) -> Any:
+        """What the value's hook returns. The hook is called only the first time."""
         if id(value) not in self._by_id:
             self._by_id[id(value)] = value, _with_iterators(_call_hook(value), list)
         _, reduction = self._by_id[id(value)]
@@ -54,7 +56,8 @@ class Reductions:
 class PublicAttributes(Reductions):
     """Takes an object apart by its public attributes, and calls none of its hooks.
 
-    That is for a look that only warns. Private attributes are mostly caches.
+    Diagnostics use this, since they must not change an object. Private attributes are left out
+    because they are mostly caches.
     """
 
     __slots__ = ()
@@ -68,7 +71,7 @@ class PublicAttributes(Reductions):
 
 
 def is_intercepted(value: Any) -> bool:
-    """Whether `reduced` gives something else for this value than a new call of its hook."""
+    """Whether `reduced` takes this value from the open `Reductions`, and not from its hook."""
     kind: Any = type(value)
     return process_state.reductions is not None and _has_unknown_hook(kind)
 
@@ -87,7 +90,10 @@ def _call_hook(value: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _has_unknown_hook(kind: Any) -> bool:
-    """The hooks of the standard library, and of libraries that hpcrun knows, change nothing."""
+    """Whether the class has pickling code in Python that may change its object.
+
+    The hooks of the standard library, and of libraries that hpcrun knows, change nothing.
+    """
     if issubclass(kind, type):  # what a class defines is for its instances
         return False
     hooks = [copyreg.dispatch_table.get(kind), *(getattr(kind, name, None) for name in _HOOKS)]

@@ -35,6 +35,7 @@ def is_importable(thing: Any, main: Mapping[str, Any] | None = None) -> bool:
 
 
 def live_classes(base: type, module: str, name: str) -> list[type]:
+    """This process's direct subclasses of `base` that have that module and qualified name."""
     subclasses: list[type] = type.__subclasses__(base)
     return [cls for cls in subclasses if (cls.__module__, cls.__qualname__) == (module, name)]
 
@@ -53,6 +54,7 @@ def find_class(base: type, module: str, name: str, spare: bytes | None) -> Any:
 
 
 def global_generator(module: str) -> Any:
+    """The loading process's own global generator, for a name from `global_generator_name`."""
     if module == "random":
         return random._inst
     return importlib.import_module("numpy.random.mtrand")._rand
@@ -76,4 +78,5 @@ def within_run(value: object) -> str | None:
 
 
 def in_run(relative: str) -> Path:
+    """The inverse of `within_run`: the full path, in this process's run directory."""
     return (process_state.run_root or Path()) / relative

@@ -25,9 +25,9 @@ from hpcrun.pickling.reach import Reach
 PROTOCOL = 5
 _NUMBERS = frozenset({int, float, bool})
 _ATOMS = _NUMBERS | {str, bytes, type(None)}
-_SPARE_BYTES = 1 << 14
-_DEEPEST_CULPRIT = 12
-_NO_FILE = "<dynamic-code>"
+_LARGEST_SPARE_BYTES = 1 << 14
+_DEEPEST_CULPRIT = 12  # how many levels `_culprit` goes down
+_NO_FILE = "<dynamic-code>"  # what cloudpickle puts in place of a code object's file name
 _spares: "weakref.WeakKeyDictionary[type, bytes | None]" = weakref.WeakKeyDictionary()
 
 Generators = list[tuple[Any, bool]]  # each with whether the user seeded it
@@ -46,7 +46,9 @@ class Unpicklable(HpcrunError, pickle.PicklingError):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     main: Mapping[str, Any] | None = None  # the script's globals, as the loading process has them
-    find_classes = True  # that process may have made the classes that no module holds
+    # Whether a class that no module holds is pickled by name, since the loading process may have
+    # made it too. Otherwise it is pickled by value.
+    find_classes = True
     met: Generators | None = None  # gets each generator that is pickled
 
     def reducer_override(self, value: Any) -> Any:
@@ -62,6 +64,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is CodeType:
             return self._reduce_code(value)
         if deferred.is_lazy_import(value):
+            # This unpickles as the imported object itself, by taking it out of a tuple.
             return operator.getitem, ((value.resolve(),), 0)
         if deferred.is_forward_reference(value):
             return type(value), (value.__forward_arg__,)
@@ -82,9 +85,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
     def _reduce_code(self, code: CodeType) -> Any:
-        """Keep its file's name, which cloudpickle replaces from 3.1.3 on.
+        """Pickle a code object with its file's name, which cloudpickle replaces from 3.1.3 on.
 
-        Else a lambda from a checkpoint would count as generated, and get another fingerprint.
+        Without the name a lambda from a checkpoint would count as generated, and get another
+        fingerprint.
         """
         make, parts = self.dispatch_table[CodeType](code)
         return make, tuple(
@@ -103,7 +107,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _StreamingPickler(_Pickler):
-    """For a file that writes what it gets at once, and keeps none of it."""
+    """Lets libraries write large values with no copy of them.
+
+    It needs a file that writes what it gets at once, and keeps none of it.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         for library in libraries.loaded():
@@ -113,7 +120,7 @@ class _StreamingPickler(_Pickler):
 
 
 def dumps(value: Any, label: str) -> bytes:
-    """`label` names the value in an error."""
+    """Pickle a value, or raise `Unpicklable`. `label` names the value in that error."""
     if type(value) in _ATOMS:
         return pickle.dumps(value, PROTOCOL)
     try:
@@ -123,7 +130,7 @@ def dumps(value: Any, label: str) -> bytes:
 
 
 def dumps_candidate(candidate: Any, met: Generators | None = None) -> bytes | Pieces:
-    """The random generators that it holds are added to `met`."""
+    """Pickle a candidate, in pieces if it is large. Its generators are added to `met`."""
     if type(candidate) in _NUMBERS:
         return pickle.dumps(candidate, PROTOCOL)
     try:
@@ -134,7 +141,8 @@ def dumps_candidate(candidate: Any, met: Generators | None = None) -> bytes | Pi
 
 def dumps_function(function: Any, main: Mapping[str, Any] | None) -> bytes | Pieces:
     """Pickle a function for `function_from`, in a worker whose script's globals are `main`."""
-    met: Generators = []  # filled while the function is pickled, and so before its own turn comes
+    # The list is filled while the function is pickled, and is itself pickled after the function.
+    met: Generators = []
     try:
         return _dump_in_pieces((function, met), main, met)
     except Exception as error:
@@ -154,6 +162,7 @@ def dump_checkpoint(state: Any, ours: Any, file: Any, label: str = "state") -> N
 
 
 def _stream(value: Any, file: Any, users_part: Any, label: str) -> None:
+    """Pickle `value` into the file. A failure is blamed on something in `users_part`."""
     try:
         _StreamingPickler(file, PROTOCOL).dump(value)
     except StorageError:
@@ -187,6 +196,10 @@ def loads(data: bytes | bytearray, buffers: Sequence[Any] | None = None) -> Any:
 
 
 def function_from(loaded: tuple[Any, Generators]) -> Any:
+    """The function in a loaded pickle from `dumps_function` or `dumps_by_value`.
+
+    This also notes which of the function's generators the user had seeded.
+    """
     function, met = loaded
     for generator, seeded_by_user in met:
         generators.note_copy(generator, seeded_by_user)
@@ -218,11 +231,14 @@ def _dump(value: Any, find_classes: bool = True) -> bytes:
 
 
 def _spare(cls: type) -> bytes | None:
-    """The class by value, for a process that has not made it. Each pickle holds it, if small."""
+    """The class pickled by value, for a process that has not made it.
+
+    None if that fails, or if it is large, since every pickle that names the class holds a copy.
+    """
     if cls not in _spares:
         try:
             spare = _dump(cls, find_classes=False)
-            _spares[cls] = spare if len(spare) <= _SPARE_BYTES else None
+            _spares[cls] = spare if len(spare) <= _LARGEST_SPARE_BYTES else None
         except Exception:
             _spares[cls] = None
     return _spares[cls]

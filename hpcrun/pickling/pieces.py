@@ -19,7 +19,9 @@ LARGE_BYTES = 1 << 16
 # pickle writes small objects in frames of under this size, and each large one by itself.
 _FRAME_BYTES = 1 << 17
 _TRUSTED_BYTES = 1 << 22  # from this size on, an array is only sampled within `unchanged`
-_SAMPLED_BYTES = 4099  # a prime, so that the samples fall on every part of an element
+# About how many bytes of an array are sampled. It is a prime, so that the samples fall on every
+# part of an element.
+_SAMPLED_BYTES = 4099
 
 
 class Pieces(NamedTuple):
@@ -32,7 +34,7 @@ def as_pieces(pickled: bytes | Pieces) -> Pieces:
 
 
 class Collector:
-    """The file, and the `buffer_callback`, of a pickler."""
+    """Gathers a pickle in pieces. It serves as a pickler's file and as its `buffer_callback`."""
 
     def __init__(self) -> None:
         self._written: list[Any] = []
@@ -40,12 +42,14 @@ class Collector:
         self.write = self._written.append
 
     def keeps_in_stream(self, buffer: PickleBuffer) -> bool:
+        """The `buffer_callback`: True for a small buffer, while a large one is kept apart."""
         if buffer.raw().nbytes <= LARGE_BYTES:
             return True
         self._buffers.append(buffer.raw())
         return False
 
     def collected(self) -> bytes | Pieces:
+        """The pickle: as bytes if it came in one write with no large buffer, else in pieces."""
         if len(self._written) == 1 and not self._buffers:
             return bytes(self._written[0])
         stream: list[Any] = []
@@ -53,7 +57,8 @@ class Collector:
         for are_frames, group in itertools.groupby(views, lambda view: view.nbytes < _FRAME_BYTES):
             chunks = list(group)
             if are_frames and len(chunks) > 2:
-                # Candidates that share a long list differ only before it or after it.
+                # Candidates that share a long list differ only before it or after it. So the frames
+                # in the middle become one piece, which is the same for all of them.
                 first, *middle, last = chunks
                 stream += [first, b"".join(middle), last]
             else:
@@ -96,7 +101,11 @@ _seen: RecentlyUsed[tuple[int, int], _Seen] = RecentlyUsed()
 
 @contextlib.contextmanager
 def unchanged() -> Iterator[None]:
-    """Within this block, for one call's candidates, a known large array is only sampled."""
+    """Assume within this block that a large array is unchanged if a sample of its bytes is.
+
+    The block is for pickling the candidates of one call, such as a `map`. Each array is still read
+    in full the first time that the block meets it.
+    """
     outer = process_state.unchanged_span
     process_state.unchanged_span = outer or object()
     try:
@@ -132,6 +141,7 @@ def digest(piece: memoryview) -> str:
 
 
 def _is_trusted(seen: _Seen) -> bool:
+    """Whether the array was read in full in the present `unchanged` block, and still exists."""
     return (
         process_state.unchanged_span is not None
         and seen.span is process_state.unchanged_span

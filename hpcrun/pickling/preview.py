@@ -10,12 +10,12 @@ from typing import Any
 
 from hpcrun.model.metrics import strict
 
-_PARTS = 1000
-_CHARACTERS = 4000
-_TEXT = 200
+_MOST_PARTS = 1000
+_LONGEST_VALUE = 4000  # in a string's characters, or in an integer's bits
+_LONGEST_REPR = 200
 
 _repr = reprlib.Repr()
-_repr.maxother = _repr.maxstring = _TEXT
+_repr.maxother = _repr.maxstring = _LONGEST_REPR
 _repr.maxlist = _repr.maxtuple = _repr.maxdict = 12
 
 
@@ -24,7 +24,10 @@ class _NotJson(Exception):
 
 
 def preview(value: Any) -> tuple[Any, str | None]:
-    """The value as strict JSON, and None. If it is too large or has no JSON, None and a repr."""
+    """A pair: the value as strict JSON and None, or else None and a short repr.
+
+    The repr is for a value that is too large, or has no form in JSON.
+    """
     try:
         return _Converter().convert(value), None
     except Exception:
@@ -33,13 +36,13 @@ def preview(value: Any) -> tuple[Any, str | None]:
 
 def short_repr(value: Any) -> str:
     try:
-        text = _repr.repr(value[:_TEXT] if isinstance(value, (bytes, bytearray)) else value)
+        text = _repr.repr(value[:_LONGEST_REPR] if isinstance(value, (bytes, bytearray)) else value)
         if " at 0x" in text:
             text = str(value)  # addresses tell nobody anything
         text = " ".join(text.split())
     except Exception:
         text = f"<{type(value).__name__}>"
-    return text if len(text) <= _TEXT else text[: _TEXT - 3] + "..."
+    return text if len(text) <= _LONGEST_REPR else text[: _LONGEST_REPR - 3] + "..."
 
 
 def without_addresses(text: str) -> str:
@@ -47,21 +50,23 @@ def without_addresses(text: str) -> str:
 
 
 class _Converter:
+    """Converts one value to JSON's types. It raises `_NotJson` if it cannot, or at some size."""
+
     _parts = 0
 
     def convert(self, value: Any) -> Any:
         self._parts += 1
-        if self._parts > _PARTS:
+        if self._parts > _MOST_PARTS:
             raise _NotJson
         if isinstance(value, float):
             return strict(float(value))
         if value is None or isinstance(value, bool):
             return value
-        if isinstance(value, int) and value.bit_length() < _CHARACTERS:
+        if isinstance(value, int) and value.bit_length() < _LONGEST_VALUE:
             return int(value)
-        if isinstance(value, str) and len(value) <= _CHARACTERS:
+        if isinstance(value, str) and len(value) <= _LONGEST_VALUE:
             self._parts += len(value) // 16
-            return str.__str__(value)
+            return str.__str__(value)  # a plain string, whatever a subclass's `__str__` gives
         if isinstance(value, (list, tuple, array)):
             return [self.convert(item) for item in value]
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
@@ -71,6 +76,6 @@ class _Converter:
                 field.name: self.convert(getattr(value, field.name))
                 for field in dataclasses.fields(value)
             }
-        if hasattr(value, "tolist") and math.prod(value.shape) <= _PARTS:
+        if hasattr(value, "tolist") and math.prod(value.shape) <= _MOST_PARTS:
             return self.convert(value.tolist())
         raise _NotJson

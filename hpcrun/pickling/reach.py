@@ -38,7 +38,7 @@ class Reach:
     def __init__(
         self, roots: Mapping[str, Any], through_code: bool = True, whole: bool = False
     ) -> None:
-        """Without `through_code`, functions and classes are passed over.
+        """Walk from the roots. Without `through_code`, functions and classes are passed over.
 
         Unless it is to be `whole`, the walk leaves out the ends of long containers, and whatever
         lies beyond its first 20,000 objects.
@@ -89,6 +89,7 @@ class Reach:
                 self._follow_globals(value)
 
     def _follow_globals(self, function: FunctionType) -> None:
+        """Note the globals that the function names, and put them at the front of the queue."""
         named = {}
         for name, home in _globals_named(function):
             path = f"{home.get('__name__')}.{name}"
@@ -142,7 +143,9 @@ class BulkSearch:
     """
 
     def __init__(self) -> None:
-        self._searched: list[Any] = []  # kept, so that no other object gets the id of one of these
+        # The values of the last search that found nothing. They are held so that no other object
+        # gets one of their ids.
+        self._searched: list[Any] = []
         self._searched_lengths: dict[int, int] = {}  # by id
         self._question: object = None  # the types and the known paths that they were searched for
 
@@ -170,7 +173,10 @@ def _length(value: Any) -> int:
 
 
 def _lead_to(level: list[Any], types: tuple[type, ...], seen: set[int]) -> bool:
-    """This goes a whole level at a time, so that all that is done for each object is done in C."""
+    """Whether the values in `level` lead to an object of these types whose id is not `seen`.
+
+    The search takes a whole level at a time, so that the work for each object is done in C.
+    """
     while level:
         compound = _of_types(level, set(map(type, level)) - PLAIN)
         unseen = dict(zip(map(id, compound), compound, strict=True))
@@ -188,4 +194,5 @@ def _lead_to(level: list[Any], types: tuple[type, ...], seen: set[int]) -> bool:
 
 
 def _of_types(values: list[Any], kinds: set[type]) -> list[Any]:
+    """The values whose exact type is one of `kinds`, picked with no loop in Python."""
     return list(itertools.compress(values, map(kinds.__contains__, map(type, values))))

@@ -8,7 +8,10 @@ from hpcrun.system.process_state import process_state
 
 
 class Rules(NamedTuple):
-    """`version` is the run's, and `ignored` holds the names and paths from `--ignore`."""
+    """The rules by which a run compares values.
+
+    `version` is fixed for the run, and `ignored` holds the names and paths from `--ignore`.
+    """
 
     version: int = RULES
     ignored: tuple[str, ...] = ()
@@ -24,11 +27,17 @@ class Rules(NamedTuple):
         return Rules(self.version, (*self.ignored, *names))
 
     def earlier(self) -> list["Rules"]:
-        """The others that an attempt of the run can have had. Names are only ever added."""
+        """The rules that earlier attempts of the run can have had.
+
+        Values of `--ignore` are only ever added, so those rules have the first few of them.
+        """
         return [Rules(self.version, self.ignored[:count]) for count in range(len(self.ignored))]
 
     def for_outlines(self) -> "Rules":
-        """Outlines came with rules 2, so a run under rules 1 has its parts compared under those."""
+        """The rules under which values are compared part by part.
+
+        Rules 1 have no outlines, so a run under them uses rules 2 for that.
+        """
         return Rules(max(self.version, 2), self.ignored)
 
 

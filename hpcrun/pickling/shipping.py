@@ -52,7 +52,10 @@ class PackedWork(NamedTuple):
 
 
 def pack(function: Any) -> PackedWork:
-    """Candidates and results name the script's classes and functions, so those go along too."""
+    """Pickle the function with what it needs of the script and of the user's other modules.
+
+    Candidates and results name the script's classes and functions, so those go along too.
+    """
     code = top_level_code()
     by_name = {name: value for name, value in code.items() if _is_of_script(name)}
     # The worker imports the user's other modules afresh, without what the script has set in them.
@@ -96,6 +99,10 @@ def _is_of_script(full_name: str) -> bool:
 
 
 def _only_what_travels(cargo: _Cargo) -> _Cargo:
+    """The cargo without what cannot be pickled.
+
+    Where such a global is of another module than the script, the parts that can be pickled stay.
+    """
     whole = {}
     partial = {}
     for name, value in cargo.globals.items():
@@ -111,7 +118,8 @@ def _only_what_travels(cargo: _Cargo) -> _Cargo:
 def _parts_that_travel(value: Any, depth: int = _DEPTH) -> Parts:
     """The parts that can be pickled of an object that cannot, such as one with a lock.
 
-    The worker's import makes its own, which must get what the script has set in this one.
+    The worker makes such an object itself when it imports the module. The parts give that object
+    what the script has set in this one.
     """
     parts = Parts({}, {})
     if depth:
@@ -131,7 +139,11 @@ def _put_parts(value: Any, parts: Parts) -> None:
 
 
 def _held_by(value: Any) -> dict[Any, Any]:
-    """A library's object is left whole, since half of its state may not fit the other half."""
+    """The dict in which a value keeps its items or attributes, for reading and for updating.
+
+    It is empty for a library's object, which is not sent in parts: half of its state may not fit
+    the other half.
+    """
     if type(value) is dict:
         return value
     if is_users_code(type(value)) or type(value) is SimpleNamespace:
@@ -186,6 +198,7 @@ def _made_at_run_time() -> list[type]:
 
 
 def _travels(value: Any) -> bool:
+    """Whether the value can be pickled for a worker that does not have the script."""
     try:
         pickles.dumps_by_value(value)
     except Exception:

@@ -41,7 +41,10 @@ def is_users_class(cls: type) -> bool:
 
 
 def is_users_function(value: Any) -> bool:
-    """This goes by the function's globals: a library's wrapper bears the name of what it wraps."""
+    """Whether this is a function whose globals are those of one of the user's modules.
+
+    Its `__module__` would mislead, since a library's wrapper bears the name of what it wraps.
+    """
     return type(value) is FunctionType and is_users_namespace(value.__globals__)
 
 
@@ -60,7 +63,11 @@ def users_modules() -> dict[str, ModuleType]:
 
 @functools.lru_cache(maxsize=1)
 def _users_modules(*state_of_imports: object) -> dict[str, ModuleType]:
-    """Cached until the next import. A search takes 1 ms after a fork, and every `map` needs it."""
+    """Search for the user's modules. The arguments are only the cache's key.
+
+    The result is cached until the next import, since a search takes 1 ms after a fork and every
+    `map` needs it.
+    """
     found = {name: module for name, module in list(sys.modules.items()) if is_users_module(module)}
     found.pop("__mp_main__", None)  # multiprocessing's alias of the script
     return dict(sorted(found.items()))
@@ -97,7 +104,10 @@ def is_library_file(path: str, rules_version: int) -> bool:
 
 
 def _is_installed_on_pythonpath(path: str) -> bool:
-    """Environment modules and Spack put libraries on PYTHONPATH, and users their own code too."""
+    """Whether the file belongs to a library that was installed in a folder on PYTHONPATH.
+
+    Environment modules and Spack put libraries there, but users put their own code there too.
+    """
     script = getattr(sys.modules.get("__main__"), "__file__", None) or "script"
     scripts_folder = os.path.dirname(os.path.abspath(script))
     entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -109,9 +119,10 @@ def _is_installed_on_pythonpath(path: str) -> bool:
 
 
 def _was_installed_in(folder: str, path: str) -> bool:
-    """Only an installer writes a `.dist-info`, or writes under `lib/python3`.
+    """Whether an installer has put the file at `path` in that folder.
 
-    An `.egg-info` shows nothing, since the user's source tree may have one.
+    Only an installer writes a `.dist-info`, or writes under `lib/python3`. An `.egg-info` shows
+    nothing, since the user's source tree may have one.
     """
     if _INSTALL_PREFIX.search(folder + os.sep):
         return True
