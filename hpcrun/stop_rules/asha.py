@@ -5,11 +5,14 @@ import math
 from hpcrun.stop_rules.base import StopRule
 from hpcrun.stop_rules.curves import Curve, Curves
 
-_REDUCTION = 3
+_REDUCTION = 3  # one in this many goes on at a rung, and each rung is this many times the last
 
 
 class Asha(StopRule):
-    """At each rung, stops those that are not in the top third of all that have reached it."""
+    """At each rung, stops an evaluation that is not in the top third of all that reached it.
+
+    The rungs are the steps `--start-step` times 1, 3, 9 and so on.
+    """
 
     def reason_to_stop(self, curve: Curve, curves: Curves) -> str | None:
         last = curve.reports[-1]

@@ -7,7 +7,10 @@ from hpcrun.stop_rules.curves import Curve, Curves
 
 
 class StopRule(ABC):
-    """Decides from the curves alone. Those fold the journal, so a resume changes no decision."""
+    """Decides from the curves alone whether an evaluation stops early.
+
+    The curves are a fold over the journal, so a resume changes no decision.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

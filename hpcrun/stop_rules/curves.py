@@ -15,12 +15,12 @@ from hpcrun.model.settings import Settings
 class Curve:
     """One evaluation's reports. Values of the run's metric are signed so that lower is better."""
 
-    reports: list[r.Reported] = field(default_factory=list)  # dropped once it has ended
+    reports: list[r.Reported] = field(default_factory=list)  # emptied when the evaluation ends
     latest: Metrics = field(default_factory=dict)  # each metric's last value
     counts: Counter[str] = field(default_factory=Counter)  # how often each metric was reported
     best: float = math.nan
     bests: dict[int, float] = field(default_factory=dict)  # by step, the best value up to that step
-    total: float = 0.0
+    total: float = 0.0  # the sum of the metric's values, for `means`
     steps: list[int] = field(default_factory=list)  # the steps at which the metric was a number
     means: list[float] = field(default_factory=list)  # its running mean at each of those
     was_stopped: bool = False
@@ -36,7 +36,8 @@ class Curves:
         self.ended: dict[int, Curve] = {}  # kept only where a rule compares evaluations
         # This rises with each change of `ended`, for rules that keep what they compute from that.
         self.ended_version = 0
-        # Each counter, such as `epoch`, at the first two steps of some evaluation.
+        # A counter is a metric that says where a program is, such as `epoch`. This holds each
+        # counter's values at the first two steps of one evaluation, as a guide to the others.
         self._first_counts: dict[str, list[float]] = {}
         self._keeps_ended = bool(settings.early_stop)
 
@@ -69,7 +70,12 @@ class Curves:
         self.ended_version += 1
 
     def reports_kept(self, id: int, first: Metrics, restored: int | None, has_saved: bool) -> int:
-        """How many of the earlier tries' reports come before `first`, the first of this try."""
+        """How many of the earlier tries' reports come before `first`, the first of this try.
+
+        If the try has restored a checkpoint, `restored` is that number. Otherwise it is inferred
+        from the program's counter, or from `has_saved`: whether the program goes on from its own
+        saves.
+        """
         if restored is not None:
             return restored
         reports = self.unfinished[id].reports
@@ -82,14 +88,18 @@ class Curves:
         return reports[-1].number if reports and goes_on else 0
 
     def is_preamble(self, id: int, metrics: Metrics) -> bool:
-        """Whether a new try's report, such as a banner of settings, does not say where it is."""
+        """Whether a new try's report comes before its real steps, as a banner of settings does.
+
+        Such a report has neither a counter, although earlier tries had one, nor the run's metric.
+        So it does not show where the try goes on.
+        """
         earlier_tries_counted = _counter_in(self.unfinished[id].latest) is not None
         return earlier_tries_counted and not _counter_in(metrics) and self.metric not in metrics
 
     def steps_lost(self, id: int, number: int, metrics: Metrics) -> int:
         """How many steps the program's counter shows to be missing before a try's first report.
 
-        A kill can take a report although the program had saved that step.
+        A report can be lost in a kill although the program had saved that step.
         """
         counter = _counter_in(metrics)
         if counter is None:

@@ -22,12 +22,17 @@ class Median(StopRule):
         if curves.metric not in last.metrics or last.step < self._settings.start_step:
             return None
         median = self._median(last.step, curves)
-        if math.isnan(median) or curve.best <= median:  # one that has only reported NaN is stopped
+        # An evaluation that has only reported NaN fails the comparison, and so is stopped.
+        if math.isnan(median) or curve.best <= median:
             return None
         shown = f"{curves.sign * median:g}"
         return f"its best {curves.metric} at step {last.step} was worse than the median, {shown}"
 
     def _median(self, step: int, curves: Curves) -> float:
+        """The median running mean at `step`, of the evaluations that ran to their end.
+
+        NaN if there are fewer than `--min-trials` of them.
+        """
         if self._version != curves.ended_version:
             self._version = curves.ended_version
             self._medians = {}

@@ -6,11 +6,16 @@ from hpcrun.model import records as r
 from hpcrun.model.settings import Settings
 from hpcrun.stop_rules.threshold import parse_rule
 
-_ENOUGH = 3  # the first to end are often those that gave up at once
+# How many evaluations must have finished with metrics before the names are checked. One is too few,
+# since the first to end are often those that gave up at once.
+_EVALUATIONS_TO_WAIT_FOR = 3
 
 
 def watcher(settings: Settings, warn: Callable[[str], None]) -> Callable[[r.Record], None]:
-    """A function to call with each record."""
+    """A function to call with each record. It warns once of metrics that are not reported.
+
+    It looks for the metrics of `--metric` and `--stop-rule`, among the first evaluations only.
+    """
     wanted = {parse_rule(text).metric for text in settings.stop_rules}
     if settings.metric:
         wanted.add(settings.metric)
@@ -19,7 +24,7 @@ def watcher(settings: Settings, warn: Callable[[str], None]) -> Callable[[r.Reco
 
     def on_record(record: r.Record) -> None:
         nonlocal ended
-        if ended == _ENOUGH:
+        if ended == _EVALUATIONS_TO_WAIT_FOR:
             return
         if isinstance(record, r.Reported):
             seen.update(record.metrics)
@@ -28,7 +33,7 @@ def watcher(settings: Settings, warn: Callable[[str], None]) -> Callable[[r.Reco
             if isinstance(record.preview, dict):  # a result's keys count as metrics too
                 seen.update(record.preview)
             ended += 1
-            if ended == _ENOUGH and (missing := wanted - seen):
+            if ended == _EVALUATIONS_TO_WAIT_FOR and (missing := wanted - seen):
                 warn(
                     f"The first evaluations reported {', '.join(sorted(seen)[:10])}, and no "
                     f"{' or '.join(sorted(missing))}. Check the name in --metric or --stop-rule."
