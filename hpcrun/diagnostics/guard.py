@@ -39,7 +39,7 @@ def guarded(fallback: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
 
 def _log_failure(name: str, error: Exception) -> None:
-    """The error's message is left out, since it may quote the user's values."""
+    """Log the error's type and traceback, but not its message, which may quote a user's values."""
     failure = name, type(error)
     # The same failure may come with every evaluation, which would fill the log.
     level = logging.DEBUG if failure in _logged else logging.WARNING

@@ -20,7 +20,7 @@ class Change(NamedTuple):
 
 
 class Snapshot(dict[K, T]):
-    """A small token for each of some values, which is another one once its value has changed.
+    """A small token for each of some values. A value's token changes when the value does.
 
     | Token | Shows | Is made by |
     |---|---|---|
@@ -42,7 +42,7 @@ class Snapshot(dict[K, T]):
 
 
 def of_fingerprints(values: dict[str, Any]) -> Snapshot[str, str]:
-    """A value that cannot be fingerprinted is left out."""
+    """A snapshot whose tokens are fingerprints. A value for which that fails is left out."""
     snapshot: Snapshot[str, str] = Snapshot()
     for name, value in values.items():
         if token := fingerprint_token(value, rules.current()):

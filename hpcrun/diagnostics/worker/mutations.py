@@ -33,10 +33,11 @@ if TYPE_CHECKING:
 SILENCING = "state:"
 
 _MOST_PATHS = 4000  # a snapshot holds no more
-_MOST_ITEMS = 256  # so many items of one container are looked at
-_PATHS_FOR_AN_ARRAY = 20  # what its checksum costs, in plain paths
+_MOST_ITEMS = 256  # at most this many items of one container are looked at
+_PATHS_FOR_AN_ARRAY = 20  # an array's checksum counts as this many of `_MOST_PATHS`
 _CHECKED_BYTES = 1 << 16  # this much of a bytearray or an `array` is looked at
-_SUMMARY = " "  # in place of a step, before something that stands for all of a value's contents
+# The step in a path that leads to a summary of a value, such as a checksum or a file's position.
+_SUMMARY = " "
 
 _CONTAINERS = (dict, list, tuple, deque, set)
 _READERS = (io.TextIOWrapper, io.BufferedReader)
@@ -69,10 +70,11 @@ class MutationDetector:
         ignored: Collection[str],
         with_private: bool = False,
     ) -> None:
-        """`bound` is the function's bound data, and `ignored` holds the values of `--ignore`.
+        """Take the first snapshot.
 
-        The `reseeded` generators are passed over, since each evaluation gets them anew.
-        `with_private` also watches the private attributes that the user's code does not name.
+        `bound` is the function's bound data, and `ignored` holds the values of `--ignore`. The
+        `reseeded` generators are passed over, since each evaluation gets them anew. `with_private`
+        also watches the private attributes that the user's code does not name.
         """
         self._with_private = with_private
         self._bound = bound
@@ -93,19 +95,24 @@ class MutationDetector:
         self._last = self._take_snapshot()
 
     def changes(self, with_caches: bool = False) -> list[str]:
-        """The paths that have changed since the last call, outermost first."""
+        """The paths that have changed since the last call, outermost first.
+
+        Without `with_caches`, what looks like a cache or a first load is not reported.
+        """
         before = self._last
         self._last = self._take_snapshot()
         changes = before.changes_to(self._last)
         paths = list(changes)
         if not with_caches:
             if any(self._is_first_load(path, changes[path]) for path in paths):
-                # A flag or a size may have been set with it. What goes on changing shows next time.
+                # A flag or a size may have been set along with the load, so nothing is reported. A
+                # value that goes on changing shows in the next call.
                 return []
             paths = [path for path in paths if not self._is_cache(path, changes[path])]
         return [path for path in paths if not self._is_silenced(path)]
 
     def _is_first_load(self, path: str, change: Change) -> bool:
+        """Whether the change looks like loading on first use: from None, False or empty."""
         if isinstance(change.old, _Size) and isinstance(change.new, _Size):
             return change.old.length == 0 and self._may_be_checked_before_filling(path)
         return change.old in _NOT_LOADED
@@ -116,14 +123,17 @@ class MutationDetector:
         return is_dict and self._may_be_checked_before_filling(path)
 
     def _may_be_checked_before_filling(self, path: str) -> bool:
-        """False for a container that the user's code fills without a look at it, such as a log."""
+        """Whether the code may test the container before it adds to it, as it would a cache.
+
+        False for one that the user's code fills without a look at it, such as a log.
+        """
         name = _last_name(path)
         if name not in self._names_used:
             return True
         return any(name in _names_tested(code) for code in self._code)
 
     def _is_silenced(self, path: str) -> bool:
-        """A name is silenced with all that it holds."""
+        """Whether `--ignore state:NAME` names this path, or something that holds it."""
         return any(
             path == name or path.startswith((f"{name}.", f"{name}[", name + _SUMMARY))
             for name in self._silenced
@@ -132,7 +142,8 @@ class MutationDetector:
     def _take_snapshot(self) -> Snapshot[str, object]:
         snapshot: Snapshot[str, object] = Snapshot()
         queue = deque(self._roots())
-        # This keeps the values, or one that was made for this snapshot could pass its id on.
+        # By id, the values that are not to be entered again. They are held, since a temporary value
+        # could otherwise pass its id on to another.
         seen = dict(self._reseeded)
         paths_left = _MOST_PATHS
         loaded = libraries.loaded()
@@ -194,14 +205,20 @@ class MutationDetector:
                     yield step, part
 
     def _is_private(self, step: str) -> bool:
-        """Libraries keep their caches in private attributes, which the user's code never names."""
+        """Whether the step is to a private attribute that the user's code does not name.
+
+        Libraries keep their caches in such attributes.
+        """
         if not step.startswith("._") or step == ".__self__":
             return False
         return step.removeprefix(".") not in self._names_used
 
 
 def _code_with_state(reach: Reach) -> dict[str, Any]:
-    """Classes and functions hold state too: in attributes, closures and default arguments."""
+    """The user's classes and functions that may hold state, by their qualified names.
+
+    They can hold it in attributes, closures and default arguments.
+    """
     named = set(map(id, reach.globals.values()))
     return {
         code.__qualname__: code
@@ -219,7 +236,10 @@ def _is_code(value: Any) -> bool:
 
 
 def _class_defaults(kind: type) -> dict[str, Any]:
-    """An instance's attribute that hides one of these has changed when it is first set."""
+    """The plain attributes of a class of the user's, by their steps.
+
+    They stand in for an instance's own, so that the first `self.count += 1` shows as a change.
+    """
     if not is_users_code(kind):
         return {}
     return {f".{name}": value for name, value in vars(kind).items() if type(value) in PLAIN}
@@ -237,6 +257,7 @@ def _last_name(path: str) -> str:
 
 
 def _token(value: Any) -> object:
+    """What a snapshot keeps of one value: a hash, a repr or a size, or else only its type."""
     kind = type(value)
     if kind in (str, bytes, int):
         return kind, hash(value), value == -1  # -1 has the same hash as -2
@@ -267,7 +288,10 @@ def _hidden_state(value: Any) -> int | str | None:
 
 
 def _is_opaque(value: Any) -> bool:
-    """Loggers, files, locks and compiled functions change in use, and no result depends on it."""
+    """Whether a snapshot stays out of this value.
+
+    Loggers, files, locks and compiled functions change in use, and no result depends on that.
+    """
     kind = type(value)
     if kind is FunctionType or issubclass(kind, type):
         return not is_users_code(value)

@@ -18,16 +18,17 @@ from hpcrun.pickling.reach import Reach
 from hpcrun.pickling.users_code import names_in
 from hpcrun.system.time_budget import TimeBudget
 
-_ALWAYS_WATCHED = 2  # a worker's first evaluations
+_ALWAYS_WATCHED = 2  # this many of a worker's first evaluations are watched, whatever it costs
 _WATCHING_SHARE = 0.01  # the share of the time for watching the later ones
 _MOST_NAMED = 4  # paths in one warning
+# Code that uses one of these names may copy a generator, and draw only from the copy.
 _COPYING = {"get_state", "getstate", "clone_state", "initial_seed", "deepcopy"}
 # The subscripts with which a path ends, and the numbers in those before them.
 _SUBSCRIPTS = re.compile(r"(?<![\] ])(\[[^\[\]]*\]| )+$|(?<=\[)\d+(?=\])")
 
 
 class _Topic(enum.Enum):
-    """A worker gives one warning of each."""
+    """What a warning is about. A worker gives at most one warning on each topic."""
 
     SEED_REPLACED = enum.auto()
     GENERATOR_COPIED = enum.auto()
@@ -47,7 +48,8 @@ class WatchedFunction:
     ) -> None:
         """`inherited` holds the script's generators by path.
 
-        A function that `ran_in_script` before it was adopted had all its changes seen there.
+        `ran_in_script` marks an adopted function that would run in the script without hpcrun, as
+        Optuna's objective would. The script would then see all its changes, so all of them count.
         """
         self.function = function
         self.inherited = inherited
@@ -66,7 +68,10 @@ class WatchedFunction:
 
     @guarded(fallback=None)
     def take_first_snapshot(self) -> None:
-        """Where this is called before workers are forked, they need not each go over the data."""
+        """Note the state that the function can reach, unless that has been done.
+
+        If this is called before workers are forked, they need not each go over the data.
+        """
         if self.mutations is not None or self.function is None:
             return
         if self._settings.isolate and not self.ran_in_script:
@@ -91,7 +96,11 @@ class Watch:
         self._start_took_s = 0.0
 
     def before(self, watched: WatchedFunction, candidate: Any, repeats_generator: bool) -> None:
-        """`repeats_generator`: an earlier candidate had one of its generators in the same state."""
+        """Take snapshots before an evaluation, if it is one to watch.
+
+        `repeats_generator` says that an earlier candidate held one of this one's generators, in the
+        same state.
+        """
         repeats_generator = repeats_generator and _Topic.GENERATOR_COPIED in self._unwarned
         if not (repeats_generator or self._budget.is_due()):
             return
@@ -142,6 +151,7 @@ class _WatchedEvaluation:
         self._copies = _Draws(copies)  # the candidate's, which other candidates hold too
 
     def finish(self, topics: set[_Topic], result: Any) -> Iterator[tuple[_Topic, str]]:
+        """Each warning about the evaluation, with its topic. `topics` are those still unwarned."""
         watched = self._watched
         used = self._reseeded.drawn_from() or self._copied()
         if used:
@@ -180,7 +190,11 @@ class _Draws:
         self._before = self._take_snapshot()
 
     def drawn_from(self) -> list[Any]:
-        """One that the evaluation has seeded anew does not count: how it arrived has no effect."""
+        """The generators that have been drawn from since this object was made.
+
+        One that the evaluation has seeded anew does not count, since the state in which it arrived
+        has no effect.
+        """
         changes = self._before.changes_to(self._take_snapshot())
         return [
             self.generators[index] for index, (old, new) in changes.items() if old.seed == new.seed
@@ -204,7 +218,10 @@ def _is_estimator(value: Any) -> bool:
 
 
 def _paths_of(used: list[Any], watched: WatchedFunction) -> list[str]:
-    """The paths by which the function knows these generators, or else those of their streams."""
+    """The paths by which the function reaches these generators.
+
+    One that it does not reach gets the path under which it was inherited.
+    """
     paths = {id(generator): path for path, generator in watched.inherited.items()}
     reach = Reach(labelled(watched.function) | {"function": watched.function}, whole=True)
     for path, value in reach.objects.values():
@@ -260,7 +277,10 @@ def _state_changed(watched: WatchedFunction, paths: list[str]) -> str:
 
 
 def options_that_silence(names: list[str]) -> str:
-    """A name that stands for several items is silenced by that of their container."""
+    """The `--ignore` options that turn off the warning about these names.
+
+    A name that stands for several items, such as `rows[].count`, is silenced by its container's.
+    """
     silenced = sorted({name.partition("[]")[0] for name in names})
     if len(silenced) > _MOST_NAMED:
         return f"--ignore {SILENCING}NAME"
