@@ -58,10 +58,14 @@ _SEARCH_FAILED = Cause("The search for the cause has failed. The run's debug log
 
 @guarded(fallback=[_SEARCH_FAILED])
 def find(mismatch: Mismatch | None, history: History, known: KnownChanges) -> list[Cause]:
-    """The surest first. A cause that explains everything stands alone."""
+    """The likely causes of a divergence, the surest first.
+
+    A cause that explains everything is given alone.
+    """
     if known.has_other_seed:
         return [_OTHER_SEED]
     held = Reach(callers_variables())  # all that the script holds
+    # Whether this attempt may have pickled an object more or less often than the earlier ones.
     may_pickle_unevenly = bool(history.checkpoints) or rules.current().version < 3
     if may_pickle_unevenly and (cause := _changed_by_pickling(held)):
         return [cause]
@@ -85,6 +89,7 @@ def find(mismatch: Mismatch | None, history: History, known: KnownChanges) -> li
 def _causes_in_surroundings(
     held: Reach, history: History, known: KnownChanges, may_be_harmless: bool
 ) -> list[Cause]:
+    """The causes outside the call itself: edits, files, sets, a checkpoint or the machine."""
     causes = [Cause(edit, may_be_harmless) for edit in known.edits]
     causes += _in_files(known.read_files, may_be_harmless)
     if not causes and (path := set_order.set_ordered_by_address(held)):
@@ -111,7 +116,10 @@ def _in_files(read: ReadFiles, may_be_harmless: bool) -> list[Cause]:
 
 
 def _cause_in_file(path: str, is_own: bool, may_be_harmless: bool) -> Cause:
-    """A file is the script's own if this attempt has written to it too."""
+    """The cause for a file that has changed, and that the script reads.
+
+    The file `is_own` if this attempt has written to it too.
+    """
     begin_anew = "have it begin that file anew at each start, or move the file away."
     if is_own:
         text = f"An earlier attempt wrote {path}, and the script reads it: {begin_anew}"
@@ -141,7 +149,10 @@ def _changes_of_machine(history: History) -> list[Cause]:
 
 
 def _changed_by_pickling(held: Reach) -> Cause | None:
-    """Try one object of each class that has pickling code of its own."""
+    """The cause, if the script holds an object that changes each time it is pickled.
+
+    One object is tried of each class that has pickling code of its own.
+    """
     tried = set()
     for path, value in held.objects.values():
         kind = type(value)
@@ -149,6 +160,7 @@ def _changed_by_pickling(held: Reach) -> Cause | None:
             continue
         tried.add(kind)
         with contextlib.suppress(Exception):  # much of what a script holds cannot be pickled
+            # Each fingerprint runs the pickling code, so the two differ if that changes the object.
             if fingerprint(value) != fingerprint(value):
                 text = (
                     f"Pickling {path} (a {kind.__name__}) changes it, and a resume does not repeat "
@@ -166,7 +178,7 @@ def _has_pickling_code(kind: type) -> bool:
 
 
 def _is_time_stamp(difference: Difference, history: History) -> bool:
-    """Whether both its values are times of day within the life of the run."""
+    """Whether both values, read as seconds since the epoch, lie within the life of the run."""
     run_began = history.attempts[0].epoch - 1  # a stamp may have been rounded down
     numbers = difference.numbers
     return bool(numbers) and all(run_began <= number <= time.time() for number in numbers)

@@ -32,7 +32,7 @@ class ChangedFiles:
         self._findings = findings
         self._history = history
         self._run = RunDirectory.at(config.root)
-        self._is_sweep = settings.sweep  # then the script's file is a table
+        self._is_sweep = settings.sweep  # a sweep has a table in place of the script's file
         self._home = settings.home_of(Path(config.script)).resolve()
         self._scripts_folder = (self._home / settings.script_name).parent
         # The script's text, until it has been searched for what its functions import.
@@ -104,7 +104,11 @@ def _files_of_command(argv: Sequence[str]) -> list[str]:
 
 
 def _version_of(path: str, before: FileVersion | None) -> FileVersion | None:
-    """None if the file cannot be read. It is read only if its size or time has changed."""
+    """The file's size, time and digest, or None if it cannot be read.
+
+    The file is read only if its size or time differs from `before`. A folder's digest is that of
+    its listing.
+    """
     if os.path.isdir(path):
         listing = sorted((name, tuple(stamp)) for name, stamp in files.listing(Path(path)).items())
         return FileVersion(0, 0, hashlib.sha256(repr(listing).encode()).hexdigest())

@@ -20,7 +20,7 @@ _INITARGS = "initargs"
 class ChangedGlobals:
     """Compares each global once, with what it was at the same place in an earlier attempt.
 
-    A place is a number of submissions.
+    A place in the script is known by how many calls had been submitted by then.
     """
 
     def __init__(self, findings: Findings, facts: Facts) -> None:
@@ -31,6 +31,7 @@ class ChangedGlobals:
         self._warned_of: set[str] = set()
 
     def compare(self, data: dict[str, Any], submitted: int) -> None:
+        """Note which of these globals have changed. `warn_of_those_read` gives the warnings."""
         new = {
             name: value
             for name, value in data.items()
@@ -45,7 +46,10 @@ class ChangedGlobals:
         self.compare(data_read(top_level_code() | _lambdas_of_script()), submitted)
 
     def compare_initargs(self, initargs: tuple[Any, ...], submitted: int) -> None:
-        """A pool's initargs are how its workers get their globals, and so count as one."""
+        """Warn if a pool's initargs have changed.
+
+        They are how its workers get their globals, and so are compared as one global.
+        """
         if not initargs:
             return
         self._compared.discard(_INITARGS)  # each pool has its own
@@ -60,9 +64,10 @@ class ChangedGlobals:
     def warn_of_those_read(
         self, read: dict[str, Any], roots: dict[str, Any], function: str
     ) -> None:
-        """A change matters once a function that is evaluated turns out to read that global.
+        """Warn, once for each, of the changed globals that an evaluated function reads.
 
-        `read` is what `data_read` has found from `roots`.
+        A change to any other does not matter yet. `read` is what `data_read` has found from
+        `roots`.
         """
         for name, values in self._changes.items():
             if name in read and name not in self._warned_of and not _is_only_attribute(name, roots):
@@ -134,7 +139,10 @@ def _is_ignored(name: str) -> bool:
 
 
 def _matches_under_earlier_rules(value: Any, recorded: str) -> bool:
-    """The fingerprint may have been recorded before the user added an `--ignore`."""
+    """Whether the value has the recorded fingerprint without the later values of `--ignore`.
+
+    The fingerprint may have been recorded before the user added those.
+    """
     return any(
         snapshots.fingerprint_token(value, earlier) == recorded
         for earlier in rules.current().earlier()

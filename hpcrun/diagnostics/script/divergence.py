@@ -24,6 +24,7 @@ _NO_WAY_PAST = (
 
 
 def other_evaluation(recorded: Submitted, mismatch: Mismatch) -> str:
+    """The start of the message for a call that is not the recorded one: what differs."""
     function = mismatch.call.callee.name
     shown, text = preview(mismatch.call.candidate)
     old = without_addresses(f"{recorded.function}({recorded.text or short_repr(recorded.preview)})")
@@ -56,7 +57,7 @@ def report(
     config: AttemptConfig,
     history: History,
 ) -> str:
-    """The whole message: what differs, why it may, and the ways on that those causes allow."""
+    """The whole message: what differs, the likely causes, and the ways to go on that they allow."""
     lines = [difference, *(cause.text for cause in causes)]
     if mismatch and all(cause.may_be_harmless for cause in causes):
         lines += _way_past(mismatch, config, history)
@@ -84,6 +85,7 @@ def _way_past(mismatch: Mismatch, config: AttemptConfig, history: History) -> li
             if difference.is_in_bytes:
                 lines.append(f"That leaves out all that the bytes of {difference.path} hold.")
         return [*lines, _RESULTS_ARE_KEPT]
+    # Adopted pools and recorded calls have no `key=` that the user could give.
     has_key = not (config.settings.adopt or isinstance(mismatch.call.pool, ScriptAsPool))
     if mismatch.in_candidate and not mismatch.in_bound_data and has_key:
         key = "a key= function that returns what matters of a candidate"

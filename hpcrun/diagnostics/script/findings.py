@@ -32,7 +32,10 @@ class Findings:
         self._is_committed = True
 
     def warn(self, text: str, details: Iterable[str] = ()) -> None:
-        """`status` keeps the text. The details, which may be new in each attempt, are only said."""
+        """Show a warning at once, and record it at the next `commit`.
+
+        `status` keeps the text. The details, which may be new in each attempt, are only shown.
+        """
         self._warnings.append(text)
         self._is_committed = False
         self._link.send(Notice("\n  ".join([f"Warning: {text}", *details])))
@@ -46,6 +49,7 @@ class Findings:
         self._is_committed = False
 
     def commit(self) -> None:
+        """Record the sources, the warnings and the changed facts, if anything has been added."""
         if self._is_committed:
             return
         self.add_fact(MACHINE, this_machine())

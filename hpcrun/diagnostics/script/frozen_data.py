@@ -16,7 +16,7 @@ from hpcrun.script.client.submissions import Callee
 from hpcrun.system.time_budget import TimeBudget
 
 _CHECKING_SHARE = 0.02  # the share of the time that checking may take
-_SMALL_PARTS = 1000
+_SMALL_PARTS = 1000  # a value with more parts, members or characters than this is large
 
 
 class FrozenData:
@@ -45,6 +45,8 @@ class FrozenData:
         read = data_read({"function": callee.function}) | self._bound
         first_read = {name: self._large.pop(name) for name in read if name in self._large}
         self._frozen.update(snapshots.of_fingerprints(first_read))
+        # A large value that has only just been fingerprinted needs no second look, unless its name
+        # has been bound to another object.
         watched = {
             name: value
             for name, value in read.items()
@@ -61,7 +63,10 @@ class FrozenData:
 
 
 def _is_large(value: Any) -> bool:
-    """This takes the same time however large it is."""
+    """Whether the value is too large to fingerprint before a function is known to read it.
+
+    The search gives up early, so its time does not grow with the value's size.
+    """
     parts = [value]
     for part in parts:  # the list grows as they are found
         if len(parts) > _SMALL_PARTS or _is_large_array(part):

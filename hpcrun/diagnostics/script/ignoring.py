@@ -19,7 +19,9 @@ _NAME_IN_REPR = re.compile(r"\b(\w+)['\"]?[:=]")  # a dict's key, or a field
 
 @guarded(fallback=[])
 def suggestions(mismatch: Mismatch, is_only_function: bool) -> list[str]:
-    """Empty unless they get past every difference, and cover nothing else.
+    """The values of `--ignore` that would let the call pass as the recorded one.
+
+    The list is empty unless they get past every difference, and cover nothing else.
 
     A path such as `candidate[0]` means something else to each function. So unless the run has only
     this one, the path is given with the function's name.
@@ -54,7 +56,7 @@ def suggestions(mismatch: Mismatch, is_only_function: bool) -> list[str]:
 
 
 def name_in_reprs(difference: Difference, value: Any) -> str | None:
-    """The name of the part that differs in a structure of which format 1 kept only a repr.
+    """The name of the part that differs, in a structure of which disk format 1 kept only a repr.
 
     The best sign is the last name that the two reprs have in common before they differ. It is
     suggested only if one plain value in the whole structure bears it.
@@ -80,4 +82,5 @@ def name_in_reprs(difference: Difference, value: Any) -> str | None:
 
 
 def _holds_name(value: Any, name: str) -> bool:
+    """Whether ignoring the name would leave out some part of the value."""
     return fingerprint(value, rules.current().ignoring(name)) != fingerprint(value)

@@ -12,13 +12,19 @@ from hpcrun.diagnostics.worker.watch import options_that_silence
 # Each of these counts or collects the items, and after a resume gets only those that are left.
 _COLLECTORS = frozenset({"enumerate", "zip", "map", "list", "tuple", "set", "sum", "min", "max"})
 _ADDING_METHODS = frozenset({"append", "extend"})
-_MODULES = frozenset({"np", "numpy", "os", "sys", "plt", "torch"})  # as in `np.append(a, b)`
+# Usual names of modules. `np.append(a, b)` looks like a list's `append`, but does not change `np`.
+_MODULES = frozenset({"np", "numpy", "os", "sys", "plt", "torch"})
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 @guarded(fallback=[])
 def warnings(file: str, line: int, ignored: Collection[str]) -> list[str]:
+    """The warning, if any, for the call of `loop` at that line.
+
+    There is one if something counts or collects the loop's items, or if the body carries a variable
+    from item to item that the loop does not save.
+    """
     parents = {child: node for node in nodes_of(file) for child in ast.iter_child_nodes(node)}
     call = next((node for node in parents if _is_loop(node) and spans(node, line)), None)
     if call is None:
@@ -49,7 +55,11 @@ def warnings(file: str, line: int, ignored: Collection[str]) -> list[str]:
 
 
 def _carried(loop: ast.For, parents: dict[ast.AST, ast.AST]) -> set[str]:
-    """The variables that the body changes, and whose earlier value it or later code reads."""
+    """The unsaved variables that the body changes, and whose values outlast one item.
+
+    Such a variable is changed in place, or it is assigned and then read by the next item or by the
+    code after the loop.
+    """
     saved = set()
     scope: ast.AST = loop
     while not isinstance(scope, _SCOPES):
@@ -70,6 +80,7 @@ def _carried(loop: ast.For, parents: dict[ast.AST, ast.AST]) -> set[str]:
 
 def _uses(node: ast.AST) -> Iterator[ast.Name]:
     """The variables of this scope, in about the order in which the code runs."""
+    # An assignment lists its target first but runs its value first, so its parts are reversed.
     parts = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Name):
         yield node
@@ -84,6 +95,7 @@ def _uses(node: ast.AST) -> Iterator[ast.Name]:
 
 
 def _read_first(uses: Iterator[ast.Name]) -> set[str]:
+    """The variables whose first use is a read, and not an assignment."""
     first: dict[str, ast.Name] = {}
     for use in uses:
         first.setdefault(use.id, use)
@@ -91,7 +103,7 @@ def _read_first(uses: Iterator[ast.Name]) -> set[str]:
 
 
 def _is_changed(use: ast.Name, parents: dict[ast.AST, ast.AST]) -> bool:
-    """Whether it begins an expression such as `table.at[0] = 1`, or is used up by `next`."""
+    """Whether this use changes the object, as `table.at[0] = 1`, `append` and `next` do."""
     node: ast.AST = use
     parent = parents.get(node)
     if isinstance(parent, ast.Call) and _name_of(parent.func) == "next":
@@ -105,6 +117,7 @@ def _is_changed(use: ast.Name, parents: dict[ast.AST, ast.AST]) -> bool:
 
 
 def _names_saved_by(iterable: ast.AST) -> set[str]:
+    """The variables that are given by keyword to a `loop` in this expression."""
     calls = (node for node in ast.walk(iterable) if isinstance(node, ast.Call) and _is_loop(node))
     values = (keyword.value for call in calls for keyword in call.keywords)
     return {use.id for value in values for use in _uses(value)}

@@ -17,9 +17,9 @@ from hpcrun.system.file_events import WRITES, Change
 class NewFolders:
     """Warns of a new file or folder whose name differs only in digits from that of an old output.
 
-    A replay repeats what the earlier attempts did, so up to its end it has no reason to make a path
-    that they did not. That does not hold beyond the evaluations that wrote the old one: the new
-    one may then be the next in a series.
+    A replay repeats what the earlier attempts did, so it has no reason to make a path that they did
+    not. But once replay has passed the evaluations that wrote the old path, the new one may be the
+    next in a series, and gets no warning.
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from hpcrun.system import descriptors, file_events
 from hpcrun.system.file_events import WRITES, Change
 
 _MOST_FILES = 32
-_LARGEST_BYTES = 1 << 24
+_LARGEST_BYTES = 1 << 24  # of a larger file no copy is kept when it is emptied
 
 
 class OwnLogs:
@@ -43,7 +43,10 @@ class OwnLogs:
             file_events.listen(self._on_change)
 
     def check(self, is_replaying: bool) -> None:
-        """Call at each checkpoint."""
+        """Warn of logs that have been emptied, or that replay has added to.
+
+        Call this at each checkpoint.
+        """
         if self._emptied and self.has_restored:
             self._check_emptied()
         if self._sizes and is_replaying:
@@ -51,7 +54,10 @@ class OwnLogs:
 
     @guarded(fallback=None)
     def check_shared(self, function: str, read: Iterable[Any]) -> None:
-        """Call with the globals that a function reads, among which may be a file that it writes."""
+        """Warn if a function uses a file that the script has opened with "w", and so emptied.
+
+        `read` holds the values of the globals that the function reads.
+        """
         for file in read:
             is_file = type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
             if not is_file or file.closed or "w" not in getattr(file, "mode", ""):
@@ -65,6 +71,7 @@ class OwnLogs:
 
     @guarded(fallback=None)
     def _on_change(self, change: Change, path: str) -> None:
+        """Before an earlier attempt's file changes, note its contents or its size."""
         if change in WRITES and path in self._emptied:
             self._appended_to.add(path)
         elif change is Change.EMPTY:
@@ -90,6 +97,7 @@ class OwnLogs:
 
     @guarded(fallback=None)
     def _check_emptied(self) -> None:
+        """For each emptied file that proves to be a log, keep its old lines in the run and warn."""
         logs = set(self._appended_to)
         if self._has_emptied_more:
             self._has_emptied_more = False

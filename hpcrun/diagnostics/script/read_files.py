@@ -11,13 +11,15 @@ from hpcrun.system import file_events
 from hpcrun.system.file_events import Change
 
 _MOST_FILES = 10_000
-_LOOKED_BACK = 1000  # so many evaluations are searched for the last that wrote a file
+_LOOKED_BACK = 1000  # how many evaluations are searched for the last that wrote a file
 
 
 class ReadFiles:
-    """Such a file is mostly no fault in itself, but it is the likely cause if a divergence comes.
+    """Collects in `paths` the files that the script reads, and that changed in the run's life.
 
-    It is a fault if each evaluation overwrites it, and the script reads it between them.
+    Such a file is mostly no fault in itself, but it is the likely cause if a divergence comes. It
+    is a fault, and gets a warning, if each evaluation overwrites it and the script reads it between
+    them.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class ReadFiles:
             self.paths.append(path)
 
     def _check_output(self, path: str) -> None:
+        """Warn if a later evaluation has overwritten what the script read at this point before."""
         name = outputs.recorded_name(path, self._cwd)
         if self._history.last_writers.get(name, -1) < self.passed:
             return
@@ -66,6 +69,7 @@ class ReadFiles:
             )
 
     def _is_newer_than_run(self, path: str) -> bool:
+        """Whether this is a user's file that changed between the run's start and this attempt's."""
         is_ours = path.startswith(os.path.join(self._config.root, ""))
         if is_ours or file_events.is_in_cache(path) or not os.path.isfile(path):
             return False

@@ -18,7 +18,10 @@ def name_for_option(module: str, qualified_name: str) -> str:
 
 @functools.cache
 def returns_value(code: CodeType) -> bool:
-    """A function that returns nothing works by its side effects, which a replay would leave out."""
+    """Whether the function's source has a `return` with a value.
+
+    A function that returns nothing works by its side effects, which a replay would leave out.
+    """
     for node in nodes_of(code.co_filename):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
@@ -37,8 +40,8 @@ def libraries_objectives() -> Iterator[str]:
 def likely_objectives(line: Line) -> Iterator[str]:
     """The script's functions that may be too quick to be sampled, and are likely to be repeated.
 
-    They are those that it hands on, and then those that it calls in a loop. Among either kind,
-    the statement at this line comes first.
+    They are those that it passes as an argument or sets as an attribute, and then those that it
+    calls in a loop. Among either kind, those of the statement at this line come first.
     """
     variables = _scripts_variables()
     return (name for name in _handed_on(line) + _called_in_loops(line) if name in variables)
@@ -60,7 +63,7 @@ def _called_in_loops(line: Line) -> list[str]:
     """The file's functions with a result that are called in a loop or a comprehension."""
     loops = _nodes_near(line, ast.For, ast.While, ast.ListComp, ast.GeneratorExp)
     calls = (node for loop in loops for node in ast.walk(loop) if isinstance(node, ast.Call))
-    # One that takes no argument gives no result for a candidate, as one that makes the items.
+    # A call with no argument evaluates no candidate. It may be what makes the loop's items.
     return _functions_named(line, (call.func for call in calls if call.args or call.keywords))
 
 

@@ -10,11 +10,11 @@ from hpcrun.libraries.base import is_heap_type
 from hpcrun.pickling.reach import Reach
 from hpcrun.pickling.users_code import is_users_code, names_in
 
-_MOST_MEMBERS = 100  # so many members of one container are looked at
+_MOST_MEMBERS = 100  # at most this many members of one container are looked at
 
 
 def set_ordered_by_address(held: Reach) -> str | None:
-    """The path of the first such set."""
+    """The path of the first set in `held` with several members that hash by address."""
     for path, value in held.objects.values():
         if issubclass(type(value), (set, frozenset)) and _several_hash_by_address(value):
             return path

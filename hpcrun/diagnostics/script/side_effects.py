@@ -13,7 +13,7 @@ from hpcrun.pickling.reach import Reach
 from hpcrun.script.client.submissions import Call
 from hpcrun.system.time_budget import TimeBudget
 
-_ALWAYS_WATCHED = 3  # a function's first calls
+_ALWAYS_WATCHED = 3  # this many of a function's first calls are watched, whatever it costs
 _WATCHING_SHARE = 0.01  # the share of the time for watching the later ones
 _MOST_NAMED = 4
 
@@ -34,7 +34,10 @@ class SideEffects:
 
     @guarded(fallback=_nothing)
     def watch(self, call: Call, generators: Iterable[object]) -> Callable[[], None]:
-        """Call before it runs. Returns what to call afterwards."""
+        """Take snapshots before a recorded call runs, if it is one to watch.
+
+        Returns a function to call afterwards, which compares them and warns.
+        """
         name = call.callee.name
         is_due = self._watched[name] < _ALWAYS_WATCHED or self._budget.is_due()
         if not is_due or name in self._warned_of:

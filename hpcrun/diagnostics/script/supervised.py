@@ -114,7 +114,7 @@ class SupervisedDiagnostics(Diagnostics):
         self._own_logs.has_restored = True
 
     def _pass(self, evaluations: int) -> None:
-        """Tell those that hear of files how far replay has got."""
+        """Tell the diagnostics that watch files how many evaluations replay has passed."""
         self._new_folders.passed = self._own_logs.passed = self._read_files.passed = evaluations
 
     def check_checkpoint(self, is_replaying: bool) -> None:

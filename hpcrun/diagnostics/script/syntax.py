@@ -14,5 +14,5 @@ def nodes_of(file: str) -> list[ast.AST]:
 
 
 def spans(node: ast.AST, number: int) -> bool:
-    """Whether the node lies on the line of that number, among others."""
+    """Whether the line of that number is one of the node's lines."""
     return getattr(node, "lineno", 0) <= number <= getattr(node, "end_lineno", 0)

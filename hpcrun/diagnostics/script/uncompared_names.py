@@ -13,8 +13,9 @@ from hpcrun.script.client.submissions import Call
 
 
 class UncomparedNames:
-    """Before rules 3, a name that some library varies harmlessly was left out wherever it stood.
+    """Warns if the user's values hold a name that the run's rules leave out of comparisons.
 
+    Under rules 1 and 2, a name that some library varies harmlessly is left out wherever it stands.
     A run keeps its rules, so it would not notice a change to the user's own `fit_time`, say.
     """
 
@@ -28,7 +29,7 @@ class UncomparedNames:
             self.check(f"A call of {call.callee.name}", lambda: self._new_parts_of(call))
 
     def check(self, what: str, get_value: Callable[[], Any]) -> None:
-        """`what` names the value, in the words of a warning."""
+        """Warn once of each such name in the value. `what` names the value in the warning."""
         newest = rules.Rules(RULES, rules.current().ignored)
         names = rules.current().for_outlines().left_out() - newest.left_out() - self._reported
         if not names:

@@ -17,7 +17,8 @@ from hpcrun.pickling.users_code import is_users_namespace
 from hpcrun.system.process_state import process_state
 from hpcrun.system.sampling import Call
 
-# By the module in which the script waits for it: its name in `--adopt-only`, and in words.
+# The work that `--adopt` can record, by the module in which the script waits for it. Each has its
+# name in `--adopt-only`, and its name in the advice.
 _ADOPTABLE = {
     "multiprocessing.pool": ("multiprocessing", "a process pool"),
     "multiprocess.pool": ("multiprocessing", "a process pool"),
@@ -47,15 +48,16 @@ class UnrecordedWork:
         self._in_adoptable = 0  # the samples in work that could be adopted
         self._samples = 0  # the other samples in the user's code
         self._in_serial_joblib = 0
-        # By a function's name as `--record` takes it, the outermost first.
-        self._in_function: Counter[str] = Counter()  # samples
-        self._calls: Counter[str] = Counter()  # how many different ones have been seen
+        # The next three hold functions by their names for `--record`, the outermost first.
+        self._in_function: Counter[str] = Counter()  # the samples inside each
+        self._calls: Counter[str] = Counter()  # how many separate calls of each were seen
         self._may_repeat: set[str] = set()  # those that a loop or a library has called
-        self._at_line: Counter[Line] = Counter()  # the user's innermost
+        self._at_line: Counter[Line] = Counter()  # samples by the user's innermost line
         self._in_loop: Counter[Line] = Counter()  # by the first line of the user's outermost loop
 
     @guarded(fallback=None)
     def take_sample(self, whole_stack: list[Call]) -> None:
+        """Count one sample of the stack, and tell the advice if it has changed."""
         runners = [index for index, call in enumerate(whole_stack) if call.module in _RUNNERS]
         stack = whole_stack[runners[-1] + 1 :] if runners else []
         if self._told.is_certain or any(map(_is_importing, stack)):
@@ -74,7 +76,7 @@ class UnrecordedWork:
             self._tell(advice)
 
     def _on_adopting(self, modules: list[str]) -> Advice | None:
-        """None unless the script waits for work that hpcrun can adopt."""
+        """The advice to add `--adopt`. None unless the script waits for work that it would take."""
         if not getattr(sys.modules.get(_LOKY), "_executor", None):
             modules = [module for module in modules if module != "joblib.parallel"]  # n_jobs is 1
         if "concurrent.futures._base" in modules and "concurrent.futures.process" in sys.modules:
@@ -83,7 +85,8 @@ class UnrecordedWork:
             kind, what = _ADOPTABLE[module]
             if what == "a process pool" and not _has_processes(modules):
                 continue  # a pool of threads lives in the same modules
-            if kind in self._adopted:  # then a warning has said why this work is not
+            # This kind is adopted already, so a warning has said why this work is not recorded.
+            if kind in self._adopted:
                 return _NO_ADVICE
             # A script that imports hpcrun may be only loading its data, and record what follows.
             is_certain = "hpcrun" not in vars(sys.modules["__main__"])
@@ -111,6 +114,7 @@ class UnrecordedWork:
         self._calls.update(name for name, call in named.items() if call.is_new)
 
     def _on_time_spent(self) -> str:
+        """The advice that the samples so far lead to, or an empty text if there is none."""
         if not self._samples or process_state.has_stop_handler:
             return ""  # a script with a handler is likely to save by its own means
         ((line, _),) = self._at_line.most_common(1)
@@ -143,7 +147,11 @@ class UnrecordedWork:
         return " ".join(sentences)
 
     def _likely_objective(self, line: Line, sampled: list[str]) -> str | None:
-        """A library's word comes first: what was seldom sampled may be a mutation, or a plot."""
+        """The name of the function that is most likely worth recording, if any.
+
+        A function that a library keeps as its objective comes first, since one that was seldom
+        sampled may be a mutation operator, or draw a plot.
+        """
         names = itertools.chain(
             recordable.libraries_objectives(), sampled, recordable.likely_objectives(line)
         )
@@ -171,6 +179,7 @@ def _in_words(line: Line) -> str:
 
 
 def _loop_round(call: Call) -> Line | None:
+    """The first line of the outermost `for` or `while` around the call's current line, if any."""
     return _loop_round_line(call.code.co_filename, call.line)
 
 
