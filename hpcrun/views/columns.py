@@ -26,7 +26,8 @@ class Column(NamedTuple):
 
 Cells = dict[Column, Any]
 FOLDER = Column("directory")
-# These give way to a user's column, which scripts may read under that name, and then get these.
+# If a user's column has the name of one of these, it keeps that name, since scripts may read it so.
+# hpcrun's column then gets the heading that is given here.
 _GIVING_WAY = {FOLDER: "eval.dir", Column("host"): "eval.host"}
 
 
@@ -69,6 +70,7 @@ def by_heading(rows: list[Cells]) -> list[dict[str, Any]]:
 
 
 def _place(column: Column) -> int:
+    """The sort key that puts the columns of `LAST` at the end, and leaves the others in order."""
     return LAST.index(column.name) if not column.kind and column.name in LAST else -1
 
 

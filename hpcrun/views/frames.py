@@ -43,7 +43,10 @@ def _cells(selection: Selection, by_step: bool) -> list[Cells]:
 
 
 def _holds_numbers_as_text(column: list[Any], is_sweep: bool) -> bool:
-    """A sweep's parameters are all text. In other runs, only NaN and the infinities are."""
+    """Whether the column's texts all stand for numbers, and so should be converted.
+
+    A sweep's parameters are all text. In other runs, only NaN and the infinities are.
+    """
     texts = {cell for cell in column if isinstance(cell, str) and cell}
     if not texts:
         return False
@@ -55,7 +58,7 @@ def _holds_numbers_as_text(column: list[Any], is_sweep: bool) -> bool:
 
 
 def _is_number(text: str) -> bool:
-    """Text with zeros in front, such as 007, is a name and no number."""
+    """Whether the text spells a number. One with zeros in front, such as 007, is a name."""
     return bool(re.fullmatch(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", text))
 
 

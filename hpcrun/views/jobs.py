@@ -17,11 +17,11 @@ _STATES = {
 
 @dataclass
 class JobRow:
-    """A job that was requeued keeps its name, so its starts are added up."""
+    """One job's part in the run. A requeued job keeps its name, so its starts are added up."""
 
     name: str
     size: int = 0  # its workers, or its cores if sizes were mixed
-    led: list[int] = field(default_factory=list)  # the numbers of those attempts
+    led: list[int] = field(default_factory=list)  # the numbers of the attempts that it led
     seconds: float = 0.0
     charged_s: float = 0.0
     useful_s: float = 0.0
@@ -59,7 +59,7 @@ def job_rows(state: RunState, is_running: bool) -> list[JobRow]:
             row.charged_s += job.charged_s(attempt.seconds)
             row.useful_s += job.useful_s
             row.finished += job.finished
-            if number == 0:
+            if number == 0:  # the leader's own job
                 row.led.append(attempt.number)
             if is_alive:
                 row.state = job.reason or ("lending" if number else "leading")

@@ -76,6 +76,7 @@ class _Page:
     def __init__(self) -> None:
         # By a try's position: the offset up to which it has been shown, and with which ending.
         self._shown: dict[int, tuple[int, str]] = {}
+        # By log of a long job: the offset up to which it has been shown.
         self._shown_of_logs: dict[Path, int] = {}
         self._heading = ""
         self._mid_line = False
@@ -122,7 +123,7 @@ class _Page:
                 yield text
 
     def new_line(self) -> str:
-        """What it takes to get to the start of a line."""
+        """A newline if the output so far ends in the middle of a line, else an empty text."""
         text = "\n" if self._mid_line else ""
         self._mid_line = False
         return text

@@ -131,7 +131,11 @@ def _numbered(saves: list[AttachedSaved]) -> dict[int, list[AttachedSaved]]:
 
 
 def _state_in(inspected: InspectedRun, checkpoint: Stored) -> Any:
-    """Of ranks, it is that of rank 0. A trainer's has the paths of its files under "files"."""
+    """Unpickle the state in a checkpoint.
+
+    For a checkpoint of several ranks, that is the state of rank 0. A trainer's state also gets the
+    paths of its files, under "files".
+    """
     paths = {
         piece: _local(inspected, values.relative_path(piece)) for piece in values.pieces(checkpoint)
     }
@@ -162,6 +166,7 @@ def _load(inspected: InspectedRun, stored: Stored, attempt: int) -> Any:
 
 
 def _unpickle(inspected: InspectedRun, stored: Stored, python: str) -> Any:
+    """Load a stored pickle. `python` is the version of Python that wrote it."""
     run = inspected.run
     outer = process_state.run_root
     process_state.run_root = run.root

@@ -62,6 +62,7 @@ class Row:
         return cells | {Column(name): fields[name] for name in columns.LAST}
 
     def parameter_cells(self) -> Cells:
+        """A cell for each of `parameters`, so that a candidate's nested parts get columns too."""
         return {
             Column(name, "" if name == "candidate" else "candidate"): value
             for name, value in self.parameters().items()
@@ -209,7 +210,7 @@ class _RowReader:
 
 
 def aim(inspected: InspectedRun) -> tuple[str | None, str | None]:
-    """The run's metric, and whether `min` or `max` is better, if anyone has said so."""
+    """The run's metric, and `min` or `max` for which end is better. Each is None if unknown."""
     state = inspected.folded
     if state.settings and state.settings.chosen_mode:
         return state.settings.metric, state.settings.chosen_mode
@@ -228,7 +229,10 @@ def best_in_words(inspected: InspectedRun) -> str | None:
 
 
 def _extremes(inspected: InspectedRun) -> list[list[float]]:
-    """`RunState.extremes`, worked out anew where those are outdated."""
+    """The lowest and the highest score, each as [score, id].
+
+    They come from `RunState.extremes`, or from the rows where that is outdated.
+    """
     state = inspected.folded
     if state.extremes is not None:
         return state.extremes
@@ -270,6 +274,7 @@ class Selection:
         return iter(chosen)
 
     def _best(self, chosen: Iterable[Row], count: int) -> list[Row]:
+        """The `count` best rows. Raises if the runs differ in what is best, or give no score."""
         own_aims = [aim(run) for run in self.runs if run.folded.settings]
         aims = {(self.metric or metric, self.mode or mode or "min") for metric, mode in own_aims}
         if len(aims) > 1:
@@ -277,8 +282,8 @@ class Selection:
                 "These runs differ in --metric or --mode. Give both, to say what is best."
             )
         metric, mode = aims.pop() if aims else (None, None)
-        # A result may stand in for the run's own metric. For any other name, that would hide a
-        # typo.
+        # An evaluation that lacks the run's own metric may be ranked by its result. For any other
+        # metric's name, that would hide a typo.
         is_own_metric = all(metric == own for own, _ in own_aims)
         names_seen: set[str] = set()
 

@@ -45,7 +45,10 @@ def best(
 
 
 def curve(state: RunState) -> str | None:
-    """The script's last report, with the course of the run's metric, or else of the first."""
+    """The script's last report, and a line of bars for how one metric has gone.
+
+    That metric is the run's own, or else the first in the report.
+    """
     if not state.curve:
         return None
     step, metrics = state.curve[-1]
@@ -162,6 +165,7 @@ def opening(run: RunDirectory, state: RunState, plan: Plan, takes_jobs: bool = F
 
 
 def _nothing_recorded(state: RunState) -> str:
+    """The sentence for an attempt that ended with nothing saved. Empty for any other."""
     attempt = state.attempts[-1]
     if not state.has_saved_nothing() or not attempt.stalled:
         return ""

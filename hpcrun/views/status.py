@@ -48,10 +48,14 @@ class InspectedRun:
     reason: str | None = None
     detail: str = ""
     download: Download | None = None  # set if the run is read from its mirror
-    scratch: object = None  # keeps that run's temporary copy from being deleted
+    scratch: object = None  # keeps the temporary copy of a mirror from being deleted
 
     @property
     def mirror(self) -> dict[str, Any] | None:
+        """The mirror's URL, how far it is behind the journal, and its last error.
+
+        None if the run has no mirror, or is itself read from one.
+        """
         settings = self.folded.settings
         if self.download or not (settings and settings.remote):
             return None
@@ -98,14 +102,14 @@ class InspectedRun:
 
     @property
     def own_work_left_s(self) -> float | None:
-        """What a long job needs from its last checkpoint on, if its loop has a length."""
+        """The seconds that a long job needs after its last checkpoint, if its loop has a length."""
         if self.state == State.COMPLETE:
             return None
         return OWN_WORK_LEFT_S.read(self.folded.facts)
 
     @property
     def jobs_left(self) -> int | None:
-        """How many more attempts that takes, each like the last that ran out of time."""
+        """How many more attempts `own_work_left_s` takes, each like the last to run out of time."""
         full = [
             one for one in self.folded.attempts if one.reason == Reason.WALLTIME and one.useful_s
         ]
@@ -115,7 +119,7 @@ class InspectedRun:
 
     @functools.cached_property
     def disk_bytes(self) -> int | None:
-        """None for a mirror, or if there are too many files to count at once."""
+        """The size of the run's files. None for a mirror, or if there are too many to count."""
         return None if self.download else files.size_of(self.run.root, _MOST_COUNTED_FILES)
 
     @property

@@ -89,7 +89,8 @@ def _curves(inspected: InspectedRun) -> dict[int | None, Curve]:
 def _take_back(own: Curve, name: str, first: int) -> None:
     """Removes the values of a metric that a new attempt reports again, from step `first` on.
 
-    Steps may begin anew, as for each fold, so this goes back only to where they last did.
+    A script may count its steps anew, as for each fold of a cross-validation. So this goes back
+    only to where the count last began.
     """
     later = math.inf
     for step, metrics in reversed(own):
@@ -101,7 +102,7 @@ def _take_back(own: Curve, name: str, first: int) -> None:
 
 
 def _joined(reports: Iterable[tuple[int, Metrics]]) -> Curve:
-    """Joins the reports in a row that are for the same step."""
+    """Joins consecutive reports that are for the same step."""
     curve: Curve = []
     last_step = None
     for step, metrics in reports:

@@ -27,7 +27,7 @@ _COLOURS = {
 }
 _STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 _MOST_CURVES = 400
-_FEW_SPANS = 2000  # up to so many, the timeline draws an edge around each
+_FEW_SPANS = 2000  # with fewer spans than this, white edges set them apart
 _PANELS_ACROSS = 4
 _MOST_SCRIPT_CURVES = 6
 
@@ -98,7 +98,10 @@ def _parameter(axes: Any, name: str, values: list[tuple[Any, Row]], leaders: Lea
 
 
 def _scale(values: Sequence[float], spread: float = 100) -> str:
-    """Logarithmic for values that differ by over the factor `spread`, unless they lie evenly."""
+    """The scale for an axis that shows these values.
+
+    It is logarithmic if they differ by over the factor `spread`, unless they lie evenly.
+    """
     low = min(values)
     high = max(values)
     middle = sorted(values)[len(values) // 2]
@@ -256,6 +259,6 @@ def _durations(axes: Any, timeline: Timeline) -> None:
 
 
 def _label(name: str) -> str:
-    """A user's text, with no dollar sign left to start a formula."""
+    """A user's text as a short label. Dollar signs are escaped, or they would start a formula."""
     printable = "".join(character if character.isprintable() else "?" for character in name[:40])
     return printable.replace("$", r"\$")

@@ -8,10 +8,10 @@ from hpcrun.model.metrics import as_number
 from hpcrun.views.results import Row, Selection, aim, rows
 from hpcrun.views.status import InspectedRun
 
-_SHOWN = 10
+_BEST_SHOWN = 10
 _MOST_POINTS = 5000
 _MOST_PARAMETERS = 12
-_MOST_CHOICES = 20
+_MOST_CHOICES = 20  # a parameter with more different texts than this is not drawn
 
 
 class Leaders:
@@ -25,7 +25,7 @@ class Leaders:
         stride = 1 + len(inspected.folded.statuses) // _MOST_POINTS
         sample = (row for row in rows(inspected) if row.id % stride == 0)
         scored = [row for row in sample if not math.isnan(row.score(self.metric))]
-        self.best: list[Row] = list(Selection([inspected], best=_SHOWN)) if scored else []
+        self.best: list[Row] = list(Selection([inspected], best=_BEST_SHOWN)) if scored else []
         self.drawn = self.best + [row for row in scored if row not in self.best]
 
         values: defaultdict[str, set[str]] = defaultdict(set)

@@ -14,7 +14,7 @@ from hpcrun.planning.durations import Durations
 from hpcrun.planning.evaluation import Evaluation
 from hpcrun.views.status import InspectedRun
 
-_ESTIMATES = 300  # how often the duration model is refitted on the way
+_REFITS = 300  # about how many times, at most, the durations are estimated anew over a run
 
 
 class Span(NamedTuple):
@@ -72,7 +72,7 @@ class Timeline:
         self._evaluations: dict[int, Evaluation] = {}
         self._tries: dict[int, _Try] = {}
         self._durations: defaultdict[str, Durations] = defaultdict(Durations)
-        self._refit_every = 1 + len(state.statuses) // _ESTIMATES
+        self._refit_every = 1 + len(state.statuses) // _REFITS
         for _, record in inspected.journal.scan():
             self._apply(record)
         self._end_all("running" if inspected.state == State.RUNNING else "cut")
@@ -137,6 +137,7 @@ class Timeline:
             self.curves[record.id][record.step] = record.metrics[self.curve_metric]
 
     def _finish(self, record: r.Finished, now: float) -> None:
+        """End the try, note its score, and let its duration improve the later estimates."""
         ended = self._end(record.id, now, "stopped early" if record.stopped else "finished")
         if math.isfinite(value := score(record, self.metric)):
             self.scores[record.id] = now, value
@@ -152,6 +153,7 @@ class Timeline:
                 durations.update(now, ())
 
     def _end(self, id: int, now: float, how: str) -> _Try | None:
+        """Turn the evaluation's running try, if any, into a span. Returns that try."""
         if ended := self._tries.pop(id, None):
             self.spans[how].append(Span(ended.slot, ended.start, now, ended.cores))
         return ended
