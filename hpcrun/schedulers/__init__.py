@@ -21,6 +21,7 @@ TASK_VARIABLES = ("SLURM", "SRUN_", "ALPS_", "JSM_", "FLUX_")
 
 
 def find_allocation(environment: "Environment" = os.environ) -> "Allocation":
+    """The allocation of this process's job. Jobs that run inside one another are combined."""
     from hpcrun.schedulers.nested import NestedAllocation
     from hpcrun.schedulers.none import NoAllocation
     from hpcrun.schedulers.slurm.allocation import SlurmAllocation
@@ -61,7 +62,7 @@ def find_queue_manager(environment: "Environment" = os.environ) -> "QueueManager
 
 
 def name_of_this_job() -> str:
-    """For people. Outside a job, the process stands for it."""
+    """How messages name this job. Outside a job, they name this process and its host."""
     import socket
 
     from hpcrun.schedulers.base import job_name
@@ -87,6 +88,9 @@ def _without_leaked_slurm_job(environment: "Environment") -> "Environment":
 
 
 def _has_slurm(environment: "Environment") -> bool:
-    """Looks for variables too, since a job in a container may lack Slurm's commands."""
+    """Whether Slurm's commands or its variables are here.
+
+    The variables count because a job in a container may lack the commands.
+    """
     commands = (shutil.which(name, path=environment.get("PATH")) for name in ("squeue", "sbatch"))
     return any(name.startswith("SLURM") for name in environment) or any(commands)

@@ -17,7 +17,8 @@ from hpcrun.model.resources import Grant
 Environment = Mapping[str, str]
 
 # hpcrun gives these to the jobs that it submits: the directory of the run that the job is to go on
-# with, and for a job of `--requeue-with` the tag of its ticket.
+# with, and for a job of `--requeue-with` the tag of its ticket. A tag is a text by which the job
+# can be found without its id.
 JOB_FOR_VARIABLE = "HPCRUN_JOB_FOR"
 JOB_TAG_VARIABLE = "HPCRUN_JOB_TAG"
 
@@ -51,7 +52,7 @@ class AsksForMore(SchedulerError):
 
 
 class Job(NamedTuple):
-    """One start of a job. The id of a task in an array is `ARRAY_TASK`."""
+    """One start of a job. The id of task 3 in array 12 is `12_3`."""
 
     id: str
     restarts: int
@@ -70,6 +71,7 @@ def job_name(job_id: str) -> str:
 
 
 def task_of(job_id: str) -> str | None:
+    """The job's number within its array, or None if it is in no array."""
     return job_id.partition("_")[2] or None
 
 
@@ -99,10 +101,10 @@ class ListedJob(NamedTuple):
 class JobNews(NamedTuple):
     """What the scheduler says of the job that we run in."""
 
-    stopping: Reason | None = None
+    stopping: Reason | None = None  # why the scheduler is ending the job, if it is
     # When the job ends, in epoch seconds. Infinity means no limit, and None that it is unknown.
     end: float | None = None
-    was_requeued: bool = False  # this can hold whatever `stopping` says
+    was_requeued: bool = False  # this can be true whatever the value of `stopping`
 
 
 class Origin(NamedTuple):
@@ -158,7 +160,7 @@ class Queue(Protocol):
     error: SchedulerError | None  # why that one request failed
 
     def jobs(self) -> list[ListedJob]:
-        """Raises `SchedulerError` if the scheduler cannot say."""
+        """The jobs that the scheduler lists. Raises `SchedulerError` if it cannot say."""
 
     def is_running(self, id: str, restarts: int) -> bool | None:
         """Whether that very start of a job still runs; None if the scheduler cannot say."""
@@ -183,7 +185,7 @@ class Allocation(Protocol):
     def this_job(self) -> Job | None: ...
 
     def planned_end(self) -> float | None:
-        """When the job was to end as it started, in epoch seconds."""
+        """The end that was set for the job when it started, in epoch seconds."""
 
     def cpus(self) -> int | None:
         """How many of this node's CPUs belong to the job."""
@@ -193,13 +195,14 @@ class Allocation(Protocol):
     def kill_wait_s(self) -> float | None:
         """The time from the scheduler's last signal to its kill."""
 
-    def environment_for_new_job(self) -> dict[str, str]: ...
+    def environment_for_new_job(self) -> dict[str, str]:
+        """The environment in which to submit another job from this one."""
 
 
 class Task(NamedTuple):
     """One of the processes that a `Launcher` has started together."""
 
-    launch: str
+    launch: str  # the id that those processes share
     number: int
     size: int  # how many there are
 
@@ -220,10 +223,10 @@ class Launcher(Protocol):
         """The CPUs of each node that this process can launch on, its own node first."""
 
     def name_of_node(self, number: int) -> str:
-        """Call only where there are `cpus_of_nodes`."""
+        """The name of that node in `cpus_of_nodes`. Call only if that is not None."""
 
     def memory_of_node(self, cpus: int) -> int | None:
-        """The job's bytes on a node with so many of its CPUs, if it has a limit."""
+        """The job's memory limit, in bytes, on a node where it has `cpus`. None if it has none."""
 
     def this_node(self) -> tuple[str | None, int]:
         """This node's name, and its number among the nodes of a launch."""
@@ -263,7 +266,8 @@ class QueueManager(Protocol):
     def is_for_same_run(self, id: str, script: bytes, shares_array: bool) -> bool:
         """Whether a waiting job is sure to work on the same run as one that has this `script`.
 
-        Both were submitted in one folder. They are tasks of one array if it `shares_array`.
+        Both jobs were submitted in one folder. `shares_array` says that they are tasks of one
+        array.
         """
 
     def as_one_job(self, submission: Submission, script: bytes) -> Submission:

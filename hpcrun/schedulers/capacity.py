@@ -51,11 +51,11 @@ def slot_environments(workers: int | None, cpus_each: int, gpus_each: int) -> li
 
 
 def nodes(at_least_cpus: int = 0) -> list[Node]:
-    """The job's nodes, this one first. The others are taken to have as many GPUs as this one,
-    and as much memory if the job has no limit.
+    """The job's nodes, this one first.
 
-    Outside a job the one node gets `at_least_cpus`, so that `--workers` can ask for more than it
-    has.
+    The others are taken to have as many GPUs as this one, and as much memory if the job has no
+    limit. Outside a job the one node gets `at_least_cpus`, so that `--workers` can ask for more
+    than it has.
     """
     devices = gpus.visible()
     launcher = schedulers.find_launcher()
@@ -72,9 +72,10 @@ def nodes(at_least_cpus: int = 0) -> list[Node]:
 
 
 def make_room_for(workers: int) -> None:
-    """Allows open files for `workers`, as far as the hard limit goes.
+    """Raises the limit on open files for that many workers, as far as the hard limit goes.
 
-    A lower limit is no error: that many run only if every evaluation asks for the fewest CPUs.
+    A hard limit that is too low is no error, since that many workers run only if every evaluation
+    asks for the fewest CPUs.
     """
     _allow_descriptors(min(workers, accounting.open_files_limit().hard - _OTHER_DESCRIPTORS))
 

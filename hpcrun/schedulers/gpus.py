@@ -38,7 +38,10 @@ def variables_for(
 
 
 def variables_for_ray(environment: Environment = os.environ) -> dict[str, str]:
-    """Ray refuses ROCm's variable without HIP's, and HIP's if it differs from CUDA's."""
+    """The variables to add so that Ray accepts this environment's list of GPUs.
+
+    Ray refuses ROCm's variable without HIP's, and HIP's if it differs from CUDA's.
+    """
     if _ROCR not in environment or _HIP in environment:
         return {}
     return {_HIP: environment.get(_CUDA) or _first_indices(len(visible(environment)))}

@@ -10,7 +10,7 @@ Number = TypeVar("Number", int, float)
 
 
 class NestedAllocation:
-    """Has the inner job's id, the earlier end of the two, and the fewer CPUs."""
+    """An `Allocation` with the inner job's id, the earlier end of the two, and the fewer CPUs."""
 
     def __init__(self, inner: Allocation, outer: Allocation) -> None:
         self._inner = inner

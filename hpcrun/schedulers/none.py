@@ -11,7 +11,10 @@ _ABSENT = "sbatch and squeue are not on the PATH"
 
 
 class NoQueue:
-    """A `Queue` that cannot list jobs. An empty list would deny those that a run has elsewhere."""
+    """A `Queue` that cannot list jobs.
+
+    It raises instead, since an empty list would say that a run has no jobs on other machines.
+    """
 
     error: SchedulerError | None = None
 

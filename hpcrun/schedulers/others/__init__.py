@@ -61,7 +61,7 @@ def job_id(environment: "Environment" = os.environ) -> str | None:
 
 
 def job_number(environment: "Environment" = os.environ) -> str | None:
-    """What `number_in` found when this job was submitted. The tasks of an array share it."""
+    """This job's number, as `number_in` reads it at submission. An array's tasks share it."""
     id = job_id(environment)
     return id and id.partition("_")[0]
 
@@ -79,14 +79,14 @@ def number_in(text: str) -> str | None:
 
 
 def in_ascii(text: str) -> str:
-    """Flux begins its ids with one of two letters, depending on the locale."""
+    """The text with Flux's ids spelled in ASCII. In some locales they begin with a hooked f."""
     return text.replace("\N{LATIN SMALL LETTER F WITH HOOK}", "f")
 
 
 def users_environment(environment: "Environment" = os.environ) -> Mapping[str, str]:
     """The environment, less the thread counts that a scheduler has set for the whole job.
 
-    Each worker would take such a count for itself.
+    If such a count stayed, every worker would start that many threads.
     """
     schedulers_own = {
         name for allocation in allocations(environment) for name in allocation.thread_variables()

@@ -62,9 +62,9 @@ class OtherAllocation(ABC):
         return dict(self._environment)
 
     def _ask(self, *argv: str, folder: str | None = None, **variables: str) -> str:
-        """Runs one of the scheduler's programs.
+        """Runs one of the scheduler's programs, and returns what it prints.
 
-        They lie in `folder`, which a job's PATH often lacks.
+        The programs lie in `folder`, which a job's PATH often lacks.
         """
         path = [folder, self._environment.get("PATH", os.defpath)]
         variables["PATH"] = os.pathsep.join(filter(None, path))
@@ -79,6 +79,7 @@ class OtherAllocation(ABC):
 
 
 def count_in(text: str | None) -> int | None:
+    """The whole number that `text` spells in plain digits, or None if it is anything else."""
     if text and text.isascii() and text.isdecimal() and len(text) < 20:
         return int(text)
     return None

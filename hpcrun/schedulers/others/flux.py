@@ -13,9 +13,9 @@ _USUAL_KILL_TIMEOUT_S = 5.0
 
 
 class Flux(OtherAllocation):
-    """A task of `flux run`, or the script of `flux batch`.
+    """The job of a task of `flux run`, or of the script of `flux batch`.
 
-    Flux tells their CPUs by their affinity alone.
+    There is no `cpus` here, since Flux tells a job's CPUs only by its CPU affinity.
     """
 
     name = "Flux"
@@ -26,7 +26,7 @@ class Flux(OtherAllocation):
         return Job(in_ascii(id), 0)
 
     def is_on_this_node(self) -> bool:
-        """A job reaches Flux through a socket on its own node."""
+        """Whether the socket through which the job reaches Flux is here. It is local to a node."""
         return os.path.exists(self._environment.get("FLUX_URI", "").removeprefix("local://"))
 
     def kill_wait_s(self) -> float:

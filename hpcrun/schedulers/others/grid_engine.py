@@ -20,7 +20,10 @@ _LATEST_EPOCH_S = 10**11  # a later time is in milliseconds, as the commercial v
 
 
 class GridEngine(OtherAllocation):
-    """A job ends at the first of its own limits and its queue's: a kill follows even a soft one."""
+    """Asks `qstat` for the time limits of the job and of its queue.
+
+    The job ends at the earliest of them, since a kill follows even a soft limit.
+    """
 
     name = "Grid Engine"
 
@@ -31,15 +34,18 @@ class GridEngine(OtherAllocation):
         return Job(f"{number}_{self._task}" if self._task else str(number), 0)
 
     def is_on_this_node(self) -> bool:
-        """The spool is HOST/active_jobs/JOB.TASK. Other hosts may see it too, so HOST counts."""
+        """Whether the job's spool folder exists, and is this host's.
+
+        Its path ends in HOST/active_jobs/JOB.TASK. Other hosts may see it too, so HOST is checked.
+        """
         spool = Path(self._environment["SGE_JOB_SPOOL_DIR"])
         return is_this_host(spool.parent.parent.name) and os.path.isdir(spool)
 
     def cpus(self) -> int | None:
-        """The lesser of two counts, since either may be too high.
+        """The job's CPUs on this host: the lesser of two counts, since either may be too high.
 
-        `NSLOTS` counts the slots of all hosts. `PE_HOSTFILE` may be left from the job that
-        submitted this one.
+        `NSLOTS` counts Grid Engine's slots on all hosts. `PE_HOSTFILE` may be left from the job
+        that submitted this one.
         """
         rows = [line.split() for line in self._file("PE_HOSTFILE").splitlines()]
         rows = [row for row in rows if len(row) > 1]

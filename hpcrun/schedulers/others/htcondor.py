@@ -56,7 +56,11 @@ class HTCondor(OtherAllocation):
         return count_in(self._attributes.get(name.lower()))
 
     def _needed_count(self, name: str) -> int:
-        """Raises `SchedulerError` for an expression, which only HTCondor can work out."""
+        """An attribute that must be a plain number.
+
+        Raises `SchedulerError` if it is missing or is an expression, which only HTCondor can work
+        out.
+        """
         count = self._count(name)
         if count is None:
             raise not_understood(name, self._attributes.get(name.lower(), ""))

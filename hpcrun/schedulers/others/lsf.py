@@ -13,14 +13,14 @@ from hpcrun.schedulers.others.base import (
     share_of_this_host,
 )
 
-# Hours and minutes up to the limit. A job with an estimate of its run time has another letter, and
-# that is no limit.
+# The hours and minutes left, where L marks a limit. Another letter marks an estimate of the job's
+# run time, which is no limit.
 _TIME_LEFT = re.compile(r"(\d{1,9}):(\d{1,2}) L")
 _USUAL_TERMINATE_INTERVAL_S = 10.0
 
 
 class Lsf(OtherAllocation):
-    """Asks `bjobs` for the time left, in which it has allowed for the speed of the host."""
+    """Asks `bjobs` for the time left, which LSF has already adjusted for the host's speed."""
 
     name = "LSF"
 

@@ -35,9 +35,9 @@ class Pbs(OtherAllocation):
         return Job(f"{number}_{task}" if task else number, restarts=0)
 
     def is_on_this_node(self) -> bool:
-        """Whether the job's file of nodes is here.
+        """Whether the job's file of nodes is here, and is named after the job.
 
-        Slurm sites that imitate PBS name it otherwise.
+        Slurm sites that imitate PBS have such a file too, but under another name.
         """
         path = self._environment.get("PBS_NODEFILE", "")
         return os.path.basename(path) == self._environment["PBS_JOBID"] and os.path.exists(path)
@@ -83,8 +83,8 @@ class Pbs(OtherAllocation):
     def attributes(self) -> dict[str, str]:
         """What `qstat -f` says of the job.
 
-        qstat prints times in its own time zone, and goes on with a long value after a tab on the
-        next line.
+        `TZ` is set because qstat prints times in its local time zone. It wraps a long value onto a
+        next line that begins with a tab.
         """
         described = self._ask("qstat", "-f", self._environment["PBS_JOBID"], TZ="UTC0")
         attributes: dict[str, str] = {}
@@ -98,7 +98,10 @@ class Pbs(OtherAllocation):
 
 @functools.cache
 def _ask_for_cpus(environment: tuple[tuple[str, str], ...]) -> int | None:
-    """Cached, so that a server that hangs delays the attempt's start only once."""
+    """The job's CPUs on this host, as qstat shows them. None if it cannot tell.
+
+    The answer is cached, so that a server that hangs delays the attempt's start only once.
+    """
     with contextlib.suppress(SchedulerError):
         return _cpus_on_this_host(Pbs(dict(environment)).attributes().get("exec_host", ""))
     return None
