@@ -13,7 +13,7 @@ from hpcrun.schedulers.slurm import sbatch
 from hpcrun.schedulers.slurm.commands import call, epoch, usable_here
 from hpcrun.schedulers.slurm.queue import SqueueLine, look_up
 
-# From this id on, a step is none of srun's. Slurm 26.05 prints these ids as negative numbers.
+# A step with this id or a higher one is not srun's. Slurm 26.05 prints such ids as negative.
 _SPECIAL_STEPS = 0xFFFFFFF0
 
 
@@ -71,7 +71,10 @@ def is_in_step(environment: Environment) -> bool:
 
 
 def _why_stopping(job: Job, line: SqueueLine) -> Reason | None:
-    """Slurm's signals all look alike, and only this order of tests tells them apart."""
+    """Why Slurm is ending the job, or None if it is not.
+
+    Slurm's signals all look alike, and only this order of tests tells the reasons apart.
+    """
     if line.Reason == "TimeLimit":
         return Reason.WALLTIME
     if line.PreemptTime.isdecimal():

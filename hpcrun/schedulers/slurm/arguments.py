@@ -26,7 +26,7 @@ _OTHER_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 def of_batch_shell() -> list[str] | None:
     """The script's path and arguments, read from the shell that runs it.
 
-    None if the shell has given way to this process by `exec`.
+    None if no such shell is above this process, as when the script has used `exec`.
     """
     with contextlib.suppress(psutil.Error):
         for parent in process_table.ancestors():
@@ -58,8 +58,10 @@ def recover(
         return passed_on
 
     args = _regrouped(words, argv, seen)
+    # Each use ends in its number, as `$2` does, or else in no digit, as `$@` and `shift` do.
     numbers = [use[-1] for line in using for use in uses_by_line[line]]
     takes_a_fixed_number = all(number.isdecimal() for number in numbers)
+    # More arguments than the script uses suggest that one with spaces has been split.
     if takes_a_fixed_number and len(args) > int(max(numbers)):
         return None
     return args
@@ -94,6 +96,7 @@ def _passed_on(line: str, argv: Sequence[str]) -> list[str] | None:
         if numbered is None:
             return None
         return [numbered.get(number, "") for number in range(1, max(numbered, default=0) + 1)]
+    # `$@` stands for those of hpcrun's arguments that the line's other words do not account for.
     del words[all_at]
     all_end = all_at + max(0, len(given) - len(words))
     if _numbered_arguments(words, given[:all_at] + given[all_end:]) is None:

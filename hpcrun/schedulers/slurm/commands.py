@@ -33,7 +33,11 @@ def quick_call(*argv: str, environment: Environment) -> str:
 
 
 def _for_query(environment: Environment) -> Environment:
-    """The user's defaults would change the shape of an answer, or hide jobs from it."""
+    """The environment for a command other than sbatch, in which times print as epoch seconds.
+
+    The user's defaults for those commands are left out, since they would change the shape of an
+    answer, or hide jobs from it.
+    """
     defaults = ("SQUEUE_", "SACCT_", "SCANCEL_")
     kept = {name: value for name, value in environment.items() if not name.startswith(defaults)}
     return kept | {"SLURM_TIME_FORMAT": "%s"}
@@ -69,6 +73,7 @@ def epoch(text: str) -> float | None:
 
 
 def _failure(text: str, certain: bool) -> SchedulerError:
+    """The error for a command that failed with `text`, with what Slurm's words say of the cause."""
     if re.search("timed out|Zero Bytes|receive failure|missing socket", text):
         certain = False  # the request may have arrived
     # The words "job submit limit" would not do: Slurm also says them of too long a job.

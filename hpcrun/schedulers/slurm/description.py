@@ -17,7 +17,7 @@ _UNLIMITED_S = 365 * 86400
 _MEGABYTES = {"K": 2**-10, "M": 1, "": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 # A running job shows what it was given of these, which may be more than it asked for.
 _ROUNDED_UP = ("NumNodes", "NumCPUs", "NumTasks")
-# These are settled only when a job gets one of its partitions.
+# A job that names several partitions has its final values of these only once it gets one.
 _BY_PARTITION = ("TimeLimit", "MinMemoryNode", "MinMemoryCPU")
 _DEVICES = (
     "TresPerJob",
@@ -27,6 +27,7 @@ _DEVICES = (
     "CpusPerTres",
     "MemPerTres",
 )
+# These are compared as texts, not as amounts.
 _NAMES = ("Features", "Account", "Licenses", "Reservation")
 _OTHERS_COMPARED = ("CPUs/Task", "TimeMin", "OverSubscribe", "Exclusive")
 
@@ -123,22 +124,22 @@ def compare(running: Fields, waiting: Fields) -> tuple[list[str], list[str]]:
 
 def _amounts(fields: Fields) -> dict[str, _Amount]:
     """All that a job asks for and that can be compared as more or less."""
-    found: dict[str, _Amount] = {}
+    amounts: dict[str, _Amount] = {}
     for name in (*_ROUNDED_UP, "CPUs/Task"):
         if least := re.match(r"\d+", fields.get(name, "")):  # a waiting job may show a range
-            found[name] = _Amount(int(least[0]), least[0])
+            amounts[name] = _Amount(int(least[0]), least[0])
 
     limit = fields.get("TimeLimit", "")
     if re.fullmatch(r"[\d:-]+|UNLIMITED", limit):
         limit_s = parse_walltime(limit) or math.inf
-        found["TimeLimit"] = _Amount(min(limit_s, _UNLIMITED_S), limit)
+        amounts["TimeLimit"] = _Amount(min(limit_s, _UNLIMITED_S), limit)
 
     for name in ("MinMemoryNode", "MinMemoryCPU"):
         size = fields.get(name)
         if size and size != "0":
-            found[name] = _Amount(megabytes(size), size)
+            amounts[name] = _Amount(megabytes(size), size)
         elif size and "MemPerTres" not in fields:
-            found[name] = _Amount(math.inf, "all")
+            amounts[name] = _Amount(math.inf, "all")
 
     for name in _DEVICES:
         for device in devices(fields, name):
@@ -146,8 +147,9 @@ def _amounts(fields: Fields) -> dict[str, _Amount]:
             if not count.isdecimal():
                 kind = device
                 count = "1"
-            found[f"{name} of {kind}"] = _Amount(int(count), count)
+            amounts[f"{name} of {kind}"] = _Amount(int(count), count)
 
     if how := exclusive(fields):
-        found["Exclusive"] = _Amount(2 if how == "node" else 1, how)
-    return found
+        # A whole node counts as more than the other kinds of `--exclusive`.
+        amounts["Exclusive"] = _Amount(2 if how == "node" else 1, how)
+    return amounts

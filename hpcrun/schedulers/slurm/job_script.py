@@ -8,16 +8,17 @@ from hpcrun.model.units import parse_walltime
 from hpcrun.schedulers.base import JobScript
 from hpcrun.schedulers.slurm import options
 
-_LEAD_S = 300
-_MOST_LEAD = 0.2  # of the time limit
-_SLURM_WARNS_EARLY_S = 60  # by up to so much
+_LEAD_S = 300  # how long before its end the job asks for a warning signal
+_MOST_LEAD = 0.2  # the largest fraction of the time limit that this lead may be
+_SLURM_WARNS_EARLY_S = 60  # Slurm may send the warning up to this much earlier than it was asked to
 
 
 def write(given: str, command: list[str], name: str, has_many_jobs: bool) -> JobScript:
-    """`given` are the user's options for sbatch, as one text.
+    """The job script that runs `command`, and the options to submit it with.
 
-    They are also given on the command line, since variables such as SBATCH_PARTITION go before a
-    script's. The script lacks those that say when the first job may start.
+    `given` holds the user's options for sbatch, as one text. They go on the command line as well as
+    in the script, since variables such as SBATCH_PARTITION override a script's options. The script
+    lacks those that say when the first job may start.
     """
     words = _split(given)
     asked = options.values(words)
@@ -31,7 +32,7 @@ def write(given: str, command: list[str], name: str, has_many_jobs: bool) -> Job
             f"--signal=B:{asked['signal']}"
         )
     _, secrets = options.without_secrets(words)
-    for variable in secrets:
+    for variable in secrets:  # the error names the first, if there is any
         raise HpcrunError(
             f"--export would write the value of {variable} into the run. Set it in this shell, "
             "whose variables the job gets."
@@ -45,7 +46,8 @@ def write(given: str, command: list[str], name: str, has_many_jobs: bool) -> Job
     lines = [
         "#!/bin/bash",
         f"#SBATCH {shlex.join(ours)}",
-        *[f"#SBATCH {shlex.join(lasting)}"] * bool(lasting),  # of two values, the later one counts
+        # The user's options, if there are any, come after ours, so that they override them.
+        *[f"#SBATCH {shlex.join(lasting)}"] * bool(lasting),
         f"cd {shlex.quote(os.getcwd())} || exit",
         f"exec {shlex.join(command)}",
     ]
@@ -67,7 +69,11 @@ def _split(given: str) -> list[str]:
 
 
 def _lead_s(limit: str | None) -> int | None:
-    """None for a job so short that a warning could take most of it. hpcrun knows its end."""
+    """How long before its end a job with this time limit is to be warned.
+
+    None for a job so short that a warning could take most of it. hpcrun knows when the job ends
+    even without one.
+    """
     if limit is None:
         return _LEAD_S
     lead_s = int(min(_LEAD_S, _MOST_LEAD * parse_walltime(limit)))

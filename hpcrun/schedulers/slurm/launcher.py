@@ -78,7 +78,7 @@ class SlurmLauncher:
 
 
 def task_of(environment: Environment) -> Task | None:
-    """None unless srun has started the process with this environment, or one above it."""
+    """The task of srun that a process with this environment is, or is below. None if neither."""
     if not is_in_step(environment):
         return None
     number = int(environment.get("SLURM_PROCID", 0))

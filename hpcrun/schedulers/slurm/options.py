@@ -56,7 +56,10 @@ def without(words: Iterable[str], *names: str) -> list[str]:
 
 
 def for_another_job(words: list[str]) -> list[str]:
-    """The options, less those that said when the first job may start."""
+    """The options, less those that said when the first job may start.
+
+    `--dependency=singleton` stays, since it names no particular job.
+    """
     kept = without(words, *_FOR_ONE_JOB)
     if values(words).get("dependency") == "singleton":
         kept.append("--dependency=singleton")
@@ -64,7 +67,10 @@ def for_another_job(words: list[str]) -> list[str]:
 
 
 def _with_memory_in_megabytes(word: str) -> str:
-    """Format 1 recorded memory as Slurm prints it, which sbatch does not accept."""
+    """Rewrites an option such as `--mem=62.50G` in megabytes. Any other word stays as it is.
+
+    Runs of disk format 1 recorded memory as Slurm prints it, which sbatch does not accept.
+    """
     if not word.startswith("--mem"):
         return word
     return re.sub(r"(?<==)\d+\.\d+[GT]$", lambda size: str(megabytes(size[0])), word)
@@ -98,7 +104,7 @@ def with_more(words: list[str], more: list[str]) -> list[str]:
 
 
 def split_submit_line(line: str, script: str) -> tuple[list[str], list[str]] | None:
-    """The options, and the words after the script.
+    """Splits the sbatch command that Slurm has kept into the options and the script's arguments.
 
     None if the line names no script, as with --wrap.
 

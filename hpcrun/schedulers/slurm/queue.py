@@ -116,9 +116,9 @@ class SlurmQueue:
         ]
 
     def _accounts_of(self, id: str) -> str:
-        """What sacct prints.
+        """What sacct prints of a job or an array. It is empty if the site keeps no accounts.
 
-        The query names the job, since a site may refuse one that spans many days.
+        The query names the job, since a site may refuse a query that spans many days.
         """
         options = ["-n", "-X", "-P", "-u", str(os.getuid()), "-j", id, "-o", "JobID,State"]
         if cluster := self._environment.get("SLURM_CLUSTERS"):

@@ -102,9 +102,11 @@ class SlurmQueueManager:
         return float(lead) if lead.isdecimal() else _USUAL_LEAD_S
 
     def requeue(self, job: Job) -> None:
-        """A plain requeue would revive a cancelled job.
+        """Requeue the job, unless it was cancelled.
 
-        `Incomplete` does not, but skips one that Slurm has ended.
+        A plain requeue would revive a cancelled job. `requeue Incomplete` does not, but it also
+        skips a job that a time limit or a preemption has ended, so only such a job gets the plain
+        one.
         """
         try:
             call("scontrol", "requeue", "Incomplete", job.id, environment=self._environment)
@@ -159,7 +161,8 @@ def _is_behind_a_shell() -> bool:
 def _was_ended_by_slurm(line: SqueueLine) -> bool:
     """Whether the time limit or a preemption ended the job, and not the user.
 
-    A preemption's kill stamps both times anew. A scancel during its grace time stamps only the end.
+    A preemption's kill sets both `PreemptTime` and `EndTime` anew, so they are equal. A scancel
+    during the preemption's grace time sets only `EndTime`.
     """
     return line.Reason == "TimeLimit" or (
         line.PreemptTime.isdecimal() and line.PreemptTime == line.EndTime

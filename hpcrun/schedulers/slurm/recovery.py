@@ -83,7 +83,7 @@ def recover(
     """
     path, words = _split_command(fields.get("Command", "wrap"))  # a job of --wrap shows none
     in_script = options.of_script(script)
-    obstacles = []  # to submitting it again
+    obstacles = []  # why the job cannot be submitted again
     from_line = options.split_submit_line(fields.get("SubmitLine", ""), path)
     if from_line:
         given, words = from_line
@@ -137,7 +137,10 @@ def recover(
 def _scripts_arguments(
     script: bytes, shown: list[str] | None, fields: Fields, argv: Sequence[str], exported: list[str]
 ) -> list[str] | None:
-    """None if there is no telling. `shown` are the words that Slurm shows of them, if any."""
+    """The job script's arguments, or None if there is no telling.
+
+    `shown` holds the words that Slurm shows of them, or is None if it shows none.
+    """
     args = arguments.recover(script, shown, argv, exported)
     # Slurm hides arguments only from 23.02 on, which is also the first to show ReqTRES. So without
     # that field, a job that shows no arguments had none.
@@ -261,6 +264,7 @@ def _sizes(fields: Fields, other_options: dict[str, str]) -> dict[str, str]:
 
 
 def _cpus(fields: Fields, environment: Environment) -> dict[str, str]:
+    """The options for the CPUs of each task and of each node."""
     wanted = {}
     per_task = int(fields.get("CPUs/Task", 1))
     if "CpusPerTres" not in fields and (per_task > 1 or "SLURM_CPUS_PER_TASK" in environment):
@@ -272,6 +276,7 @@ def _cpus(fields: Fields, environment: Environment) -> dict[str, str]:
 
 
 def _devices(fields: Fields, in_script: dict[str, str], environment: Environment) -> dict[str, str]:
+    """The options for GPUs and other generic resources."""
     wanted = {}
     for name, option in _GPUS.items():
         wanted[option] = _gpus_among(description.devices(fields, name))
@@ -285,5 +290,6 @@ def _devices(fields: Fields, in_script: dict[str, str], environment: Environment
 
 
 def _gpus_among(devices: list[str]) -> str:
+    """The GPUs among `devices`, as `--gpus` spells them: `gpu:a100:2` gives `a100:2`."""
     gpus = [device for device in devices if device.startswith("gpu:")]
     return ",".join(gpu.removeprefix("gpu:") for gpu in gpus)

@@ -24,6 +24,7 @@ _OF_THE_JOB = re.compile(
     r"(SLURM|SRUN_|PMIX?_).*|TMPDIR|HOSTNAME|ENVIRONMENT"
     r"|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 )
+# These match `_OF_THE_JOB` too, but are the user's own settings, so a new job keeps them.
 _OF_THE_USER = re.compile(
     r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|MPI_TYPE|TIME_FORMAT|CPU_BIND|HINT)|PMIX_MCA_.*"
 )
@@ -69,7 +70,10 @@ def from_arguments(words: list[str], environment: Environment) -> tuple[Submissi
 
 
 def _job_script_in(word: str) -> bytes | None:
-    """sbatch insists on `#!`, which tells the script from a file that is an option's value."""
+    """The contents of the file that `word` names, or None if that is no job script.
+
+    sbatch insists on `#!`, which tells the script from a file that is an option's value.
+    """
     if word.startswith("-") or not os.path.isfile(word):
         return None
     with open(word, "rb") as file:

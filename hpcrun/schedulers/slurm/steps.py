@@ -105,7 +105,10 @@ def signal_tasks(job: str, srun_pid: int, number: Signals, environment: Environm
 
 @functools.cache
 def address_of_node(node_list: str, number: int) -> str:
-    """A node's name is Slurm's own, and need not be one that resolves."""
+    """The address that Slurm has for a node of the list, or else the node's name.
+
+    The name is Slurm's own, and need not be one that resolves.
+    """
     name = host_names(node_list)[number]
     found = re.search(r"\bNodeAddr=(\S+)", call("scontrol", "--oneliner", "show", "node", name))
     return found[1] if found else name
