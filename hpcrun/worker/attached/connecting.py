@@ -24,7 +24,10 @@ _IN_POOL = "it is a worker of a pool. Add --adopt, or use hpcrun.map"
 
 
 def attach() -> AttachedContext | None:
-    """None if it cannot attach. It then says why, and so does `status`."""
+    """Connect to the supervisor, and return this process's context.
+
+    If it cannot attach, it prints why and returns None. `hpcrun status` gives the reason too.
+    """
     try:
         channel = _connect(a.Address.parse(os.environ[offer.ADDRESS]))
     except (OSError, ValueError) as error:
@@ -44,7 +47,7 @@ def attach() -> AttachedContext | None:
 
 
 def _ask_to_attach(channel: Channel, rank: identity.Rank) -> a.Welcome | str:
-    """The welcome, or why there is none."""
+    """The supervisor's welcome, or a text that says why this process cannot attach."""
     owner = os.environ.get(offer.OWNER, offer.NOBODY)
     if owner == offer.NOBODY:
         return _HAS_STAGE
@@ -61,7 +64,8 @@ def _connect(address: a.Address) -> Channel:
     sock = socket.create_connection((address.host, address.port), _CONNECTING_S)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.sendall(address.password)
-    # Another user may have taken the port since, and what the supervisor sends is unpickled.
+    # Check that this is the supervisor. Another user may have taken its port, and what arrives here
+    # is unpickled.
     if not hmac.compare_digest(sock.recv(len(address.countersign)), address.countersign):
         sock.close()
         raise PermissionError("its password was refused")

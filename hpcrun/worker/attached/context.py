@@ -32,11 +32,14 @@ from hpcrun.worker.context import Context
 from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.supervised import Found, SupervisedContext
 
-_SOUND = "sound"  # a rank's vote for a checkpoint
+_SOUND = "sound"  # a rank's vote that its part of a checkpoint is undamaged
 
 
 class AttachedContext(SupervisedContext):
-    """Like an evaluation's own, but it saves only where all ranks do, and only rank 0 reports."""
+    """The context of an attached process, which may be one of several ranks.
+
+    It is like an evaluation's own, but it saves only where all ranks do, and only rank 0 reports.
+    """
 
     def __init__(self, channel: Channel, welcome: a.Welcome, rank: identity.Rank) -> None:
         config = welcome.config
@@ -52,23 +55,24 @@ class AttachedContext(SupervisedContext):
         self.rank = rank
         self.group = welcome.group
         self.is_of_script = welcome.evaluation is None
-        self.lease: a.Position = []  # it need not ask before this position
-        self.era = 0  # the first number of its positions
+        self.lease: a.Position = []  # before this position, it need not ask whether to save
+        self.era = 0  # counts its stages and `checkpoint` calls; each position begins with it
         self._welcome = welcome
         self._step_counter = StepCounter()
-        self._position: a.Position = []  # where it was last told to save
+        self._position: a.Position = []  # where it last asked, and so where it saves if told to
         self._save_s = 0.0
         self._restores_generators = True
         self._working_folder = os.getcwd()
         self._variables = identity.own_variables()
-        self._defaults: dict[int, bytes] = {}  # by stage, an outline of what it has begun with
+        self._defaults: dict[int, bytes] = {}  # by stage, the outline of its first default
         process_state.run_root = run.root
         process_state.run_id = config.nonce
         process_state.run_began = config.run_began
         process_state.rules = Rules(settings.rules, tuple(settings.ignore))
         if self.is_of_script:
             script_log.keep(run.log(config.attempt, f"script-{writer}"))
-        os.register_at_fork(after_in_child=channel.close)  # or this process's death would not show
+        # A child that kept the socket open would hide this process's death from the supervisor.
+        os.register_at_fork(after_in_child=channel.close)
         lifetime.die_with(channel.socket)
         lifetime.at_exit(self._leave)
 
@@ -87,7 +91,8 @@ class AttachedContext(SupervisedContext):
         found = next(filter(None, map(self._read_together, saves.checkpoints)), None)
         if found:
             self._warn_of_other_arguments(found)
-        # Other launchers do not seed their ranks, so a default may well differ in every attempt.
+        # Only `--script-ranks` seeds its ranks. Under another launcher, a default may well differ
+        # in every attempt.
         if self.settings.script_ranks and self.rank.number == 0:
             self._follow_default(stage, default, found)
         return found
@@ -107,6 +112,7 @@ class AttachedContext(SupervisedContext):
             )
 
     def _follow_default(self, stage: int, default: Any, found: Found | None) -> None:
+        """Remember the default that the stage first began with, and warn if this one differs."""
         if found and found.ours["default"]:
             self._defaults[stage] = found.ours["default"]
             if warning := defaults.warning(self._defaults[stage], default):
@@ -115,7 +121,7 @@ class AttachedContext(SupervisedContext):
             self._defaults[stage] = defaults.outline_of(default)
 
     def read_pickle(self, stored: Stored) -> list[bytes]:
-        """In the blocks in which it was written, so that ranks can share those again."""
+        """This rank's pickle, in its original blocks, so that ranks can share those again."""
         run = self._link.run
         index = parts.checked_index(run, self._own_part(stored))
         return [values.load(run, block) for block in index.blocks]
@@ -136,7 +142,10 @@ class AttachedContext(SupervisedContext):
             self.pause()
 
     def ask_at(self, position: a.Position, until: a.Position, wants_save: bool) -> a.Go:
-        """If the answer says so, `save` must follow, and then perhaps `pause`."""
+        """Ask the supervisor whether to save at `position`, and for a lease up to `until`.
+
+        If the answer says so, `save` must follow, and then perhaps `pause`.
+        """
         if self.stopped:
             self.pause()
         if identity.rank_by_library() not in (identity.ALONE, self.rank):
@@ -193,14 +202,16 @@ class AttachedContext(SupervisedContext):
             self._link.tell(OWN_WORK_LEFT_S.record(seconds))
 
     def _claim(self, digest: str, reference: Stored) -> Stored:
+        """Where a block with this digest is stored: at `reference`, unless a rank had it first."""
         return str(self._link.ask(a.Claim(digest, reference)))
 
     def _own_part(self, stored: Stored) -> Stored:
+        """This rank's part of a checkpoint. If there are more ranks than parts, some share one."""
         of_ranks = parts.parts_of(stored)
         return of_ranks[self.rank.number % len(of_ranks)]
 
     def _read_together(self, stored: Stored) -> Found | None:
-        """None, in every rank, if any rank finds damage."""
+        """Read this rank's part of a checkpoint. All ranks get None if any of them finds damage."""
         run = self._link.run
         index = None
         try:
@@ -231,7 +242,11 @@ class AttachedContext(SupervisedContext):
         return pickles.load(parts.open_pickle(run, index))
 
     def _check_other_size(self, found: Found) -> None:
-        """Go on only if every old rank had the same state. The new ranks share out the reading."""
+        """For a checkpoint of another number of ranks: raise unless they all had the same state.
+
+        The present ranks share out the reading of the old parts, and compare fingerprints by a
+        vote.
+        """
         run = self._link.run
         old = parts.parts_of(found.stored)
         states = {_fingerprint(found.state)}
@@ -249,7 +264,10 @@ class AttachedContext(SupervisedContext):
         self.warn(f"{change} All had one state, so it goes on, but to another answer.")
 
     def _end_evaluation(self) -> NoReturn:
-        """The supervisor kills the try, since no result could come through a launcher."""
+        """Send the result of an evaluation that a stop rule has ended, and wait to be killed.
+
+        The supervisor kills the try, since no result could come through a launcher.
+        """
         result: Any = self.metrics
         if not self._welcome.is_of_program:
             result = self.metrics.get(self.settings.metric or "", self.metrics)
@@ -260,6 +278,7 @@ class AttachedContext(SupervisedContext):
         raise AssertionError
 
     def _leave(self, has_failed: bool) -> None:
+        """At exit, flush all output, tell the supervisor, and wait for its answer."""
         if self._link.channel.ended:
             return
         self.send_last_report()
@@ -274,6 +293,7 @@ class AttachedContext(SupervisedContext):
 
 
 def _fingerprint(state: Any) -> str:
+    """The state's fingerprint. It is empty if there is none, which makes the ranks' vote fail."""
     try:
         return fingerprint(state)
     except Exception:  # as for a sharded tensor, which differs among ranks anyway

@@ -9,11 +9,15 @@ from hpcrun.identity.paths import IgnoredPaths
 from hpcrun.pickling import rules
 
 _OUTLINE_NODES = 2_000
-_MOST_NAMED = 5
+_MOST_NAMED = 5  # the most differences that a warning names
 
 
 def outline_of(default: Any) -> bytes:
-    """Empty if it cannot be taken apart, as a sharded model may not. It serves only a warning."""
+    """The stored outline of a default.
+
+    It is empty if the default cannot be taken apart, as may happen with a sharded model. That is no
+    error, since the outline serves only a warning.
+    """
     try:
         return outline.store(default, rules.current(), _OUTLINE_NODES, elements=False)
     except Exception:
@@ -21,6 +25,7 @@ def outline_of(default: Any) -> bytes:
 
 
 def warning(earlier: bytes, default: Any) -> str | None:
+    """A warning if `default` differs from the one whose outline is `earlier`, and else None."""
     if not (present := outline_of(default)):
         return None
     nodes = outline.StoredNode.load(earlier), outline.StoredNode.load(present)

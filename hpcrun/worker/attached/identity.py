@@ -17,8 +17,8 @@ from hpcrun.worker import offer
 
 # The packages whose worker processes take whichever task comes next.
 _POOLS = ("multiprocessing.pool", "multiprocess.pool", "concurrent.futures", "loky", "distributed")
-_DEEPEST_SETTING = 4  # among a process's arguments
-_MOST_SETTINGS = 1000  # in one of them
+_DEEPEST_SETTING = 4  # how many levels of a process's nested arguments go into its name
+_MOST_SETTINGS = 1000  # how many items of each list, dict or object among them do
 # The beginnings of the names of variables that launchers, shells and hpcrun itself set.
 _LAUNCHERS_VARIABLES = (
     *("HPCRUN_", "_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "HOSTNAME"),
@@ -48,11 +48,11 @@ def rank_by_library() -> Rank:
 
 
 def rank() -> Rank:
-    """By the libraries, or else by the variables that a launcher has set."""
+    """This process's rank, by the libraries or else by the variables that a launcher has set."""
     if (found := rank_by_library()) != ALONE:
         return found
     if offer.launch() == os.environ.get(offer.OWN_LAUNCH):
-        return ALONE
+        return ALONE  # any variables of a launch are only inherited from the owner
     for names in offer.RANK_VARIABLES:
         number, size = (os.environ.get(name, "") for name in names)
         if number.isdecimal() and size.isdecimal() and int(number) < int(size):
@@ -68,7 +68,8 @@ def launch() -> str:
     has_store = torch and torch.is_initialized() and hasattr(torch, "_get_default_store")
     if not (torch and has_store and by_variables == os.environ.get(offer.OWN_LAUNCH)):
         return by_variables
-    # The ranks have met by a file or an address in their code. The first to come names the launch.
+    # No launcher has set variables, so PyTorch's ranks have met by a file or an address in their
+    # code. The first to get here puts a random name in their shared store, and the others read it.
     return str(torch._get_default_store().compare_set("hpcrun", "", os.urandom(8).hex()))
 
 
@@ -79,9 +80,10 @@ def is_worker_of_pool() -> bool:
 
 
 def name(config: AttemptConfig, working_folder: str) -> str:
-    """Its file, its function if `multiprocessing` has started it, their arguments, and its folder.
+    """The name by which this process's checkpoints are known. It is part of the disk format.
 
-    It is part of the disk format.
+    It is made of the process's file, its function if `multiprocessing` has started it, the
+    arguments of both, and its folder.
     """
     main = sys.modules["__main__"]
     module = getattr(getattr(main, "__spec__", None), "name", "")
@@ -104,7 +106,9 @@ def _plain_words(value: Any, depth: int) -> list[str]:
     if isinstance(value, (argparse.Namespace, SimpleNamespace)):
         value = vars(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)}
+        value = {
+            field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)
+        }
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value, key=str)]
     if not (depth and isinstance(value, (list, tuple))):
@@ -148,7 +152,10 @@ def _fingerprint_or_type(value: Any) -> str:
 
 
 def _is_the_command(settings: Settings) -> bool:
-    """Whether its arguments are the run's own, for whose changes the run has rules."""
+    """Whether this process's arguments are those of the run's own command.
+
+    `name` leaves those out, since the run itself decides what a change to them means.
+    """
     if not settings.sweep:
         return sys.argv[1:] == settings.args
     count = len(sys.argv)
@@ -161,13 +168,17 @@ def _is_the_command(settings: Settings) -> bool:
 
 
 def _target_and_arguments() -> tuple[Any, list[Any]]:
+    """The function that `multiprocessing` runs in this process, and its arguments.
+
+    The function is None if something else has started the process.
+    """
     for package in ("multiprocessing", "multiprocess"):
         module = sys.modules.get(f"{package}.process")
         if module and module.parent_process():
             process = module.current_process()
             target = process._target or type(process)
             arguments = [*process._args, *process._kwargs.values()]
-            if target.__module__ == "torch.multiprocessing.spawn":
+            if target.__module__ == "torch.multiprocessing.spawn":  # it wraps the user's function
                 target, rank, given, *_ = arguments
                 arguments = [rank, *given]
             return target, arguments

@@ -12,18 +12,21 @@ from collections.abc import Callable
 from hpcrun.model.errors import Suspended
 from hpcrun.system import waiting
 
-# The others of a failed group get this long to end by themselves, and to say what they have seen.
+# When a group fails, its other ranks get this long to end by themselves and print their errors.
 _LAST_WORDS_S = 2.0
 # A scheduler's signal reaches the supervisor within this time, if it reaches this process first.
 _SIGNAL_DELAY_S = 2.0
 
 
 class Paused(Suspended, SystemExit):
-    """As a `SystemExit`, it ends a process with no traceback."""
+    """Raised in a rank that pauses. As a `SystemExit`, it ends the process with no traceback."""
 
 
 def die_with(connection: socket.socket) -> None:
-    """The keeper cannot reach a rank on another node, and the rank may hang in a collective."""
+    """Kill this process soon after the supervisor's end of `connection` closes.
+
+    The keeper cannot reach a rank on another node, and the rank may hang in a collective.
+    """
     fd = connection.fileno()
 
     def watch() -> None:
@@ -35,7 +38,10 @@ def die_with(connection: socket.socket) -> None:
 
 
 def at_exit(leave: Callable[[bool], None]) -> None:
-    """`leave` gets whether the process has failed. A child of `multiprocessing` skips `atexit`."""
+    """Call `leave` as this process exits, with whether it has failed.
+
+    `atexit` would not do, since a child of `multiprocessing` skips it.
+    """
 
     def run() -> None:
         error = sys.exc_info()[1] or getattr(sys, "last_value", None)
@@ -47,9 +53,10 @@ def at_exit(leave: Callable[[bool], None]) -> None:
 
 
 def outlive_stop_signals(is_stopping: Callable[[], bool]) -> None:
-    """A scheduler signals all processes of a job, and this one must get to its next checkpoint.
+    """Catch stop signals that would end this process, so that it reaches its next checkpoint.
 
-    A signal that turns out to be no stop of the attempt has its usual effect, a little later.
+    A scheduler signals all processes of a job. A signal that turns out to be no stop of the attempt
+    has its usual effect, a little later.
     """
     confirmed: set[int] = set()
 
