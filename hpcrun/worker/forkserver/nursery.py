@@ -34,7 +34,7 @@ class Nursery:
         self._spares: dict[int, Spare] = {}  # by pid
         self._memory_limit: int | None = None
         self._sampling = TimeBudget(_SAMPLING_SHARE)
-        handlers.leave_signals_to_supervisor()  # again: a library may have taken one over
+        handlers.leave_signals_to_supervisor()  # again, since a library may have set a handler
         processes.become_subreaper()
         self._reaper = processes.Reaper()
 
@@ -53,12 +53,13 @@ class Nursery:
                 self._spares[spare.start(self._fork, wait)] = spare
 
     def run_when_ordered(self) -> None:
-        """For a spare: its channel first brings the one to the supervisor."""
+        """In a spare nursery, wait for the socket that is to control it, and then `run`."""
         if found := await_order(self._control):
             self._control = Channel(found[1])
         self.run()
 
     def run(self) -> None:
+        """Obey orders and report workers' exits until the channel ends. Then kill all below."""
         gc.freeze()  # or each worker's collector would touch, and so copy, the script's whole heap
         poll = select.poll()
         if not self._control.ended:
@@ -99,11 +100,16 @@ class Nursery:
                             self._kill(pid)
 
     def _kill(self, pid: int) -> None:
+        """Kill a worker and all below it. The scheduler's launchers get SIGTERM instead.
+
+        If such a launcher were just killed, its tasks would run on.
+        """
         spared = launchers.below(pid)
         processes.kill_tree(pid, spared=[launcher.pid for launcher in spared])
         launchers.end(spared, wait=False)  # `_kill_orphans` waits, for all of them at once
 
     def _kill_orphans(self) -> None:
+        """End the processes that dead workers have left behind, which this process has adopted."""
         if any(child not in self._workers for child in process_table.child_ids(os.getpid())):
             living = {launcher for pid in self._slots for launcher in launchers.below(pid)}
             launchers.end(

@@ -44,8 +44,9 @@ from hpcrun.worker.open_files import OpenFiles
 from hpcrun.worker.prepared import PreparedWork
 from hpcrun.worker.serve import serve
 
-_LOADERS_KEPT = 2  # a generation may alternate between two functions
-_SPARE_AFTER_S = 0.01  # so that the fork does not slow the start of the workers that are wanted now
+_LOADERS_KEPT = 2  # a generation of a search may alternate between two functions
+# A spare is forked after this much quiet, so as not to slow the start of the present workers.
+_SPARE_AFTER_S = 0.01
 _MOST_SPARE_WORKERS = 16
 _INSTALLED_PATH = list(sys.path)
 # The environment as the script last had it, without what imports have added.
@@ -92,6 +93,7 @@ class Forker:
                 self._let_go()
 
     def _open(self, order: OpenNursery, nurserys: socket.socket) -> None:
+        """Have a nursery serve `order`. `nurserys` is that nursery's end of its socket."""
         raise NotImplementedError
 
     @property
@@ -134,9 +136,9 @@ class Importer(Forker):
 
     def __init__(self, control: Channel) -> None:
         super().__init__(control)
-        self._loaders: list[_KnownLoader] = []  # the one used last is last
+        self._loaders: list[_KnownLoader] = []  # the most recently used is last
         self._pieces: PieceCache | None = None
-        self._tried: set[str] = set()  # modules
+        self._tried: set[str] = set()  # the modules that it has tried to import
         self._is_unsafe = False  # an import has started something that a fork does not survive
 
     def _open(self, order: OpenNursery, nurserys: socket.socket) -> None:
@@ -160,7 +162,8 @@ class Importer(Forker):
         self._tried.update(new)
         with _checked_for_fork() as hazards:
             for name in new:
-                with contextlib.suppress(BaseException):  # a worker meets it too, in an evaluation
+                # A worker meets the same error, and reports it as an evaluation's.
+                with contextlib.suppress(BaseException):
                     importlib.import_module(name)
         self._is_unsafe = bool(hazards)
 
@@ -169,7 +172,7 @@ class Importer(Forker):
         run = _take_on_surroundings(order)
         self._pieces = pieces = self._pieces or PieceCache(functools.partial(values.load, run))
         self._import(shipment.modules)
-        users_modules()  # this is slow after new imports, and every loader would have to do it
+        users_modules()  # fills a cache, which is slow after new imports, once for all loaders
         with contextlib.suppress(Exception):  # a worker meets the same error, and reports it
             pieces.fetch(shipment.function)
         ours, theirs = socket.socketpair()
@@ -196,7 +199,10 @@ class Importer(Forker):
 
 
 class Loader(Forker):
-    """Without a `prepared` function, each of its workers loads its own."""
+    """Holds one unpickled function, and forks a nursery for each pool that uses it.
+
+    If `prepared` is None, each worker loads the function for itself.
+    """
 
     def __init__(
         self, control: Channel, prepared: PreparedWork | None, pieces: PieceCache | None = None
@@ -204,7 +210,7 @@ class Loader(Forker):
         super().__init__(control)
         self._prepared = prepared
         self._pieces = pieces  # None in a cold loader
-        self._opened = 0
+        self._opened = 0  # counts the orders; from the second on, a spare nursery is kept ready
         self._spare: tuple[int, Spare] | None = None  # with its pid
         self._order: OpenNursery | None = None  # all orders to one loader are equal
 
@@ -296,6 +302,10 @@ def _load(shipment: Shipment, pieces: PieceCache) -> PreparedWork:
 
 
 def _preloaded(shipment: Shipment, pieces: PieceCache, control: socket.socket) -> PreparedWork:
+    """Load the function in this loader, or become a cold loader if that fails or is unsafe.
+
+    It is unsafe if loading has started something that a fork does not survive.
+    """
     with contextlib.suppress(BaseException):  # a worker meets the same error, in an evaluation
         with _checked_for_fork() as hazards:
             prepared = _load(shipment, pieces)
@@ -306,6 +316,7 @@ def _preloaded(shipment: Shipment, pieces: PieceCache, control: socket.socket) -
 
 
 def _become_cold_loader(control: socket.socket) -> NoReturn:
+    """Replace this process with a fresh interpreter, which goes on serving `control`."""
     control.set_inheritable(True)
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until it has its handlers
     command = python_running(__name__, control.fileno(), "cold loader")
@@ -314,17 +325,17 @@ def _become_cold_loader(control: socket.socket) -> NoReturn:
 
 @contextlib.contextmanager
 def _checked_for_fork() -> Iterator[list[object]]:
-    """Afterwards the list holds all that the block has started and that workers cannot share."""
+    """Yields a list that, after the block, holds what it has started that workers cannot share."""
     hazards: list[object] = []
     before = _descriptors()
     yield hazards
-    handlers.leave_signals_to_supervisor()  # again: a library may have taken one over
+    handlers.leave_signals_to_supervisor()  # again, since a library may have set a handler
     hazards += _descriptors() - before
     hazards += threading.enumerate()[1:]
     hazards += filter(None, [libraries.fork_hazard()])
     if native.native_threads():
         native.end_openmp_threads()
-        # A library that is ready for forks ends its threads at one.
+        # Fork a child that does nothing: a library that is ready for forks ends its threads then.
         processes.reap(processes.fork(lambda: None), wait=True)
         if not libraries.have_harmless_threads():
             hazards += native.native_threads()

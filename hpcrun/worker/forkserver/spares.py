@@ -8,7 +8,10 @@ from hpcrun.ipc.wire import Item
 
 
 class Spare:
-    """Make it before the fork. It has run none of the user's code when it gets its order."""
+    """The parent's handle on a process that is forked ahead. Make it before the fork.
+
+    The process has run none of the user's code when it gets its order.
+    """
 
     def __init__(self) -> None:
         ours, self._theirs = socket.socketpair()
@@ -17,7 +20,10 @@ class Spare:
     def start(
         self, fork: Callable[[Callable[[], None]], int], wait: Callable[[Channel], None]
     ) -> int:
-        """Returns its pid. `wait` runs there, with the channel on which the order will come."""
+        """Fork the process with `fork`, and return its pid.
+
+        `wait` runs in that process, with the channel on which the order will come.
+        """
 
         def child() -> None:
             self._channel.close()
@@ -31,12 +37,12 @@ class Spare:
         self.close()
 
     def close(self) -> None:
-        """One that has no order yet then ends."""
+        """Close the channel to the process, which ends if it has had no order."""
         self._channel.close()
 
 
 def await_order(channel: Channel) -> tuple[Item, socket.socket] | None:
-    """In a spare. None if it is not needed."""
+    """In a spare, wait for the order and its socket. None if the spare is not needed."""
     order = channel.receive()
     found = None if order is None else (order, channel.take_socket())
     channel.close()

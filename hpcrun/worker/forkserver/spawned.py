@@ -1,4 +1,4 @@
-"""Workers that are not forked from the script, from the outside. `preloading` is the other end."""
+"""Asking for workers that are not forks of the script. `preloading` is the end that makes them."""
 
 import socket
 import subprocess
@@ -15,13 +15,16 @@ class Spawner:
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
-        # The last is in use. The others may still serve a pool.
+        # The last importer gets the new pools. The others may still serve an earlier one.
         self._importers: list[subprocess.Popen[bytes]] = []
         self._channel: Channel | None = None
-        self._reloads = 0
+        self._reloads = 0  # the script's count of reloaded modules when that importer started
 
     def open_nursery(self, shipment: Shipment, environment: Mapping[str, str]) -> socket.socket:
-        """The nursery ends, with all below it, when the socket is closed."""
+        """Have a nursery made for `shipment`, and return the socket that controls it.
+
+        The nursery ends, with all below it, when the socket is closed.
+        """
         is_outdated = shipment.reloads != self._reloads
         if not self._channel or is_outdated or self._importers[-1].poll() is not None:
             self._channel = self._start_importer(environment)
