@@ -41,7 +41,11 @@ class Connection(Protocol):
 
 
 class SupervisorConnection:
-    """A worker's way to its supervisor and its run."""
+    """A worker's channel to its supervisor, with the run's directory and a writer of values.
+
+    `tell` sends messages, and `ask` also waits for the answer. The evaluation's threads and forked
+    children take turns on the one socket.
+    """
 
     def __init__(
         self,
@@ -56,11 +60,11 @@ class SupervisorConnection:
         self.writer = values.ValueWriter(self.run, config.attempt, str(slot))
         self.settings = config.settings
         self.open_files = open_files
-        self.stop_asked = False
+        self.stop_asked = False  # the supervisor has asked to stop the evaluation's program
         self.cut_at = math.inf  # when a stop will cut the try, on the monotonic clock
         self._lock = threading.Lock()  # frameworks call back from threads of their own
-        self.is_in_fork = False
-        self.fork_was_stopped = SharedFlag()
+        self.is_in_fork = False  # true in a child that this process has forked
+        self.fork_was_stopped = SharedFlag()  # such a child has stopped with its work unfinished
         # This keeps processes apart, and is used only with `_lock` held.
         self._fork_lock = ForkLock(channel.socket.fileno(), is_needed=False)
         self._awaits_answer = SharedFlag()  # it stays set if the process that asked is killed
@@ -68,19 +72,27 @@ class SupervisorConnection:
 
     @uninterrupted
     def _prepare_for_fork(self) -> None:
+        """From the first fork on, each use of the socket takes the lock between processes."""
         if not self._fork_lock.is_needed:
             with self._lock:  # another thread may await an answer, which the child must not take
                 self._fork_lock.is_needed = True
 
     def _begin_in_fork(self) -> None:
-        """A child may speak for the evaluation. It must not send what the parent has queued."""
+        """Give a new child a channel and locks of its own, on the same socket.
+
+        The child may send messages for the evaluation, but not those that its parent has queued.
+        """
         self.is_in_fork = True
         self.channel = Channel(self.channel.socket)
         self._lock = threading.Lock()  # another thread may have held it
         self._fork_lock = ForkLock(self.channel.socket.fileno(), is_needed=True)
 
     def shut_out_forks(self) -> None:
-        """Between evaluations, a child that lives on could take the next order for its answer."""
+        """Keep forked children off the socket until `admit_forks`.
+
+        Between evaluations, a child that lives on could mistake the worker's next order for the
+        answer to its own question.
+        """
         if self._fork_lock.is_needed:
             with self._lock:
                 self._fork_lock.acquire()
@@ -104,6 +116,7 @@ class SupervisorConnection:
             self.channel.send(message)
 
     def ask(self, question: Item) -> Any:
+        """Send a question and wait for its answer. Raises `Suspended` if the supervisor is gone."""
         answer = self.request(question)
         assert isinstance(answer, m.Answer)
         return answer.value
@@ -138,7 +151,10 @@ class SupervisorConnection:
                     self._note_stop(message)
 
     def _discard_old_answers(self) -> None:
-        """A child was killed as it asked. Its answer may yet come, so read up to an echo."""
+        """Skip the answer to a child that was killed while it waited for one.
+
+        That answer may yet come, so this sends an `Echo` and reads until the echo is back.
+        """
         echo = m.Echo(os.urandom(8).hex())
         self.channel.send(echo)
         while self._receive() not in (echo, None):

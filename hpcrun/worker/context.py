@@ -59,15 +59,16 @@ class Context:
 
     settings = Settings()
     grant: Grant | None = None
-    reports_what_is_printed = False  # by a program, where else the user's code calls `report`
+    # True during a report that was read from a program's output, and not made by the user's code.
+    reports_what_is_printed = False
 
     def __init__(self, id: int, tries: int = 1) -> None:
         self.id = id
         self.tries = tries
-        self.stages_opened = 0  # by `restore`, and by loops
-        self.stage = 0  # that of the last `restore`
-        self.stopped = False  # it is unfinished, whatever it does now
-        self.metrics: Metrics = {}  # the last of each
+        self.stages_opened = 0  # how many stages `restore` and loops have opened
+        self.stage = 0  # the number of the last `restore`'s stage
+        self.stopped = False  # the try ends unfinished, even if the function returns
+        self.metrics: Metrics = {}  # the last reported value of each metric
 
     @property
     def directory_to_be(self) -> Path:
@@ -91,7 +92,7 @@ class Context:
         self.metrics |= kept
 
     def begin_program(self, has_folder: bool) -> Metrics:
-        """Returns what the program had reported in the try that it goes on from."""
+        """Call before a program starts. Returns what it had reported in the try it goes on from."""
         return {}
 
     def attached_metrics(self) -> Metrics:
@@ -102,7 +103,7 @@ class Context:
         """Write each template into the evaluation's folder, with its placeholders filled in."""
 
     def seconds_until_stop(self) -> float:
-        """Until a program would be told to stop."""
+        """How long it is until a program would be told to stop."""
         return math.inf
 
     def warn(self, text: str) -> None:

@@ -30,6 +30,10 @@ def pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, str]:
 def call(
     evaluation: context.Context, function: Callable[..., Any], candidate: Any, spread: str
 ) -> Any:
+    """Call `function` with the candidate, while `evaluation` is this process's current one.
+
+    `spread` says how the candidate becomes arguments, as `pack` has returned it.
+    """
     outer = process_state.evaluation
     process_state.evaluation = evaluation
     try:
@@ -41,14 +45,17 @@ def call(
 
 
 def returned(result: Any, writer: values.ValueWriter | None) -> Returned:
+    """The message for a result, which this pickles and stores."""
     spool = values.Spool(writer)
     pickles.dump_result(result, spool)
-    if spool.held:
-        pickles.loads(spool.held)  # a finished evaluation never runs again, so this must fail now
+    if spool.held:  # the pickle is small enough to be in memory
+        # A finished evaluation never runs again, so a result that cannot be loaded must fail now.
+        pickles.loads(spool.held)
     return Returned(spool.finish(), *preview(result))
 
 
 def raised(error: BaseException, put: Put, had_children: bool = False) -> Raised:
+    """The message for an error, with any evidence that a stop signal may have caused it."""
     try:
         data = pickles.dumps(error, "exception")
     except pickles.Unpicklable:

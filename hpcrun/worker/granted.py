@@ -10,9 +10,10 @@ from hpcrun.schedulers import gpus
 
 
 def apply(grant: Grant, settings: Settings) -> None:
+    """Set this process's visible GPUs and its thread counts to those of the grant."""
     if grant.need.gpus:  # the worker is then replaced after the try
         os.environ.update(gpus.variables_for(grant.shares[0].gpus))
-    # Thread counts that are not those of `--cpus-per-eval` are the user's own.
+    # A thread count that differs from `--cpus-per-eval` is the user's own, and stays as it is.
     usual = str(settings.cpus_per_eval)
     ours = [name for name in THREAD_VARIABLES if settings.environment.get(name) == usual]
     if ours and os.environ.get(ours[0]) != str(grant.need.cpus):

@@ -9,8 +9,8 @@ from hpcrun.pickling import pickles
 from hpcrun.store import values
 from hpcrun.system import memory_files
 
-_MAPPED_BYTES = 1 << 20
-_MOST_MAPPED = 64  # each takes two descriptors
+_MAPPED_BYTES = 1 << 20  # a smaller buffer is copied, and not mapped
+_MOST_MAPPED = 64  # each mapped buffer takes two descriptors
 
 Read = Callable[[Stored], bytes]
 
@@ -67,6 +67,7 @@ class PieceCache:
         return stream, buffers
 
     def _buffer(self, stored: Stored, may_map: bool) -> Any:
+        """A buffer that the caller may change: a copy-on-write map if possible, and else a copy."""
         if stored in self._unmapped:
             return bytearray(self._unmapped[stored])
         if stored not in self._files or not may_map:

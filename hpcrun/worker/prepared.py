@@ -1,4 +1,4 @@
-"""What a pool's workers get from the script, and the same made ready in a worker."""
+"""What a pool's workers get from the script, and its preparation for evaluations."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -35,19 +35,26 @@ class PreparedWork:
         if settings.generators == "keep":
             for generator in self._generators.values():
                 self._kept_states.append((generator, generators.state_of(generator)))
-        # Only a function that would run in the script without hpcrun is wrapped by `around`.
+        # `around` wraps only functions that, without hpcrun, would run in the script's process.
         ran_in_script = work.around is not None
         self.watched = WatchedFunction(
             work.function, reach, self._generators, settings, ran_in_script
         )
 
     def seed(self, scope: Scope) -> None:
+        """Seed the global generators for an evaluation, and add the function's own to its `scope`.
+
+        Under `--generators split` those of the function are reseeded too.
+        """
         scope.generators.update(self._generators)
         scope.enter()
         if self.settings.generators == "split":
             scope.split(self._generators)
 
     def restore_generators(self) -> None:
-        """Call after each evaluation, since the next may be of a function that shares them."""
+        """Under `--generators keep`, set the function's generators back to their first states.
+
+        Call after each evaluation, since the next may be of a function that shares them.
+        """
         for generator, state in self._kept_states:
             generators.kind_of(generator).set_state(generator, state)

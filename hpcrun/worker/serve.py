@@ -105,7 +105,7 @@ class Worker:
                 batches.work_through(order, self._perform, self._connection.tell)
 
     def _perform(self, order: Evaluate) -> Message:
-        """Returns the outcome. Other news of the try is queued, and leaves with that."""
+        """Run one try, and return its outcome. Other messages are queued, to be sent with that."""
         connection = self._connection
         settings = connection.settings
         connection.stop_asked = False
@@ -123,12 +123,13 @@ class Worker:
         if settings.timeout_s:
             faulthandler.cancel_dump_traceback_later()
         processes.flush_output()
-        if self._log_failure:  # whatever the evaluation has made of it
+        if self._log_failure:  # even if the evaluation has caught the error of its `print`
             raise self._log_failure
         self._queue_news()
         return outcome
 
     def _queue_news(self) -> None:
+        """Queue messages on the log's new size, the libraries' warnings, and what was used."""
         channel = self._connection.channel
         log_size = os.lseek(self._log, 0, os.SEEK_END)
         if log_size != self._log_size:
@@ -140,6 +141,7 @@ class Worker:
             channel.send(used)
 
     def _call(self, order: Evaluate, context: SupervisedContext, scope: Scope) -> Any:
+        """Load the order's function and candidate, seed the generators, and make the call."""
         prepared = self._function(order.function)
         candidate = self._candidates.load(order.candidate)
         if context.grant:
@@ -171,11 +173,15 @@ class Worker:
             raise StorageError(f"{error}.") from None
 
     def _function(self, stored: Stored | None) -> PreparedWork:
-        """The function that is stored there, or the pool's own."""
+        """The function that is stored there, or with None the pool's own.
+
+        A worker's first call also runs the pool's initializer.
+        """
         if self._prepared and self._prepared_from == stored:
             return self._prepared
         is_first = self._prepared is None
-        prepared = self._pools_own()  # in any case, since that also brings the script's names
+        # The pool's work is loaded even for a stored function, since it brings the script's names.
+        prepared = self._pools_own()
         settings = prepared.settings
         if is_first and prepared.work.initializer:
             Scope(f"{settings.seed}/initializer", settings.rules).enter()
@@ -191,10 +197,11 @@ class Worker:
         return prepared
 
     def _capture_output(self, attempt: int, slot: int) -> int:
+        """Send this worker's output to its slot's log, and return the log's descriptor."""
         path = self._run.log(attempt, slot)
         with files.writing(path):
             log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, files.FILE_MODE)
-        if self._connection.settings.single:  # its streams are hpcrun's own
+        if self._connection.settings.single:  # it prints where hpcrun does, so only copy that
             script_log.keep(path)
             return log
         script_log.stop()
@@ -210,7 +217,10 @@ class Worker:
         return log
 
     def _note_failures(self, raw: Any, path: Path) -> None:
-        """Notice when a write fails. A full disk shows in the user's `print`, and is not theirs."""
+        """Wrap a stream's `write`, to remember a failure to write the log.
+
+        A full disk raises in the user's `print`, but is no error of the evaluation.
+        """
         write = raw.write
 
         def noting(data: bytes) -> Any:
@@ -231,7 +241,8 @@ def _imitate_pool_worker(number: int) -> None:
     """
     module: Any = importlib.import_module("multiprocessing.process")
     process = module.current_process()
-    # A parent counts as alive until its sentinel is ready, and no worker outlives its own.
+    # `multiprocessing` takes a parent to be alive until its sentinel is readable. No worker
+    # outlives its parent, so the sentinel is a pipe that nothing writes to.
     never_ready, _ = os.pipe()
     module._parent_process = module._ParentProcess(process.name, os.getppid(), never_ready)
     process._identity = (number,)

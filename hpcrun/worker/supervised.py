@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 _ASK_EVERY_S = 0.1
 # Under `check`, an evaluation pauses at these checkpoints: early and late ones, but not too many.
 _REHEARSED_SAVES = frozenset(4**n for n in range(16))
-_ALL_REPORTS = 10_000  # so many steps, and so many other reports, are recorded; then one a second
+# A try sends every report up to this count, and then one a second. Steps, which are the reports
+# that have the run's metric, have a count of their own.
+_ALL_REPORTS = 10_000
 
 
 class Found(NamedTuple):
@@ -57,14 +59,15 @@ class SupervisedContext(Context):
     _reports = 0  # the reports of this try
     _steps = 0  # those of its reports that had the run's metric
     _steps_sent = 0
-    _unsent: Mapping[str, float] = MappingProxyType({})
-    _restored_reports: int | None = None  # how many came before the restored checkpoint
-    _asked_at = 0.0  # whether to stop
+    _unsent: Mapping[str, float] = MappingProxyType({})  # metrics that the supervisor lacks so far
+    _restored_reports: int | None = None  # how many reports came before the restored checkpoint
+    _asked_at = 0.0  # when it last asked the supervisor whether to stop
     _reported_at = 0.0
     _told_to_stop_at: float | None = None
     _carried: Metrics | None = None  # the last try's metrics, until a program has taken them
     _is_unfinished = False
-    # Once it has asked for its folder.
+    # Watches the files that the evaluation saves by its own means. It is None until the evaluation
+    # asks for its folder or calls `watch_progress_files`.
     _restart_files: "RestartFileWatcher | ProgressFiles | None" = None
 
     def __init__(
@@ -99,7 +102,10 @@ class SupervisedContext(Context):
 
     @property
     def files_since(self) -> float:
-        """An older file holds none of the run's work, unless it is in the evaluation's folder."""
+        """The time from which a file's contents count as this run's work.
+
+        It is 0 if the evaluation works in its own folder, where a file of any age counts.
+        """
         return 0.0 if self.settings.chdir else process_state.run_began
 
     @property
@@ -117,7 +123,7 @@ class SupervisedContext(Context):
             raise self._storage_failed(error) from None
         self._restart_files = self._watch_saves(path)
         if self._restart_files.had_files and not self._order.saves:
-            # It goes on by its own means, and may not report its earlier metrics again.
+            # The evaluation goes on from its own files, and may not repeat its earlier reports.
             self._carried = self._order.metrics
             self.metrics = (self._carried or {}) | self.metrics
         return path
@@ -139,6 +145,7 @@ class SupervisedContext(Context):
         return self.stopped
 
     def begin_program(self, has_folder: bool) -> Metrics:
+        # The stages of attached processes have negative numbers.
         has_attached_saves = any(save.stage < 0 for save in self._order.saves)
         carried = self._order.metrics if has_attached_saves else self._carried
         self._carried = None
@@ -154,7 +161,7 @@ class SupervisedContext(Context):
     def write_decks(self, fill: Callable[[bytes], bytes], varies: Callable[[bytes], bool]) -> None:
         """Write the decks that are missing, and those whose text `varies` from try to try.
 
-        A program may keep its own state in any other that is there.
+        Any other deck is left as it is, since a program may keep its own state there.
         """
         try:
             for template in self.settings.templates:
@@ -183,7 +190,7 @@ class SupervisedContext(Context):
         self._restart_files.overlook(path)
 
     def watch_progress_files(self, patterns: list[str]) -> None:
-        """From here on only new contents there are progress."""
+        """From here on, count only new contents in files that match `patterns` as saved work."""
         from hpcrun.store.restart_files import ProgressFiles
 
         self.close()
@@ -195,7 +202,7 @@ class SupervisedContext(Context):
         return self._order.stop_in_s - (time.monotonic() - self._began)
 
     def end_unfinished(self) -> NoReturn:
-        """Its program has ended by itself, and is to run again."""
+        """End the try as paused, because its program has exited by itself and is to run again."""
         self.stopped = self._is_unfinished = True
         raise Suspended
 
@@ -216,7 +223,10 @@ class SupervisedContext(Context):
         return Suspended()
 
     def was_signalled(self) -> bool:
-        """Whether a stop signal has reached the worker during this try, and so its children."""
+        """Whether a stop signal has reached the worker during this try, and so its children.
+
+        It is never true of an evaluation that is thought to send such signals itself.
+        """
         return process_state.stop_signals != self._signals_before and not self._order.signals_itself
 
     def was_interrupted(self, had_children: bool) -> bool:
@@ -259,14 +269,20 @@ class SupervisedContext(Context):
             raise EarlyStop(self.stop_reason)
 
     def send_last_report(self) -> None:
-        """Call once the function has ended. No answer can stop it early any more."""
+        """Send the metrics that are still unsent. Call once the function has ended.
+
+        It is too late to stop the evaluation early, so an answer that says so is ignored.
+        """
         if self._unsent:
             stop_reason = self.stop_reason
             self._send_report()
             self.stop_reason = stop_reason
 
     def ask_script(self, question: Any, is_recorded: bool) -> Any:
-        """A question must be recorded if answering it changes anything in the script."""
+        """Ask the script a question through the supervisor, and return or raise what it answers.
+
+        A question must be recorded if answering it changes anything in the script.
+        """
         try:
             stored = self._connection.writer.put(pickles.dumps(question, "question"))
         except StorageError as error:
@@ -279,7 +295,7 @@ class SupervisedContext(Context):
 
     @cached_property
     def loops(self) -> list[Any]:
-        """Those of `hpcrun.loop` that the evaluation is in, outermost first."""
+        """The `hpcrun.loop`s that the evaluation is in, outermost first."""
         return []
 
     def is_calling(self) -> bool:
@@ -297,13 +313,14 @@ class SupervisedContext(Context):
         return state
 
     def open_stage(self, is_loop: bool = False) -> int:
+        """Begin the evaluation's next stage, and return its number."""
         offer.withdraw()
         self.stages_opened += 1
         self.randomness.open_stage(is_loop)
         return self.stages_opened
 
     def read_checkpoint(self, stage: int, default: Any) -> Found | None:
-        """The stage's newest sound checkpoint."""
+        """The stage's newest checkpoint that is not damaged, or None."""
         for its_stage, number, stored in reversed(self._order.saves):
             if its_stage != stage:
                 continue
@@ -343,7 +360,7 @@ class SupervisedContext(Context):
 
     @uninterrupted
     def save(self, stage: int, state: Any, extra: Any = None, folder: Path | None = None) -> Stored:
-        """Raises `Suspended` once it has saved, if the evaluation is to pause.
+        """Write a checkpoint, and then raise `Suspended` if the evaluation is to pause.
 
         The files in `folder`, which a trainer has written, become a part of the checkpoint.
         """
@@ -370,7 +387,11 @@ class SupervisedContext(Context):
         return stored
 
     def _what_we_keep(self, extra: Any) -> dict[str, Any]:
-        """Call for each checkpoint. A resume does not write again what came before that."""
+        """What hpcrun saves beside the user's state. Call once for each checkpoint.
+
+        It first flushes the user's files and the libraries, since a resume does not write again
+        what came before the checkpoint.
+        """
         self._connection.open_files.flush()
         libraries.flush()
         return {
@@ -382,6 +403,7 @@ class SupervisedContext(Context):
         }
 
     def paused(self) -> m.Paused:
+        """The message for a try that has ended unfinished, with what it has saved in files."""
         saving_s = self._told_to_stop_at and time.monotonic() - self._told_to_stop_at
         saved_at = self._restart_files.saved_at() if self._restart_files else None
         if self._restart_files and self._restart_files.cut_short:
@@ -412,8 +434,9 @@ class SupervisedContext(Context):
             self._connection.fork_was_stopped.set()
 
     def _send_report(self) -> None:
+        # An evaluation with a stage knows how many reports came before this try, even if none did.
         restored = None
-        if self.stages_opened:  # then it knows exactly where it is, even if that is the very start
+        if self.stages_opened:
             restored = self._restored_reports or 0
         report = m.Report(
             number=self._reports,
@@ -440,7 +463,10 @@ class SupervisedContext(Context):
         return bool(has_files) or any(save.stage < 0 for save in self._order.saves)
 
     def _storage_failed(self, error: StorageError) -> Suspended:
-        """It is the run that failed, not this evaluation."""
+        """Tell the supervisor that storage has failed, and return the exception to raise.
+
+        The try ends unfinished and not as an error: it is the run that failed, not this evaluation.
+        """
         self.stopped = True
         self._connection.tell(m.StorageFailed(str(error)))
         return Suspended()

@@ -20,7 +20,7 @@ Outcome = Returned | Raised | Paused
 
 class ChildWatch(Protocol):
     def any_since(self, began: float) -> bool:
-        """Whether the try that began then has had child processes."""
+        """Whether the try has had child processes. `began` is its start, by `time.monotonic`."""
 
 
 class Tries:
@@ -34,6 +34,7 @@ class Tries:
         self.interrupts_itself = bool(config.rehearsal and config.rehearsal.interrupts)
 
     def before(self, id: int) -> None:
+        """Call before each try. In a rehearsal it may block until the process is killed."""
         if self._rehearsal:
             from hpcrun.worker import rehearsal
 
@@ -42,7 +43,10 @@ class Tries:
     def run(
         self, context: SupervisedContext, call: Callable[[], Any], first_on_worker: bool
     ) -> tuple[Outcome, Any]:
-        """Returns the outcome, and with `Returned` the result itself."""
+        """Run `call` as one try. Returns the outcome, and with `Returned` the result itself.
+
+        Processes that start during the try attach to it, and not to the script.
+        """
         owner_outside = process_state.offered_owner
         offer.set_owner(str(process_state.offered_slot))
         try:
@@ -63,8 +67,9 @@ class Tries:
             if not context.ran_program and (had_children or context.has_folder):
                 self._check_room()
             returned = self._returned(result, context)
-            # Our signal can come just after the child's. And storage can be so slow that the
-            # supervisor would take this outcome to be too late for that signal to have caused it.
+            # Look for a signal once more, since this process may get it just after its child. And
+            # storing the result can be so slow that the supervisor would take this outcome to be
+            # too late for that signal to have caused it.
             if not context.stop_reason and had_children and context.was_signalled():
                 return context.paused(), None
         except StorageError:
@@ -98,7 +103,10 @@ class Tries:
         return returned
 
     def _check_room(self) -> None:
-        """Raise if the disk is full. A try may have met that unseen, and returned a penalty."""
+        """Raise `StorageError` if the disk is full.
+
+        A try may have failed to write without our seeing it, and returned a penalty as its result.
+        """
         files.check_room(self._connection.run.root / "logs")
 
 
