@@ -40,7 +40,10 @@ def offering_streams(notes: Path) -> Iterator[socket.socket]:
 
 
 def hand_over_streams(server: socket.socket) -> int | None:
-    """Returns the id of the evaluation's process, if that has asked for them just now."""
+    """Send our standard streams to the evaluation's process, if that is asking for them.
+
+    Returns that process's id, or None if no process is asking.
+    """
     try:
         connection, _ = server.accept()
     except BlockingIOError:
@@ -71,7 +74,10 @@ def take_streams(how: Rehearsal) -> None:
 
 
 def announce(argv: list[str], cwd: Path | None, copy_of_cwd: str) -> list[str]:
-    """Print a program's command, and return it. Its paths now lead into the copy too."""
+    """Print and return a program's command, with its paths redirected to the debugging copy.
+
+    `copy_of_cwd` replaces the real working directory wherever an argument names that.
+    """
     assert process_state.debugged
     real = re.escape(process_state.debugged.real_cwd)
     in_real = re.compile(rf"(?<![\w./-]){real}(?![\w.-])")
@@ -83,7 +89,10 @@ def announce(argv: list[str], cwd: Path | None, copy_of_cwd: str) -> list[str]:
 
 @contextlib.contextmanager
 def _address_in(folder: Path) -> Iterator[str]:
-    """By a descriptor, since a socket's path may have only 107 bytes."""
+    """The address of the socket in `folder` over which the streams are handed.
+
+    It leads through a descriptor of the folder, since a socket's path may have only 107 bytes.
+    """
     fd = os.open(folder, os.O_RDONLY)
     try:
         yield f"{descriptors.path_of(fd)}/streams"
@@ -101,9 +110,10 @@ def post_mortem(error: BaseException) -> None:
 
 
 class FileGuard:
-    """Keeps what is about to be destroyed outside the copies, so that it can be put back.
+    """Saves a file outside the scratch folder before it is changed, so that it can be put back.
 
-    Appending is left alone, since putting back would take what the live run has added too.
+    Appending is left alone, since putting back would also remove what the live run has added. While
+    the run is live, only the debugged evaluation may otherwise change an existing file.
     """
 
     def __init__(self, how: Rehearsal) -> None:

@@ -1,4 +1,7 @@
-"""The programs that start ranks. At SIGTERM they kill the ranks, so a stop goes round them."""
+"""Starting and stopping the launchers of ranks, such as mpirun, srun and torchrun.
+
+At SIGTERM a launcher kills its ranks, so a stop signal goes to the ranks and not to the launcher.
+"""
 
 import contextlib
 import os
@@ -24,7 +27,7 @@ _MPI_LAUNCHERS = frozenset(
         *("hydra_pmi_proxy", "hydra_bstrap_proxy", "hydra_nameserver", "hydra_persist"),
     }
 )
-# Those written in Python, by their file or module.
+# The launchers that are written in Python, by the name of their file or module.
 _PYTHON_LAUNCHERS = frozenset(
     {
         "torchrun",
@@ -34,24 +37,27 @@ _PYTHON_LAUNCHERS = frozenset(
         "accelerate-launch",
     }
 )
-_FIRST_WORDS = 4  # of a command line, which hold an interpreter, its options and the program
-# Open MPI's variables, and else MPICH's, as a shell expands them inside braces.
+# This many words at the start of a command line hold an interpreter, its options and the program.
+_FIRST_WORDS = 4
+# The variables for a rank's number among all ranks, and among those of its node. Inside a shell's
+# `${...}`, each gives Open MPI's variable, or else MPICH's.
 _MPI_RANK_VARIABLES = (
     "OMPI_COMM_WORLD_RANK:-$PMI_RANK",
     "OMPI_COMM_WORLD_LOCAL_RANK:-$MPI_LOCALRANKID",
 )
-# The launchers also find a program in the working directory, which a shell does not.
+# The shell command that sets RANK and LOCAL_RANK in each rank, and then becomes the program. It
+# tries `./` too, since the launchers find a program in the working directory and a shell does not.
 _IN_EACH_RANK = (
     'export RANK="${{{rank}}}" LOCAL_RANK="${{{local_rank}}}"; '
     'command -v "$1" >/dev/null || set -- "./$@"; exec "$@"'
 )
-_ENDING_S = 3.0
-# Several run side by side, so none may bind to the first cores, and hpcrun has already counted the
-# CPUs.
+_ENDING_S = 3.0  # how long `end` waits for launchers to exit
+# Several launches run side by side, so none may bind its ranks to the first cores.
 _UNBOUND = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+# Open MPI need not check that there are enough CPUs, since hpcrun has already counted them.
 _OPEN_MPI = _UNBOUND | {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
@@ -59,7 +65,10 @@ _OPEN_MPI = _UNBOUND | {
 
 
 def keep_mpirun_apart(has_neighbours: bool) -> None:
-    """Call in a new worker, for any `mpirun` below it. The user's own variables and options win."""
+    """Set variables so that an `mpirun` below this worker does not clash with other workers'.
+
+    Call in a new worker. The user's own variables and options win.
+    """
     # All of a user's launches on a node make and remove one folder, and a launch fails if another
     # does so at the same moment.
     session = os.path.join(os.environ.get("TMPDIR", "/tmp"), f"ompi.{os.getuid()}.{os.getpid()}")
@@ -84,7 +93,10 @@ def command_for(grant: Grant, argv: list[str], port: int) -> tuple[list[str], di
 
 
 def variables_of_ranks(size: int, port: int, first_node: int | None) -> dict[str, str]:
-    """What PyTorch's ranks find each other by. `first_node` is None if all are on one."""
+    """The variables by which PyTorch's ranks find each other.
+
+    `first_node` is the node of rank 0, or None if all ranks are on one node.
+    """
     address = "127.0.0.1"
     if first_node is not None:
         address = schedulers.find_launcher().address_of_node(first_node)
@@ -104,6 +116,7 @@ def _is_python_launcher(process: psutil.Process) -> bool:
 
 
 def is_named_in(argv: Collection[str]) -> bool:
+    """Whether a command names a launcher of MPI or the scheduler, even inside an argument."""
     words = [os.path.basename(word) for argument in argv for word in argument.split()]
     return any(map(is_launcher, words))
 
@@ -135,7 +148,7 @@ def send_stop(
                 process.send_signal(number)
     for process, name in names.items():
         with contextlib.suppress(psutil.Error, SchedulerError):
-            # The scheduler's launcher has a helper of its own name, which is left alone.
+            # The scheduler's launcher has a child of the same name, which is left alone.
             if name != scheduler.program or names.get(psutil.Process(process.ppid())) == name:
                 continue
             if not scheduler.signal_tasks(process.pid, number):

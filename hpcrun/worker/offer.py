@@ -1,4 +1,4 @@
-"""The variables by which the processes that a worker or the script starts can attach to it."""
+"""The offer: the variables by which a process can attach to the try or script that started it."""
 
 import os
 import zlib
@@ -7,14 +7,16 @@ from hpcrun import schedulers
 from hpcrun.ipc.messages import SCRIPT_SLOT, AttemptConfig
 from hpcrun.system.process_state import process_state
 
-ADDRESS = "HPCRUN_ATTACH"  # the supervisor's
+ADDRESS = "HPCRUN_ATTACH"  # the supervisor's address
 RUN = "HPCRUN_ATTACH_RUN"  # the run's directory
-OWNER = "HPCRUN_ATTACH_OWNER"  # the slot of a running try, or one of the next two
+OWNER = "HPCRUN_ATTACH_OWNER"  # the slot of a running try, or `THE_SCRIPT`, or `NOBODY`
 THE_SCRIPT = "script"
 NOBODY = ""
-# The launch that hpcrun itself is a rank of. Its children inherit that, and are no ranks of it.
+# The value of `launch` in the worker or the script, which may itself be a rank. Its children
+# inherit that launch's variables, but are not ranks of it.
 OWN_LAUNCH = "HPCRUN_ATTACH_LAUNCH"
-# A checksum of each variable that the owner has, by which a process knows those set for it alone.
+# A checksum of each of the owner's variables. An attached process tells by them which variables
+# were set for it alone.
 OWN_VARIABLES = "HPCRUN_ATTACH_VARIABLES"
 # The variables that may give a process's rank, each with the one that gives the number of ranks.
 RANK_VARIABLES = (
@@ -26,6 +28,7 @@ _LAUNCH_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "PMIX_NAMESPACE", "OMPI_MCA_e
 
 
 def make(config: AttemptConfig, slot: int) -> None:
+    """Set the offer's variables in this process, which is the worker in `slot` or the script."""
     process_state.offering_pid = os.getpid()
     process_state.offered_slot = slot
     process_state.run_id = config.nonce
@@ -43,16 +46,17 @@ def set_owner(owner: str) -> None:
 
 
 def withdraw() -> None:
-    """The offer is withdrawn by whatever has a stage of its own.
+    """Let no process that is started from here on attach. Call when the owner opens a stage.
 
-    Its resume would leave out some of the processes that it has started, and since those are known
-    by their order, a later one would get their checkpoints.
+    An owner that resumes from a checkpoint of its own does not start the earlier processes again.
+    Attached processes are known by their order, so a later one would get an earlier one's
+    checkpoints.
     """
     set_owner(NOBODY)
 
 
 def checksums() -> dict[bytes, str]:
-    """Of this process's environment variables, by name.
+    """A checksum of each of this process's environment variables, by name.
 
     Every new worker needs them, and bytes take half the time that decoding and encoding would.
     """

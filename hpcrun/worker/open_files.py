@@ -17,7 +17,7 @@ from hpcrun.system.time_budget import TimeBudget
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _LOCKED_S = 5.0  # a buffer whose flush hangs for this long counts as locked for good
-_SEARCH_SHARE = 0.01
+_SEARCH_SHARE = 0.01  # the fraction of the time that routine searches for buffers may take
 
 
 class Descriptor(NamedTuple):
@@ -35,15 +35,17 @@ class Descriptor(NamedTuple):
 
 
 class OpenFiles:
-    """The files of one process, apart from its standard streams.
+    """Tracks and flushes the user's open files in one process, apart from its standard streams.
 
-    A forked worker goes on with the script's.
+    A forked worker goes on with its copy of the script's `OpenFiles`.
     """
 
     def __init__(self, our_folders: tuple[str, ...], our_fds: Collection[int] = ()) -> None:
-        self.any_open = False  # also a pipe or a socket, at the last `look`
-        # How the links of our own descriptors begin, as in "socket:[123]". Their numbers would not
-        # do: a worker has closed the script's, and a user's file may get the same.
+        # Whether the user had a file, a pipe or a socket open at the last `look`.
+        self.any_open = False
+        # hpcrun's own descriptors are known by how their links in /proc begin, as in
+        # "socket:[123]". Their numbers would not do: a worker has closed the script's, and a user's
+        # file may get the same number.
         self._ours = (*our_folders, *map(descriptors.target_of, our_fds))
         self._regular: list[Descriptor] = []
         # Python's buffers in front of the files that can be written, and the descriptors and inodes
@@ -60,11 +62,12 @@ class OpenFiles:
         """Take in what has been opened and closed, and write out all buffers."""
         began = time.monotonic()
         fds = list(self._users_descriptors())
-        writable = {(one.fd, one.inode) for one in _regular(fds) if one.access != os.O_RDONLY}
+        writable = {(file.fd, file.inode) for file in _regular(fds) if file.access != os.O_RDONLY}
         writers = self._open_writers()
         has_news = writable - self._searched_for or len(writers) < len(self._writers)
         if writable and (has_news or self._is_search_due()):
-            # In a worker this meets only its own objects: the nursery has frozen the script's.
+            # In a worker the search meets only the worker's own objects, since the nursery has
+            # hidden the script's with `gc.freeze`.
             found = _buffered_writers({fd for fd, _ in writable})
             writers += [writer for writer in found if writer not in writers]
             self._search_budget.spend(time.monotonic() - began)
@@ -92,12 +95,13 @@ class OpenFiles:
                 writer.flush()
 
     def drop_copied_buffers(self) -> None:
-        """Call just after a fork from a script with other threads, which may be writing to logs.
+        """Discard what a fork has copied in the buffers of files that are open only for writing.
 
-        What such a thread had buffered is the script's to write. If it held the buffer's lock,
-        nobody here ever releases that.
+        Call just after a fork from a script with other threads, which may be writing to logs. What
+        such a thread had buffered is the script's to write. If it held the buffer's lock, nobody
+        here ever releases that, so a buffer whose flush hangs is forgotten.
         """
-        logs = {one.fd for one in self._regular if one.access == os.O_WRONLY}
+        logs = {file.fd for file in self._regular if file.access == os.O_WRONLY}
         for writer in [writer for writer in self._open_writers() if writer.fileno() in logs]:
             with _pointed_at_nothing(writer.fileno()):
                 flushing = threading.Thread(target=writer.flush, daemon=True)
@@ -107,22 +111,23 @@ class OpenFiles:
                 self._writers.remove(weakref.ref(writer))
 
     def take_own_positions(self) -> None:
-        """Call in a new worker, once it has opened its log, so that its reads move no other's.
+        """Reopen the readable files, so that this worker's reads move no other process's position.
 
-        A file that is only written keeps the shared position, which puts writes one after another.
+        Call in a new worker, once it has opened its log. A file that is only written keeps the
+        shared position, which puts writes one after another.
         """
-        for one in self._regular:
-            if one.access == os.O_WRONLY:
+        for file in self._regular:
+            if file.access == os.O_WRONLY:
                 continue
-            # This fails if its permissions have changed, or the file system cannot do it.
+            # Reopening fails if the file's permissions have changed, or its file system refuses.
             with contextlib.suppress(OSError):
-                own = descriptors.reopen(one.fd, one.flags)
-                os.lseek(own, one.position, os.SEEK_SET)
-                if one.access == os.O_RDWR and one.at_end and not one.flags & os.O_APPEND:
+                own = descriptors.reopen(file.fd, file.flags)
+                os.lseek(own, file.position, os.SEEK_SET)
+                if file.access == os.O_RDWR and file.at_end and not file.flags & os.O_APPEND:
                     for writer in self._open_writers():
-                        if type(writer) is io.BufferedRandom and writer.fileno() == one.fd:
-                            _append_through_shared_position(writer.raw, one.position)
-                os.dup2(own, one.fd, inheritable=os.get_inheritable(one.fd))
+                        if type(writer) is io.BufferedRandom and writer.fileno() == file.fd:
+                            _append_through_shared_position(writer.raw, file.position)
+                os.dup2(own, file.fd, inheritable=os.get_inheritable(file.fd))
                 os.close(own)
         self._counter.keep_open()
         self._count = self._counter.count()
@@ -131,13 +136,16 @@ class OpenFiles:
     def _is_search_due(self) -> bool:
         """Whether to search all objects for buffers, although there is no sign of a new one.
 
-        One round a known descriptor, as `os.fdopen` makes, shows in nothing else. A search takes a
-        while, so it gets a share of the time.
+        Only a search finds a new buffer on a known descriptor, as `os.fdopen` makes. A search takes
+        a while, so it gets a share of the time.
         """
         return bool(self._searched_for) and self._search_budget.is_due()
 
     def _have_descriptors_changed(self) -> bool:
-        """Their count alone would miss an evaluation that closes one file and opens another."""
+        """Whether a descriptor has been opened, closed or replaced since the last `look`.
+
+        Their count alone would miss an evaluation that closes one file and opens another.
+        """
         if self._counter.count() != self._count:
             return True
         return any(_identity(fd) != before for fd, before in self._identities.items())
@@ -153,6 +161,7 @@ class OpenFiles:
 
 
 def _identity(fd: int) -> object:
+    """A descriptor's inode and access mode, or None if it is closed."""
     try:
         return os.fstat(fd).st_ino, descriptors.flags_of(fd) & os.O_ACCMODE
     except OSError:
@@ -170,6 +179,7 @@ def _regular(fds: list[int]) -> Iterator[Descriptor]:
 
 
 def _buffered_writers(fds: set[int]) -> list[Any]:
+    """The buffered streams on these descriptors, from among the garbage collector's objects."""
     kinds = set(_BUFFERED)
     for base in _BUFFERED:
         kinds.update(base.__subclasses__())
@@ -180,7 +190,10 @@ def _buffered_writers(fds: set[int]) -> list[Any]:
 
 
 def _descriptor_of(stream: Any) -> int | None:
-    """None if it is closed, or has a layer such as a compressor, whose output a flush changes."""
+    """The descriptor that a buffered stream writes straight to.
+
+    None if the stream is closed, or has a layer such as a compressor, whose output a flush changes.
+    """
     try:
         raw = (stream.buffer if isinstance(stream, io.TextIOWrapper) else stream).raw
         return raw.fileno() if type(raw) is io.FileIO else None

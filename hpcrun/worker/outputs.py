@@ -8,7 +8,7 @@ from hpcrun.store.layout import RunDirectory
 from hpcrun.system import file_events
 from hpcrun.system.file_events import WRITES, Change
 
-_MOST_FILES = 1000  # one evaluation's record names no more
+_MOST_FILES = 1000  # the most that one evaluation's record names
 
 
 class OutputWatch:
@@ -19,15 +19,16 @@ class OutputWatch:
         self._ours = tuple(os.path.join(folder, "") for folder in own_folders)
         self._cwd = os.path.realpath(cwd)
         self._paths: set[str] = set()
-        self._moving: list[str] = []  # the noted files below a folder that is being renamed
+        # The noted files below a folder that is being renamed, each without that folder's path.
+        self._moving: list[str] = []
         file_events.listen(self._on_change)
 
     def forget(self) -> None:
-        """Call before each evaluation."""
+        """Drop the paths collected so far. Call before each evaluation."""
         self._paths.clear()
 
     def marks(self) -> dict[str, outputs.Mark] | None:
-        """A mark for each file that has been written since `forget`, and is still there."""
+        """A `Mark` to recognise each file by that was written since `forget` and is still there."""
         if not self._paths:
             return None
         found = {}

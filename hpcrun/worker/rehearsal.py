@@ -24,12 +24,12 @@ from hpcrun.system import file_events
 from hpcrun.system.process_state import process_state
 from hpcrun.worker import debugging
 
-_NODES = 5000
-_SCATTERED_CALLS = 5000
+_OUTLINE_NODES = 5000
+_SCATTERED_CALLS = 5000  # `scatter_addresses` leaves gaps at this many calls, and then stops
 
 
 class Note(NamedTuple):
-    """About a finished evaluation."""
+    """What a rehearsal notes about a finished evaluation."""
 
     outline: str  # its result's outline, which can be compared without the user's code
     first_on_worker: bool
@@ -53,6 +53,10 @@ def keep_originals(rehearsal: Rehearsal) -> None:
 
 
 def before_evaluation(rehearsal: Rehearsal, id: int) -> None:
+    """Prepare this process for an evaluation, or block for ever if that is not to run.
+
+    `debug` runs only its one evaluation, and `check` runs none from `holds_from` on.
+    """
     keep_originals(rehearsal)  # a worker need not be a fork of the script
     if id == rehearsal.debugs:
         debugging.take_streams(rehearsal)
@@ -64,6 +68,7 @@ def before_evaluation(rehearsal: Rehearsal, id: int) -> None:
 
 
 def is_holding(folder: Path) -> bool:
+    """Whether `before_evaluation` has blocked an evaluation in this attempt."""
     return (folder / "holding").exists()
 
 
@@ -73,6 +78,7 @@ def note_handlers(rehearsal: Rehearsal) -> None:
 
 
 def has_handler(folder: Path) -> bool:
+    """Whether the script has set a handler of a stop signal in this attempt."""
     return (folder / "handler").exists()
 
 
@@ -91,7 +97,7 @@ def note_checkpoint(rehearsal: Rehearsal, settings: Settings, number: int, state
     """Note a checkpoint of the script's own work. Returns whether the script is to stop here."""
     folder = Path(rehearsal.notes)
     path = folder / f"script-{number}"
-    if is_round_in_binary(number) and not path.exists():
+    if is_round_in_binary(number) and not path.exists():  # ever fewer checkpoints get an outline
         _write_whole(path, _outline(state, "state", settings))
     if number > count_checkpoints(folder):
         _write_whole(folder / "checkpoints", str(number).encode())
@@ -99,6 +105,7 @@ def note_checkpoint(rehearsal: Rehearsal, settings: Settings, number: int, state
 
 
 def _write_whole(path: Path, data: bytes) -> None:
+    """Write a file so that no reader sees only a part of it."""
     part = path.with_name("part")
     part.write_bytes(data)
     part.rename(path)
@@ -117,7 +124,7 @@ def read_checkpoint_notes(folder: Path) -> dict[int, bytes]:
 
 def _outline(value: Any, label: str, settings: Settings) -> bytes:
     rules = Rules(settings.rules, tuple(settings.ignore))
-    return outline.store(value, rules, _NODES, label, IgnoredPaths(settings.ignore))
+    return outline.store(value, rules, _OUTLINE_NODES, label, IgnoredPaths(settings.ignore))
 
 
 def scatter_addresses() -> None:

@@ -31,6 +31,7 @@ def keep(path: Path) -> None:
 
 
 def copy(data: bytes) -> None:
+    """Append `data` to the log that `keep` has named, if there is one."""
     if path := process_state.script_log:
         # No run fails for the sake of a copy.
         with contextlib.suppress(OSError), open(path, "ab", opener=files.opener) as log:

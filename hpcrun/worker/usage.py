@@ -13,7 +13,7 @@ import psutil
 from hpcrun.ipc.messages import Used
 from hpcrun.system import accounting, process_table
 
-_BRIEF_S = 0.002
+_BRIEF_S = 0.002  # the least time between two readings
 
 
 class _Reading(NamedTuple):
@@ -32,7 +32,10 @@ class _Reading(NamedTuple):
 
 
 class Meter:
-    """Measures in a worker. The kernel's counts catch what ends between the nursery's samples."""
+    """Measures a worker's CPU time and peak memory, from inside the worker.
+
+    It reads the kernel's counts, which also catch what ends between the nursery's samples.
+    """
 
     def __init__(self) -> None:
         self._last = _Reading.now()
@@ -75,8 +78,9 @@ def sample_memory(workers: Collection[int], limit: int | None) -> dict[int, int]
         for process in tree:  # the list grows as descendants are found
             tree += children[process.pid]
         size = _total(tree, lambda process: process.memory_info().rss)
-        # Resident sizes count shared pages again and again, the script's among them. That is no
-        # ground for a kill.
+        # Resident sizes count a shared page once for each process, and include the pages shared
+        # with the script. That is no ground for a kill, so a size over the limit is measured again:
+        # the worker's private pages, and its descendants' proportional shares.
         if limit and size > limit:
             size = _total(tree[:1], lambda process: process.memory_full_info().uss)
             size += _total(tree[1:], lambda process: process.memory_full_info().pss)

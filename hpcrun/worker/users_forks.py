@@ -30,7 +30,7 @@ class SharedFlag:
         return bool(self._shared[0])
 
     def take(self) -> bool:
-        """Whether it was set since this was last asked."""
+        """Whether the flag is set. This also clears it."""
         if not self._shared[0]:
             return False
         self._shared[0] = 0
@@ -69,7 +69,7 @@ class ForkLock:
 def call(pid: int, function: Callable[..., T], *args: Any) -> T:
     """Call `function`, and return only in the process `pid`.
 
-    A child that it forks ends where it would return.
+    A child that `function` forks exits when it returns or raises, instead of running hpcrun's code.
     """
     try:
         result = function(*args)
@@ -80,8 +80,8 @@ def call(pid: int, function: Callable[..., T], *args: Any) -> T:
         code = report_exit(error)
     if os.getpid() == pid:
         return result
-    # Not inside `except`: the traceback would keep the function's own files open, with their
-    # buffers unwritten.
+    # The child exits here and not inside `except`, where the traceback would keep the function's
+    # own files open, with their buffers unwritten.
     processes.flush_output()
     os._exit(code)
 
@@ -89,7 +89,8 @@ def call(pid: int, function: Callable[..., T], *args: Any) -> T:
 def forget_fork_server() -> None:
     """Let a pool inside an evaluation start its own fork server, as it does from Python 3.14 on.
 
-    A copy of the script takes the script's server for its child, and fails when it waits for that.
+    A fork of the script would take the script's server for its own child, and fail when it waits
+    for that process.
     """
     module = sys.modules.get("multiprocessing.forkserver")
     server: Any = getattr(module, "_forkserver", None)
