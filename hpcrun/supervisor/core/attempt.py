@@ -41,8 +41,8 @@ from hpcrun.supervisor.core.stop_state import (
 )
 from hpcrun.supervisor.core.terms import AttemptTerms
 
-_STALL_S = 0.1  # a tick that is later than this shows that we could not run
-# These mean the same from a worker as from the script.
+_STALL_S = 0.1  # a tick that is later than this shows that the supervisor could not run
+# These messages mean the same from a worker as from the script.
 _AS_FROM_THE_SCRIPT = frozenset(
     {m.Notice, m.Warn, m.StorageFailed, m.LimitReached, r.SearchCutShort}
 )
@@ -152,13 +152,17 @@ class Attempt:
             from hpcrun.stop_rules import metric_names
 
             recorder.listeners.append(metric_names.watcher(settings, self._announcer.warn))
-        self._announcer.say_what_was_set_aside()  # by the resume policy
+        # The resume policy may have set checkpoints aside before the attempt began.
+        self._announcer.say_what_was_set_aside()
 
     def handle(self, event: e.Event, now: float) -> list[i.Instruction]:
-        """Raises `StorageError` if the script or a worker could not write to the run."""
+        """Take in one event, and return the instructions that follow from it.
+
+        Raises `StorageError` if the script or a worker could not write to the run.
+        """
         if self.phase is AttemptPhase.ENDED and type(event) not in (e.SignalArrived, e.EndingTakes):
-            return []  # those two still bear on the time for the last upload
-        # These three come for every evaluation, and a `match` is slower.
+            return []  # a signal and `EndingTakes` still change the time left for the mirror
+        # These three events come for every evaluation, and a `match` is slower.
         if type(event) is e.Decide:
             self._decide(now)
         elif type(event) is e.FromWorker:
@@ -209,7 +213,8 @@ class Attempt:
                 self.evaluations.judge = event.judge
                 self.recorder.listeners.append(event.judge.apply)
             case e.WritingFailed():
-                self._instructions.clear()  # the failure cut their event short
+                # Drop what is left from the event that the failure has cut short.
+                self._instructions.clear()
                 self.planner.closed = True
                 self._move(AttemptPhase.ENDED)
 
@@ -325,7 +330,7 @@ class Attempt:
                 self.dispatcher.on_message(m.SCRIPT_SLOT, message, now)
 
     def _mix_sizes(self) -> None:
-        """The first evaluation with a need of its own has come."""
+        """Pack tries by cores from here on, since an evaluation has a need of its own."""
         self.dispatcher.mix_sizes()
         if self.cluster.takes_jobs:
             cores = max(1, self.leader.count_cores())
@@ -336,6 +341,7 @@ class Attempt:
         self.recorder.record(r.Packed(cores))
 
     def _decide(self, now: float) -> None:
+        """Handle `Decide`: check clocks, start work, and move the attempt to its next phase."""
         if self.script.code is not None:
             self._end_when_sure(now)
             return
@@ -355,6 +361,7 @@ class Attempt:
         ):
             self._move(AttemptPhase.RUNNING)
         self._start_work(now)
+        # The script is waiting, and has received every outcome that was sent to it.
         script_waits = self.script.waits_after == self.evaluations.delivered
         if script_waits and self.phase in (AttemptPhase.RUNNING, AttemptPhase.DRAINING):
             self._drain_if_stuck(now)
@@ -389,16 +396,19 @@ class Attempt:
         if now >= deadline.cut_at or self._should_give_up(now):
             self._drain(Reason.WALLTIME)
             self.dispatcher.cut_all(now, let_programs_save=now < deadline.cut_at)
+        # The script has had half of the margin after the cut to end by itself.
         if now >= deadline.kill_at - deadline.margin_s / 2:
             self._kill_script()
 
     def _should_give_up(self, now: float) -> bool:
+        """Whether to cut the tries early, since no job's planner finds them worth waiting for."""
         working = [job for job in self.cluster.jobs if job.planner.tries_here]
         return bool(working) and all(
             job.ends_with_attempt and job.planner.should_give_up(now) for job in working
         )
 
     def _notice_stall(self, now: float) -> None:
+        """Allow for the time by which this tick is late, in which the supervisor could not run."""
         late_s = now - self._ticked_at - self._terms.tick_s
         if late_s > _STALL_S:
             self.dispatcher.credit_stall(late_s, now)
@@ -417,9 +427,10 @@ class Attempt:
             self._instruct(i.SignalScript(number))
 
     def _on_handling(self, number: Signals, now: float) -> None:
+        """The script's own handler of this signal is about to run."""
         self.long_job.on_handling(number, now)
         if self.long_job.tell_at and not self.stop.pause_at_once:
-            self._drain(Reason.WALLTIME)  # we have had the handler run, since the deadline is near
+            self._drain(Reason.WALLTIME)  # the supervisor asked for it, as the deadline is near
 
     def _start_work(self, now: float) -> None:
         self._count_errors()
@@ -450,7 +461,7 @@ class Attempt:
         self._drain(Reason.WALLTIME if self.planner.has_waiting or delayed else Reason.SKIPPED)
 
     def _cancel(self, id: int, even_if_started: bool, now: float) -> bool:
-        """Returns whether it was in time."""
+        """Cancel an evaluation. Returns whether that was in time."""
         evaluation = self.evaluations.by_id.get(id)
         if evaluation is None:
             return False
@@ -470,9 +481,10 @@ class Attempt:
         self._follow_slots(now)
 
     def _follow_slots(self, now: float) -> None:
+        """Start the script at the first slots, and tell it and the journal of a new count."""
         numbers = self.dispatcher.slots.numbers
-        # The script starts only now, since its loop may be sized by the workers. A leader with
-        # none of its own must learn of the work before it can submit jobs for that.
+        # The script waits for the first slots, since its loop may be sized by the workers. A leader
+        # with no workers does not wait: it must learn of the work before it can submit jobs for it.
         if (numbers or self._terms.options.workers == 0) and not self.script.has_config:
             self.script.has_config = True
             self._announcer.on_script_start(now)
@@ -487,11 +499,11 @@ class Attempt:
         if self._job_watch.pass_over_early_warning(number, now):
             return
         stop.allow_for(number, arrived_at)
-        if self.phase is AttemptPhase.ENDED:  # it can still shorten the last upload
+        if self.phase is AttemptPhase.ENDED:  # the signal only shortens the last upload
             return
         self.recorder.record(r.Signalled(r.stamp(now), number.name))
         self._job_watch.ask_about_signal(now)
-        self._count_errors()  # those that came before the signal
+        self._count_errors()  # `--max-errors` may have been reached before the signal came
         if number == SIGALRM and stop.signal == SIGHUP and stop.reason is Reason.SIGNAL:
             stop.reason = Reason.WALLTIME  # at its limit a Flux job gets both, in either order
         self._drain(Reason.WALLTIME if self._job_watch.says_time_is_up(number) else Reason.SIGNAL)
@@ -503,6 +515,7 @@ class Attempt:
         self._announce_drain(number.name, now)
 
     def _on_replay(self, progress: m.Replaying, now: float) -> None:
+        """Note how far replay has come. At its end, tell the user if it was slow."""
         if progress.done < progress.total:
             self.script.replayed = progress.done, progress.total
             return
@@ -514,11 +527,12 @@ class Attempt:
         self.script.replayed = None
 
     def _on_exiting(self, message: m.Exiting, now: float) -> None:
+        """The script has said that it is ending, so cut all tries and count the work left."""
         self.script.exiting = message
         self._drain()
         self.dispatcher.cut_all(now)
         if message.state in (State.SUSPENDED, State.DIVERGED):
-            # The script may swallow the exception that says so, and never end.
+            # The script may swallow the exception that is to end it, so it gets a deadline.
             self.stop.deadline.allow(now, WARNING_GRACE_S)
         self._conclusion.count_what_is_left(now)
         if message.state is State.SUSPENDED and self.stop.reason is not Reason.USER:

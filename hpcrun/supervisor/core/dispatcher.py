@@ -19,13 +19,13 @@ from hpcrun.system.signals import describe_exit
 
 _TRACEBACK_S = 0.2  # the time that a timed-out worker gets to say where it hung
 _LOADING_S = 600.0  # the time allowed for a fresh worker's imports, outside its time-out
-_SAVING_S = 30.0  # the least that a program gets after its stop signal, time allowing
+_LEAST_TIME_TO_SAVE_S = 30.0  # what a program gets after its stop signal, unless the cut is sooner
 _MOST_LOSSES = 3  # an evaluation that has lost so many workers counts as their cause
 _SAME_LOSS_S = 5.0  # losses this close together count as one
 
 
 class Dispatcher:
-    """Joins `Evaluations` to `Slots`. It reads each job's end, and never calls back."""
+    """Joins `Evaluations` to `Slots`. It reads each job's deadline, and never calls `Attempt`."""
 
     def __init__(
         self,
@@ -41,8 +41,9 @@ class Dispatcher:
         self._settings = settings
         self._instruct = instruct
         self._log_sizes: Counter[int] = Counter()  # by slot
-        self._questions = 0  # passed on to the script
-        self._awaits_needs = False  # some evaluations were submitted before sizes were mixed
+        self._questions = 0  # how many questions of tries have been passed on to the script
+        # Whether the evaluations from before `mix_sizes` have yet to be given a need.
+        self._awaits_needs = False
 
     @property
     def busy(self) -> bool:
@@ -54,7 +55,7 @@ class Dispatcher:
         return bool(job.attribution.held) or any(slot.place.job is job for slot in working)
 
     def is_stocked_for(self, seconds: float) -> bool:
-        """Whether every worker has enough of a batch left to do without us for that long."""
+        """Whether every worker has enough of a batch left to need no new work for that long."""
         for slot in self.slots.taken.values():
             if not slot.batched:
                 return False
@@ -64,7 +65,7 @@ class Dispatcher:
         return bool(self.slots.taken)
 
     def set_slots(self, numbers: list[int]) -> None:
-        """Of an attempt that no job joins."""
+        """Take the backend's slots. With `--join` the `Leader` arranges them instead."""
         self.slots.numbers = self._cluster.home.numbers = numbers
 
     def mix_sizes(self) -> None:
@@ -85,13 +86,14 @@ class Dispatcher:
             self.start_in_script(call, now)
         if self._awaits_needs:
             if any(running.evaluation.need is None for running in planner.tries.values()):
-                return  # they hold CPUs and GPUs that the allocator knows nothing of
+                return  # such tries hold CPUs and GPUs that the allocator knows nothing of
             self._awaits_needs = False
             self._evaluations.give_needs()
         for place in self._cluster.places:
             self._fill(place, now, round_trip_s)
 
     def _fill(self, place: Place, now: float, round_trip_s: float) -> None:
+        """Give waiting evaluations to the free slots of one place."""
         planner = place.job.planner
         while planner.has_waiting and self.slots.has_room(place):
             chosen = planner.choose(now, self.slots.full_pools(), place.allocator)
@@ -153,6 +155,10 @@ class Dispatcher:
     def cut_all(
         self, now: float, let_programs_save: bool = False, of_job: WorkingJob | None = None
     ) -> None:
+        """Cut every running try, or those of one job.
+
+        With `let_programs_save`, a try that runs a program is told to save and exit instead.
+        """
         for slot in self.slots.taken.values():
             if of_job not in (None, slot.place.job):
                 continue
@@ -164,7 +170,7 @@ class Dispatcher:
     def credit_stall(self, seconds: float, now: float) -> None:
         """Leave out of each try's time-out the seconds for which the supervisor could not run.
 
-        The tries stood still too, or they may have been waiting for an answer.
+        The tries either stood still too, or may have been waiting for the supervisor's answer.
         """
         for id, running in self._planner.tries.items():
             self._evaluations.by_id[id].stalled_s += min(seconds, now - running.started)
@@ -179,9 +185,10 @@ class Dispatcher:
                 self._check_try(slot, slot.running, now)
 
     def _check_try(self, slot: WorkerSlot, evaluation: InFlight, now: float) -> None:
+        """Act on one try's overdue batch, its time-out, or the time to stop its program."""
         if slot.batched and now > (slot.batch_until or 0):
             self._instruct(ReadWorker(slot.number))
-        # A time-out would end the whole script, where it is to end only one evaluation.
+        # A recorded call has no time-out, since killing it would end the whole script.
         timeout_s = None if slot.number == m.SCRIPT_SLOT else self._settings.timeout_s
         program = evaluation.program
         if timeout_s and now > self._timeout_starts_at(slot, evaluation) + timeout_s + _TRACEBACK_S:
@@ -195,13 +202,17 @@ class Dispatcher:
                 self._stop_program(slot, program, now)
 
     def _timeout_starts_at(self, slot: WorkerSlot, evaluation: InFlight) -> float:
-        """`--timeout` leaves out a fresh worker's imports, and the time of any stall."""
+        """When `--timeout` starts to count. It leaves out a fresh worker's imports, and stalls."""
         started = self._planner.tries[evaluation.id].started
         loaded_at = slot.loaded_at or started + _LOADING_S
         return max(started, loaded_at) + evaluation.stalled_s
 
     def on_read_all(self, number: int, as_of: float) -> None:
-        """If its batch's time had passed by then, the worker will start no more of the batch."""
+        """Take back the rest of a batch whose time had passed by `as_of`.
+
+        All that the worker had sent by then has been handled, so it has started no more of the
+        batch, and will not.
+        """
         slot = self.slots.taken.get(number)
         if slot and as_of > (slot.batch_until or math.inf):
             self._take_back_batch(slot)
@@ -261,7 +272,7 @@ class Dispatcher:
                 asked = m.Asked(evaluation.id, slot.question, message.question, message.is_recorded)
                 self._instruct(ToScript(asked))
             case m.Echo():
-                slot.question = None  # the process that asked it is gone
+                slot.question = None  # the process that asked the last question is gone
                 self._instruct(ToWorker(slot.number, message))
             case m.AskMetrics():
                 self._tell(slot, m.Answer(self._evaluations.attached_metrics(evaluation)))
@@ -287,10 +298,11 @@ class Dispatcher:
                     self._fail(slot, why, now, lacked_memory=True)
 
     def _on_declined(self, slot: WorkerSlot, declined: m.Declined, now: float) -> None:
+        """The worker will not start the rest of its batch, so those evaluations wait again."""
         self._take_back_batch(slot)
         slot.batch_until = None
         if declined.late and not slot.killed:
-            if slot.running:  # we took this one to have started
+            if slot.running:  # `_go_on` has recorded a start that the worker never made
                 self._evaluations.unstart(self._take_running(slot), now)
                 slot.tries_left += 1
             self.slots.idle.append(slot)
@@ -309,7 +321,7 @@ class Dispatcher:
 
     def _on_loss(self, evaluation: InFlight, code: int, now: float) -> None:
         """Handle a worker that has gone for reasons that need not be its evaluation's."""
-        # The slots of a dead node drop out one by one, and it may be handed to several in turn.
+        # The slots of a dead node drop out one by one, and the evaluation may get several in turn.
         job = evaluation.place.job.number
         if code or now > evaluation.lost_at + _SAME_LOSS_S:
             evaluation.jobs_of_losses += (job,)
@@ -325,6 +337,7 @@ class Dispatcher:
     def _on_death(
         self, evaluation: InFlight, how: str, now: float, lacked_memory: bool = False
     ) -> None:
+        """End a try with an error that says how its worker died."""
         raised = m.Raised(
             f"its process {how}", "", None, m.Evidence.WORKER_DIED, lacked_memory=lacked_memory
         )
@@ -352,12 +365,14 @@ class Dispatcher:
             self._start(slot, slot.batched.popleft(), now)
             if not slot.batched:
                 slot.batch_until = None
-        # If we have taken its batch back, the worker's `Declined(late=True)` is on its way. Given
-        # new work before that arrives, the message would be taken to decline the new work.
+        # If `batch_until` is still set, the batch was taken back, and the worker's
+        # `Declined(late=True)` is on its way. The worker is not idle until that arrives, or the
+        # message would be taken to decline its new work.
         elif slot.batch_until is None:
             self.slots.idle.append(slot)
 
     def _give_back(self, slot: WorkerSlot) -> None:
+        """Return the slot's CPUs and GPUs to the allocator."""
         if slot.grant:
             slot.place.allocator.give_back(slot.grant)
             slot.grant = None
@@ -374,12 +389,13 @@ class Dispatcher:
         self._instruct(ToScript(message) if is_script else ToWorker(slot.number, message))
 
     def _stop_program(self, slot: WorkerSlot, program: Program, now: float) -> None:
+        """Tell a try's program to save and exit, once, and set the time at which it is killed."""
         job = slot.place.job
         job.has_stopped_a_program = True
         if program.kill_at == math.inf:
-            program.kill_at = now + max(_SAVING_S, 10 * job.margin_s)
+            program.kill_at = now + max(_LEAST_TIME_TO_SAVE_S, 10 * job.margin_s)
             if self._settings.stop_command and job.cut_at < math.inf:
-                program.kill_at = job.cut_at  # it stops only at the end of a step
+                program.kill_at = job.cut_at  # a stop command acts only at the end of a step
             cut_at = min(program.kill_at, job.cut_at)
             self._tell(slot, m.StopProgram(cut_in_s=cut_at - now))
 
@@ -388,8 +404,10 @@ class Dispatcher:
         self._evaluations.interrupt(self._take_running(slot), now)
 
     def _fail(self, slot: WorkerSlot, why: str, now: float, lacked_memory: bool = False) -> None:
+        """Kill a try that has passed its limit of time or memory, and end it with an error."""
         self._kill(slot)
-        # A try in a job that has vanished seems to hang, so that job's word is awaited.
+        # A try in a lender that has vanished seems to hang. With this evidence the error is held
+        # until the lender has answered. Only the attempt's own job has the number 0.
         evidence = m.Evidence.WORKER_DIED if slot.place.job.number else None
         raised = m.Raised(why, "", None, evidence, lacked_memory=lacked_memory)
         self._evaluations.end(self._take_running(slot), raised, now)
@@ -400,7 +418,10 @@ class Dispatcher:
         self.slots.kill(slot)
 
     def _await_end(self, slot: WorkerSlot) -> None:
-        """Where jobs join, another would start its evaluations before the kill has reached it."""
+        """With `--join`, keep the worker's evaluations from starting again until it has exited.
+
+        Otherwise another job could start them before the kill has reached this worker.
+        """
         if self._cluster.takes_jobs and slot.number != m.SCRIPT_SLOT:
             slot.awaited_by += filter(None, [slot.running, *slot.batched])
             for evaluation in slot.awaited_by:
@@ -411,6 +432,7 @@ class Dispatcher:
             self._evaluations.wait_again(slot.batched.popleft())
 
     def _take_running(self, slot: WorkerSlot) -> InFlight:
+        """Take the running evaluation out of its slot, and note the host on which it ran."""
         evaluation = slot.running
         assert evaluation
         evaluation.host = slot.place.allocator.host_of(slot.grant) or slot.host
@@ -419,5 +441,6 @@ class Dispatcher:
 
 
 def _stop_in_s(job: WorkingJob, now: float) -> float | None:
+    """The time until a program in this job would be told to stop. None if there is no limit."""
     cut_at = job.planner.cut_at
     return None if cut_at == math.inf else cut_at - job.margin_s - now

@@ -37,7 +37,7 @@ class Evaluations:
         warn: Callable[[str], None],
         root: str,
     ) -> None:
-        """`root` is the run's path, as a command would have it."""
+        """`root` is the run's path, quoted for the shell."""
         self._root = root
         self.by_id: dict[int, InFlight] = {}
         self.delayed: dict[int, float] = {}  # by id, when each may have its retry
@@ -45,9 +45,9 @@ class Evaluations:
         self._cluster = cluster
         self.recorded_call: InFlight | None = None  # the one in flight that the script runs itself
         self.delivered = 0  # the outcomes sent to the script, and the orders for recorded calls
-        self.errors = 0  # how many of those were errors
-        self.judge: Judge | None = None  # there by the first report
-        # The need of one that has none of its own. None until sizes are mixed.
+        self.errors = 0  # how many of the delivered outcomes were errors
+        self.judge: Judge | None = None  # applies the stop rules; set before the first report
+        # The need of an evaluation that has none of its own. None until some evaluation has one.
         self.usual_need: Need | None = None
         self._recorder = recorder
         self._state = recorder.state
@@ -78,7 +78,7 @@ class Evaluations:
             self._enqueue(evaluation)
 
     def give_needs(self) -> None:
-        """Give the usual need to those that were submitted before sizes were mixed."""
+        """Give the usual need to the evaluations that came before the first with its own need."""
         for evaluation in self.by_id.values():
             if evaluation.need is None:
                 was_waiting = self._planner.withdraw(evaluation)
@@ -116,12 +116,14 @@ class Evaluations:
         )
 
     def batch_after(self, first: InFlight, span_s: float, most: int) -> list[InFlight]:
+        """Take waiting evaluations to send behind `first`, as many as may end within `span_s`."""
         batch = [self.by_id[other.id] for other in self._planner.batch_after(first, span_s, most)]
         for evaluation in batch:
             evaluation.move(Phase.BATCHED)
         return batch
 
     def wait_again(self, evaluation: InFlight) -> None:
+        """Put an evaluation back in the queue, or delay it until its killed worker has exited."""
         evaluation.move(Phase.WAITING)
         if evaluation.awaits_workers_end:
             evaluation.move(Phase.DELAYED)
@@ -130,6 +132,7 @@ class Evaluations:
             self._enqueue(evaluation)
 
     def on_workers_end(self, evaluation: InFlight) -> None:
+        """The evaluation's killed worker has exited, so the evaluation may start again."""
         evaluation.awaits_workers_end = False
         if self.delayed.get(evaluation.id) == math.inf:
             del self.delayed[evaluation.id]
@@ -153,7 +156,7 @@ class Evaluations:
         )
 
     def unstart(self, evaluation: InFlight, now: float) -> None:
-        """Take back a start. The worker has declined it, so what we took for a try was none."""
+        """Take back a recorded start, since the worker has declined the evaluation."""
         evaluation.place.job.planner.end(evaluation.id, now, finished=False)
         self._recorder.record(r.Unstarted(evaluation.id))
         self.wait_again(evaluation)
@@ -167,21 +170,24 @@ class Evaluations:
     def report(
         self, evaluation: InFlight, report: m.Report, now: float, group: int | None = None
     ) -> str | None:
-        """Returns why the evaluation should stop early, if it should.
+        """Record a try's report. Returns why the evaluation should stop early, if it should.
 
-        Its worker, and the groups of processes that attach to it, make one curve in turn.
+        The evaluation's curve is the reports of all its tries. Its worker, and the groups of
+        processes that attach to it, add to that one curve in turn. Each numbers its own reports, so
+        their numbers are shifted here. `group` is None for the worker.
         """
         assert self.judge
         if group != evaluation.reporter:
             evaluation.reporter = group
             evaluation.has_attached_reporter = True
-            goes_on_at = evaluation.last_report + 1 - report.number
-            evaluation.reports_before = None if group else goes_on_at
+            # The worker goes on after the last report. A group's shift is worked out below.
+            shift = evaluation.last_report + 1 - report.number
+            evaluation.reports_before = None if group else shift
         if group and evaluation.reports_ended:
             report = report._replace(restored=evaluation.reports_ended + (report.restored or 0))
         id = evaluation.id
         curves = self.judge.curves
-        lost = 0  # steps
+        lost = 0  # the steps that were saved, and whose reports a kill has taken
         if evaluation.reports_before is None:  # this try's first report joins the earlier curve
             if report.restored is None and curves.is_preamble(id, report.metrics):
                 return None
@@ -199,6 +205,7 @@ class Evaluations:
         return self.judge.reason_to_stop(id)
 
     def attached_metrics(self, evaluation: InFlight) -> dict[str, float]:
+        """The evaluation's latest metrics, if a process that attached to this try has reported."""
         if not evaluation.has_attached_reporter:
             return {}
         return self._state.begun[evaluation.id].metrics or {}
@@ -233,7 +240,10 @@ class Evaluations:
             self._settle(evaluation)
 
     def interrupt(self, evaluation: InFlight, now: float, paused: m.Paused | None = None) -> None:
-        """A running or held try counts for nothing, apart from what it has saved."""
+        """End a running or held try with no outcome, and have the evaluation wait again.
+
+        The try counts for nothing, apart from what it has saved.
+        """
         was_running = evaluation.phase is Phase.RUNNING
         job = evaluation.place.job
         if evaluation.phase is Phase.HELD:
@@ -270,21 +280,24 @@ class Evaluations:
                 self.interrupt(evaluation, now)
 
     def release_delayed(self, now: float) -> None:
+        """Put the evaluations whose `--retry-wait` has passed back in the queue."""
         for id in [id for id, due_at in self.delayed.items() if due_at <= now]:
             del self.delayed[id]
             self.wait_again(self.by_id[id])
 
     def drop(self, evaluation: InFlight) -> None:
-        """The script no longer wants this one, which is waiting, delayed or skipped."""
+        """Forget a waiting, delayed or skipped evaluation that the script no longer wants."""
         self.delayed.pop(evaluation.id, None)
         self._planner.withdraw(evaluation)
         self._forget(evaluation)
 
     def _enqueue(self, evaluation: InFlight) -> None:
+        """Hand an evaluation to the planner, with what its earlier tries have shown."""
         if earlier := self._state.begun.get(evaluation.id):
             evaluation.begun = True
             evaluation.banked_s = earlier.banked_s
             evaluation.at_least_s = earlier.at_least_s
+            # An earlier try has lacked memory, and the journal says how much later ones get.
             if evaluation.need and 0 < evaluation.need.memory < earlier.memory:
                 larger = evaluation.need._replace(memory=earlier.memory)
                 evaluation.need = larger if self._cluster.fits(larger) else evaluation.need
@@ -297,6 +310,7 @@ class Evaluations:
             self.recorded_call = None
 
     def _settle(self, evaluation: InFlight) -> None:
+        """Record the outcome as a result or an error, now that no signal can be its cause."""
         outcome = evaluation.outcome
         if isinstance(outcome, m.Returned):
             self._finish(evaluation, outcome)
@@ -333,11 +347,13 @@ class Evaluations:
         if evaluation.grant:
             self._retries.after_result(evaluation)
         if evaluation is self.recorded_call and returned.evidence is None:
-            self._forget(evaluation)  # no signal can explain it, so the script has gone on already
+            # The script awaits no word on a result that no signal can explain, and has gone on.
+            self._forget(evaluation)
         else:
             self._deliver(evaluation, m.Result(id, returned.result))
 
     def _fail(self, evaluation: InFlight, raised: m.Raised) -> None:
+        """Record an error, and either retry the evaluation or send the error to the script."""
         id = evaluation.id
         retry = self._retries.after_error(evaluation, raised, self._state.begun[id])
         errored = r.Errored(

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Decide(NamedTuple):
-    """All that had arrived has been told. Only now does the core start work, or check clocks."""
+    """The core has been told all that had arrived, so it may check clocks and start work."""
 
 
 class FromScript(NamedTuple):
@@ -61,7 +61,7 @@ class FromJob(NamedTuple):
 
 class BackendBroke(NamedTuple):
     why: str
-    is_failure: bool = False  # it has given no usable worker, rather than crashed
+    is_failure: bool = False  # the backend has given no usable worker; False if it has crashed
 
 
 class SignalArrived(NamedTuple):
@@ -81,23 +81,28 @@ class JobAnswered(NamedTuple):
 
 
 class KillWaitKnown(NamedTuple):
+    """The scheduler's time from its SIGTERM to its SIGKILL."""
+
     seconds: float
 
 
 class EndingTakes(NamedTuple):
-    """The last upload and the release of the run, by the latest measurements."""
+    """How long the mirror's last upload and the release of the claim are expected to take."""
 
     seconds: float
 
 
 class CurvesRead(NamedTuple):
-    """Comes just before the first report, so a run with none never reads its old journal."""
+    """Gives the core a judge, which applies stop rules to what evaluations have reported.
+
+    It comes just before the first report, so a run with no reports never reads its old journal.
+    """
 
     judge: "Judge"
 
 
 class WritingFailed(NamedTuple):
-    """The attempt is over, with no record of its end."""
+    """The run could not be written to. The attempt is over, with no record of its end."""
 
 
 Event = (

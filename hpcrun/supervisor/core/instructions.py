@@ -46,7 +46,7 @@ class KillWorker(NamedTuple):
 
 
 class ReadWorker(NamedTuple):
-    """Read all that it has sent and then say `ReadAll`, on a backend where that can be done."""
+    """Read all that the worker has sent and then say `ReadAll`, if the backend can do that."""
 
     slot: int
 
@@ -57,11 +57,13 @@ class ToAttached(NamedTuple):
 
 
 class EndAttached(NamedTuple):
+    """Close an attached process's connection, at which the process kills itself."""
+
     link: int
 
 
 class DeleteFiles(NamedTuple):
-    """Those of a checkpoint that no record names."""
+    """Delete the files of a checkpoint that no record names."""
 
     checkpoint: Stored
 

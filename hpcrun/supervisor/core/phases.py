@@ -29,7 +29,7 @@ class Phase(IntEnum):
     DELAYED = auto()  # until `--retry-wait` has passed, or its last worker is gone
     BATCHED = auto()  # sent to a worker, behind another
     RUNNING = auto()
-    HELD = auto()  # a stop signal could explain how it has ended, so its outcome waits for one
+    HELD = auto()  # a stop signal could explain how it has ended, so its outcome waits
     DONE = auto()  # for this attempt: it has an outcome, or the script no longer wants one
 
 
@@ -78,25 +78,29 @@ class InFlight(Evaluation):
     # The job of each worker that was lost under it in this attempt.
     jobs_of_losses: tuple[int, ...] = ()
     lost_at: float = -math.inf
-    had_stray_signal: bool = False  # one that reached its worker while nothing was stopping
-    unfinished_tries: int = 0  # in this attempt, those after which its program was to run again
-    stalled_tries: int = 0  # the latest of those in a row that made no progress
+    had_stray_signal: bool = False  # a signal reached its worker while nothing was stopping
+    # How many of its tries in this attempt ended with a program that was to run again.
+    unfinished_tries: int = 0
+    # How many of the latest unfinished tries in a row have made no progress.
+    stalled_tries: int = 0
     # A worker that had it was killed, and may still be writing in its folder from another node.
     awaits_workers_end: bool = False
     # About its latest try.
     place: "Place" = None  # type: ignore[assignment]
-    host: str | None = None  # unless it is the attempt's own
+    host: str | None = None  # None on the attempt's own host
     stalled_s: float = 0.0  # how long the job or the supervisor stood still in its try
     cpu_s: float = 0.0
     peak_bytes: int | None = None
-    # How many reports of earlier tries still count. That is known from its first report on.
+    # What is added to the number of a try's report to give its number in the curve, which is the
+    # reports of all the tries. It is known from the try's first report on.
     reports_before: int | None = None
     attached_savers: int = 0  # the groups of attached processes that can pause at a checkpoint
-    has_attached_reporter: bool = False  # what its program prints then no longer counts
+    has_attached_reporter: bool = False  # if so, metrics that its program prints do not count
     reporter: int | None = None  # the group that has reported last; None for its own worker
-    last_report: int = 0  # its number in the curve
-    reports_ended: int = 0  # so many of the curve come before those of a group that begins now
-    has_paused_ranks: bool = False
+    last_report: int = 0  # the latest report's number in the curve
+    # How many reports of the curve come before those of a group that begins now.
+    reports_ended: int = 0
+    has_paused_ranks: bool = False  # its attached processes have been told to pause
     grant: Grant | None = None
     program: Program | None = None
     outcome: Returned | Raised | Paused | None = None

@@ -11,7 +11,7 @@ from hpcrun.planning.allocator import Allocator
 from hpcrun.planning.nodes import QUICK_FAILURE_S
 from hpcrun.supervisor.core.phases import InFlight
 
-_MOST_DOUBLINGS = 20
+_MOST_DOUBLINGS = 20  # of `--retry-wait`, which doubles with each failure
 _UNFINISHED_UNTIL_WARNING = 50
 
 
@@ -19,8 +19,8 @@ class Retry(NamedTuple):
     """What is decided about an error."""
 
     message: str
-    happens: bool
-    counts: bool = True  # against `--retries`
+    happens: bool  # whether the evaluation runs again
+    counts: bool = True  # whether the failure counts against `--retries`
     wait_s: float = 0.0
     memory: int | None = None  # what its later tries need, if that has changed
 
@@ -33,6 +33,11 @@ class Retries:
         self._warn = warn
 
     def after_error(self, evaluation: InFlight, raised: m.Raised, begun: Unfinished) -> Retry:
+        """Decide whether a failed evaluation runs again, after what wait, with how much memory.
+
+        A quick failure may be the node's fault. If other nodes could hold the evaluation, its first
+        failure, and any on a node that is left out, get a retry that does not count.
+        """
         allocator = evaluation.place.allocator
         nodes = _nodes_of(evaluation)
         is_first_failure = not evaluation.failed_on
@@ -52,12 +57,13 @@ class Retries:
         return Retry(message, happens, wait_s=wait_s, memory=memory)
 
     def after_result(self, evaluation: InFlight) -> None:
+        """Note a success, which may show that a node where the evaluation failed is at fault."""
         allocator = evaluation.place.allocator
         left_out = allocator.health.succeed(evaluation.id, _nodes_of(evaluation))
         self._name_left_out(allocator, left_out)
 
     def count_unfinished_try(self, evaluation: InFlight, paused: m.Paused) -> str | None:
-        """A program has asked to be run again. Returns why it is not, or None."""
+        """Count a try whose program is to run again. Returns why it may not, or None if it may."""
         evaluation.unfinished_tries += 1
         evaluation.stalled_tries = 0 if paused.folder_changed else evaluation.stalled_tries + 1
         settings = self._settings

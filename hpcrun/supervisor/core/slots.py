@@ -20,13 +20,13 @@ class WorkerSlot:
     place: Place
     tries_left: int  # after so many more tries, the worker is replaced
     running: InFlight | None = None
-    # These were sent with `running`, to run after it. The worker declines, which is to hand back,
-    # those that it has not started by `batch_until`.
+    # These were sent with `running`, to run after it. The worker declines (hands back) those that
+    # it has not started by `batch_until`.
     batched: deque[InFlight] = field(default_factory=deque)
     # The latest time to start one of `batched`. None once all are started or declined.
     batch_until: float | None = None
     loaded_at: float | None = None  # when the worker had its function; no time-out counts before
-    host: str | None = None  # on an engine, from then on
+    host: str | None = None  # the worker's host on Dask or Ray, known once it has its function
     question: int | None = None  # the number of its try's question to the script, until the reply
     grant: Grant | None = None  # its try's CPUs and GPUs; after a kill, held until it is gone
     killed: bool = False  # the worker has been killed, and has not exited yet
@@ -34,17 +34,18 @@ class WorkerSlot:
 
 
 class Slots:
-    """Finds a worker for an evaluation: an idle one, a new one, or one in another's place."""
+    """Finds a worker for an evaluation: an idle one, or a new one in an empty or a freed slot."""
 
     def __init__(self, instruct: Instruct) -> None:
         self.numbers: list[int] = []  # all of the backend's slots, taken or free
         self.taken: dict[int, WorkerSlot] = {}
         self.idle: list[WorkerSlot] = []
-        self.has_cut_script = False  # in the middle of a recorded call, so it must be killed
+        self.has_cut_script = False  # a recorded call was cut, so the script must be killed
         self._instruct = instruct
         self._pools: dict[int, OpenPool] = {}  # the open pools, by number
 
     def has_room(self, place: Place) -> bool:
+        """Whether the place has an idle worker or an empty slot."""
         for slot in self.idle:  # this runs for every evaluation, and `any` is slow
             if slot.place is place:
                 return True
@@ -59,7 +60,7 @@ class Slots:
         self._retire(pool)
 
     def full_pools(self) -> list[int]:
-        """The pools whose work no free worker may take, such as those at the script's limit."""
+        """The pools whose work no free worker may take, such as those at their worker limit."""
         full = [SCRIPT_POOL]
         for pool, opened in self._pools.items():
             if not opened.limit or opened.limit >= len(self.numbers):
@@ -92,7 +93,7 @@ class Slots:
         return None
 
     def take_script(self, home: Place) -> WorkerSlot:
-        """The script has a slot only while it runs a recorded call, and needs no room for that."""
+        """Give the script a slot for one recorded call. That needs none of the backend's slots."""
         if SCRIPT_SLOT in self.taken:  # its last call was cut, and it has yet to be killed
             self.release_script()
         slot = self.taken[SCRIPT_SLOT] = WorkerSlot(SCRIPT_SLOT, SCRIPT_POOL, home, tries_left=1)

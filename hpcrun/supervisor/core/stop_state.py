@@ -14,7 +14,7 @@ from hpcrun.planning.deadline import Deadline
 from hpcrun.supervisor.core.attribution import Cause, Suspect
 from hpcrun.system.signals import WARNINGS, describe_exit
 
-_LONGEST_LEAD = 0.7  # the largest share of the time limit that a warning's lead may be
+_LONGEST_LEAD = 0.7  # a warning that leaves over this share of the time limit is too early
 _WARNED_EARLY_S = 90.0  # Slurm may warn a minute before the time that was asked for
 
 
@@ -37,7 +37,7 @@ class StopState:
         return cls(Deadline(options.walltime_s or math.inf, options.grace_s, options.margin_s))
 
     def take_limit(self, job: "JobStatus | None", limit: float | None) -> None:
-        """The job's end counts unless the user has given `--walltime`."""
+        """Take the job's end as the deadline's limit, unless the user has given `--walltime`."""
         if job and job.sets_limit and limit is not None:
             self.deadline.limit = limit
 
@@ -60,7 +60,11 @@ class HangPlan(NamedTuple):
 
 
 def plan_for_hang(stop: StopState, untold: list[tuple[Signals, float]]) -> HangPlan:
-    """`untold` are the signals that the core has yet to hear of."""
+    """When the watchdog is to stop programs and to end the process, if the hang lasts.
+
+    `untold` are the signals that the core has yet to hear of. After any signal, programs are
+    stopped at once.
+    """
     stop = copy.deepcopy(stop)
     for number, arrived_at in untold:
         stop.allow_for(number, arrived_at)
@@ -79,27 +83,27 @@ class ScriptStatus:
     replayed: tuple[int, int] | None = None  # how many of how many submissions, during a replay
     has_callbacks: bool = False
     exiting: Exiting | None = None
-    killed: bool = False  # by us
+    killed: bool = False  # by the supervisor
     left_on_signal: bool = False  # the script ended after its own handler had run
     attached_savers: int = 0  # the groups of attached processes that can pause at a checkpoint
-    has_paused_ranks: bool = False
-    code: int | None = None
+    has_paused_ranks: bool = False  # its attached processes have been told to pause
+    code: int | None = None  # its exit code, once it has exited
 
 
 @dataclass
 class JobStatus:
     """What the supervisor knows of the batch job that the attempt runs in."""
 
-    sets_limit: bool  # there is no `--walltime`
+    sets_limit: bool  # the job's end is the deadline, since there is no `--walltime`
     questions: list[float] = field(default_factory=list)  # when each unanswered one was asked
     answered: bool = False  # the scheduler has answered at least once
-    ask_at: float = 0.0
-    stop_reason: Reason | None = None  # why, by the scheduler's word
-    # The lead that the job asked for; None once the warning has come.
+    ask_at: float = 0.0  # when the scheduler is to be asked next
+    stop_reason: Reason | None = None  # why the job is being stopped, as the scheduler says
+    # How long before its end the job asked to be warned. None once an early warning has come.
     warning_lead_s: float | None = None
 
     def next_question_at(self, limit: float, now: float) -> float:
-        """Soon at first and near the end, and in five minutes in between."""
+        """When to ask the scheduler again: soon at the start and near the end, else in 5 min."""
         return now + min(300.0, max(10.0, min(now, limit - now) / 2))
 
     def is_early_warning(self, limit: float, now: float) -> bool:

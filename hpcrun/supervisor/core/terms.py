@@ -8,13 +8,13 @@ from hpcrun.model.settings import Options, Settings
 
 
 class AttemptTerms(NamedTuple):
-    """All that is settled before an attempt begins."""
+    """All that is fixed before an attempt begins."""
 
     config: AttemptConfig
     settings: Settings
     options: Options
-    to_skip: frozenset[int] = frozenset()  # by the resume policy
-    in_job: bool = False  # whose scheduler is to be asked
+    to_skip: frozenset[int] = frozenset()  # the ids that the resume policy leaves out
+    in_job: bool = False  # the attempt runs in a job whose scheduler is to be asked
     job_explains_signals: bool = True  # its scheduler says whether it is stopping the job, and why
     planned_limit: float | None = None  # the job's end, as far as it is known without asking
     warning_lead_s: float | None = None  # how long before that end the job has asked to be warned
