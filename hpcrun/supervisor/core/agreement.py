@@ -25,7 +25,7 @@ class Plan:
     pauses: bool
     told: set[int] = field(default_factory=set)  # the ranks that have been told to save
     parts: dict[int, PartSaved] = field(default_factory=dict)  # by rank
-    blocks: dict[str, Stored] = field(default_factory=dict)  # by digest
+    blocks: dict[str, Stored] = field(default_factory=dict)  # where each is stored, by digest
 
 
 class _Question(NamedTuple):
@@ -41,21 +41,24 @@ class Agreement:
         self.plan: Plan | None = None
         self.can_save = True  # false once no checkpoint can be whole, or can be trusted
         self.wants_pause = False
-        self.is_pausing = False  # some rank has been told to
+        self.is_pausing = False  # some rank has been told to pause
         self.is_uneven = False  # inner loops have differed among ranks, so none saves in one
         self.passed_over = 0  # the saves in a row that were wanted while a plan was open
-        self._leases: list[Position] = [[] for _ in range(size)]
+        self._leases: list[Position] = [[] for _ in range(size)]  # by rank
         self._questions: dict[int, _Question] = {}  # by rank
 
     def absent_ranks(self) -> list[int]:
-        """Those that have not come to the planned save."""
+        """The ranks that have not come to the planned save."""
         return sorted(set(range(self.size)) - self.plan.told) if self.plan else []
 
     def ask(self, rank: int, step: AtStep, now: float) -> None:
         self._questions[rank] = _Question(step, now)
 
     def answers(self, now: float) -> list[tuple[int, Go]]:
-        """Call after anything has happened, and as time passes."""
+        """Answer each waiting rank that need wait no longer. Returns the ranks with their answers.
+
+        Call it after anything has happened, and as time passes.
+        """
         answered = []
         for rank, question in list(self._questions.items()):
             if not self._must_wait(rank, question, now):
@@ -66,11 +69,15 @@ class Agreement:
         return answered
 
     def claim(self, claim: Claim) -> Stored:
+        """Where a block of this checkpoint is stored: with the first rank that asked about it.
+
+        So a block of data that several ranks hold is written once.
+        """
         assert self.plan
         return self.plan.blocks.setdefault(claim.digest, claim.reference)
 
     def add_part(self, rank: int, part: PartSaved) -> list[PartSaved] | None:
-        """Once the plan's last part is in, all of them in the order of their ranks."""
+        """Take a rank's part. Once the last is in, return all in the order of their ranks."""
         assert self.plan
         parts = self.plan.parts
         parts[rank] = part
@@ -83,16 +90,19 @@ class Agreement:
         return in_order
 
     def _must_wait(self, rank: int, question: _Question, now: float) -> bool:
-        """Whether it has saved its part, and wants to save again before the others have."""
+        """Whether to hold back the answer to a rank that wants to save again before others have."""
         plan = self.plan
         wants_save = question.step.wants_save or self.wants_pause
         if not (self.can_save and plan and rank in plan.told and wants_save):
             return False
         if len(plan.told) == self.size:  # all are writing, which needs nothing of this rank
             return True
+        # Some ranks have not come to the planned save, and may be waiting for this one in a
+        # collective. So the wait is brief, and there is none once a save has been passed over.
         return not self.passed_over and now < question.asked_at + _PATIENCE_S
 
     def _answer(self, rank: int, step: AtStep) -> Go:
+        """Tell a rank whether to save here and when to ask again. Plan a save if one is wanted."""
         if not self.can_save:
             return Go(step.until)
         if self.plan is None and (step.wants_save or self.wants_pause):
@@ -112,6 +122,11 @@ class Agreement:
         return Go(step.until, saves=True, pauses=plan.pauses)
 
     def _first_free_position(self, least: Position) -> Position:
+        """The first position, from `least` on, that no rank can have passed without asking.
+
+        If the ranks' inner loops have differed, a position inside one is moved to the outermost
+        loop's next item.
+        """
         position = max(least, *self._leases)
         if self.is_uneven and len(position) > _OUTERMOST:
             era, outer_item = position[:_OUTERMOST]
@@ -120,6 +135,9 @@ class Agreement:
 
 
 def is_one_step(parts: list[PartSaved]) -> bool:
-    """Parts of different steps are no checkpoint, since a collective may lie between them."""
+    """Whether all parts were saved at the same step.
+
+    Parts of different steps are no checkpoint, since a collective may lie between them.
+    """
     first = parts[0]
     return all((part.stage, part.position) == (first.stage, first.position) for part in parts)

@@ -10,7 +10,8 @@ from hpcrun.model.text import nothing_is_recorded
 from hpcrun.supervisor.core.instructions import Instruct, Recorder, Say
 from hpcrun.supervisor.core.terms import AttemptTerms
 
-# The script may spend this long on loading its data, or this share of the time limit.
+# The script may be loading its data. So the warning that nothing is being recorded waits this
+# long, or for this share of the time limit if that is less.
 _PATIENCE_S = 120.0
 _PATIENT_SHARE = 0.2
 _WORKERLESS_S = 30.0  # without a worker, until the first warning
@@ -30,10 +31,10 @@ class Announcer:
         self._terms = terms
         self._recorder = recorder
         self._instruct = instruct
-        self._advice: Advice | None = None  # the script's latest
+        self._advice: Advice | None = None  # the latest on what would record the script's work
         self._has_given_advice = False
         self._script_began = 0.0
-        self._set_aside_said = 0  # how many checkpoints
+        self._set_aside_said = 0  # how many set-aside checkpoints the user has been told of
         self._complain_at = _WORKERLESS_S  # when to warn that there are no workers
         # When callbacks were first seen to wait for nothing but the script itself.
         self._callbacks_due_since: float | None = None
@@ -42,7 +43,7 @@ class Announcer:
         self._instruct(Say(text))
 
     def warn(self, text: str) -> None:
-        """`status` shows it from then on."""
+        """Show a warning, unless the run has had it before. `status` shows it from then on."""
         if text not in self._recorder.state.warnings:
             self._recorder.record(Noted(text))
             self.say(f"Warning: {text}")
@@ -56,16 +57,20 @@ class Announcer:
             self.warn(where_set_aside(unsaid, self._terms.config.root))
 
     def on_script_start(self, now: float) -> None:
-        """The script waits for its workers, which a cluster may be slow to start."""
+        """Note when the script began, which is late if a cluster was slow to start its workers."""
         self._script_began = now
 
     def take_advice(self, advice: Advice) -> None:
-        """`check` kills its attempts at any time, so a rehearsal keeps each advice at once."""
+        """Remember the script's advice on how its work could be recorded.
+
+        A rehearsal records each advice at once, since `check` kills its attempts at any time.
+        """
         self._advice = advice
         if self._terms.config.rehearsal:
             self.keep_advice()
 
     def give_advice_if_due(self, now: float, limit: float) -> None:
+        """Warn, once, that nothing is being recorded, if that is certain or has lasted long."""
         if self._has_given_advice or not self._advice:
             return
         patience_s = min(_PATIENCE_S, _PATIENT_SHARE * limit)
@@ -95,7 +100,10 @@ class Announcer:
             self.say(f"Warning: the {backend} cluster has no workers for this run. Waiting.")
 
     def check_callbacks(self, are_due: bool, now: float) -> None:
-        """`are_due`: the script has callbacks to run, and no evaluation is left to wait for."""
+        """Warn if the script has left its callbacks unrun for long.
+
+        `are_due` says that the script has callbacks to run, and no evaluation is left to wait for.
+        """
         if not are_due:
             self._callbacks_due_since = None
         elif self._callbacks_due_since is None:

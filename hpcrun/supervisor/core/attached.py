@@ -37,6 +37,7 @@ class Attachments:
         warn: Callable[[str], None],
     ) -> None:
         self.groups: list[Group] = []
+        # Whether a process that had attached to the script, and had begun a stage, was killed.
         self.has_lost_scripts_process = False
         self._config = config
         self._dispatcher = dispatcher
@@ -50,6 +51,7 @@ class Attachments:
         self._groups_made = 0
 
     def is_member(self, link: int) -> bool:
+        """Whether the connection's process is in a group whose owner still runs."""
         return link in self._members and self._members[link][0].owner.is_running()
 
     def attach(self, link: int, attach: a.Attach) -> None:
@@ -66,7 +68,7 @@ class Attachments:
         group.tell(attach.rank, a.Welcome(self._config, group.number, id, is_of_program))
 
     def on_message(self, link: int, message: Item, now: float) -> None:
-        """Call only while `is_member`."""
+        """Act on an attached process's message. Call it only while `is_member(link)`."""
         group, rank = self._members[link]
         evaluation = group.owner.evaluation
         match message:
@@ -96,6 +98,7 @@ class Attachments:
         self._follow(group, now)
 
     def on_closed(self, link: int, now: float) -> None:
+        """A connection has ended. Unless its rank had left or paused, that rank has failed."""
         if link not in self._members:
             return
         group, rank = self._members.pop(link)
@@ -113,6 +116,7 @@ class Attachments:
             self._follow(group, now)
 
     def _follow(self, group: Group, now: float) -> None:
+        """Answer a group's ranks, complete its owner's pause, or drop the group if it is over."""
         if group not in self.groups:
             return
         owner = group.owner
@@ -130,6 +134,7 @@ class Attachments:
             self.groups.remove(group)
 
     def _owner_in(self, number: int | None) -> Owner | None:
+        """The try that runs in that slot, if any, or the script if `number` is None."""
         if number is None:
             return self._script
         slot = self._dispatcher.slots.taken.get(number)
@@ -140,6 +145,7 @@ class Attachments:
         return self._owners[number]
 
     def _group_for(self, owner: Owner, attach: a.Attach) -> Group:
+        """The open group of the process's launch that still lacks its rank, or else a new group."""
         for group in self.groups:
             is_its_launch = (group.launch, group.size) == (attach.launch, attach.size)
             has_room = attach.rank not in group.links and group.agreement.can_save
@@ -150,7 +156,11 @@ class Attachments:
         return self.groups[-1]
 
     def _refuse_twins_of(self, group: Group) -> None:
-        """Groups of one name are known by their order, which here would be left to chance."""
+        """Stop the saves of groups that have one name and run at the same time.
+
+        Groups of one name are told apart by the order in which they begin, which would be left to
+        chance.
+        """
         twins = [
             other
             for other in self.groups

@@ -45,7 +45,7 @@ class Finding(Enum):
 
     # The supervisor has had a stop signal, at any time.
     SIGNALLED = auto()
-    # The supervisor has had one, and heard of the end before it or shortly after it.
+    # The supervisor has had a stop signal, and heard of the end before it or shortly after it.
     SIGNALLED_NEAR_END = auto()
     # The scheduler has said that it is stopping the job, and the try began before its signal.
     JOB_SIGNALLED = auto()
@@ -145,7 +145,11 @@ class SignalAttribution:
             self.signal_reaches_until += now - since
 
     def on_job_answer(self, asked_at: float, job_is_stopping: bool, now: float) -> None:
-        """The scheduler has answered, or could not be reached: outcomes cannot wait for ever."""
+        """Take in the scheduler's answer to whether it is stopping the job.
+
+        A scheduler that could not be reached counts as saying no, since outcomes cannot wait for
+        ever.
+        """
         if self.no_job_signal_before < math.inf:
             self.no_job_signal_before = asked_at
         if not job_is_stopping:
@@ -187,7 +191,7 @@ class SignalAttribution:
         return evaluation, cause
 
     def cause(self, case: Case, now: float) -> Cause | None:
-        """None means that it is too early to tell."""
+        """The cause of one end, by `RULES`. None means that it is too early to tell."""
         for finding, cause in RULES[case.suspect].items():
             if self._holds(finding, case, now):
                 return cause

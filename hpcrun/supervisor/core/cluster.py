@@ -22,9 +22,9 @@ class WorkingJob:
     attribution: SignalAttribution
     attempts_stop: StopState
     places: list["Place"] = field(default_factory=list)
-    has_stopped_a_program: bool = False  # then its end is too near to start anything
+    has_stopped_a_program: bool = False  # if so, its end is too near to start anything
     worked_at: float = 0.0  # when it was last seen to run a try
-    # The next three keep their defaults in the attempt's own job.
+    # A lender's own cut, margin and signal. They keep their defaults in the attempt's own job.
     jobs_cut_at: float = math.inf
     jobs_margin_s: float = 0.0
     is_signalled: bool = False
@@ -64,12 +64,12 @@ class Cluster:
         self.own = own
         self.takes_jobs = takes_jobs
         self.jobs = [own]
-        # It has all the slots, unless jobs join. Then only the script's recorded calls run there.
+        # This place has all the slots. With `--join` only the script's recorded calls run there.
         self.home = Place(own, own.planner.allocator)
         self.places = [self.home]
 
     def sort(self) -> None:
-        """Offer work first to the jobs that last, so that it is the others that become idle."""
+        """Offer work first to the jobs that last longest, so that the others become idle."""
         self.jobs.sort(key=lambda job: (-job.jobs_cut_at, job.number))
         self.places = [place for job in self.jobs for place in job.places]
 

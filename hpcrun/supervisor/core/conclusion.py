@@ -56,7 +56,10 @@ class Conclusion:
     _work_left_s: float | None = None  # in core-seconds
 
     def count_what_is_left(self, now: float) -> None:
-        """Call while the script's pools are open, and the planner still has their evaluations."""
+        """Count the work that waits, for the last record, and name what may never fit the limit.
+
+        Call it while the script's pools are open, and the planner still has their evaluations.
+        """
         planner = self.own.planner
         stop = self.own.attempts_stop
         if planner.has_waiting:
@@ -70,6 +73,7 @@ class Conclusion:
             self.announcer.say(_may_never_fit(ids, stop.deadline.limit, planner.mode))
 
     def on_script_exit(self, code: int, now: float) -> None:
+        """Note the exit. Record how long a handler took to save, and look for unrecorded saves."""
         script = self.script
         script.code = code
         self._script_exited_at = now
@@ -90,8 +94,8 @@ class Conclusion:
         was_cut_short = ending.state in (State.SUSPENDED, State.CRASHED) or stop.signal
         if not was_cut_short or state.attempts[-1].progressed:
             return False
-        uses_our_means = state.statuses or state.checkpoints or state.attached
-        return self.script.left_on_signal or not uses_our_means
+        uses_hpcruns_records = state.statuses or state.checkpoints or state.attached
+        return self.script.left_on_signal or not uses_hpcruns_records
 
     def ending_so_far(self, now: float) -> tuple[Ending, float]:
         """The ending as it looks now, and until when to wait for news that could change it."""
@@ -114,6 +118,7 @@ class Conclusion:
         return ending, min(wait_until, stop.deadline.leave_at)
 
     def record(self, ending: Ending, now: float) -> None:
+        """Write the attempt's last records, and give the warnings that its ending calls for."""
         self.announcer.keep_advice()
         has_started_over = self.recorder.state.attempts[-1].set_aside
         if ending.state is State.COMPLETE and self._is_long_job() and not has_started_over:

@@ -12,7 +12,8 @@ from hpcrun.supervisor.core.agreement import Agreement, is_one_step
 from hpcrun.supervisor.core.instructions import DeleteFiles, EndAttached, Instruct, ToAttached
 from hpcrun.supervisor.core.owners import Owner
 
-_MOST_NAMED = 4
+_MOST_RANKS_NAMED = 4
+# The user is warned once so many saves were passed over because a checkpoint still lacks parts.
 _PASSED_OVER_UNTIL_WARNING = 3
 _MEETING_S = 120.0  # a rank that waits this long for rank 0 to begin a stage gets a warning
 _EVERY_RANK = "Every rank must call restore, checkpoint and loop, at the same steps."
@@ -46,9 +47,9 @@ class Group:
         self._warn = warn
         self._opening: dict[int, int] = {}  # by rank, the stage whose checkpoints it waits for
         self._votes: dict[int, str] = {}  # by rank
-        self._meeting_since: float | None = None
+        self._meeting_since: float | None = None  # since when ranks wait to open a stage or to vote
         self.has_restored = False
-        self._is_saver = False
+        self._is_saver = False  # the owner counts it as a group that can pause at a checkpoint
         self._furthest: a.Position = []
         self._offered_at = 0.0  # when a rank last came further than any had been
         self._saved_at = 0.0
@@ -58,6 +59,10 @@ class Group:
         return self.left >= self.links.keys()
 
     def open_stage(self, rank: int, opening: a.OpenStage, now: float) -> None:
+        """A rank begins a stage, and waits for `answer` to send it that stage's checkpoints.
+
+        Rank 0's first stage gives the group its name.
+        """
         self._opening[rank] = opening.stage
         if rank == 0 and self.name is None:
             self.name = opening.name
@@ -75,7 +80,11 @@ class Group:
         self._votes[rank] = vote.value
 
     def ask(self, rank: int, step: a.AtStep, now: float) -> None:
-        """The owner is asked by the first rank to come to a step, since none has passed it yet."""
+        """A rank has come to a step at which it can save, and waits for `answer`.
+
+        The first rank to come to a step has the owner decide on a pause, since no rank has passed
+        that step yet.
+        """
         agreement = self.agreement
         plan = agreement.plan
         if plan and rank in plan.told and rank not in plan.parts:  # its save has raised
@@ -89,6 +98,7 @@ class Group:
         agreement.ask(rank, step, now)
 
     def add_part(self, rank: int, part: a.PartSaved, now: float) -> None:
+        """Take a rank's part. With the last, record the checkpoint, or delete an unsound one."""
         parts = self.agreement.add_part(rank, part)
         if parts is None:
             return
@@ -103,7 +113,10 @@ class Group:
             self._warn(_UNEVEN)
 
     def leave(self, rank: int, has_failed: bool) -> None:
-        """A rank that has failed ends the others, which may be waiting for it in a collective."""
+        """Note that a rank is ending.
+
+        A rank that has failed ends the others, which may be waiting for it in a collective.
+        """
         self.left.add(rank)
         if has_failed:
             self.end()
@@ -116,6 +129,7 @@ class Group:
             self._stop_counting_as_saver()
 
     def end(self) -> None:
+        """End every rank that has not left yet, and save no more."""
         for rank, link in self.links.items():
             if rank not in self.left:
                 self._instruct(EndAttached(link))
@@ -153,16 +167,20 @@ class Group:
         self._instruct(ToAttached(self.links[rank], message))
 
     def _checkpoints_of(self, stage: int) -> list[str]:
+        """The group's checkpoints of this stage, the newest first."""
         if not self.agreement.can_save:
             return []
         id = self._stage_id(stage)
         self.owner.tally.opened.add(id)
-        found = [stored for its, stored in reversed(self.owner.checkpoints()) if its == id]
+        found = [stored for its_id, stored in reversed(self.owner.checkpoints()) if its_id == id]
         self.has_restored |= bool(found)
         return found
 
     def _stage_id(self, stage: int) -> int:
-        """Negative, unlike the owner's own stages. How it is derived is part of the disk format."""
+        """The id under which the owner records this stage of the group.
+
+        It is negative, unlike the owner's own stages. How it is derived is part of the disk format.
+        """
         named = f"{self.name}/{self._turn}/{stage}".encode(errors="backslashreplace")
         return -1 - int.from_bytes(blake2b(named, digest_size=6).digest(), "big")
 
@@ -182,16 +200,18 @@ class Group:
         if agreement.passed_over >= least_passed_over and (absent := agreement.absent_ranks()):
             self._warn(
                 f"A checkpoint counts only with the parts of all {self.size} ranks, and one is "
-                f"waiting for those of rank {first_few(absent, _MOST_NAMED)}. {_EVERY_RANK}"
+                f"waiting for those of rank {first_few(absent, _MOST_RANKS_NAMED)}. {_EVERY_RANK}"
             )
 
     def _end_if_stuck(self, now: float) -> None:
+        """End the group if ranks wait for one that has left, and warn of a long wait for rank 0."""
         if not (self._opening or self._votes):
             self._meeting_since = None
             return
         if self._meeting_since is None:
             self._meeting_since = now
-        # A vote comes after a rank has read its part, which may take any time.
+        # A long wait for votes is no fault: a rank votes after it has read its part, which may take
+        # any time.
         if self._opening and now > self._meeting_since + _MEETING_S:
             self._warn(f"Some ranks have waited long for rank 0 to begin its loop. {_EVERY_RANK}")
             self._meeting_since = math.inf

@@ -12,7 +12,8 @@ from hpcrun.supervisor.core.stop_state import JobStatus, StopState
 from hpcrun.supervisor.core.terms import AttemptTerms
 from hpcrun.system.signals import WARNINGS
 
-_FIRST_ANSWER_S = 3.0  # the job's end is worth a short wait, not a long one
+# Work waits at most this long for the scheduler to say when the job ends.
+_FIRST_ANSWER_S = 3.0
 
 
 class JobWatch:
@@ -36,7 +37,7 @@ class JobWatch:
         stop.take_limit(self.job, terms.planned_limit)
 
     def knows_limit(self, now: float) -> bool:
-        """Whether work may start, as far as the job's end has a say in that."""
+        """Whether work may start: the job's end is known, is not needed, or is too slow to come."""
         job = self.job
         return not job or job.answered or not job.sets_limit or now > _FIRST_ANSWER_S
 
@@ -66,7 +67,7 @@ class JobWatch:
         job.ask_at = job.next_question_at(self._stop.deadline.limit, now)
 
     def pass_over_early_warning(self, number: Signals, now: float) -> bool:
-        """Returns whether the signal is a warning that has come far too early to drain for."""
+        """Ignore a warning signal that has come far too early to drain for. True if it did."""
         job = self.job
         limit = self._stop.deadline.limit
         if not (job and number in WARNINGS and job.is_early_warning(limit, now)):
@@ -78,6 +79,7 @@ class JobWatch:
         return True
 
     def says_time_is_up(self, number: Signals) -> bool:
+        """Whether this signal means that the job is at its time limit."""
         if number == SIGALRM:  # it is caught only where the scheduler sends it at the limit
             return True
         if number not in WARNINGS:
@@ -88,7 +90,7 @@ class JobWatch:
         return bool(self._terms.settings.requeue_with) and not self._terms.signals_are_explained
 
     def _reconsider_last_signal(self) -> None:
-        """A warning signal that came before the job's limit was known says that time is up, too."""
+        """Put the stop down to the time limit, if a warning came before that limit was known."""
         stop = self._stop
         if stop.reason is Reason.SIGNAL and stop.signal and self.says_time_is_up(stop.signal):
             stop.reason = Reason.WALLTIME

@@ -17,9 +17,9 @@ from hpcrun.supervisor.core.evaluations import Evaluations
 from hpcrun.supervisor.core.instructions import Instruct, Recorder, Say
 
 SILENT_S = 30.0  # a job that has not reported for this long is taken to be gone
-# A job's report and its tries' outcomes come by different ways. One may be this much the slower.
+# A job's report and its tries' outcomes come by different ways. One may lag by this much.
 _OVERTAKING_S = 2.0
-_COSTLY_SHARE = 0.1
+_COSTLY_SHARE = 0.1  # of the core-time; a change of leader that loses more gets a warning
 
 
 @dataclass(eq=False)
@@ -29,9 +29,9 @@ class _KnownLender:
     job: WorkingJob
     report: JobReport  # its latest
     heard_at: float
-    question: int = 0  # the number of the latest that it was asked
-    asked_at: float | None = None  # until that is answered
-    leave: Leave | None = None  # what it has been told
+    question: int = 0  # the number of the latest question whether it is being stopped
+    asked_at: float | None = None  # when that question was asked; None once it is answered
+    leave: Leave | None = None  # why it has been told to leave, once it has
 
 
 class Leader:
@@ -63,7 +63,7 @@ class Leader:
         self._idle_s = idle_s
         self._max_stalls = max_stalls
         self._fruitless_jobs = 0  # so many in a row had no use for the work that waits
-        self._lenders: dict[str, _KnownLender] = {}  # by key, also those that have left
+        self._lenders: dict[str, _KnownLender] = {}  # by key, with those that have left
         self._node_slots: list[NodeSlots] = []
         self._places: dict[int, Place] = {}  # by the first slot of each
         self._counts_cores = False
@@ -71,12 +71,14 @@ class Leader:
     def on_slots(self, node_slots: list[NodeSlots]) -> None:
         own = self._cluster.own.number
         is_on_record = own in self._recorder.state.attempts[-1].jobs
-        if not is_on_record:  # a leader with no workers is never resized
+        # Record the leader's own job here, since `_resize` never records one that has no workers.
+        if not is_on_record:
             self._recorder.record(r.Joined(own, 0.0, self._own_name, size=0))
         self._node_slots = node_slots
         self._arrange()
 
     def on_report(self, report: JobReport, now: float) -> None:
+        """Take in a lender's report of its deadline and signals. Its first report admits it."""
         lender = self._lenders.get(report.key) or self._admit(report, now)
         earlier = lender.report
         lender.report = report
@@ -96,12 +98,13 @@ class Leader:
         self._send_order(lender)  # a job that hears nothing takes its leader to be gone
 
     def count_cores(self) -> int:
-        """Sizes are mixed from here on. Returns how many cores there are."""
+        """Count each job's size in cores from here on, not in slots. Returns all jobs' cores."""
         self._counts_cores = True
         self._arrange()
         return sum(place.allocator.cores for place in self._cluster.places)
 
     def credit_stall(self, seconds: float) -> None:
+        """Leave out of each lender's silence the seconds in which the supervisor could not run."""
         for lender in self._lenders.values():
             lender.heard_at += seconds
 
@@ -115,6 +118,7 @@ class Leader:
                 self._check(lender, now)
 
     def _check(self, lender: _KnownLender, now: float) -> None:
+        """Ask, cut or dismiss one lender, as its clocks demand."""
         job = lender.job
         planner = job.planner
         planner.cut_at = job.cut_at
@@ -137,21 +141,26 @@ class Leader:
             self._dismiss(lender, why, now)
 
     def _why_to_leave(self, job: WorkingJob, report: JobReport, now: float) -> Leave | None:
+        """Why a job that runs nothing is to leave, or None if it is to stay."""
         if job.is_signalled:
             return Leave.STOPPED
-        if self._cluster.own.planner.closed:  # an idle job is then waiting for the next leader
+        if self._cluster.own.planner.closed:  # the leader drains; the job awaits the next one
             return Leave.OUT_OF_TIME if now >= job.jobs_cut_at else None
         has_had_its_chance = bool(job.places) and job.planner.is_out_of_time(now)
         if not job.ends_with_attempt and (job.planner.closed or has_had_its_chance):
             has_run_nothing = has_had_its_chance and not job.planner.has_started_any
             return Leave.UNFIT if has_run_nothing else Leave.OUT_OF_TIME
-        if now <= job.worked_at + self._idle_s or not report.has_workers:  # that one waits to lead
+        # A job with no workers is never idle: it is waiting to lead.
+        if now <= job.worked_at + self._idle_s or not report.has_workers:
             return None
         is_too_small = job.planner.need_that_fails(self._cluster.fits) is not None
         return Leave.UNFIT if is_too_small and not job.planner.has_started_any else Leave.IDLE
 
     def is_stuck(self, now: float) -> bool:
-        """Nothing runs, and work waits. Whether the attempt should end, and not wait for a job."""
+        """Whether the attempt should end, and not wait for another job.
+
+        Call it while nothing runs and work waits.
+        """
         own = self._cluster.own
         jobs = [job for job in self._cluster.jobs if job.places] or [own]
         if self._has_tried_enough_jobs and jobs == [own]:
@@ -166,10 +175,14 @@ class Leader:
 
     @property
     def _has_tried_enough_jobs(self) -> bool:
-        """An attempt that lasts would else never be given up, and have jobs for ever."""
+        """Whether so many jobs in a row could run nothing that no more are to be asked for.
+
+        Without this, a leader that lasts would never give up, and would submit jobs for ever.
+        """
         return self._fruitless_jobs >= self._max_stalls
 
     def demand(self, now: float) -> Demand:
+        """The waiting work and the present jobs, which decide whether to submit another job."""
         planner = self._cluster.own.planner
         waiting = 0 if self._has_tried_enough_jobs else planner.waiting_cores
         work_s = planner.work_left_s()
@@ -190,7 +203,10 @@ class Leader:
         )
 
     def on_suspending(self, now: float) -> None:
-        """Dismiss the jobs whose own end is near too. Each would else take over, only to leave."""
+        """The attempt is suspending, so dismiss the lenders whose own end is near too.
+
+        Otherwise each would take over as the leader, only to leave.
+        """
         for lender in self._lenders.values():
             job = lender.job
             job.planner.cut_at = job.jobs_cut_at
@@ -198,7 +214,10 @@ class Leader:
                 self._dismiss(lender, Leave.OUT_OF_TIME, now)
 
     def is_change_costly(self, now: float) -> bool:
-        """Whether the jobs that outlast this attempt have lost over a tenth of its time by it."""
+        """Whether the change of leader is costly, since it drains the lenders that remain.
+
+        It is if the core-time that they have lost is over a tenth of all the attempt's core-time.
+        """
         summaries = self._recorder.state.attempts[-1].jobs
         lost_s = 0.0
         for job in self._cluster.jobs:
@@ -222,6 +241,7 @@ class Leader:
         return lender
 
     def _dismiss(self, lender: _KnownLender, why: Leave, now: float) -> None:
+        """Cut a lender's tries, take it out of the cluster, and tell it to leave."""
         job = lender.job
         lender.leave = why
         job.planner.closed = True
@@ -268,6 +288,7 @@ class Leader:
             self._resize(job, name)
 
     def _resize(self, job: WorkingJob, name: str) -> None:
+        """If a job has slots and its size has changed, tell its planner and the journal."""
         size = sum(
             place.allocator.cores if self._counts_cores else len(place.numbers)
             for place in job.places

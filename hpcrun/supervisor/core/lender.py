@@ -9,8 +9,9 @@ from hpcrun.model.settings import Options
 from hpcrun.supervisor.core.stop_state import JobStatus, StopState
 from hpcrun.system.signals import WARNINGS
 
-# A job may find its preemption only when the grace time is over. It then stays this long, or the
-# leader would not hear of it, and would wait for a job that is lost. SIGTERM comes before any kill.
+# A job may learn of its preemption only when the grace time is over. It still stays this long, or
+# the leader would not hear of it, and would wait for a job that is lost. Staying is safe until a
+# signal comes, since SIGTERM comes before any kill.
 TIME_TO_TELL_LEADER_S = 2.0
 
 
@@ -41,8 +42,10 @@ class Lender:
         self.key = key
         self.leave: Leave | None = None
         self.heard_at = self._joined_at = now
+        # The leader numbers its questions whether this job is being stopped. These are the latest
+        # that has come, and the latest that is answered.
         self._question = self._answered = 0
-        self._question_at = math.inf  # when the latest came, until it is answered
+        self._question_at = math.inf  # when the latest question came, until it is answered
 
     @property
     def is_signalled(self) -> bool:
@@ -66,7 +69,10 @@ class Lender:
 
     @property
     def _signals_reason(self) -> Reason | None:
-        """It is decided anew each time, since a warning may come before the job's end is known."""
+        """Why the job is ending, as its signals suggest. None if it has had none.
+
+        It is decided anew each time, since a warning may come before the job's end is known.
+        """
         if not self._signals:
             return None
         has_limit = self.job_status is not None and self.stop.deadline.limit < math.inf
@@ -78,6 +84,7 @@ class Lender:
         return self.job_status.stop_reason if self.job_status else None
 
     def on_signal(self, number: Signals, arrived_at: float, now: float) -> None:
+        """Bring the deadline forward for a stop signal, unless it is too early a warning."""
         job = self.job_status
         limit = self.stop.deadline.limit
         if job:
@@ -89,6 +96,7 @@ class Lender:
         self._signals.append(number)
 
     def on_order(self, order: JobOrder, now: float) -> None:
+        """Take in the leader's order. A new question goes to the scheduler, if that can tell."""
         self.heard_at = now
         self.leave = self.leave or order.leave
         if order.question <= self._question:
@@ -100,7 +108,7 @@ class Lender:
             self._answered = order.question
 
     def should_ask_scheduler(self, now: float) -> bool:
-        """If this says yes, the question counts as asked."""
+        """Whether to ask the scheduler now. If this says yes, the question counts as asked."""
         job = self.job_status
         if job is None or job.questions or now < job.ask_at:
             return False
@@ -110,6 +118,7 @@ class Lender:
 
     def on_job_answer(self, stop_reason: Reason | None, limit: float | None, now: float) -> None:
         assert self.job_status
+        # The scheduler's answer serves the leader only if it was asked after the leader's question.
         if self.job_status.questions.pop(0) >= self._question_at:
             self._answered = self._question
             self._question_at = math.inf

@@ -11,19 +11,21 @@ from hpcrun.supervisor.core.attribution import HOLD_S
 from hpcrun.supervisor.core.stop_state import StopState
 from hpcrun.system.signals import WARNINGS
 
-_SAFETY = 1.5  # times what the handler's save took before
-_AGAIN_S = 0.5  # between tries to have the handler run, since the script may set it only later
+_SAFETY = 1.5  # the handler gets this many times what its save took before
+# The script is asked this often to run its handler, since it may set one only later.
+_TELL_AGAIN_S = 0.5
 
 
 @dataclass
 class LongJobStopPolicy:
     """Stops a script that works by itself as late as is safe."""
 
-    save_s: float  # what the handler took to its script's end, in an earlier attempt
+    save_s: float  # the time from the handler's start to the script's exit, in an earlier attempt
     pace: Pace | None = None  # how often the script checkpoints, and how long that takes
     handled_at: float | None = None  # when a handler last began
     stopping_until: float = -math.inf  # an exit before this time is the handler's doing
-    tell_at: float = 0.0  # the earliest time for the next try to have it run; 0 before the first
+    # The earliest time at which to ask again for the handler to run. It is 0 before the first time.
+    tell_at: float = 0.0
 
     def should_pause(self, offer: MayPause, stop: StopState, now: float) -> bool:
         self.pace = Pace.after(self.pace, offer.interval_s, offer.save_s)
@@ -51,7 +53,8 @@ class LongJobStopPolicy:
         lead_s = max(deadline.margin_s, min(_SAFETY * self.save_s, deadline.cut_at / 2))
         if not stop.pause_at_once and now + lead_s < deadline.cut_at:
             return False
-        self.tell_at = now + _AGAIN_S
-        if now < self.stopping_until:  # the handler has run, and its signal has proved a stop
+        self.tell_at = now + _TELL_AGAIN_S
+        # If the handler has run lately, its signal has proved to be a stop. It is not run again.
+        if now < self.stopping_until:
             self.stopping_until = math.inf
         return now > self.stopping_until

@@ -17,31 +17,36 @@ class Tally:
     """What is known of all the groups that one owner has had in this try or attempt."""
 
     def __init__(self) -> None:
-        self.begun: Counter[str] = Counter()  # by name
-        self.opened: set[int] = set()  # their stages
+        self.begun: Counter[str] = Counter()  # how many groups have begun, by name
+        self.opened: set[int] = set()  # the ids of the stages that they have opened
 
 
 class Owner(Protocol):
+    """What a group needs from the try or the script that has started it."""
+
     evaluation: InFlight | None
     tally: Tally
 
     def is_running(self) -> bool: ...
 
     def checkpoints(self) -> list[tuple[int, r.Stored]]:
-        """Those of its attached processes, each with its stage, the oldest first."""
+        """The checkpoints of its attached processes, each with its stage, the oldest first."""
 
     def save(self, stage: int, stored: r.Stored, worked_s: float, now: float) -> None: ...
 
     def count_savers(self, change: int) -> None:
-        """While some group can pause at a checkpoint, the owner gets no stop signal."""
+        """Add `change` to the number of groups that can pause at a checkpoint.
+
+        While there is such a group, the owner gets no stop signal.
+        """
 
     def should_pause(self, interval_s: float, save_s: float, now: float) -> bool: ...
 
     def begin_pause(self) -> None:
-        """From here on the owner is unfinished, however it ends."""
+        """A rank has been told to pause. From here on the owner is unfinished, however it ends."""
 
     def end_pause(self, now: float) -> None:
-        """Kill it, with all that it has started."""
+        """All ranks have paused, so kill the owner, with all that it has started."""
 
 
 class TryOwner:
@@ -65,6 +70,7 @@ class TryOwner:
         return self._job.planner.tries.get(self._evaluation.id) is self._try
 
     def checkpoints(self) -> list[tuple[int, r.Stored]]:
+        # The stages of attached processes are negative: see `Group._stage_id`.
         return [(save.stage, save.state) for save in self._begun.saves if save.stage < 0]
 
     def save(self, stage: int, stored: r.Stored, worked_s: float, now: float) -> None:

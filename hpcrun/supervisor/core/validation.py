@@ -6,7 +6,10 @@ from hpcrun.supervisor.core.phases import AttemptPhase, InvalidState, Phase
 
 
 def validate(attempt: Attempt, journal: RunState) -> None:
-    """Raises `InvalidState`. It is too slow for real runs, so only tests call it."""
+    """Raise `InvalidState` if a rule is broken.
+
+    It is too slow for real runs, so only tests and the replay of a trace call it.
+    """
     planner = attempt.planner
     slots = attempt.dispatcher.slots
     taken = list(slots.taken.values())
@@ -53,5 +56,6 @@ def validate(attempt: Attempt, journal: RunState) -> None:
 
 
 def _require(rule: str, one: object, other: object) -> None:
+    """Raise `InvalidState` unless the two values are equal."""
     if one != other:
         raise InvalidState(f"It should hold that {rule}, but {one} is not {other}")
