@@ -45,7 +45,8 @@ def engine_request(
         address=options.address,
         workers=options.workers,
         cpus_per_eval=settings.cpus_per_eval,
-        gpus_per_eval=0 if settings.has_sizes else settings.gpus_per_eval,  # else by each grant
+        # Where evaluations have needs of their own, each try gets its GPUs with its grant.
+        gpus_per_eval=0 if settings.has_sizes else settings.gpus_per_eval,
         memory_limit=settings.memory_limit,
         environment=settings.environment,
         proof=str(run.claim(attempt)),

@@ -10,10 +10,10 @@ from hpcrun.schedulers.base import Job
 class DriverInputs(NamedTuple):
     config: AttemptConfig
     options: Options
-    skipped: frozenset[int]
+    skipped: frozenset[int]  # the ids that the resume policy leaves out
     job: Job | None  # the Slurm job that we run in
     environments: list[dict[str, str]]  # each local slot's variables; none on an engine
-    warning_lead_s: float | None
+    warning_lead_s: float | None  # how long before its end the job has asked to be warned
 
     @property
     def settings(self) -> Settings:

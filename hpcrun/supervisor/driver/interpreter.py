@@ -21,18 +21,18 @@ class Interpreter:
 
     def __init__(self, environment: dict[str, str], cwd: str) -> None:
         self.started_with = environment, cwd
-        self.lifeline, keepers = socket.socketpair()
-        self.to_script, scripts = socket.socketpair()
+        self.lifeline, keepers_end = socket.socketpair()
+        self.to_script, scripts_end = socket.socketpair()
         self.terminal: int | None = None
         output = None
         if has_live_display():
             # The script still writes to a terminal, but to ours, so the display can make way.
             self.terminal, output = terminals.open_like(2)
         self.keeper = helpers.start(
-            python_running("hpcrun.runner.keeper", keepers.fileno(), scripts.fileno()),
+            python_running("hpcrun.runner.keeper", keepers_end.fileno(), scripts_end.fileno()),
             own_session=False,  # the script keeps the terminal
             block_stop_signals=True,
-            hand_over=[keepers, scripts],
+            hand_over=[keepers_end, scripts_end],
             cwd=cwd,
             env=os.environ | environment,
             stdout=output if os.isatty(1) else None,

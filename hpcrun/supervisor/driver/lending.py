@@ -18,7 +18,7 @@ from hpcrun.store.layout import RunDirectory
 from hpcrun.supervisor.core.lender import Lender
 from hpcrun.supervisor.core.stop_state import JobStatus
 
-_TURN_S = 0.25
+_TURN_S = 0.25  # the longest wait in one turn of the lender's loop
 
 
 class LendingDriver:
@@ -33,11 +33,11 @@ class LendingDriver:
         self._allocation = schedulers.find_allocation()
         self._job = self._allocation.this_job()
         sets_limit = options.walltime_s is None
-        is_asked = slurm_job or (self._job and sets_limit)
+        asks_scheduler = slurm_job or (self._job and sets_limit)
         self.lender = Lender(
             schedulers.name_of_this_job(),
             options,
-            JobStatus(sets_limit) if is_asked else None,
+            JobStatus(sets_limit) if asks_scheduler else None,
             explains_signals=slurm_job is not None,
             planned_limit=loop.from_epoch(self._allocation.planned_end()),
         )
@@ -92,7 +92,8 @@ class LendingDriver:
                     look_at = now + 2 * _TURN_S
                     if not still_leads():
                         return
-                news = lender.report(0.0)  # as of a fixed time, so that it changes only with news
+                # A report as of a fixed time changes only with news, which is sent at once.
+                news = lender.report(0.0)
                 if news != reported or now >= reported_at + REPORT_S:
                     reported, reported_at = news, now
                     loop.send(bridge.channel, lender.report(now))

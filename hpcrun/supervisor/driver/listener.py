@@ -22,9 +22,10 @@ _MOST_STRANGERS = 256  # connections that have not given the password yet
 
 
 class Listener:
-    """Takes nothing but the password from a connection until that is right.
+    """Accepts the connections of attached processes, and numbers each as a `link`.
 
-    The password is only in the environment of the attempt's processes, which others cannot read.
+    It takes nothing but the password from a connection until that is right. The password is only in
+    the environment of the attempt's processes, which others cannot read.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Listener:
             self._loop.send(self._channels[link], item)
 
     def end(self, link: int) -> None:
-        """An attached process kills itself when its connection ends, on whichever node it is."""
+        """Close a connection. Its process then kills itself, on whichever node it is."""
         if link in self._channels:
             self._loop.drop(self._channels.pop(link))
             self._loop.post(functools.partial(self._on_closed, link))
@@ -72,6 +73,7 @@ class Listener:
                 sock.close()
 
     def _accept(self) -> None:
+        # Each rank's connection takes a descriptor, so allow as many as the hard limit does.
         hard = accounting.open_files_limit().hard
         accounting.set_open_files_limit(accounting.Limit(hard, hard))
         with contextlib.suppress(OSError):
@@ -84,6 +86,7 @@ class Listener:
             self._forget(self._strangers[0]).close()
 
     def _admit(self, sock: socket.socket) -> None:
+        """Check a new connection's password. If it is right, answer it and start to listen."""
         assert self.address
         password = self.address.password
         self._forget(sock)

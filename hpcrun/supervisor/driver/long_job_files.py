@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 
 class LongJobFiles:
-    """Costs nothing until an attempt has had reason to look.
+    """Finds out, from its folders, when a long job last saved by its own means.
 
-    The attempts after that one watch the same folders from their start.
+    It costs nothing until an attempt has had reason to look. The attempts after that one watch the
+    same folders from their start.
     """
 
     def __init__(self, writer: RunWriter, inputs: DriverInputs) -> None:

@@ -41,8 +41,10 @@ _NAP_S = 0.004
 _CHORES_S = 0.09  # just under the core's tick, so that each tick finds them due
 _MARKER_S = 0.5  # between looks for the file that `hpcrun stop` leaves
 _NOTE_S = 30.0  # between looks for the note of a process that could not attach
-_LAST_SUBMISSION_S = 30.0
-_CLEAN_UP_CLAIMS = 4  # a clean-up takes a slow file system as long as writing so many claims
+_LAST_SUBMISSION_S = 30.0  # the longest wait, at the end, for a job that is being submitted
+# On a slow file system a clean-up takes as long as writing this many claims. It is left out if
+# there is no time for that.
+_CLEAN_UP_CLAIMS = 4
 
 
 class Driver:
@@ -106,7 +108,7 @@ class Driver:
     def _terms(self) -> AttemptTerms:
         inputs = self._inputs
         in_slurm_job = inputs.job is not None
-        # The other schedulers tell nothing but the job's end, which --walltime may have settled.
+        # The other schedulers tell nothing but the job's end, which is not needed with --walltime.
         asks_for_end = self._job is not None and inputs.options.walltime_s is None
         return AttemptTerms(
             config=inputs.config._replace(attach_address=str(self._listener.address or "")),
@@ -123,7 +125,10 @@ class Driver:
         )
 
     def run(self) -> None:
-        """Returns with the attempt's end in the journal, and the mirror as fresh as can be."""
+        """Supervise the attempt to its end.
+
+        On return, that end is in the journal, and the mirror is as fresh as time has allowed.
+        """
         try:
             self._supervise()
             self._writer.sync()
@@ -157,6 +162,7 @@ class Driver:
         return self._core.stop.deadline.leave_at - self._loop.now()
 
     def _supervise(self) -> None:
+        """Run the loop until the core has ended, and then close the script and the workers."""
         loop = self._loop
         core = self._core
         woke_at = 0.0
@@ -184,11 +190,13 @@ class Driver:
             self._backend.close()
 
     def _wind_up(self) -> None:
+        """In the time left, await the mirror's upload, the backend's end and a job's submission."""
+
         def time_left_s() -> float:
             self._pass_on_signals()
             return self._time_left_s()
 
-        # A lost claim may mean another run's files.
+        # If the claim is gone, the folder may hold another run's files, which must not be uploaded.
         if self._mirror and self._writer.claim.is_there():
             self._loop.drop_all()
             self._mirror.flush(time_left_s)
@@ -197,6 +205,7 @@ class Driver:
             self._submitter.close(min(_LAST_SUBMISSION_S, time_left_s()))
 
     def _do_chores(self, now: float) -> None:
+        """Do the periodic work: the trace, the mirror, marker files, new jobs and the display."""
         core = self._core
         self._chores_at = now + _CHORES_S
         self._tracer.renew(self._writer.journal.end)
@@ -234,7 +243,8 @@ class Driver:
         self._tell(e.FromScript(messages))
 
     def _on_worker(self, slot: int, messages: list[Item]) -> None:
-        if isinstance(messages[-1], m.Exited):  # it may have printed more than it has said
+        # A worker that has exited may have printed more than it has said, so measure its log.
+        if isinstance(messages[-1], m.Exited):
             log = self._writer.run.log(self._inputs.config.attempt, slot)
             messages.insert(-1, m.Printed(log.stat().st_size if log.exists() else 0))
         self._read_curves_for(messages)
@@ -244,12 +254,14 @@ class Driver:
         self._tell(e.FromJob(report))
 
     def _on_submission(self, news: m.Notice | m.Warn | None) -> None:
+        """Show what came of submitting a job, by the same way as the script's notices."""
         if news:
             self._tell(e.FromScript([news]))
 
     def _on_attached(self, link: int, messages: list[Item]) -> None:
         first = messages[0]
-        # The process belongs to the try that has started it, of which the core must have heard.
+        # A process that attaches belongs to the try that has started it. So first read what the
+        # script or worker has sent, or the core might not have heard of that try.
         if isinstance(first, Attach) and first.slot == m.SCRIPT_SLOT:
             while said := self._script.channel.arrived():
                 self._on_script(said)
@@ -266,6 +278,7 @@ class Driver:
         self._tell(e.ScriptExited(code))
 
     def _take_unattached_note(self) -> str | None:
+        """Read and delete the note that a process leaves if it cannot reach the supervisor."""
         path = self._writer.run.unattached_note
         with contextlib.suppress(OSError):
             text = path.read_text(errors="replace")
@@ -278,6 +291,7 @@ class Driver:
             self._tell(e.FromScript([m.Warn(text)]))
 
     def _read_curves_for(self, messages: list[Item]) -> None:
+        """Give the core its judge of stop rules, if the first report is among these messages."""
         if self._core.evaluations.judge is None and m.Report in map(type, messages):
             self._tell(e.CurvesRead(recall.judge(self._writer, self._inputs.settings)))
 
@@ -285,6 +299,7 @@ class Driver:
         self._tell(e.BackendBroke(why, is_failure))
 
     def _tell(self, event: e.Event) -> None:
+        """Give the core an event, and carry out the instructions that it returns."""
         now = self._loop.now()
         self._tracer.events.append((now, event))
         for instruction in self._core.handle(event, now):

@@ -26,7 +26,10 @@ def planner(writer: RunWriter, settings: Settings, workers: int) -> Planner:
 
 
 def judge(writer: RunWriter, settings: Settings) -> "Judge":
-    """A judge that knows every curve if its rule compares them, else the unfinished ones."""
+    """A judge of stop rules that knows the curves which evaluations have reported so far.
+
+    It knows every curve if `--early-stop` compares them, and otherwise the unfinished ones.
+    """
     from hpcrun.stop_rules.judge import Judge
 
     state = writer.state

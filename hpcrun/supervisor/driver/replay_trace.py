@@ -11,7 +11,10 @@ from hpcrun.supervisor.driver.trace import MemoryJournal
 
 
 def main(path: Path) -> None:
-    """An exception of the core's comes out with its traceback, as it did in the attempt."""
+    """Print each event of a trace, with the records and instructions that it leads to.
+
+    An exception of the core's comes out with its traceback, as it did in the attempt.
+    """
     core, events = trace.load(path)
     if core is None:
         print("The core was too large to copy, so these events are only listed.")

@@ -39,6 +39,8 @@ class ScriptProcess:
     def listen(
         self, on_messages: Callable[[list[Item]], None], on_exit: Callable[[int], None]
     ) -> None:
+        """Pass on the script's messages, and after the last of them its exit code."""
+
         def exited(code: int) -> None:
             if self._code is None:
                 self._code = code
@@ -54,6 +56,7 @@ class ScriptProcess:
                     exited(message.code)
 
         self._loop.watch(self.channel, on_messages, lambda: None)
+        # If the keeper goes without telling of an exit, the script counts as killed.
         self._loop.watch(self._lifeline, on_keeper, lambda: exited(-signal.SIGKILL))
 
     def send(self, item: Item) -> None:
@@ -65,16 +68,18 @@ class ScriptProcess:
                 os.kill(self._pid, handlers.request_for(number))
 
     def kill(self) -> None:
+        """Cut the lifeline, at which the keeper kills the script and all that it has started."""
         lifeline.cut(self._lifeline.socket)
 
     def renew_lease(self, until: float) -> None:
         lifeline.renew(self._lifeline.socket, until)
 
     def close(self, timeout_s: float = math.inf) -> None:
-        """Returns when nothing that the script started is left."""
+        """Kill the script, and wait a limited time until nothing that it started is left."""
         self.kill()
         wait_s = min(max(timeout_s, _SHORTEST_WAIT_S), _LONGEST_WAIT_S)
-        with contextlib.suppress(subprocess.TimeoutExpired):  # a dead file system may hold one
+        # A dead file system may keep a process from ending.
+        with contextlib.suppress(subprocess.TimeoutExpired):
             if self._keeper.wait(wait_s) != 0:  # it was killed, and has not cleaned up
                 processes.kill_tree(os.getpid(), with_root=False)
         while self._relay():

@@ -21,7 +21,7 @@ from hpcrun.supervisor.core.instructions import Recorder
 from hpcrun.system.time_budget import TimeBudget
 
 # A part of the trace is full with so many events, or once the journal has grown by so much. The
-# events hold all that the journal got, so that bounds their memory.
+# events hold all that the journal got, so the second limit bounds the memory that they take.
 _FULL_EVENTS = 3000
 _FULL_BYTES = 8 << 20
 # A core with more evaluations in flight takes too long to copy. Its part then goes on growing, up
@@ -84,7 +84,10 @@ class _Part(NamedTuple):
 
 
 class Tracer:
-    """Keeps the latest events in two parts, so that a full one is there when a new one begins."""
+    """Keeps the latest events in two parts, so that a full one is there when a new one begins.
+
+    A part is a copy of the core, and the events that the core has got since that copy.
+    """
 
     def __init__(self, core: Attempt, recorder: Recorder, journal_size: int) -> None:
         self._core = core
@@ -131,7 +134,7 @@ class Tracer:
 
 
 def load(path: Path) -> Trace:
-    """A trace is a pickle, and loading one runs whatever it says."""
+    """Load a trace. It is a pickle, so loading it runs whatever it says."""
     with path.open("rb") as file:
         trace: Trace = _WithPseudonyms(file).load()
     return trace
@@ -187,6 +190,8 @@ class _WithoutValues(pickle.Pickler):
 
 
 class _WithPseudonyms(pickle.Unpickler):
+    """Loads a trace, with a placeholder for each text that `_WithoutValues` has replaced."""
+
     def persistent_load(self, number: int) -> str:
         return f"<text {number}>"
 

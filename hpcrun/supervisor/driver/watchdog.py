@@ -11,8 +11,10 @@ from hpcrun.model.errors import EXIT_CODES
 from hpcrun.supervisor.core.stop_state import StopState, plan_for_hang
 
 LOOK_S = 0.1
-LOOKS_AT_A_HANG = 10  # counted, not timed: when the whole job has been suspended, that is no hang
-_LAST_WORDS_S = 0.2
+# So many looks in a row with no progress are a hang. They are counted and not timed, so that a
+# suspension of the whole job, which stops this thread too, is not taken for one.
+LOOKS_AT_A_HANG = 10
+_LAST_WORDS_S = 0.2  # the longest wait for the last message to be written
 
 
 class Watchdog:
