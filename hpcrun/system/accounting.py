@@ -9,7 +9,7 @@ if IS_LINUX:
 
 
 class Limit(NamedTuple):
-    """Negative where there is none."""
+    """A limit on a resource. A negative value means that there is no limit."""
 
     soft: int
     hard: int

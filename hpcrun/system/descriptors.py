@@ -17,7 +17,7 @@ _OWN = "/proc/self/fd"
 class Link(NamedTuple):
     """One descriptor's entry in /proc.
 
-    Only `reopen` follows it, and may hang in a file system.
+    Of its methods only `reopen` follows the link to the file, and so may hang in a file system.
     """
 
     fd: int
@@ -39,7 +39,10 @@ class Counter:
         self._folder: int | str = _OWN
 
     def keep_open(self) -> None:
-        """Quicker still. From here on it counts for this process alone, not for its forks."""
+        """Keep the folder in /proc open, which makes counting quicker still.
+
+        From here on the count is always this process's, even in a fork.
+        """
         self._folder = os.open(_OWN, os.O_RDONLY)
 
     def count(self) -> int:
@@ -53,7 +56,7 @@ def path_of(fd: int) -> str:
 
 
 def links(pid: int | str = "self") -> Iterator[Link]:
-    """A process that has ended or is hidden has none."""
+    """A process's open descriptors. A process that has ended or is hidden has none."""
     folder = f"/proc/{pid}/fd"
     try:
         names = os.listdir(folder)
@@ -61,7 +64,8 @@ def links(pid: int | str = "self") -> Iterator[Link]:
         return
     for name in names:
         path = f"{folder}/{name}"
-        with contextlib.suppress(OSError):  # it has been closed, as that of the listing itself has
+        # A descriptor may have been closed since the listing, as the listing's own has.
+        with contextlib.suppress(OSError):
             yield Link(int(name), path, os.readlink(path))
 
 
@@ -78,9 +82,9 @@ def flags_of(fd: int) -> int:
 
 
 def reopen(fd: int, flags: int) -> int:
-    """The same file with a position of its own, even if it has lost its name.
+    """Open the same file again, with a position of its own, even if it has lost its name.
 
     `flags` are those that `fd` has.
     """
-    kept = os.O_ACCMODE | os.O_APPEND | os.O_SYNC | os.O_DIRECT
-    return os.open(f"{_OWN}/{fd}", flags & kept)
+    kept_flags = os.O_ACCMODE | os.O_APPEND | os.O_SYNC | os.O_DIRECT
+    return os.open(f"{_OWN}/{fd}", flags & kept_flags)

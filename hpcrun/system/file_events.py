@@ -43,11 +43,14 @@ _telling = threading.local()  # `now` is set while a listener runs, which may ch
 
 
 class Listening(NamedTuple):
-    pid: int | None  # the only process that is listened to
-    to_reads_too: bool  # they are many, and following a path costs a request to its file system
+    pid: int | None  # the only process that is listened to; None for its forks too
+    # Reads are told only on request: they are many, and following a path costs a request to its
+    # file system.
+    to_reads_too: bool
 
 
 def listen(listener: Listener, in_forks_too: bool = False, to_reads_too: bool = False) -> None:
+    """Call `listener` before each change to a file, for as long as this process lasts."""
     if not process_state.file_listeners:
         sys.addaudithook(_on_audit)
     pid = None if in_forks_too else os.getpid()
@@ -55,7 +58,7 @@ def listen(listener: Listener, in_forks_too: bool = False, to_reads_too: bool = 
 
 
 def is_in_cache(path: str) -> bool:
-    """What lies in a cache is no one's output."""
+    """Whether the path is in a cache folder. What lies there is no one's output."""
     return any(cache in f"{path}/" for cache in _CACHES)
 
 
@@ -65,7 +68,11 @@ def _on_audit(
     wanted: frozenset[str] = _EVENTS,
     is_finalizing: Callable[[], bool] = sys.is_finalizing,
 ) -> None:
-    """The last two are bound here, since the hook outlives this module's globals."""
+    """The audit hook, which tells the listeners of each event that concerns a file.
+
+    `wanted` and `is_finalizing` are bound as defaults, since the hook outlives this module's
+    globals.
+    """
     if event not in wanted or is_finalizing() or getattr(_telling, "now", False):
         return
     is_read = event == "sqlite3.connect" or (event == "open" and not args[2] & _WRITING)
@@ -87,6 +94,7 @@ def _on_audit(
 
 
 def _changes(event: str, args: tuple[Any, ...]) -> list[tuple[Change, str | None]]:
+    """What an audit event is about to do, and to which paths."""
     match event, args:
         case "open", (path, _, flags) if flags & _WRITING:
             keeping = Change.APPEND if flags & os.O_APPEND else Change.WRITE
@@ -120,7 +128,10 @@ def _target(path: Any) -> str | None:
 
 
 def _entry(path: Any, folder_fd: int) -> str | None:
-    """Like `_target`, but a link is itself what gets deleted or renamed."""
+    """Like `_target`, but a link at the path's end is not followed.
+
+    It is the link itself that gets deleted or renamed.
+    """
     try:
         start = descriptors.target_of(folder_fd) if folder_fd >= 0 else ""
         folder, name = os.path.split(os.path.join(start, os.fsdecode(path)).rstrip(os.sep))

@@ -13,7 +13,7 @@ _IN_ACCESS = 0x1
 _IN_MODIFY = 0x2
 _IN_CLOSE_NOWRITE = 0x10
 _IN_ONESHOT = 0x80000000
-_EVENT = struct.Struct("iIII")
+_EVENT = struct.Struct("iIII")  # an inotify event: its watch, mask, cookie and length of name
 _EVENTS_PER_FILE = 4  # more than a watch gives before it ends
 
 
@@ -36,7 +36,7 @@ class FirstUses:
                     self._watches[watch] = path
 
     def not_read_first(self) -> set[Path]:
-        """The watched files whose first use was no read. Call it once."""
+        """The watched files that are unused, or were written first. Call it only once."""
         if self._inotify is None:
             return set()
         unread = dict(self._watches)

@@ -11,7 +11,10 @@ def main() -> None:
 
 
 def run(command: list[str], grace_s: float = 0.0) -> int:
-    """`grace_s` lets the command end by itself first."""
+    """Run `command`, leave none of its processes behind, and return its exit code.
+
+    Once our standard input has ended, the command gets `grace_s` to end by itself.
+    """
     handlers.leave_signals_to_supervisor()
     processes.become_subreaper()
     child = helpers.start(command, stdin=subprocess.DEVNULL, close_fds=False)

@@ -21,7 +21,7 @@ from hpcrun.system import patches, uninterrupted
 from hpcrun.system.process_state import process_state
 from hpcrun.system.signals import LIMIT_SIGNALS, STOP_SIGNALS
 
-_FIRST_REQUEST = 8  # counted from the first real-time signal
+_FIRST_REQUEST = 8  # the signals of `request_for` begin this far after SIGRTMIN
 
 # Python's own functions, which `watch` replaces.
 _set_handler = signal.signal
@@ -29,7 +29,10 @@ _get_handler = signal.getsignal
 
 
 def only_count(number: int, frame: object) -> None:
-    """hpcrun's own handler. SIG_IGN would not do: the user's programs would inherit it."""
+    """hpcrun's own handler, which counts stop signals and does nothing else.
+
+    SIG_IGN would not do: the user's programs would inherit it.
+    """
     if number in STOP_SIGNALS:
         process_state.stop_signals += 1
 
@@ -47,7 +50,7 @@ def leave_signals_to_supervisor() -> None:
 
 
 def raise_at_ctrl_c() -> None:
-    """As plain Python does, and without counting that as a stop signal."""
+    """Have Ctrl-C raise `KeyboardInterrupt` as in plain Python, and not count as a stop signal."""
     _set_handler(signal.SIGINT, signal.default_int_handler)
 
 
@@ -133,7 +136,10 @@ def _unwrapped(handler: Any) -> Any:
 
 
 def request_for(number: Signals) -> int:
-    """The signal that has the script's handler of `number` run, or that of another stop signal."""
+    """The real-time signal that asks the script to run its handler of `number`.
+
+    A script that has no such handler runs that of another stop signal.
+    """
     if number not in STOP_SIGNALS:
         number = SIGTERM
     return signal.SIGRTMIN + _FIRST_REQUEST + sorted(STOP_SIGNALS).index(number)
@@ -146,6 +152,7 @@ def accept_requests() -> None:
 
 
 def _on_request(wanted: Signals, *_: object) -> None:
+    """Run the user's handler of `wanted`, or else that of SIGTERM, SIGUSR1 or SIGUSR2."""
     choices = (wanted, SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
     handled = [number for number in choices if isinstance(_get_handler(number), _UsersHandler)]
     # Only once: to many programs a second signal means to quit without saving.

@@ -13,7 +13,10 @@ from hpcrun.system import IS_LINUX
 
 
 def call(name: str, *args: object) -> int:
-    """Raises OSError as `os` would, and with ENOSYS if this system has no such function."""
+    """Call a function of the C library, and return its result.
+
+    Raises OSError as `os` would, and with ENOSYS if this system has no such function.
+    """
     function = getattr(_library(), name, None)
     if function is None:
         raise OSError(errno.ENOSYS, f"This system has no {name}")

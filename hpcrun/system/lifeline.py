@@ -21,22 +21,25 @@ _LEASE = struct.Struct("d")  # when the lease ends, on the monotonic clock
 
 
 def renew(lifeline: socket.socket, until: float) -> None:
+    """Extend the lease to `until`, on the monotonic clock. This never blocks."""
     with contextlib.suppress(OSError):  # the keeper is gone, or stopped with many renewals unread
         lifeline.send(_LEASE.pack(until), sockets.DONT_WAIT | sockets.NO_SIGPIPE)
 
 
 def cut(lifeline: socket.socket) -> None:
+    """End the lifeline, so that the process at its other end kills those that it keeps."""
     with contextlib.suppress(OSError):
         lifeline.shutdown(socket.SHUT_WR)
 
 
 def keep(child: int, lifeline: int, grace_s: float = 0.0) -> int:
-    """Wait for `child` or `lifeline` to end, then leave nothing. Returns the child's code.
+    """Wait for `child` or `lifeline` to end, and kill all descendants. Returns the child's code.
 
-    `grace_s` lets the child end by itself first.
+    Meanwhile the descendants are frozen whenever the lease has lapsed. Once the lifeline has ended,
+    the child gets `grace_s` to end by itself, unless it is frozen.
     """
     reaper = processes.Reaper()
-    until = math.inf
+    until = math.inf  # the end of the lease, or once the lifeline is cut, of the grace time
     frozen = False
     is_cut = False
     while (code := reaper.reap().get(child)) is None:
@@ -58,6 +61,7 @@ def keep(child: int, lifeline: int, grace_s: float = 0.0) -> int:
 
 
 def _latest_renewal(lifeline: int) -> float | None:
+    """Read the waiting renewals, and return the last. None if the lifeline has ended."""
     with contextlib.suppress(ConnectionError):
         if data := os.read(lifeline, 1024 * _LEASE.size):
             return float(_LEASE.unpack(data[-_LEASE.size :])[0])

@@ -11,10 +11,10 @@ from pathlib import Path
 
 @functools.cache
 def identity() -> str:
-    """Equal where process ids mean the same. A host name is not enough: containers share theirs.
+    """A text that is equal for processes among which process ids mean the same.
 
-    Where that cannot be told it equals no other process's, so that only a claim's heartbeat shows
-    whether it is held.
+    A host name is not enough: containers share theirs. If /proc cannot tell, the text equals no
+    other process's, so that only a claim's heartbeat shows whether the claim is held.
     """
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -43,6 +43,7 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path) -> Iterator[int]:
+    """Each CPU quota of our cgroup and its ancestors, rounded up to whole CPUs."""
     for quota, period in _cgroup_numbers(
         root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], "cpu.max"
     ):
@@ -55,7 +56,7 @@ def _cgroup_numbers(
 ) -> Iterator[list[int]]:
     """The numbers in these files of our cgroup and of each ancestor, any of which may set a limit.
 
-    The first version of cgroups has the `v1_names`.
+    The files are `v1_names` in the first version of cgroups, and `name` in the second.
     """
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():

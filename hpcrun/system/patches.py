@@ -21,7 +21,7 @@ class Patch(NamedTuple):
         return self.target.rpartition(".")[2]
 
     def apply(self, owner: object, replacement: object) -> None:
-        """`owner` is the module, class or instance that holds the target."""
+        """Replace the target in `owner`, which is the module, class or instance that holds it."""
         setattr(owner, self.attribute, replacement)
 
 
@@ -133,7 +133,7 @@ LOKY_SUBMIT = Patch(
     "Code may still hold the inherited executor, which restarts when it is used.",
 )
 
-# These are applied with --adopt. A library's wait until the script imports it.
+# These are applied with --adopt. A library's patches wait until the script imports that library.
 
 SIMPLE_QUEUE = Patch(
     "queue.SimpleQueue",

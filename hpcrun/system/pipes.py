@@ -17,11 +17,12 @@ _F_SETPIPE_SZ = 1031  # `fcntl` lacks the name if Python was built on an old sys
 
 
 class Pipes:
-    """One pipe for both would keep the order, but let a warning land in the middle of a number.
+    """The pipes for a program's standard output and error.
 
-    So there are two, and each holds only one write (Linux's packet mode, with room for one packet).
-    A program cannot write to a pipe again before we have read it, and an edge-triggered epoll lists
-    them in the order they were filled.
+    One pipe for both would keep the order, but let a warning land in the middle of a number. So
+    there are two, and each holds only one write (Linux's packet mode, with room for one packet). A
+    program cannot write to a pipe again before we have read it, and an edge-triggered epoll lists
+    the pipes in the order they were filled.
     """
 
     def __init__(self) -> None:
@@ -40,7 +41,7 @@ class Pipes:
         return bool(self._streams)
 
     def read(self, timeout_s: float) -> Iterator[tuple[int, bytes]]:
-        """Pieces, each with its stream. An empty one is that stream's end."""
+        """Yield each piece of output after its stream, 1 or 2. An empty piece ends that stream."""
         for fd, events in self._epoll.poll(timeout_s):
             with contextlib.suppress(BlockingIOError):
                 if data := os.read(fd, _CHUNK):
@@ -64,9 +65,10 @@ class Pipes:
 
 
 def _pipe_for_one_write() -> tuple[int, int]:
-    """Some sandboxes have no such pipes.
+    """The reading and the writing end of a pipe that holds only one write at a time.
 
-    With a plain one only the order between the two streams suffers.
+    Some sandboxes have no such pipes. With a plain one only the order between the two streams
+    suffers.
 
     Before Linux 4.5 `F_SETFL` refuses `O_DIRECT` on a pipe, so the flag is given when the pipe is
     made. There a program that passes its stream's flags back to `F_SETFL` gets EINVAL. A plain pipe

@@ -12,7 +12,7 @@ _PORTS = range(20000, 32768)
 
 @contextlib.contextmanager
 def reserved() -> Iterator[int]:
-    """No other process of hpcrun on this node gets the same one meanwhile.
+    """Yield a free TCP port, which no other process of hpcrun on this node gets meanwhile.
 
     The reservation is the UDP port of that number, which leaves the TCP port to the program.
     """

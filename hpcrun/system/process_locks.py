@@ -14,6 +14,7 @@ _RETRY_S = 0.01
 
 
 def acquire(fd: int, wait: bool) -> bool:
+    """Take the lock. Returns False if another process holds it and `wait` is false."""
     while True:
         try:
             os.lockf(fd, os.F_LOCK if wait else os.F_TLOCK, 0)

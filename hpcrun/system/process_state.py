@@ -61,7 +61,8 @@ class ProcessState:
         # Set once it runs the evaluation of `hpcrun debug`.
         self.debugged: Rehearsal | None = None
 
-        # The worker or script that lets the processes which it starts attach, and its slot.
+        # The worker or script that lets the processes which it starts attach, its slot, and the
+        # owner to which those processes will belong (see `worker.offer`).
         self.offering_pid = 0
         self.offered_slot = 0
         self.offered_owner = ""
@@ -69,7 +70,7 @@ class ProcessState:
         self.attaching_pid = 0
         self.attached: AttachedContext | None = None
         self.evaluation_when_attached: Context | None = None
-        self.script_log: Path | None = None  # where what it prints is copied to
+        self.script_log: Path | None = None  # the file that gets a copy of what this process prints
 
         # In a worker of Dask or Ray, the agent of each attempt that uses it.
         self.agents: dict[str, Agent] = {}
@@ -89,9 +90,8 @@ class ProcessState:
         self.settles_in_waits = False
         # Each foreign future that has been in a wait with ours, and whether it was seen done.
         self.foreign_futures: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
-        self.after_settling: list[
-            Callable[[], None]
-        ] = []  # chores for when no message is half sent
+        # Chores that wait until no message is half sent.
+        self.after_settling: list[Callable[[], None]] = []
         self.open_pools: WeakValueDictionary[WorkerPool, Submitter] = WeakValueDictionary()
         self.dropped_pools: list[WorkerPool] = []  # nothing refers to their submitters any more
 
@@ -100,10 +100,11 @@ class ProcessState:
         self.unchanged_span: object | None = None  # stands for the present `pieces.unchanged` block
 
         # Signals. The counts are inherited, so compare each with what it was earlier.
-        self.stop_signals = 0  # that hpcrun's own handler has received
-        # The calls of the user's handlers of stop signals, and what is told before each of them.
+        self.stop_signals = 0  # how many hpcrun's own handler has received
+        # How often the user's handlers of stop signals have run, and a callback before each run.
         self.handler_calls = 0
         self.on_handler_call: Callable[[Signals], None] = lambda number: None
+        # Whether the user has set a handler of a stop signal, and a callback for each such setting.
         self.has_stop_handler = False
         self.on_handler_set: Callable[[], None] = lambda: None
         # Whether a handler of the user's has been run at the supervisor's request.
@@ -116,7 +117,10 @@ class ProcessState:
         self.address_gaps: list[object] = []
 
     def this_threads_randomness(self) -> Scope | None:
-        """None in a thread or a fork of the user's, where calls have no fixed order."""
+        """The scope from which this thread's generators get their seeds, if any.
+
+        A thread or a fork of the user's has none, since its calls have no fixed order.
+        """
         if threading.current_thread() is not threading.main_thread():
             return None
         return self.randomness

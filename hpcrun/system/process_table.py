@@ -38,9 +38,10 @@ def has_thread(native_id: int) -> bool:
 
 
 def descendant_ids(pid: int, without_trees: Collection[int] = ()) -> list[int]:
-    """Parents come before their children.
+    """The ids of all processes below `pid`, parents before their children.
 
-    One that is hidden is found unless its parent is hidden too.
+    The processes in `without_trees` are left out, with all below them. A process that is hidden is
+    found unless its parent is hidden too.
     """
     table = _read_table()
     found = [pid]
@@ -53,14 +54,17 @@ def descendant_ids(pid: int, without_trees: Collection[int] = ()) -> list[int]:
 
 
 def descendants(pid: int) -> list[psutil.Process]:
-    """Parents come before their children. Asking about one that is hidden raises `psutil.Error`."""
+    """All processes below `pid`, parents before their children.
+
+    Asking about one that is hidden raises `psutil.Error`.
+    """
     if not IS_LINUX:
         return psutil.Process(pid).children(recursive=True)
     return list(_opened(descendant_ids(pid)))
 
 
 def ancestors() -> Iterator[psutil.Process]:
-    """This process's, from its parent up to the first that is hidden."""
+    """This process's ancestors, from its parent up to the first that is hidden."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process().parent()
         while process:
@@ -110,8 +114,8 @@ def _read_table() -> _Table:
 
 
 def _children_in(table: _Table, parent: int) -> list[int]:
-    # One that is older than its parent had another parent, whose id was used again while the table
-    # was read.
+    # A child that seems older than its parent had another parent, whose id was used again while the
+    # table was read.
     earliest = table.started.get(parent, 0)
     children = [child for child in table.children[parent] if table.started[child] >= earliest]
     if _has_hidepid():
@@ -120,9 +124,9 @@ def _children_in(table: _Table, parent: int) -> list[int]:
 
 
 def _listed_children(parent: int) -> list[int]:
-    """The kernel's own lists name hidden children too.
+    """The children that the kernel lists for each of the parent's threads.
 
-    They can miss a child, and not every kernel has them.
+    These lists name hidden children too. They can miss a child, and not every kernel has them.
     """
     children: list[int] = []
     with contextlib.suppress(OSError):

@@ -146,7 +146,10 @@ class Children:
         self._reaped_usage = accounting.reaped_childrens_usage()
 
     def any_since(self, began: float) -> bool:
-        """Call this at the end of each span. `began` is on the monotonic clock."""
+        """Whether this process has had a child in the span. Call it at the end of each span.
+
+        `began` is the span's start, on the monotonic clock.
+        """
         if not self._had_some and time.monotonic() - began < _QUICKEST_FORK_S:
             return False  # looking would take as long as such a span does
         usage_before = self._reaped_usage
@@ -156,7 +159,7 @@ class Children:
 
 
 class ChangesInChildren:
-    """Like `Children`, for a process that has lasting ones: it tells whether any came or went."""
+    """Like `Children`, for a process with lasting children: it tells whether any came or went."""
 
     def __init__(self) -> None:
         self._before: object = None

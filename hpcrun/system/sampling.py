@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 from hpcrun.system import process_table
 from hpcrun.system.process_state import process_state
 
-_FIRST_PAUSE_S = 0.002  # a trial run may be brief, and its function take little of that
-_PAUSE_SHARE = 0.005  # of the time so far, once that is longer
+# The pause between samples is short at first, since a trial run may be brief, and its function may
+# take little of that. Later the pause is a share of the time so far, once that is longer.
+_FIRST_PAUSE_S = 0.002
+_PAUSE_SHARE = 0.005
 
 
 class Call(NamedTuple):
@@ -33,10 +35,11 @@ class Call(NamedTuple):
 
 
 def _stack(frame: FrameType | None) -> list[Call]:
-    """The outermost call first."""
+    """The calls that have led to `frame`, the outermost first."""
     calls = []
     while frame:
-        # This flag marks a call as seen. It does nothing, unless a debugger comes to the frame.
+        # Clearing `f_trace_lines` marks a call as seen. It has no other effect, unless a debugger
+        # comes to the frame.
         is_new = frame.f_trace is None and frame.f_trace_lines
         if is_new:
             frame.f_trace_lines = False
@@ -68,7 +71,8 @@ class Sampler:
         self._pause()
 
     def _before_fork(self) -> None:
-        self._is_stopped |= process_state.is_forking_ours  # hpcrun forks only for evaluations
+        # hpcrun forks only for evaluations, and a script that has those needs no more samples.
+        self._is_stopped |= process_state.is_forking_ours
         self._pause()
         if not self._is_stopped and threading.get_ident() == self._main:
             self._on_sample(_stack(sys._getframe(1)))
@@ -76,6 +80,7 @@ class Sampler:
     def _start(self) -> None:
         if self._is_stopped or self._ending:
             return
+        # Releasing `going_on` tells the thread to end. The thread releases `running` at its end.
         going_on = _thread.allocate_lock()
         running = _thread.allocate_lock()
         going_on.acquire()
@@ -97,7 +102,7 @@ class Sampler:
             while process_table.has_thread(native_ids[0]):
                 os.sched_yield()
 
-        # The thread inherits this, so that every signal still goes to the script's own threads.
+        # The thread inherits this mask, so that every signal goes to the script's own threads.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             _thread.start_new_thread(sample, ())
@@ -108,7 +113,9 @@ class Sampler:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _sample_main_thread(self) -> None:
-        """No garbage is collected meanwhile, which would run the user's finalizers in this thread.
+        """Take one sample, with garbage collection off.
+
+        A collection would run the user's finalizers in this thread.
 
         On Python 3.11 a collection can also begin in the middle of reading a frame. If it runs
         Python code, as JAX's callback does, the main thread may go on and free that frame, and the
@@ -123,6 +130,7 @@ class Sampler:
                 gc.set_threshold(*thresholds)
 
     def _pause(self) -> None:
+        """End the sampling thread, if there is one, and wait until it is gone."""
         with contextlib.suppress(IndexError):  # two threads may fork at once
             self._ending.pop()()
 

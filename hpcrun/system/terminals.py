@@ -11,7 +11,10 @@ if IS_LINUX:
 
 
 def open_like(fd: int) -> tuple[int, int]:
-    """Both ends, ours first, of a new terminal with the size of `fd`, which changes no bytes."""
+    """Open a pseudo-terminal with the size of `fd`, which passes bytes on unchanged.
+
+    Returns our end, which does not block, and the end for the other process.
+    """
     ours, theirs = os.openpty()
     tty.setraw(theirs, termios.TCSANOW)
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(fd, termios.TIOCGWINSZ, bytes(8)))

@@ -15,7 +15,7 @@ def memory_map() -> str:
 
 
 def loaded_library(name: str) -> ctypes.CDLL:
-    """Raises OSError unless this process has loaded it already."""
+    """A shared library that this process has loaded already. Raises OSError if it has not."""
     return ctypes.CDLL(name, os.RTLD_NOLOAD)
 
 
@@ -24,7 +24,10 @@ def loaded_cuda_driver() -> ctypes.CDLL:
 
 
 def running_threads(besides: set[int | None]) -> set[int]:
-    """Their native ids. One that has been joined stays listed for a moment, marked as exiting."""
+    """The native ids of this process's threads, apart from `besides` and those that are exiting.
+
+    A thread that has been joined stays listed for a moment, marked as exiting.
+    """
     running = set()
     for thread in set(map(int, os.listdir("/proc/self/task"))) - besides:
         with contextlib.suppress(OSError):

@@ -30,7 +30,7 @@ class ThreadedPipes:
         return bool(self._open_streams)
 
     def read(self, timeout_s: float) -> Iterator[tuple[int, bytes]]:
-        """Pieces, each with its stream. An empty one is that stream's end."""
+        """Yield each piece of output after its stream, 1 or 2. An empty piece ends that stream."""
         with contextlib.suppress(queue.Empty):
             for _ in range(max(1, self._pieces.qsize())):
                 stream, data = self._pieces.get(timeout=timeout_s)

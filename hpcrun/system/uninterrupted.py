@@ -25,7 +25,7 @@ class _State:
     """One thread's state. Handlers run on the main thread, so they see only its state."""
 
     def __init__(self) -> None:
-        self.is_inside = False  # an uninterrupted function
+        self.is_inside = False  # the thread is inside an uninterrupted function
         self.due: dict[int, Callable[[], object]] = {}  # the handlers that were put off, by signal
 
 
@@ -45,7 +45,10 @@ if not IS_WINDOWS:
 
 
 def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
-    """Mark a function. One that may wait for long must return when `has_due_handlers`."""
+    """Mark a function, so that the user's signal handlers are put off until it has returned.
+
+    A marked function that may wait for long must return when `has_due_handlers`.
+    """
 
     @functools.wraps(function)
     def marked(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -64,7 +67,7 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def run_handler(number: int, handler: Callable[[], object]) -> None:
-    """Now, or when the uninterrupted function has returned.
+    """Run a signal's handler now, or when the uninterrupted function has returned.
 
     Repeats of a signal until then count as one.
     """

@@ -34,12 +34,15 @@ class Poller:
 
 
 def wakeup_pipe() -> tuple[int, int]:
-    """The ends for reading and for writing. Neither blocks."""
+    """A pipe's ends for reading and for writing. Neither blocks."""
     return os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
 
 def await_exit(child: "subprocess.Popen[bytes]", timeout_s: float) -> None:
-    """`Popen.wait` is only the fallback: its sleeps are about as long as a brief program is."""
+    """Wait until the child has exited, for at most `timeout_s`.
+
+    `Popen.wait` is only the fallback: its sleeps are about as long as a brief program is.
+    """
     try:
         exited = os.pidfd_open(child.pid)
     except (OSError, AttributeError):
@@ -78,7 +81,7 @@ def has_children() -> bool:
 
 
 def has_exited(child: int) -> bool:
-    """It is not reaped."""
+    """Whether the child has ended. This does not reap it."""
     try:
         return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
     except ChildProcessError:  # another thread has reaped it
