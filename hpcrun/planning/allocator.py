@@ -25,7 +25,8 @@ class Allocator:
         self.health = NodeHealth()
         self._nodes = list(nodes)
         self._free = list(nodes)
-        # The cores that have started ahead of an older evaluation, since one started in its turn.
+        # The cores that were granted ahead of an older evaluation. The count starts again whenever
+        # the oldest one starts.
         self._overtaken = 0
         self._oldest_id: int | None = None  # the oldest evaluation among those last offered
 
@@ -34,7 +35,7 @@ class Allocator:
         return sum(node.cpus for node in self._free)
 
     def pick(self, offers: Sequence[Evaluation]) -> Evaluation | None:
-        """The one to start, of one waiting evaluation of each size."""
+        """The oldest of the `offers` that may start now. Each backlog offers one evaluation."""
         if not offers:
             return None
         in_turn = sorted(offers, key=lambda evaluation: evaluation.id)
@@ -47,7 +48,10 @@ class Allocator:
         return None
 
     def take(self, evaluation: Evaluation) -> Grant | None:
-        """Give room to the evaluation that was just picked. One without a need has its slot's."""
+        """Give room to the evaluation that was just picked.
+
+        One without a need gets no grant, since it uses its slot's CPUs and GPUs.
+        """
         need = evaluation.need
         if need is None:
             return None
@@ -79,7 +83,7 @@ class Allocator:
         return self._nodes[node].name or f"number {node}"
 
     def host_of(self, grant: Grant | None) -> str | None:
-        """The nodes of its ranks. None for a try that runs where hpcrun does."""
+        """The names of the nodes of a try's ranks. None for a try that runs where hpcrun does."""
         if not (grant and grant.need.ranks and len(self._nodes) > 1):
             return None
         return ",".join(self.name_of(share.node) for share in grant.shares)
@@ -90,7 +94,10 @@ class Allocator:
         return bool(evaluation.failed_on) and self._fits_without(evaluation.need, unwanted)
 
     def more_memory(self, evaluation: Evaluation) -> int | None:
-        """Up to twice its memory. None if it has asked for none, or cannot get more."""
+        """The memory for another try of an evaluation that ran out: up to twice what it had.
+
+        None if it has asked for no memory, or if the nodes cannot give it more.
+        """
         need = evaluation.need
         if need is None:
             return None
@@ -106,10 +113,15 @@ class Allocator:
         return self._fits_without(need, ())
 
     def _fits_without(self, need: Need | None, unwanted: Collection[int]) -> bool:
+        """Whether the nodes would hold it if they were empty, leaving out the `unwanted` ones."""
         return need is not None and Allocator(self._nodes)._place(need, unwanted) is not None
 
     def _place_avoiding_bad_nodes(self, evaluation: Evaluation) -> list[Share] | None:
-        """Away from where it has failed, and from bad nodes, unless it fits nowhere else."""
+        """The shares that it would get now, or None if it must wait for room.
+
+        Nodes on which it has failed, and nodes that are left out, are used only if the others could
+        never hold it.
+        """
         assert evaluation.need
         for unwanted in (evaluation.failed_on | self.health.left_out, self.health.left_out):
             if unwanted and self._fits_without(evaluation.need, unwanted):
@@ -149,7 +161,7 @@ class Allocator:
 
 
 def never_fits(need: Need, nodes: Sequence[Node]) -> str | None:
-    """None if the empty nodes hold that need. Else the end of a sentence on what they lack."""
+    """Why the nodes can never hold that need, as the end of a sentence. None if they can."""
     if Allocator(nodes).fits(need):
         return None
     usable = _usable(nodes, need)
@@ -164,8 +176,8 @@ def never_fits(need: Need, nodes: Sequence[Node]) -> str | None:
 
 
 def _usable(nodes: Sequence[Node], need: Need) -> Sequence[Node]:
-    """The nodes that it can use.
+    """The nodes that an evaluation with this need can use.
 
-    Only ranks are launched on others than the first, on which hpcrun runs.
+    Only ranks are launched on other nodes. All else runs on the first, where hpcrun runs.
     """
     return nodes if need.ranks else nodes[:1]

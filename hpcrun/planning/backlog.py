@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hpcrun.planning.costs import CostModel
 from hpcrun.planning.evaluation import Evaluation
 
-WINDOW = 2048
+WINDOW = 2048  # how many of a backlog's oldest evaluations the planner looks at
 
 
 class _Sized(NamedTuple):
@@ -32,7 +32,7 @@ class Backlog:
         self.begun: OrderedDict[int, Evaluation] = OrderedDict()
         self._window: OrderedDict[int, _Sized] = OrderedDict()  # by id
         self._by_size: list[_Sized] = []  # the same ones, sorted
-        self._behind: OrderedDict[int, Evaluation] = OrderedDict()
+        self._behind: OrderedDict[int, Evaluation] = OrderedDict()  # not yet in the window
         self._costs = costs
         # Evaluations enter the window only once sizes can differ. Until then this is a plain queue.
         self._sizes_differ = bool(costs.terms)
@@ -52,7 +52,7 @@ class Backlog:
             self._fill_window()
 
     def remove(self, id: int) -> Evaluation | None:
-        """None if it is not here."""
+        """Take the evaluation out, and return it. None if it is not here."""
         sized = self._window.pop(id, None)
         if sized is None:
             return self._behind.pop(id, None) or self.begun.pop(id, None)

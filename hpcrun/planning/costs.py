@@ -15,13 +15,14 @@ Term = Callable[[Fields], float]  # what one field adds to the logarithm of the 
 _MOST_TERMS = 4
 _FEWEST_SAMPLES = 6
 _LEAST_COST = 1e-9
+# An evaluation with a cost hint has that hint to some power as its size. The power is fitted too.
 _POWER_DOUBT = 0.3  # the standard deviation of the prior belief that the power is 1
 _LEAST_POWER = 0.1
 _MOST_POWER = 3.0
 
 
 class _Fit(NamedTuple):
-    gain: float  # by the Bayesian information criterion
+    gain: float  # how much the term improves the model, by the Bayesian information criterion
     term: Term | None
 
 
@@ -33,6 +34,7 @@ class CostModel:
         self.power = power  # the cost's exponent; below 1 where much of a hint's variation is noise
 
     def of(self, evaluation: Evaluation) -> float:
+        """The evaluation's size. Its duration is taken to be proportional to that."""
         if evaluation.cost is not None:
             return math.pow(max(evaluation.cost, _LEAST_COST), self.power)
         if not self.terms:
@@ -40,14 +42,14 @@ class CostModel:
         return math.exp(sum(term(evaluation.fields) for term in self.terms))
 
     def refit(self, finished: Sequence[tuple[Evaluation, float]]) -> "CostModel":
-        """This model, unless a new fit to these durations is clearly better.
+        """A model fitted to these durations if that is clearly better, and else this one.
 
-        Starting the longest first narrows the recent sample, and what was learned from a wide one
-        should outlast that.
+        Since the longest evaluations start first, the recent ones are of similar sizes. A model
+        that was learned from a wider range should not be lost to them.
         """
-        unhinted = [(one, seconds) for one, seconds in finished if one.cost is None]
+        unhinted = [(done, seconds) for done, seconds in finished if done.cost is None]
         if len(unhinted) < _FEWEST_SAMPLES:
-            power = _power([(one.cost, seconds) for one, seconds in finished if one.cost])
+            power = _power([(done.cost, seconds) for done, seconds in finished if done.cost])
             if abs(power - self.power) < 0.02:
                 return self
             return CostModel(self.terms, power)
@@ -73,7 +75,10 @@ def _power(costs_and_seconds: list[tuple[float, float]]) -> float:
 
 
 def _fit(rows: list[Fields], logs: list[float]) -> list[Term]:
-    """Add the best term of an unused field, for as long as that gains enough."""
+    """The terms that explain `logs`, the logarithms of the durations, by the candidates' fields.
+
+    The best term of an unused field is added for as long as that gains enough.
+    """
     names = list(dict.fromkeys(name for row in rows for name in row))[:MOST_FIELDS]
     terms: dict[str, Term] = {}  # by field
     while len(terms) < min(_MOST_TERMS, len(names)):
@@ -81,7 +86,8 @@ def _fit(rows: list[Fields], logs: list[float]) -> list[Term]:
         fits = {name: _best_term(name, rows, residuals) for name in names if name not in terms}
         best_name = max(fits, key=lambda name: fits[name].gain)
         gain, term = fits[best_name]
-        least_gain = 2 * math.log(len(names)) + 6  # the more fields are tried, the more luck
+        # The more fields are tried, the likelier it is that one of them fits by luck.
+        least_gain = 2 * math.log(len(names)) + 6
         if term is None or gain < least_gain:
             break
         earlier_names = list(terms)
@@ -115,6 +121,7 @@ def _best_term(name: str, rows: list[Fields], residuals: list[float]) -> _Fit:
 
 
 def _by_level(name: str, column: list[Any], residuals: list[float]) -> Term:
+    """A term that gives each value of the field its own effect, from its rows' mean residual."""
     mean = _mean(residuals)
     groups = defaultdict(list)
     for level, residual in zip(column, residuals, strict=True):
@@ -124,10 +131,11 @@ def _by_level(name: str, column: list[Any], residuals: list[float]) -> Term:
 
 
 def _line(name: str, numbers: list[float], residuals: list[float], logarithmic: bool) -> Term:
+    """A least-squares line through the field's numbers, or through their logarithms."""
     xs = list(map(math.log, numbers)) if logarithmic else numbers
     centre = _mean(xs)
     slope = _sum_of_products(xs, residuals) / _variance(xs) / len(xs)
-    # A line is trusted only so far beyond its data.
+    # The line is followed beyond its data only by the data's own width, and is flat from there.
     width = max(xs) - min(xs)
     low = min(xs) - width
     high = max(xs) + width

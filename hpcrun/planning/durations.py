@@ -15,8 +15,8 @@ from hpcrun.model.state import KEPT_TIMINGS
 from hpcrun.planning.costs import CostModel
 from hpcrun.planning.evaluation import Evaluation
 
-_POINTS = 32
-_HALF_LIFE = 96  # evaluations; what lets the estimate follow drift
+_POINTS = 32  # how many equally likely rates stand for the distribution
+_HALF_LIFE = 96  # a duration's weight halves with this many later ones, so estimates follow drift
 _LEAST_S = 1e-3
 # Equally likely values of an exponential distribution with mean 1.
 _TAIL = (0.13, 0.47, 0.98, 2.08)
@@ -48,18 +48,25 @@ class Durations:
     def add(self, evaluation: Evaluation, seconds: float) -> None:
         """Take in the duration of an evaluation that ran to its end.
 
-        Errors and early stops say little.
+        Errors and early stops are not to be added, since they say little about durations.
         """
         self._finished.append((evaluation, max(seconds, _LEAST_S)))
         self._seen += 1
         self.recent_s += (seconds - self.recent_s) / min(self._seen, 16)
 
     def fitting(self, span_s: float) -> int:
-        """How many would end within that time, by the latest. Fewer while few have been seen."""
+        """How many evaluations would end within `span_s`, one after another, going by the latest.
+
+        The answer is kept small while few have finished.
+        """
         return min(self._seen // 4, int(span_s / (self.recent_s + 1e-6)))
 
     def is_stale(self, now: float) -> bool:
-        """Whether an `update` is due. The bounds from running evaluations age without any news."""
+        """Whether an `update` is due.
+
+        One falls due even if nothing more has finished, since the lower bounds that running
+        evaluations give grow with time.
+        """
         if not self._finished:
             return False
         age_s = now - self._estimated_at
@@ -94,13 +101,14 @@ class Durations:
         rates = _kaplan_meier(sorted(samples))
         self.mean = sum(rates) / _POINTS
         self.deviation = math.sqrt(sum((rate - self.mean) ** 2 for rate in rates) / _POINTS)
-        doubt = 0.25 / len(self._finished)  # a few results that agree may do so by luck
+        # The rates are spread out while there are few results, which may agree only by luck.
+        doubt = 0.25 / len(self._finished)
         self.rates = [
             rate * math.exp(z * doubt) for rate, z in zip(rates, _normal_points(), strict=True)
         ]
 
     def _refit_costs_if_due(self, now: float) -> None:
-        """A fit takes up to 0.1 s, so it is made less often as less is left to learn."""
+        """Fit the sizes anew, and less often as more have finished: a fit takes up to 0.1 s."""
         has_enough_news = self._seen - self._fitted > min(128, self._fitted // 4)
         if has_enough_news and now - self._fitted_at > min(10, self._fitted / 32):
             self.costs = self.costs.refit(self._finished)
@@ -121,6 +129,7 @@ class Durations:
         if len(possible) < len(_TAIL):
             # Too few points are left, so an exponential tail continues their trend. The further
             # out the evaluation is, the longer it may yet take.
+            # The fifth rate from the end is exceeded 9 times as often as the last one.
             trend = (rates[-1] - rates[-5]) / math.log(9)
             scale = max(trend, (least_rate - rates[-1]) / 2)
             possible = [least_rate + scale * excess for excess in _TAIL]

@@ -22,10 +22,10 @@ class Evaluation:
     preview: Any = None  # its candidate as JSON
     pool: int = 0
     banked_s: float = 0.0  # the work that its checkpoints hold
-    at_least_s: float = 0.0  # the most work that it was seen to need
+    at_least_s: float = 0.0  # the most work that an interrupted try reached, so a lower bound
     begun: bool = False  # it has had a try, in this attempt or an earlier one
     need: Need | None = None  # None where slots are equal, and each evaluation takes one
-    failed_on: frozenset[int] = frozenset()  # nodes, in this attempt
+    failed_on: frozenset[int] = frozenset()  # the nodes on which it has failed in this attempt
     _fields: Fields | None = None
 
     @property

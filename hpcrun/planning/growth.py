@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-MOST_QUEUED = 2
+MOST_QUEUED = 2  # how many of a run's jobs may be waiting to join at one time
 _BUSY_S = 30.0  # a job is worth its start only if the work would last this long with it
 
 
 class Demand(NamedTuple):
-    """The work that waits, and the jobs that there are. All but the names count cores."""
+    """The work that waits, and the jobs that there are."""
 
-    waiting: int
-    work_s: float
-    capacity: int
-    job_size: int  # what a new job is expected to bring
-    present: frozenset[str]  # the jobs that work for the attempt now
+    waiting: int  # the cores that the waiting evaluations ask for
+    work_s: float  # the core-seconds that they are expected to take
+    capacity: int  # the cores of the present jobs
+    job_size: int  # the cores that a new job is expected to bring
+    present: frozenset[str]  # the names of the jobs that work for the attempt now
     have_joined: frozenset[str]  # and those that have at any time
 
     def keeps_busy(self, new_jobs: int) -> bool:
@@ -26,5 +26,8 @@ class Demand(NamedTuple):
 
 
 def wants_another_job(demand: Demand, active: int, coming: int, most: int) -> bool:
-    """`active` counts the run's jobs that run or wait, and `coming` those that have yet to join."""
+    """Whether to submit one more job for a run that may have `most` of them.
+
+    `active` counts the run's jobs that run or wait, and `coming` those that have yet to join.
+    """
     return active < most and coming < MOST_QUEUED and demand.keeps_busy(coming + 1)

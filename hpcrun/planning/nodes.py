@@ -12,18 +12,19 @@ class NodeHealth:
 
     def __init__(self) -> None:
         self.left_out: set[int] = set()
-        # By node, the evaluations that have failed there at once since its last success.
+        # By node, the evaluations that have failed there quickly since its last success.
         self._failed: defaultdict[int, set[int]] = defaultdict(set)
-        self._worked_elsewhere: set[int] = set()  # the nodes of which one such has since succeeded
+        # The nodes for which one of those evaluations has since succeeded on another node.
+        self._worked_elsewhere: set[int] = set()
 
     def fail(self, id: int, nodes: Collection[int]) -> list[int]:
-        """Returns the nodes that are left out from now on."""
+        """Note an evaluation's quick failure on these nodes. Returns the nodes newly left out."""
         for node in nodes:
             self._failed[node].add(id)
         return self._newly_left_out()
 
     def succeed(self, id: int, nodes: Collection[int]) -> list[int]:
-        """Returns the nodes that are left out from now on."""
+        """Note an evaluation's success on these nodes. Returns the nodes newly left out."""
         for node in nodes:
             self._failed.pop(node, None)
             self._worked_elsewhere.discard(node)

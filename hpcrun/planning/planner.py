@@ -19,12 +19,13 @@ from hpcrun.planning.durations import Durations
 from hpcrun.planning.evaluation import Evaluation
 from hpcrun.planning.waiting import Prospect, worth_waiting
 
-_LIKELY = 0.9  # a chance to end in time
-_HOPELESS = 0.03
-_SAMPLED = 32  # tries stand for all, so that a decision costs the same on any number of workers
-_SAFETY = 1.2  # times what an interval or a save was seen to take
+_LIKELY = 0.9  # with at least this chance to end in time, an evaluation is expected to finish
+_HOPELESS = 0.03  # with no more than this chance, it is not worth starting
+# This many tries stand for all, so that a decision costs the same on any number of workers.
+_SAMPLED = 32
+_SAFETY = 1.2  # the factor by which a checkpoint's interval or save may differ from what was seen
 _FRESH = 0.02  # the share of its time for which an allocation counts as just begun
-_LATER = -1  # in place of a pool: the backlog of those that wait for another attempt
+_LATER = -1  # in place of a pool, for the evaluations that must wait for another attempt
 
 _BacklogKey = tuple[int, str, Need | None]  # a pool, a kind and a need
 
@@ -53,16 +54,17 @@ class Try:
 
     evaluation: Evaluation
     started: float
-    offered: float  # when it last could have paused
+    offered: float  # when it last reached a point at which it could have paused
     pace: Pace | None = None
 
     def worked_s(self, now: float) -> float:
+        """The evaluation's work so far: this try's time, and what earlier tries have saved."""
         return self.evaluation.banked_s + now - self.started
 
 
 @dataclass
 class Workload:
-    """What the planners of one attempt share. Each job that works for the attempt has its own."""
+    """The state that all planners of one attempt share. Each of its jobs has one planner."""
 
     planners: list["Planner"] = field(default_factory=list)  # the attempt's own is the first
     tries: dict[int, Try] = field(default_factory=dict)
@@ -86,7 +88,7 @@ class Planner:
         workload: Workload | None = None,
         began: float = 0.0,
     ) -> None:
-        """A job that has joined the attempt gets its `workload`, at the time that it `began`."""
+        """A job that joins is given the attempt's `workload`, and the time at which it `began`."""
         self.workload = workload = workload or Workload()
         workload.planners.append(self)
         self.mode = mode  # the value of `--drain`
@@ -99,13 +101,15 @@ class Planner:
         self.durations = workload.durations  # by kind
         self.paces = workload.paces  # by kind, for the kinds that can pause
         self._backlogs = workload.backlogs  # none is empty
-        # The ids of those that were paused for lack of time. A new try would be paused at once.
+        # The ids of the evaluations that were paused for lack of time. They wait for another
+        # attempt, since a new try in this one would be paused at once.
         self._told_to_pause = workload.told_to_pause
         self.began = began
         self._busy = 0  # how many of `workers` are in use
         self._starts = 0
         self._useful_s = 0.0  # core-seconds of the tries that finished
-        # Core-seconds for which the script had no work to give. Another allocation would pay too.
+        # Core-seconds for which the script had no work to give. They do not count against this
+        # allocation, since another would lose them too.
         self._unneeded_s = 0.0
         self._unneeded_workers = workers
         self._unneeded_since = began
@@ -150,12 +154,13 @@ class Planner:
         return True
 
     def learn(self, now: float) -> None:
-        """Bring the estimates up to date. That is cheap when they are."""
+        """Bring the estimates of durations up to date. This is cheap if none is stale."""
         for kind, durations in self.durations.items():
             if durations.is_stale(now):
                 self._learn_kind(kind, now)
 
     def _learn_kind(self, kind: str, now: float) -> None:
+        """Update one kind's durations, with its running and interrupted work as lower bounds."""
         backlogs = [backlog for (_, its, _), backlog in self._backlogs.items() if its == kind]
         lower_bounds = []
         for running in self.tries.values():
@@ -180,11 +185,17 @@ class Planner:
         return None if best is None or self._is_better_to_end(best, now) else best
 
     def should_start(self, evaluation: Evaluation, now: float) -> bool:
-        """For one that needs no free worker, and is the only one of its pool."""
+        """Whether a recorded call should start now.
+
+        Such a call needs no free worker, and is the only evaluation of its pool.
+        """
         return evaluation in self._offers(now) and not self._is_better_to_end(evaluation, now)
 
     def is_out_of_time(self, now: float) -> bool:
-        """Whether work waits, and this job's end is too near for any of it. Ask while none runs."""
+        """Whether work waits, and this job's end is too near for any of it.
+
+        Ask this only while nothing runs in the job.
+        """
         left_s = self.cut_at - now
         if not self._backlogs or left_s == math.inf:
             return False
@@ -195,7 +206,11 @@ class Planner:
         return True
 
     def _is_better_to_end(self, following: Evaluation, now: float) -> bool:
-        """With nothing running, as between generations, the attempt can end at no loss at all."""
+        """Whether to hand the allocation back rather than start `following`.
+
+        That is considered only while nothing runs, as between generations, when the attempt can end
+        at no loss at all.
+        """
         is_between_work = not self.tries_here and self._useful_s > 0
         may_end = is_between_work and self.mode == "auto" and self.cut_at < math.inf
         return may_end and not self._worth_waiting([], following, now)
@@ -208,6 +223,11 @@ class Planner:
         self._count_unneeded(now)
 
     def end(self, id: int, now: float, finished: bool, stopped_early: bool = False) -> None:
+        """Note that a try has ended.
+
+        Its time counts as useful if it has `finished`. Its duration is then learned too, unless it
+        was `stopped_early`.
+        """
         running = self.tries.pop(id)
         del self.tries_here[id]
         evaluation = running.evaluation
@@ -242,7 +262,11 @@ class Planner:
     def should_stop_program(
         self, id: int, now: float, margin_s: float, pause_at_once: bool
     ) -> bool:
-        """A program gets a margin of its own to save in, or longer if it was seen to need that."""
+        """Whether it is time to tell this evaluation's program to save and stop.
+
+        It is told `margin_s` before the cut, or earlier if its saves were seen to need longer. With
+        `pause_at_once` it is also told as soon as it is not likely to finish.
+        """
         running = self.tries[id]
         pace = self.paces.get(running.evaluation.kind)
         save_s = pace.save_s * _SAFETY if pace else 0.0
@@ -251,7 +275,7 @@ class Planner:
         return pause_at_once and not self._is_likely_to_finish(running, now)
 
     def should_pause(self, id: int, now: float, save_s: float, pause_at_once: bool) -> bool:
-        """The evaluation is at a point where it can pause.
+        """Whether an evaluation that has reached a point where it can pause should do so.
 
         It goes on if it is likely to finish. Unless it must `pause_at_once`, it also goes on if
         there is time to reach another such point.
@@ -267,7 +291,8 @@ class Planner:
         if self._is_attempts_own:
             self._told_to_pause.add(id)
         else:
-            self.closed = True  # so that it goes on in another job, and does not come back here
+            # This job starts nothing more, so that the evaluation goes on in another job.
+            self.closed = True
         return True
 
     def should_give_up(self, now: float) -> bool:
@@ -284,7 +309,8 @@ class Planner:
         # The next to start counts whether or not there is room for it now: cores that stand idle
         # for a wide evaluation are no reason to leave.
         following = min(self._offers(now), key=lambda offer: offer.id, default=None)
-        # With nothing held back, a straggler would hold up the next allocation in the same way.
+        # In these cases the job stays while any try has a chance. If no work waits, leaving would
+        # gain nothing, since a straggler would hold up the next allocation in the same way.
         if self.closed or self.mode == "strict" or not self._backlogs:
             return following is None and all(self._is_doomed(running, now) for running in tries)
         return not self._worth_waiting(sample, following, now)
@@ -302,6 +328,7 @@ class Planner:
         ]
 
     def need_that_fails(self, fits: Callable[[Need], bool]) -> Need | None:
+        """The first need among the waiting evaluations for which `fits` is false, if any."""
         return next((need for _, _, need in self._backlogs if need and not fits(need)), None)
 
     def work_left_s(self) -> float | None:
@@ -325,8 +352,10 @@ class Planner:
         return self._unneeded_s
 
     def resize(self, workers: int) -> None:
-        """A job that has joined has this many workers now."""
-        if not self._starts:  # its start is no fault of the work's, and any job would pay for it
+        """Set the number of workers of a job that has joined."""
+        # The time before a job's first try counts as unneeded. It is no fault of the work's, and
+        # any other job would take as long to get ready.
+        if not self._starts:
             self._unneeded_workers = workers
         self.workers = workers
 
@@ -335,6 +364,7 @@ class Planner:
         return pool, evaluation.kind, evaluation.need
 
     def _count_unneeded(self, now: float) -> None:
+        """Add up the unneeded core-seconds until `now`, and note how many workers lack work."""
         self._unneeded_s += (now - self._unneeded_since) * self._unneeded_workers
         self._unneeded_since = now
         self._unneeded_workers = 0 if self._backlogs else self.workers - self._busy
@@ -352,6 +382,10 @@ class Planner:
         return offers
 
     def _best_of(self, backlog: Backlog, kind: str, now: float) -> Evaluation | None:
+        """The backlog's evaluation that should start next, or None if none should.
+
+        Interrupted ones come first, and then the largest that is expected to end in time.
+        """
         left_s = self.cut_at - now
         oldest = next(iter(backlog))
         if self.mode == "off" or (left_s == math.inf and len(backlog) == 1):
@@ -378,12 +412,14 @@ class Planner:
             return math.inf
         if self.mode == "strict":
             return left_s / (durations.mean + 2 * durations.deviation)
-        # The very longest get their best chance at the start of an allocation.
+        # The very longest evaluations have their best chance at the start of an allocation, so a
+        # small chance to end in time is enough then.
         is_fresh = now - self.began < _FRESH * (self.cut_at - self.began)
         chance = 2 * _HOPELESS if is_fresh else _LIKELY
         return left_s / durations.rates[int(len(durations.rates) * chance)]
 
     def _may_start(self, evaluation: Evaluation, left_s: float) -> bool:
+        """Whether it has enough of a chance to finish, or to save a checkpoint, within `left_s`."""
         if (pace := self.paces.get(evaluation.kind)) and pace.reach_s < left_s:
             return True
         durations = self.durations[evaluation.kind]
@@ -391,6 +427,7 @@ class Planner:
             need_s = (durations.mean + 2 * durations.deviation) * durations.costs.of(evaluation)
             return max(need_s, evaluation.at_least_s) - evaluation.banked_s < left_s
         chance = durations.chance(evaluation, evaluation.banked_s, left_s)
+        # With no estimate it starts, unless its pace shows that it would not reach a checkpoint.
         return pace is None if chance is None else chance > _HOPELESS
 
     def _chance(self, running: Try, now: float) -> float | None:
@@ -406,10 +443,15 @@ class Planner:
         return pace is not None and running.offered + pace.interval_s / _SAFETY < self.cut_at
 
     def _is_doomed(self, running: Try, now: float) -> bool:
+        """Whether the try can neither finish nor pause before the cut."""
         return self._chance(running, now) == 0 and not self._may_pause(running, now)
 
     def _worth_waiting(self, sample: list[Try], following: Evaluation | None, now: float) -> bool:
-        """Whether to go on with this `sample` of the tries, and with `following` to start next."""
+        """Whether keeping the allocation is expected to pay, as `waiting.worth_waiting` judges.
+
+        `sample` stands for the tries that run here, and `following` would start next. If a duration
+        cannot be estimated, the answer is yes.
+        """
         left_s = self.cut_at - now
         refill: list[float] = []
         if following:

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 
 
 def parse(spec: str | None, errored: str | None = None, unfinished: str | None = None) -> Resume:
-    """The arguments are the values of the three options."""
+    """Combine the values of `--resume`, `--errored` and `--unfinished`, unless they conflict."""
     words = []
     if spec is not None:
         words = list(dict.fromkeys(word.strip().upper() for word in spec.split("+")))
@@ -65,12 +65,17 @@ def _at_most_one(words: list[str], choices: Container[str]) -> str | None:
 
 def plan_to_debug(state: RunState, id: int) -> Plan:
     """For a copy of the run: this evaluation runs again, whatever its state, and no other."""
+    # The script's checkpoints from after this submission are dropped, so that replay reaches it.
     later = [one.state for kept in state.checkpoints.values() for one in kept if one.submitted > id]
     records: list[Record] = [Repaired(places=[], lost=[id], dropped=later)]
     return Plan(records, frozenset(state.having(Status.PENDING, Status.PAUSED)) - {id}, 0, 0)
 
 
 def plan(state: RunState, resume: Resume, recompute: bool) -> Plan:
+    """Decide which evaluations without a result run again, and which this attempt skips.
+
+    An error after which the script went on is history. It runs again only with `recompute`.
+    """
     unfinished = state.having(Status.PENDING, Status.PAUSED)
     errored = state.having(Status.ERRORED) if resume.errored != "skip" else []
     history = [id for id in errored if state.begun[id].handled]
