@@ -124,7 +124,10 @@ def _this_start() -> str | None:
 
 
 def _find_shared_successor(jobs: Jobs, ours: Ticket, cwd: str) -> _OtherRunsTicket | None:
-    """One job script may hold several runs, and only the first of them is to submit it again."""
+    """A neighbouring run's ticket that has already asked for the job that `ours` would ask for.
+
+    One job script may hold several runs, and only the first of them is to submit it again.
+    """
     for other in new_directory.neighbours(jobs.run, cwd):
         with contextlib.suppress(HpcrunError, OSError):
             theirs = Jobs(other).open_ticket

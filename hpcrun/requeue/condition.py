@@ -45,7 +45,9 @@ def read_condition(jobs: Jobs, queue: Queue) -> Condition:
     if not alive:
         folded.abandon()
     for attempt in folded.attempts:
-        if attempt.state is None:  # long evaluations may have run for hours after its last record
+        # An attempt with no end on record counts until its last heartbeat, since long evaluations
+        # may have run for hours after its last record.
+        if attempt.state is None:
             until_last_beat_s = stamp(claim.last_beat(run, attempt.number) - attempt.epoch)
             attempt.seconds = max(attempt.seconds, until_last_beat_s)
     if alive:

@@ -54,7 +54,7 @@ def submit(directory: str, words: list[str], warn: Say, resume: str | None = Non
         jobs.files.update_ticket(replace(ticket, undelivered=True))
         if earlier:
             jobs.files.save_submission(earlier, earlier_script)
-        if not earlier and claim.owner(run):  # the mark would stop its leader
+        if not earlier and claim.owner(run):  # a stop marker would stop the run's live leader
             jobs.files.forget_submission()
         elif was_stopped or not earlier:
             files.replace(run.stop_marker, b"")
@@ -62,14 +62,17 @@ def submit(directory: str, words: list[str], warn: Say, resume: str | None = Non
 
 
 def needs_no_job(run: RunDirectory, condition: Condition) -> bool:
-    """Whether it is running. A leader in a shell does not count, since it waits for jobs."""
+    """Whether the run is running, unless under a leader in a shell, which waits for jobs."""
     owner = claim.owner(run)
     is_led_from_a_shell = owner is not None and owner.leads_jobs and not owner.job
     return condition.state == State.RUNNING and not is_led_from_a_shell
 
 
 def _take_ticket_for_person(jobs: Jobs, resume: str | None) -> Ticket:
-    """Refuses if the run is running, has a job, or may have one."""
+    """Take a ticket for a job that a person asks for.
+
+    This refuses if the run is running, has a job, or may have one.
+    """
     run = jobs.run
     queue = schedulers.find_queue_manager().queue(jobs.cluster)
     condition = read_condition(jobs, queue)
@@ -118,14 +121,14 @@ class Requeuer:
         """Consider every run at or below these paths. Returns the exit code."""
         retry_errors = resume.parse(self.resume_spec).errored != "skip"
         named = {RunDirectory.at(path).root for path in paths}
-        found = []  # all are read before any queue is asked, as `Jobs` requires
+        jobs_of_runs = []  # all are read before any queue is asked, as `Jobs` requires
         for run in find_runs(paths):
             # What is left of a purged run is reported only if it is named. Otherwise cron would
             # send the same complaint at every call.
             if run.exists() or run.root in named:
                 with self._going_on_after_errors():
-                    found.append(Jobs(run))
-        for jobs in found:
+                    jobs_of_runs.append(Jobs(run))
+        for jobs in jobs_of_runs:
             with self._going_on_after_errors():
                 self._consider(jobs, retry_errors, is_named=jobs.run.root in named)
         for queue in self._queues.values():
@@ -187,7 +190,10 @@ class Requeuer:
             self._leave(jobs, condition, fate)
 
     def _queue_for(self, jobs: Jobs, submission: Submission | None) -> Queue:
-        """Cron has few variables, so the scheduler is found through those of the submission."""
+        """The queue of the run's cluster, which all runs on that cluster share.
+
+        Cron sets few variables, so the scheduler is found through those of the submission.
+        """
         environment = submission.environment if submission else os.environ
         scheduler = schedulers.find_queue_manager(environment)
         key = (scheduler.cluster(), jobs.cluster)
@@ -275,5 +281,5 @@ def _reason_to_decide_by(jobs: Jobs, condition: Condition, repeats_complaint: bo
     if reason == Reason.SIGNAL and not last_job_of(condition.folded):
         return Reason.USER  # a signal outside any job is a person's Ctrl-C
     if reason == Reason.NOT_SUBMITTED and (not jobs.left_alone or repeats_complaint):
-        return None  # a refusal may pass, as with a limit on the number of jobs
+        return None  # a refusal may be temporary, as with a limit on the number of jobs
     return reason

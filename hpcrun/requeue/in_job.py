@@ -45,17 +45,17 @@ class JobContext:
     job: Job | None
     # The ticket that asked for this job, unless an earlier attempt has used it.
     ticket: Ticket | None = None
-    # The job is no new wish of a person's: hpcrun submitted it, the scheduler restarted it, or it
-    # was submitted before the run was stopped. Such a job resumes the run without --resume, and
-    # does not undo `hpcrun stop`.
+    # True if hpcrun submitted the job, the scheduler restarted it, or it was submitted before
+    # `hpcrun stop`. Such a job is no new request by a person, so it resumes the run without
+    # --resume, and does not undo `hpcrun stop`.
     is_expected: bool = False
     # What the scheduler says of the job. It is not asked if the open ticket names the job.
     origin: Origin = field(default_factory=Origin)
-    # Why the scheduler could not be asked for that.
+    # Why the scheduler could not be asked for the `origin`.
     origin_error: str = ""
     # With `--join`, the job has worked for an earlier leader.
     takes_over: bool = False
-    # It takes over with less than half of its time left.
+    # The job takes over as the leader with less than half of its time left.
     is_late: bool = False
 
     @property
@@ -111,11 +111,15 @@ def identify_job(run: RunDirectory, requeue_with: str | None) -> JobContext:
 
 
 def _asked_for(ticket: Ticket, job: Job, origin: Origin) -> bool:
-    """The tag is compared too, since the submission may have failed to give the job's id."""
+    """Whether this is the job that the ticket asked for.
+
+    The tag is compared too, since the submission may have failed to give the job's id.
+    """
     return ticket.is_for(job.id) or ticket.tag == origin.tag
 
 
 def _was_submitted_before_stop(run: RunDirectory, origin: Origin) -> bool:
+    """Whether the job's script was submitted before `hpcrun stop` marked the run as stopped."""
     if not (origin.has_script and origin.submitted):
         return False
     try:
@@ -138,7 +142,7 @@ def refuse_if_run_is_gone(
         addresses.append(location_notes.address_of_restart(job.id))
     notes = location_notes.find(addresses)
     for note in notes:
-        # The job script may hold several runs, and come to that one later.
+        # The job script may hold several runs, and fetch the note's run from its mirror later.
         may_be_fetched_later = note.has_mirror and note.run != run
         is_from_an_earlier_start = note.restarts < restarts
         if is_from_an_earlier_start and not may_be_fetched_later and not _has_journal(note.run):
@@ -178,8 +182,8 @@ def record_submission(
 ) -> float | None:
     """Record how the job was submitted, so that it can be repeated, and warn of faults in it.
 
-    Returns how long before its end the job gets a warning signal, if that is known. A run keeps
-    one submission, so of its many jobs not all `may_save` theirs.
+    Returns how long before its end the job gets a warning signal, if that is known. Without
+    `may_save` the submission is only checked, since a run keeps one even if it has many jobs.
     """
     location_notes.delete(_addresses_as_successor(context, settings.requeue_with), run)
     job = context.job
@@ -213,6 +217,7 @@ def record_submission(
 
 
 def _recover_submission(job: Job, context: JobContext) -> tuple[Submission | None, bytes]:
+    """The job's submission and script as the scheduler tells them, if it can. Nothing is saved."""
     if context.origin.has_script:
         with contextlib.suppress(SchedulerError):
             return schedulers.find_queue_manager().recover_submission(job, context.origin)
@@ -222,7 +227,11 @@ def _recover_submission(job: Job, context: JobContext) -> tuple[Submission | Non
 def _find_or_recover_submission(
     job_files: JobFiles, job: Job, context: JobContext, warn: Say
 ) -> Submission | None:
-    """How this job was submitted. If a person submitted it anew, the scheduler has to tell."""
+    """How this job was submitted, or None if that cannot be found out.
+
+    An expected job has the saved submission. If a person submitted the job anew, the scheduler is
+    asked, and its answer is saved.
+    """
     saved = job_files.submission() if context.is_expected else None
     if saved:
         if saved.array_task != task_of(job.id):
@@ -283,7 +292,7 @@ def requeue_if_needed(
 
 
 def forget_restart(run: RunDirectory, job: Job | None) -> None:
-    """The job will not come back to the run, so it needs no note of where that is."""
+    """Delete the note of where the run lies, for a job that will not come back to the run."""
     if job:
         location_notes.delete([location_notes.address_of_restart(job.id)], run)
 
@@ -324,7 +333,11 @@ def _requeue_job(jobs: Jobs, ticket: Ticket, job: Job, say: Say) -> None:
 
 
 def requeue_unless_replaced(job_files: JobFiles, job: Job, say: Say) -> None:
-    """Raises `RequeueForbidden` if only a new job can follow this one."""
+    """Have the scheduler start this job again.
+
+    Raises `RequeueForbidden` if only a new job can follow this one, as after `--sbatch` has
+    replaced its script.
+    """
     if job_files.is_replaced(job.id):
         raise RequeueForbidden("--sbatch has replaced its script")
     say(f"Requeueing job {job.id}.")
@@ -332,6 +345,7 @@ def requeue_unless_replaced(job_files: JobFiles, job: Job, say: Say) -> None:
 
 
 def announce_successor(job_files: JobFiles, job: Job, successor: str) -> str:
+    """The sentence that tells the user why a new job follows this one."""
     if job_files.is_replaced(job.id):
         return f"Job {successor} follows this one, with the latest options of --sbatch."
     return f"This job may not be requeued, so job {successor} follows it."

@@ -40,7 +40,10 @@ class JobFiles:
         files.discard(self._root / "submission.json")
 
     def _save_environment(self, environment: dict[str, str]) -> None:
-        """Run directories get copied and shared, so credentials go to a file in the user's home."""
+        """Save the job's variables, with the credentials among them in the user's home.
+
+        They are kept out of the run's directory because that gets copied and shared.
+        """
         secrets = {name: value for name, value in environment.items() if is_secret(name, value)}
         public = {name: value for name, value in environment.items() if name not in secrets}
         vault = path_in_home(f"{self._run.identity()}.json")
@@ -93,7 +96,7 @@ class JobFiles:
         )
 
     def joining_jobs(self) -> set[str]:
-        """Their ids and tags."""
+        """The ids and tags that `add_joining_job` has noted."""
         return {path.name.replace("+", ":") for path in self._joining.glob("[!.]*")}
 
     def jobs_without_workers(self) -> set[str]:
@@ -103,11 +106,14 @@ class JobFiles:
 
     @property
     def _joining(self) -> Path:
-        """It is named for the run's path, since a copy of the run must not cancel these jobs."""
+        """The folder with a file for each joining job.
+
+        It is named for the run's path, since a copy of the run must not cancel these jobs.
+        """
         return self._root / f"joining-{zlib.crc32(os.fsencode(self._run.root)):08x}"
 
     def mark_replaced(self, ids: Iterable[str]) -> None:
-        """These jobs have an older script than the recorded one, so a new job is to follow each."""
+        """Note that these jobs have an outdated script, so that a new job follows each."""
         _write(self._root / "replaced.json", sorted(ids))
 
     def is_replaced(self, id: str) -> bool:

@@ -44,13 +44,13 @@ class Jobs:
         self.run = run
         self.files = JobFiles(run)
         self.tickets = self.files.tickets()
-        # These two are numbers, and 0 if the run has had none.
+        # The numbers of the latest attempt and ticket. Each is 0 if the run has had none.
         self.last_attempt = max(run.numbers("journal", ".log"), default=0)
         self.last_ticket = self.tickets[-1].number if self.tickets else 0
         self.left_alone = self.files.left_alone(self.last_attempt, self.last_ticket)
         self.cluster = self.files.cluster()
         self.joining = self.files.joining_jobs()  # the ids and tags of those with `--join`
-        # The cause, once `fate` has returned `Fate.UNACCOUNTED`.
+        # Why the site's accounts could not be read, once `fate` has returned `Fate.UNACCOUNTED`.
         self.accounting_error: SchedulerError | None = None
 
     @property
@@ -62,7 +62,7 @@ class Jobs:
         return None
 
     def has_job_to_ask_about(self, state: RunState) -> bool:
-        """Whether the run has had a job in the queue that hpcrun manages."""
+        """Whether the run has had a job that hpcrun can look up, which means one of Slurm's."""
         has_ticket = any(not ticket.command for ticket in self.tickets)
         return has_ticket or bool(last_job_of(state) or self.joining)
 
@@ -76,6 +76,7 @@ class Jobs:
         ]
 
     def _joins(self, job: ListedJob) -> bool:
+        """Whether the job is noted as one of the run's jobs with `--join`."""
         return job.id in self.joining or job.tag in self.joining
 
     def recognise_waiting_copies(self, queue: Queue) -> None:
@@ -195,6 +196,10 @@ class Jobs:
         return receipt.id
 
     def _record_failure(self, ticket: Ticket, error: SchedulerError) -> None:
+        """Mark the ticket as refused, if it is certain that the submission gave no job.
+
+        If the job asked for more than the one that it was to repeat, the run is left alone too.
+        """
         if error.certain:
             refused = replace(
                 ticket,

@@ -26,8 +26,9 @@ from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
 _FOLDER = "left-runs"
-_KEPT_S = 90 * 86400  # a job that was killed or cancelled never deletes its note
-_PRUNED_AT_ONCE = 100
+# Older notes are deleted, since a job that was killed or cancelled never deletes its own.
+_KEPT_S = 90 * 86400
+_PRUNED_AT_ONCE = 100  # how many notes are checked for their age at each write
 _FOR_A_NEW_JOB = -1  # as a restart count, this is earlier than any job's first start
 _NoHome = RuntimeError  # what `Path.home` raises for a user who has none
 

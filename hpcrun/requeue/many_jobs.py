@@ -33,7 +33,8 @@ from hpcrun.schedulers.base import (
 )
 from hpcrun.store.layout import RunDirectory
 
-_SOONEST_S = 3.0  # between two looks at the queue
+# The shortest and the longest pause between two looks at the queue.
+_SOONEST_S = 3.0
 _LATEST_S = 120.0
 
 
@@ -58,7 +59,7 @@ def requeue(run: RunDirectory, job: Job, settings: Settings, say: Say) -> None:
         if scheduler.news(job).was_requeued:
             return
         if settings.max_jobs:
-            waiting = sum(one.state is JobState.WAITING for one in active(run))
+            waiting = sum(listed.state is JobState.WAITING for listed in active(run))
             if waiting >= MOST_QUEUED:
                 return
         try:
@@ -81,8 +82,8 @@ def _submit(run: RunDirectory) -> str | None:
         return None
     path = job_files.script_path(submission)
     script = path.read_bytes() if submission.script else b""
-    one = schedulers.find_queue_manager().as_one_job(submission, script)
-    return add_job(run, one, path)
+    single_job = schedulers.find_queue_manager().as_one_job(submission, script)
+    return add_job(run, single_job, path)
 
 
 def add_job(
@@ -92,10 +93,14 @@ def add_job(
     is_first: bool = False,
     has_workers: bool = True,
 ) -> str:
-    """Returns the new job's id. Only one that `is_first` waits for what the user has named."""
+    """Submit one more job for the run, and return its id.
+
+    Only a job that `is_first` keeps the user's options on what to wait for.
+    """
     job_files = JobFiles(run)
     tag = f"hpcrun:{run.identity()[:8]}:more:{os.urandom(4).hex()}"
-    job_files.add_joining_job(tag, has_workers)  # first, since the scheduler's answer may be lost
+    # The tag is noted before the job is submitted, since the scheduler's answer may be lost.
+    job_files.add_joining_job(tag, has_workers)
     environment = submission.environment | {JOB_FOR_VARIABLE: str(run.root)}
     receipt = schedulers.find_queue_manager(environment).submit(submission, script, tag, is_first)
     job_files.add_joining_job(receipt.id, has_workers)
@@ -103,13 +108,13 @@ def add_job(
 
 
 class JobSubmitter:
-    """Submits more jobs for a leader with `--max-jobs`. `top_up` is for another thread."""
+    """Submits more jobs for a leader with `--max-jobs`. `top_up` runs in another thread."""
 
     def __init__(self, run: RunDirectory, settings: Settings) -> None:
         self._run = run
         self._most = settings.max_jobs
         self._most_failures = settings.max_stalls
-        self._submitted: list[str] = []  # those that have neither joined nor failed yet
+        self._submitted: list[str] = []  # the ids of jobs that have neither joined nor failed yet
         self._failures = 0  # in a row
         self._pause_s = _SOONEST_S
         self._due_at = 0.0
@@ -117,14 +122,14 @@ class JobSubmitter:
         self._submitting = threading.Lock()
 
     def take_turn(self) -> bool:
-        """Whether to call `top_up` now, which sets the time of the next turn."""
+        """Whether to call `top_up` now. After a yes, no turn is due until `top_up` sets one."""
         if self._is_closed or time.monotonic() < self._due_at:
             return False
         self._due_at = math.inf
         return True
 
     def close(self, timeout_s: float) -> None:
-        """Wait for a submission that is under way, so that its job can be cancelled."""
+        """Submit no more jobs, and wait for one under way, so that it can be cancelled."""
         self._is_closed = True
         self._submitting.acquire(timeout=max(0.0, timeout_s))
 
@@ -169,7 +174,10 @@ class JobSubmitter:
         return Notice(f"Submitted job {id}, since there is work for it.")
 
     def _count_failures(self, demand: Demand, active_ids: set[str]) -> str | None:
-        """Returns the id of the last job that was found to have ended without joining."""
+        """Count the submitted jobs that have ended without joining, and return the last one's id.
+
+        A job that has joined sets the count back to 0.
+        """
         failed = None
         have_joined = set(map(array_of, demand.have_joined))  # "job 12_3" becomes "job 12"
         for id in list(self._submitted):

@@ -17,7 +17,7 @@ from hpcrun.schedulers.base import JOB_FOR_VARIABLE, Job, array_of
 from hpcrun.store import claim, summary
 from hpcrun.store.layout import IDENTITY, RunDirectory
 
-_VARYING_PARTS = 3  # how far from the end of the path the part that changes may be
+_VARYING_PARTS = 3  # the part of the path that changes is sought among this many last parts
 
 
 def refuse_if_meant_for_another(

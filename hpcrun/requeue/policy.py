@@ -52,7 +52,7 @@ class AttemptCounts(NamedTuple):
     """The attempts since a person last started the run."""
 
     total: int
-    stalled: int  # the latest in a row that made no progress
+    stalled: int  # how many of the latest, in a row, made no progress
 
 
 class Decision(NamedTuple):
@@ -72,7 +72,7 @@ class _Start(NamedTuple):
 
 
 def count_attempts(attempts: Sequence[AttemptSummary], tickets: Sequence[Ticket]) -> AttemptCounts:
-    """Count toward the run's limits.
+    """Count the run's attempts toward `--max-attempts` and `--max-stalls`.
 
     A ticket that no attempt followed stands for a job that failed before hpcrun started in it. It
     counts as an attempt with no progress, or a broken job script would be submitted for ever.

@@ -18,7 +18,7 @@ from hpcrun.schedulers.base import JobState, ListedJob, Submission
 from hpcrun.store.layout import RunDirectory
 
 _ENDING_S = 20.0  # a job may be listed for this long after its attempt has ended
-_LOOK_S = 1.0
+_LOOK_S = 1.0  # the pause between two looks at the queue
 
 
 def submit_or_replace(run: RunDirectory, words: list[str], resume: str | None, warn: Say) -> str:
@@ -56,7 +56,10 @@ def submit_or_replace(run: RunDirectory, words: list[str], resume: str | None, w
 
 
 def submit_leader(run: RunDirectory, words: list[str]) -> str:
-    """For `--workers 0`. That job comes beside the others, and no leader submits it again."""
+    """Submit a job that only leads, for `--workers 0`, unless the run has one already.
+
+    That job comes beside the run's others, and no leader submits it again.
+    """
     submission, _ = schedulers.find_queue_manager().parse_submission(words)
     only_lead = JobFiles(run).jobs_without_workers()
     for job in many_jobs.active(run):
@@ -90,6 +93,7 @@ def _has_begun(jobs: list[ListedJob]) -> bool:
 
 
 def _is_recorded(job_files: JobFiles, submission: Submission, script: bytes | None) -> bool:
+    """Whether the run's saved submission has these same options and this same script."""
     earlier = job_files.submission()
     if not (earlier and earlier.script and earlier.options == submission.options):
         return False

@@ -29,7 +29,8 @@ class Ticket:
     refused: str | None = None
     # The scheduler never got the request, so the ticket counts for nothing.
     undelivered: bool = False
-    # It was refused for too many queued jobs. That passes, and does not count toward giving up.
+    # The job was refused because too many were queued. That is temporary, so it does not count
+    # toward giving up.
     queue_was_full: bool = False
 
     # The last three are set only by --requeue-with. No scheduler is asked about such a job.
