@@ -15,9 +15,10 @@ class Arrangement(NamedTuple):
 def arrange(
     rows: Sequence[Hashable], recorded: Mapping[int, Hashable], next_id: int
 ) -> Arrangement:
-    """`recorded` has the old rows by their ids, in the order of the table as it was.
+    """Give each row the id of an equal recorded row, or else an id under which it must run.
 
-    An edited row takes over the id of a row that has gone.
+    `recorded` has the old rows by their ids, in the order of the table as it was. A new or edited
+    row takes over the id of a row that has gone, or else gets one from `next_id` on.
     """
     # Of several equal rows, those that are still in their place keep their ids.
     id_at: dict[int, int] = {}  # by the row's position

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 _ROWS_SHOWN = 20
 _ROWS_SHOWN_WITH_DECKS = 2
-_ALL_DECKS_SHOWN = 3  # of more, as in a folder, only those are shown that are filled in
+# Up to this many decks are all shown. Of more, as in a folder, only the filled-in ones are.
+_ALL_DECKS_SHOWN = 3
 
 
 def check(sweep: Sweep, settings: Settings) -> None:

@@ -17,7 +17,11 @@ _OTHER_SPELLINGS = (
 def find(
     decks: Mapping[str, Mapping[str, bytes]], columns: Collection[str], unused: Collection[str]
 ) -> Iterator[str]:
-    """`decks` has each template's text files by their names. `unused` are columns."""
+    """Warnings of placeholders that seem misspelled, and of templates that fill in nothing.
+
+    `decks` has each template's text files by their names. `unused` are the columns that no
+    placeholder names.
+    """
     for given, texts in decks.items():
         names = set().union(*map(template.names_in_deck, texts.values()))
         doubts = [
@@ -42,6 +46,7 @@ def find(
 def _other_spellings(
     deck: str, text: str, columns: Collection[str], unused: Collection[str]
 ) -> Iterator[str]:
+    """Warn of columns that the deck spells as another tool would, such as `${name}`."""
     for column in sorted(columns):
         field = f"{{{column}}}"
         if f"{{{field}}}" in text:

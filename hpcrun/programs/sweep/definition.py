@@ -22,7 +22,7 @@ from hpcrun.programs.sweep.rows import Rows, TableRow
 from hpcrun.store import templates
 from hpcrun.store.layout import RunDirectory
 
-_LARGEST_SCRIPT = 1 << 20
+_LARGEST_SCRIPT = 1 << 20  # bytes; a larger file is not searched for HPCRUN_EVAL_ID
 _WORDS_THAT_MAY_BE_SCRIPTS = 4  # so many of a command's first words are looked at
 
 
@@ -36,10 +36,10 @@ class Sweep:
         """`data` is what the sweep's file holds, if it has one."""
         self._settings = settings
         self._commands_file = data if settings.commands else b""
-        self._has_array = data.lstrip().startswith(b"[")
+        self._has_array = data.lstrip().startswith(b"[")  # the file is a JSON array
         self._axes = grids.axes_of(settings.grid)
         self.command = Command(template.of_program(settings))
-        self.deck_names: set[str] = set()  # of all that the templates write
+        self.deck_names: set[str] = set()  # the names of all files that the templates write
         self._decks_by_template = {path: self._read_decks(run, path) for path in settings.templates}
         # The templates' text files, by their names in an evaluation's folder.
         self.decks = {
@@ -59,13 +59,14 @@ class Sweep:
         self._used_columns = sorted(columns & placeholders)
         self._columns = columns
         self._unused_columns = columns - placeholders
-        # A program that gets its row's number may well look the row up by itself.
+        # Whether a row's position is part of its identity. It is if the program gets its row's
+        # number, or no column at all, since it may then look the row up by itself.
         self._goes_by_position = (
             "eval.id" in placeholders or not self._used_columns or self._reads_id_variable()
         )
 
     def identity(self, values: Mapping[str, str], position: int) -> Hashable:
-        """Equal for rows that give the same command, decks and resources."""
+        """A key that is equal for rows that give the same command, decks and resources."""
         if self._goes_by_position:
             return position, *sorted(values.items())
         return tuple(map(values.get, self._used_columns))
@@ -94,6 +95,7 @@ class Sweep:
         yield from self._doubts_of_shared_files()
 
     def _doubts_of_shared_files(self) -> Iterator[str]:
+        """Warn of a progress file or a stop command that is the same for every row."""
         settings = self._settings
         if settings.chdir or len(self.rows) == 1:
             return
@@ -105,6 +107,7 @@ class Sweep:
                 )
 
     def _read_decks(self, run: RunDirectory, path: str) -> dict[str, bytes]:
+        """One template's text files, by name. All its files' names are added to `deck_names`."""
         contents = templates.read(run, path)
         written = {
             entry.name: contents[entry.copy] for entry in templates.entries(run, path) if entry.copy
@@ -129,6 +132,7 @@ class Sweep:
                 f"{self.place_of(position)}: {column} is {text!r}, and reaches the program as it "
                 f"is. {cure}"
             )
+        # The file has only one row, which may be a whole table that was saved as one JSON object.
         if self.rows[0].line == self.rows[-1].line and not self._has_array:
             values = {name: self.rows[0].values.get(name, "") for name in of_table}
             yield from several_values.doubts_of_only_row(self._settings.script, values)

@@ -25,10 +25,10 @@ class _Header(NamedTuple):
 class _HeaderScore(NamedTuple):
     """How much a line, split by some separator, looks like the header. Earlier fields win."""
 
-    placeholders: int
+    placeholders: int  # how many placeholders its cells name
     is_no_comment: bool
     has_true_separator: bool  # any but the space, which parts a title's words too
-    has_several_cells: bool  # with no placeholder to go by, only one cell shows a title
+    has_several_cells: bool  # with no placeholder to go by, a line of one cell is taken for a title
     earliness: int
     cells: int
 
@@ -55,7 +55,7 @@ def read(text: str, placeholders: Placeholders, columns: Sequence[str]) -> Itera
         if may_name_rows and len(cells) == len(names) + 1 and line.startswith('"'):
             cells = cells[1:]
         elif cells[-1]:
-            may_name_rows = False
+            may_name_rows = False  # this row has no name, so the table is not of that kind
         _refuse_second_header(cells, number, header, placeholders)
         if len(names) == 1 and any(cells[1:]) and not all(map(_is_number, cells)):
             # A table of one column has no separator. Only numbers, as in "0,5", stay split, and are
@@ -69,7 +69,7 @@ def read(text: str, placeholders: Placeholders, columns: Sequence[str]) -> Itera
 
 
 def _last_named_column(names: list[str]) -> int:
-    """Counting from 1. A row may lack the cells of the nameless columns after it."""
+    """The number of the last column with a name, from 1. A row may lack the cells after it."""
     return max((column for column, name in enumerate(names, 1) if name), default=0)
 
 
@@ -78,7 +78,11 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_comment(cells: list[str], columns: int) -> bool:
-    """A full row may begin with a value such as the colour #ff0000."""
+    """Whether the row is a comment.
+
+    A row with all its cells needs a space after the #, or nothing, since it may begin with a value
+    such as the colour #ff0000.
+    """
     first = cells[0]
     if len(cells) < columns:
         return first.startswith("#")
@@ -123,7 +127,7 @@ def _cells_below(header: _Header, lines: list[str]) -> Iterator[tuple[int, list[
 
 
 def _with_tabs_as_spaces(line: str, separator: str) -> str:
-    """Where spaces part the cells, any white space does. Otherwise the line stays as it is."""
+    """The line stripped, and with its tabs as spaces, if spaces part the cells. Else unchanged."""
     if separator == " ":
         return line.replace("\t", " ").strip()
     return line
@@ -190,7 +194,7 @@ def _split_header(line: str, separator: str) -> list[str]:
 def _first_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
     """The lines that could be the header, each with its index.
 
-    A comment could be, but it uses up no part of the limit on lines.
+    Comments are among them, but do not count toward `_LINES_BEFORE_HEADER`.
     """
     left = _LINES_BEFORE_HEADER
     for index, line in enumerate(lines):

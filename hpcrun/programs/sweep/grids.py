@@ -24,7 +24,7 @@ def from_grid(axes: list[str]) -> Iterator[TableRow]:
 
 
 def axes_of(axes: list[str]) -> dict[str, list[str]]:
-    """Each axis is `NAME=A,B,C`."""
+    """Each axis's values by its name, from the `--grid` options, which are `NAME=A,B,C`."""
     grid: dict[str, list[str]] = {}
     for axis in axes:
         name, listed = _split_assignment(axis)
@@ -58,7 +58,7 @@ def crossed(rows: Sequence[TableRow], grid: dict[str, list[str]]) -> Iterator[Ta
 
 
 def from_distributions(given: list[str], count: int, seed: int) -> Iterator[TableRow]:
-    """Each of `given` is `NAME=DISTRIBUTION`.
+    """Draw `count` random rows. Each of `given` is `NAME=DISTRIBUTION`.
 
     Each value has a random stream of its own, so that more samples, or another name, leave the
     others as they were.
@@ -86,7 +86,10 @@ def from_distributions(given: list[str], count: int, seed: int) -> Iterator[Tabl
 
 
 def distributions_of(given: list[str]) -> dict[str, tuple[str, list[str]]]:
-    """The kind and the arguments of each, by name. `from_distributions` has accepted them."""
+    """Each distribution's kind and arguments, by name.
+
+    `given` must be texts that `from_distributions` has accepted.
+    """
     found = {}
     for name, text in map(_split_assignment, given):
         match = _DISTRIBUTION.fullmatch(text)
@@ -96,6 +99,7 @@ def distributions_of(given: list[str]) -> dict[str, tuple[str, list[str]]]:
 
 
 def spelled(value: object) -> str:
+    """A sampled value as the text of a cell."""
     return _rounded(value) if isinstance(value, float) else str(value)
 
 
@@ -109,7 +113,7 @@ def _split_list(text: str) -> list[str]:
 
 
 def _parse_distribution(text: str) -> Quantile | None:
-    """None if `text` is no distribution, or its bounds do not suit it."""
+    """The quantile function of `text`. None if it is no distribution, or has unfit bounds."""
     match = _DISTRIBUTION.fullmatch(text)
     if not match:
         return None
@@ -138,5 +142,5 @@ def _parse_distribution(text: str) -> Quantile | None:
 
 
 def _rounded(value: float) -> str:
-    """Ten digits hide the last bits, in which machines differ."""
+    """The value to ten digits, which hides the last bits, in which machines differ."""
     return f"{value:.10g}"

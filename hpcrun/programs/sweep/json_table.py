@@ -25,7 +25,7 @@ def from_lines(text: str, placeholders: Placeholders) -> Iterator[TableRow]:
 
 
 def from_array(text: str, start: int, placeholders: Placeholders) -> Iterator[TableRow]:
-    """`start` is the offset of the array's first object.
+    """The rows of a JSON array, whose first object is at the offset `start`.
 
     The objects are decoded one by one, so that each row knows its line.
     """
@@ -85,6 +85,7 @@ def _names_and_values(text: str, line: int) -> tuple[list[str], list[str]]:
 
 
 def _cause(error: json.JSONDecodeError) -> str:
+    """What is wrong with the JSON, in words for the user."""
     before = error.doc[: error.pos].rstrip()
     after = error.doc[error.pos :].strip()
     ends_after_comma = before.endswith(",") and after.startswith(("}", "]"))

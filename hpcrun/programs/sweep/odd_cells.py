@@ -41,6 +41,7 @@ def find(rows: Sequence[TableRow], columns: Collection[str]) -> Iterator[OddCell
 
 
 def commented_out(rows: Sequence[TableRow], first_column: str) -> OddCell | None:
+    """The first row whose first cell begins with # and is no colour, if there is one."""
     for position, row in enumerate(rows[:_ROWS_LOOKED_AT]):
         cell = row.values.get(first_column, "")
         if _is_commented_out(cell):
@@ -53,6 +54,7 @@ def _is_commented_out(cell: str) -> bool:
 
 
 def _cure_for(cell: str, is_among_numbers: bool) -> str | None:
+    """Advice on a cell that is not a plain number. None if nothing seems wrong with it."""
     if _SPREADSHEET_ERROR.fullmatch(cell):
         return "That is a spreadsheet's error. Mend its formula, and save the table again."
     if _is_commented_out(cell):
@@ -76,5 +78,5 @@ def _is_local_number(cell: str) -> bool:
 
 
 def _is_spoiled_number(cell: str) -> bool:
-    """Such as `about 0.1`. A word such as `auto` is a setting."""
+    """Whether the cell seems meant as a number, like `about 0.1`. A word like `auto` is not."""
     return cell.startswith("#") or any(character.isdigit() for character in cell)

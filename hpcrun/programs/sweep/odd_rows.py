@@ -38,6 +38,7 @@ def _begins_with_units(rows: Sequence[TableRow]) -> bool:
 
 
 def _ends_in_total(rows: Sequence[TableRow]) -> bool:
+    """Whether the last row is labelled as a total, or has sums beside a label or an empty cell."""
     *above, last = (row.values for row in rows[-_ROWS_LOOKED_AT:])
     numeric_columns = [name for name, cell in last.items() if _is_number(cell)]
     if not numeric_columns:
@@ -74,5 +75,5 @@ def _stands_out(label: str, above: list[str]) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    """A decimal comma counts too."""
+    """Whether the cell is a number, with a decimal point or a decimal comma."""
     return not math.isnan(as_number(cell.replace(",", ".")))

@@ -9,7 +9,7 @@ from hpcrun.programs.sweep.rows import BadLine
 class Placeholders:
     """The names that a table is expected to have.
 
-    They tell its header from a title above it, and settle the letter case of its columns' names.
+    They tell its header from a title above it, and decide the letter case of its columns' names.
     """
 
     def __init__(self, required: Collection[str], optional: Collection[str]) -> None:

@@ -11,11 +11,12 @@ _BRACKETS = {"[": "]", "(": ")", "{": "}"}
 
 
 def is_range(text: str) -> bool:
+    """Whether the text looks like a range, such as `1..5` or `linspace(0, 1, 5)`."""
     return bool(_RANGE.fullmatch(text))
 
 
 def doubts_of_axis(name: str, values: list[str]) -> Iterator[str]:
-    """For one `--grid`."""
+    """Warn of a range, or of brackets round the list, among the values of one `--grid`."""
     first, last = values[0], values[-1]
     if range_text := next(filter(is_range, values), None):
         yield (
@@ -30,7 +31,10 @@ def doubts_of_axis(name: str, values: list[str]) -> Iterator[str]:
 
 
 def doubts_of_only_row(file: str, values: Mapping[str, str]) -> Iterator[str]:
-    """For a JSON file of one object, whose cells are kept as their JSON."""
+    """Warn if a file's only row holds a whole column or list in one cell.
+
+    That happens with a JSON file of one object, whose nested values are kept as JSON text.
+    """
     if columns := [name for name, cell in values.items() if cell.startswith('{"0": ')]:
         yield (
             f"{file} is run as one row, whose {columns[0]} is a whole column. In pandas, save it "

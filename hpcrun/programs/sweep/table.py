@@ -84,12 +84,12 @@ def _decode(data: bytes, name: str) -> str:
             f"{name}, line {line}: it holds a NUL character. "
             "Remove that, or save the table as CSV UTF-8."
         )
-    # Where files were joined, each has brought its byte-order mark.
+    # Where files were joined, each has brought its byte-order mark, so those are removed too.
     return text.replace("\n\ufeff", "\n")
 
 
 def _without_fence(text: str) -> str:
-    """A table that was copied from Markdown stands between two lines of backticks.
+    """The text without the two lines of backticks round a table that was copied from Markdown.
 
     They become blank lines, so that the other lines keep their numbers.
     """

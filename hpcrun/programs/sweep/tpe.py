@@ -10,12 +10,15 @@ from optuna import distributions as of_optuna
 from hpcrun.identity.randomness import derive
 from hpcrun.programs.sweep import grids
 
-# A row, and its loss. That is None while the row runs.
+# A row and its loss. The loss is None while the row runs.
 Trial = tuple[dict[str, str], float | None]
 
 
 def suggest(given: list[str], trials: list[Trial], seed: str) -> dict[str, str]:
-    """`given` are the values of `--sample`. The row depends on nothing but the arguments."""
+    """The row to try after these `trials`. It depends on nothing but the arguments.
+
+    `given` are the values of `--sample`.
+    """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space = {name: _distribution(*parts) for name, parts in grids.distributions_of(given).items()}
     # A "constant liar" takes the rows that still run for bad ones, and so does not repeat them.
