@@ -29,7 +29,7 @@ from hpcrun.worker.supervised import SupervisedContext
 if TYPE_CHECKING:
     from hpcrun.programs.run.restarts import Restarts
 
-_LAUNCHES = 3
+_LAUNCHES = 3  # the most launches of one program, if the scheduler's launcher keeps failing
 _NO_LIMIT_S = 10_000_000  # in place of infinity, which a program would not read as a number
 _SIGNALLED_FIRST = (
     "A signal to the whole job has reached the program before --stop-command could stop it. Have "
@@ -117,7 +117,8 @@ def _prepare(
     if settings.commands:
         program = command_file.usable_shell(program)
     cwd = evaluation.directory if settings.chdir else None
-    # In our own environment: building another one costs a third as much as starting the program.
+    # The variables are set in this process's environment, since building another one for the
+    # program costs a third as much as starting it.
     os.environ.update(
         HPCRUN_EVAL_ID=str(evaluation.id),
         HPCRUN_EVAL_DIR=str(values["eval.dir"]),
@@ -141,7 +142,10 @@ def _prepare(
 
 
 def _needs_folder(settings: Settings, words: list[str], filled: list[str]) -> bool:
-    """A folder is made only if something asks for it, since a sweep may have millions of rows."""
+    """Whether an option or a word of the command asks for the evaluation's folder.
+
+    It is not made otherwise, since a sweep may have millions of rows.
+    """
     if settings.eval_dir or settings.single or settings.chdir or settings.templates:
         return True
     if settings.has_restart_protocol:
@@ -152,7 +156,10 @@ def _needs_folder(settings: Settings, words: list[str], filled: list[str]) -> bo
 
 
 def _run(evaluation: context.Context, invocation: _Invocation) -> Metrics:
-    """A launch that fails is the node's fault, and no result, so it is tried again."""
+    """Run the program and return its metrics. Raises `Suspended` if it was stopped.
+
+    A launch that fails is the node's fault, and no result, so it is tried again.
+    """
     argv = invocation.argv
     carried = evaluation.begin_program(invocation.has_folder)
     if invocation.restarts and evaluation.program_must_stop():
@@ -181,7 +188,7 @@ def _run(evaluation: context.Context, invocation: _Invocation) -> Metrics:
         if not program.launch_failure:
             if restarts:
                 restarts.end(code)
-            if not program.has_just_begun:
+            if not program.has_just_begun:  # else it had no time to call `hpcrun.report`
                 _add_reported(evaluation, program.metrics)
             _check_ending(evaluation, argv, program, code)
             return program.metrics
@@ -191,7 +198,10 @@ def _run(evaluation: context.Context, invocation: _Invocation) -> Metrics:
 
 
 def _add_reported(evaluation: context.Context, printed: Metrics) -> None:
-    """What a program gives to `hpcrun.report` goes before what it prints, which may be rounded."""
+    """Add to `printed` what the program has given to `hpcrun.report`.
+
+    A reported value replaces a printed one, which may be rounded.
+    """
     reported = evaluation.attached_metrics()
     name = evaluation.settings.metric or ""
     is_in_both = name in reported and name in printed
@@ -221,9 +231,10 @@ def _check_ending(
 
 
 def _report_left_running(evaluation: context.Context, argv: list[str], names: str) -> None:
-    """A process that outlives its program may be a monitor that nobody needs, so this warns.
+    """Warn of processes that have outlived their program.
 
-    It is an error only where a line of `--commands` has put its own work in the background.
+    Such a process may be a monitor that nobody needs. So it is an error only where a line of
+    `--commands` has put its own work in the background.
     """
     evaluation.warn(_LEFT_RUNNING.format(program=argv[0], names=names))
     if not evaluation.settings.commands:

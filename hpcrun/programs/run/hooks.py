@@ -14,7 +14,8 @@ from hpcrun.system import helpers
 from hpcrun.system.signals import describe_exit
 from hpcrun.worker.context import Context
 
-_LONGEST_S = 600
+_LONGEST_S = 600  # how long a hook may take, unless HPCRUN_HOOK_SECONDS says otherwise
+# An escaped character, a quote, or a placeholder.
 _PART = re.compile(r"""\\.|["']|(?<!\$)\{([^{}\n]+)\}""", re.DOTALL)
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 # How a variable is spelled as one word, by the quotes in which its placeholder stands.
@@ -37,7 +38,8 @@ def with_variables(command: str, values: Mapping[str, object]) -> tuple[str, dic
         elif text == "\\'" and quote == "'":  # a backslash escapes nothing there
             quote = ""
         elif name in values and _WHOLE_NUMBER.fullmatch(str(values[name])):
-            return str(values[name])  # which needs no quotes, and could have none inside $(( ))
+            # An integer is put in as it is. It needs no quotes, and can have none inside $(( )).
+            return str(values[name])
         elif name in values:
             variable = f"HPCRUN_VALUE_{len(variables)}"
             variables[variable] = str(values[name])
@@ -48,7 +50,7 @@ def with_variables(command: str, values: Mapping[str, object]) -> tuple[str, dic
 
 
 class Hooks:
-    """Runs them where one evaluation's program runs. What they print goes with its output."""
+    """Runs those commands where one evaluation's program runs, and passes their output on."""
 
     def __init__(self, evaluation: Context, values: Mapping[str, object], cwd: Path | None) -> None:
         self._evaluation = evaluation
@@ -56,12 +58,16 @@ class Hooks:
         self._cwd = cwd
 
     def run(self, option: str, command: str, most_s: float = math.inf) -> None:
-        """Raises `HookFailed` unless it succeeds."""
+        """Run the `command` that was given with `option`. Raises `HookFailed` if it fails."""
         if code := self._exit_code(option, command, most_s):
             raise HookFailed(f"{option} `{command}` {describe_exit(code)}")
 
     def holds(self, option: str, command: str) -> bool:
-        """Any failure means no, apart from those that show that the test could not be made."""
+        """Run a command that tests something, and return whether it says yes.
+
+        Any failure means no, apart from those that show that the test could not be made. Those
+        raise `HookFailed`.
+        """
         code = self._exit_code(option, command, math.inf)
         if not 0 <= code < 126:  # from there on a shell says that it could not run, or was killed
             raise HookFailed(f"{option} `{command}` {describe_exit(code)}")

@@ -63,7 +63,7 @@ class LineReader:
         self._unreadable_at_first: set[str] = set()
 
     def may_find_any(self, data: bytes) -> bool:
-        """A quick look, which spares most output from being split into lines."""
+        """Whether `data` may hold a metric. This spares most output the split into lines."""
         if self._users_pattern or b"=" in data or b"{" in data:
             return True
         return b":" in data and bool(self._loose or self._after_colon)
@@ -95,7 +95,10 @@ class LineReader:
         return plain, loose
 
     def _as_metrics(self, values: Values) -> Metrics:
-        """A text that is no number is NaN for a metric that has had one, and else no metric."""
+        """Turn values into metrics, and note which metrics have had a number.
+
+        A text that is no number becomes NaN if its metric has had a number, and is else left out.
+        """
         metrics: Metrics = {}
         for name, value in values.items():
             if value is not None:
@@ -130,18 +133,18 @@ class LineReader:
 
     def _find_unreadable(self, line: str) -> dict[str, str]:
         """The names whose last value in the line is no number, each with its sign: `=` or `:`."""
-        found: dict[str, str] = {}
+        unreadable: dict[str, str] = {}
         if _QUOTED_CODE.match(line):
-            return found
+            return unreadable
         for label in self._labels.finditer(line):
             name = label["name"]
             if _NO_VALUE.match(line, label.end()) or not self._announces_value(label):
                 continue
             if self._is_number_after(label):
-                found.pop(name, None)
+                unreadable.pop(name, None)
             else:
-                found[name] = label["sign"]
-        return found
+                unreadable[name] = label["sign"]
+        return unreadable
 
     def _announces_value(self, label: re.Match[str]) -> bool:
         """Whether a value of the metric must follow the label.
@@ -190,7 +193,7 @@ class LineReader:
         return {name: value for name, value in found.items() if name not in plain}
 
     def _note_qualifier(self, name: str, qualifier: str) -> None:
-        """`train loss` and `val loss` are both read as `loss`, which the user must hear of."""
+        """Warn if the name has had two qualifiers: `train loss` and `val loss` are both `loss`."""
         qualifiers = self._qualifiers.setdefault(name, set())
         qualifiers.add(qualifier.lower())
         if len(qualifiers) > 1:
@@ -203,6 +206,7 @@ class LineReader:
 
 
 def _follows_word(match: re.Match[str]) -> bool:
+    """Whether a letter and a space stand just before the match."""
     start = match.start()
     two_before = match.string[max(0, start - 2) : start]
     return re.fullmatch(r"[^\W\d] ", two_before) is not None
@@ -230,7 +234,7 @@ def without_pairs(text: str) -> str:
 
 
 def agree(one: float, other: float) -> bool:
-    """Whether one is the other, rounded."""
+    """Whether the two numbers are equal, or one of them is the other rounded."""
     if one == other:
         return True
     shorter, longer = sorted((one, other), key=lambda value: len(repr(value)))

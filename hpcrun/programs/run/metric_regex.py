@@ -8,12 +8,12 @@ from typing import NamedTuple
 from hpcrun.model.errors import HpcrunError
 from hpcrun.programs.run.numbers import parse_number
 
-_LONGEST_LABEL = 40
+_LONGEST_LABEL = 40  # characters before a value
 _EXPONENT = re.compile(r"[edqf][-+]?\d|[-+]\d{3}", re.IGNORECASE)
 
 
 def compile_pattern(text: str, metric: str | None) -> re.Pattern[str]:
-    """Refuses a pattern whose groups do not say what a value is called."""
+    """Compile `--metric-regex`. Refuse it if its groups do not say what a value is called."""
     try:
         pattern = re.compile(text)
     except (re.error, OverflowError, RecursionError, ValueError) as error:
@@ -41,7 +41,9 @@ class _Printed(NamedTuple):
     """A value's text, and how to find its place in other lines of the same form."""
 
     text: str
-    label: str  # what stands before the value; empty in a column of numbers, where words count
+    # What stands before the value. It is empty in a column of numbers, where the value is found by
+    # counting words.
+    label: str
     occurrence: int  # which of the line's labels of that name it is, counting from 1
 
     @classmethod
@@ -104,8 +106,8 @@ class MetricRegex:
         """The metrics of a line that the pattern passes over only because of their values.
 
         A pattern such as `energy=([0-9.]+)` does not match `energy=*****`, which would leave the
-        value before as the result. Such a line is known by this: the pattern matches once that
-        earlier value is put in.
+        value before as the result. Such a line is known by this: the pattern matches once the
+        metric's last number is put in place of the line's value.
         """
         texts: dict[str, str] = {}
         for name, last in self._last_number.items():

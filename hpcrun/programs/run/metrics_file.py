@@ -10,7 +10,7 @@ from hpcrun.programs.run.output import MetricReader
 from hpcrun.store.files import Stamp
 
 _CHUNK = 1 << 20
-_TAIL = 256
+_TAIL = 256  # how many of the last bytes read are compared at each look
 # One object over many lines, which makes sense only as a whole.
 _INDENTED_JSON = re.compile(rb"\s*\{\s*\n")
 
@@ -18,7 +18,7 @@ _INDENTED_JSON = re.compile(rb"\s*\{\s*\n")
 class MetricsFile:
     """Follows a file that may be appended to or written anew.
 
-    What an earlier try left there is not news.
+    What an earlier try left there is not reported again.
 
     A file that was written anew is known by bytes that differ from those that were read. The last
     few are compared at each look, and the first megabyte at the end: a file of fixed width can
@@ -28,13 +28,14 @@ class MetricsFile:
     def __init__(self, path: Path, reader: MetricReader) -> None:
         self._path = path
         self._reader = reader
-        self._before = self._stamp()
+        self._before = self._stamp()  # the file as it was before the program started
         self._offset = self._before.size if self._before else 0
         self._head = self._bytes(0, min(self._offset, _CHUNK))
         self._tail = self._bytes(self._offset - min(self._offset, _TAIL), min(self._offset, _TAIL))
-        self._found = False
+        self._found = False  # whether `read` has returned any report
 
     def read(self) -> list[Metrics]:
+        """The reports in what has been written since the last look, up to a megabyte of it."""
         reports = []
         if self._bytes(self._offset - len(self._tail), len(self._tail)) != self._tail:
             reports += self._start_again()
@@ -48,6 +49,7 @@ class MetricsFile:
         return reports
 
     def read_to_end(self) -> Iterator[Metrics]:
+        """The reports that are left once the program has ended."""
         if self._bytes(0, len(self._head)) != self._head:
             yield from self._start_again()
         position = None
@@ -58,8 +60,8 @@ class MetricsFile:
         yield from last
         if self._stamp() == self._before:
             return
-        # With nothing found, the program may have written the very bytes that an earlier try had
-        # left.
+        # Indented JSON is read whole. So is a changed file in which nothing was found,
+        # since the program may have written the very bytes that an earlier try had left.
         if _INDENTED_JSON.match(self._head) or not (self._found or last):
             yield from self._read_whole()
 
@@ -72,7 +74,10 @@ class MetricsFile:
         yield from self._reader.finish()
 
     def _start_again(self) -> list[Metrics]:
-        """Returns the reports of the old contents' last line, if that had no end."""
+        """Go back to the start of a file that was written anew.
+
+        Returns the reports of the old contents' last line, if that had no line end.
+        """
         self._offset = 0
         self._head = b""
         self._tail = b""

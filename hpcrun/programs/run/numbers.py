@@ -18,9 +18,11 @@ _NOT_AVAILABLE = r"\*{2,}(?![*/])|NA|<NA>|N/A|n/a"
 _GOES_ON = r"\w|[.,:/-]\d|\.\w|//|\.?#[A-Z]|\*(?:10)?\^| ?\N{MULTIPLICATION SIGN} ?10"
 
 NUMBER = rf"(?:(?i:[-+]?(?:{_FINITE}|{_NOT_FINITE}))|{_NOT_AVAILABLE})"
+# A number of any kind, not only an integer, that is not just the start of something longer.
 WHOLE_NUMBER = rf"{NUMBER}(?!{_GOES_ON})"
 
 _NUMBER = re.compile(NUMBER)
+# Where Python needs an `e`: at another language's letter, or before an exponent that has none.
 _EXPONENT_MARK = re.compile(r"(?<=[\d.])(?:[dqf]|(?=[-+]))")
 _LONGEST_INTEGER = 18  # characters, so that it fits 64 bits
 

@@ -10,8 +10,9 @@ from hpcrun.programs.run.metric_lines import LineReader, agree, without_pairs
 
 # tqdm's bars with and without a total, and those of Keras.
 _BAR = re.compile(r"(?<!\d)\d+%\||\b\d\w*it \[\d|(?<!\d)\d+/\d+ (?:\[[=>.]+\]|━)")
+# A bar that has reached its total, or that has none.
 _FULL_BAR = re.compile(r"100%\||\dit \[|\b(\d+)/\1 ")
-_HELD_S = 0.3
+_HELD_S = 0.3  # how long a report is held back, to see whether the next one repeats it
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_AND_ENDING = re.compile(rb"(?<![^\r\n])([^\r\n]+)(\r*\n|\r)")
 _LONGEST_LINE = 1 << 16
@@ -48,7 +49,10 @@ class MetricReader:
         self._held_at = 0.0
 
     def go_on_from(self, carried: Collection[str]) -> None:
-        """Name the metrics whose values from an earlier try stand unless this one prints others."""
+        """Take the names of the metrics that an earlier try has reported.
+
+        Their values stand unless this try prints others.
+        """
         self._lines.carried = set(carried)
 
     def feed(self, data: bytes, stream: int = 1) -> list[Metrics]:
@@ -94,6 +98,7 @@ class MetricReader:
         return text[:end]
 
     def _take_line(self, line: str, may_be_redrawn: bool) -> list[Metrics]:
+        """Take in one line, and return the reports that are ready because of it."""
         plain, loose = self._lines.read(line)
         if not (plain or loose):
             return []
@@ -129,6 +134,7 @@ class MetricReader:
         return released
 
     def _end_bar(self) -> list[Metrics]:
+        """Hold the current bar's last drawing as a report. Returns the report held before."""
         if self._bar is None:
             return []
         metrics = self._bar.metrics
@@ -136,7 +142,7 @@ class MetricReader:
         return self._hold(metrics, is_bar=True)
 
     def _hold(self, metrics: Metrics, is_bar: bool) -> list[Metrics]:
-        """Returns the report that was held before."""
+        """Hold these metrics back, except repeats of plain ones. Returns the report held before."""
         released = self._release()
         self._held = {
             name: value for name, value in metrics.items() if not self._repeats_plain(name, value)
@@ -151,7 +157,10 @@ class MetricReader:
         return agree(value, self._plain[name])
 
     def _drop_held_repeats(self, plain: Metrics) -> None:
-        """A bar's value gives way to any plain one, and `name: value` to one that agrees."""
+        """Drop the held values that these plain ones replace.
+
+        A bar's value gives way to any plain one, and `name: value` only to one that agrees.
+        """
         for name, value in plain.items():
             if name not in self._held:
                 continue

@@ -26,13 +26,12 @@ class _HeldPipe(NamedTuple):
 class Pipelines:
     """The pipes that carry one process's output to another of the same program.
 
-    Make it before the stop signal.
-
-    It holds each of them open, and takes over the reading once all its readers have died.
+    Make this object before the stop signal is sent. It holds each pipe open, and takes over the
+    reading once all of that pipe's readers have died.
     """
 
     def __init__(self, members: Iterable[psutil.Process]) -> None:
-        # These get no signal: they end with their input, and so keep a log whole.
+        # The `tee` processes. They get no signal: they end with their input, and keep a log whole.
         self.tees: list[psutil.Process] = []
         self._held: list[_HeldPipe] = []
         outputs: dict[str, descriptors.Link] = {}  # by the pipe's name
@@ -51,6 +50,7 @@ class Pipelines:
                 self._held.append(_HeldPipe(fd, readers[pipe]))
 
     def unread_output(self) -> Iterator[bytes]:
+        """What can be read at once from the pipes whose readers have all died."""
         for pipe in self._held:
             if not any(map(launchers.is_alive, pipe.readers)):
                 with contextlib.suppress(BlockingIOError):

@@ -29,7 +29,7 @@ class ProcessTree:
     """
 
     def __init__(self) -> None:
-        self._leader = 0
+        self._leader = 0  # the id of the program's first process, and so of its session
         self._last_found: list[Member] = []
         self._earlier_sessions = {os.getsid(0)}
         for process in _descendants():
@@ -41,27 +41,33 @@ class ProcessTree:
         process_state.programs[pid] = self
 
     def living(self, with_detached: bool = True) -> list[psutil.Process]:
-        """Parents come before their children."""
+        """The program's processes that are alive, with parents before their children."""
         seen_dead: set[Member] = set()
         while True:
             members = self._members()
             dead = {member for member in members if not launchers.is_alive(member.process)}
-            found = [member for member in members if member not in dead]
+            alive = [member for member in members if member not in dead]
             # A process that ended during the search may have started one that the search has
-            # missed.
-            if found or dead <= seen_dead:
-                self._last_found = found
-                return _chosen(found, with_detached)
+            # missed. So a search that finds none alive is repeated until it finds no new dead.
+            if alive or dead <= seen_dead:
+                self._last_found = alive
+                return _chosen(alive, with_detached)
             seen_dead |= dead
 
     def is_running(self, with_detached: bool) -> bool:
-        """A search reads all of /proc, so it waits until those found last have all ended."""
+        """Whether any of the program's processes is alive.
+
+        A search reads all of /proc, so none is made until those found last have all ended.
+        """
         if any(map(launchers.is_alive, _chosen(self._last_found, with_detached))):
             return True
         return bool(self.living(with_detached))
 
     def kill(self, with_detached: bool) -> set[int]:
-        """Returns the process groups that were killed, to be reaped once the leader has been."""
+        """Kill the program's processes.
+
+        Returns their process groups, which the caller is to reap after the first process.
+        """
         doomed = self.living(with_detached)
         if doomed:
             launchers.end(
@@ -111,14 +117,17 @@ class LeadersTree:
         return False
 
     def kill(self, with_detached: bool) -> set[int]:
-        """Without `with_detached`, the leader has been reaped, and its id may be another's."""
+        """Kill the first process and all below it, but only `with_detached`.
+
+        Otherwise that process has been reaped already, and its id may be another's.
+        """
         if with_detached:
             processes.kill_tree(self._leader)
         return set()
 
 
 def _descendants() -> list[psutil.Process]:
-    """Most programs leave none, which one system call shows."""
+    """This process's descendants. Most programs leave none, which one system call shows."""
     return process_table.descendants(os.getpid()) if waiting.has_children() else []
 
 

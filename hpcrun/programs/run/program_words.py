@@ -36,36 +36,36 @@ def program_words(argv: Sequence[str], cwd: str) -> list[str]:
     found: list[str] = []
     wrappers: list[str] = []
     # Once a word has been found that surely is a program, the options after it are that program's.
-    is_settled = False
+    has_program = False
     for previous, word in itertools.pairwise(["", *argv]):
         name = os.path.basename(word)
         follows_option = _may_take_value(previous)
         wrapper = wrappers[-1] if wrappers else ""
-        if _is_wrapper(name) and not (is_settled and follows_option):
+        if _is_wrapper(name) and not (has_program and follows_option):
             wrappers.append(name)
-        elif is_settled:
+        elif has_program:
             # The program that was found first may be the user's own wrapper of this one.
             if not follows_option and _is_program_file(word, cwd):
                 found.append(word)
         elif wrapper in SHELLS and _SHELL_CODE_FLAG.fullmatch(previous):
             for command in _commands_in(word):
                 found += program_words(command, cwd)
-            is_settled = True
+            has_program = True
         elif previous in ("-c", "-e") and is_interpreter(wrapper) and wrapper not in SHELLS:
             found.append(word)  # the code itself
-            is_settled = True
+            has_program = True
         elif previous == "-m" and any(map(_runs_modules, wrappers)):
             found.append(word)
-            is_settled = not word.startswith(_LAUNCHER_MODULES)
+            has_program = not word.startswith(_LAUNCHER_MODULES)
         elif _is_option_or_setting(word):
             continue
         elif _is_program_file(word, cwd) or shutil.which(word):
             found.append(word)
             is_script = is_interpreter(wrapper) and word.lower().endswith(_SCRIPT_SUFFIXES)
-            is_settled = is_script or not follows_option  # else it may be only that option's value
+            has_program = is_script or not follows_option  # else it may be only that option's value
         elif not follows_option:
             found.append(word)  # a container's image, or a program that only the container has
-            is_settled = not wrapper or is_interpreter(wrapper)
+            has_program = not wrapper or is_interpreter(wrapper)
     return found
 
 

@@ -31,6 +31,10 @@ class Restarts:
         self.is_restart = False  # whether this try goes on from an earlier one
 
     def prepare(self) -> None:
+        """Decide whether this try is a restart, and run `--before-restart` if that is due.
+
+        From here on, changes of the progress files are watched.
+        """
         evaluation = self._evaluation
         if not evaluation.has_run_before:
             self._guard.forget()
@@ -49,6 +53,7 @@ class Restarts:
             evaluation.watch_progress_files(self._progress)
 
     def stop(self, most_s: float) -> None:
+        """Run `--stop-command`, which may take `most_s`."""
         assert self._settings.stop_command
         with contextlib.suppress(StorageError):  # the program must be stopped in any case
             self._guard.note(WAS_STOPPED)
@@ -68,6 +73,7 @@ class Restarts:
         self._guard.forget()
 
     def _warn_if_files_are_old(self, done_when: str) -> None:
+        """Warn if all the data files that `--done-when` names are older than this run."""
         read = [path for path in self._named_by(done_when) if not _is_program(path)]
         if read and all(path.stat().st_mtime < self._evaluation.files_since for path in read):
             self._evaluation.warn(
@@ -76,14 +82,16 @@ class Restarts:
             )
 
     def _pattern(self, text: str) -> str:
+        """`text` as a glob pattern from the working folder, with its placeholders filled in."""
         escaped = {name: glob.escape(str(value)) for name, value in self._values.items()}
         return str(Path(glob.escape(str(self._cwd)), template.fill_known(text, escaped)))
 
     def _files_of(self, command: str) -> list[Path]:
+        """The files that the command may touch: the progress files, and those that it names."""
         return [*matching(self._progress, since=0.0), *self._named_by(command)]
 
     def _named_by(self, command: str) -> list[Path]:
-        """The files of the working folder, or of the evaluation's, that its words name."""
+        """The files of the working folder, or of the evaluation's, that the command names."""
         words = shlex.shlex(command, posix=True, punctuation_chars=True)
         words.whitespace_split = True
         named: list[Path] = []

@@ -30,13 +30,14 @@ from hpcrun.system.threaded_pipes import ThreadedPipes
 from hpcrun.worker import launchers
 from hpcrun.worker.context import Context
 
-_LOOK_S = 0.05
-_BRIEF_S = 0.01
-_LINGER_S = 2.0  # a child may still be passing the last lines on, as `tee` does
+_LOOK_S = 0.05  # the pause between two looks for a stop, or at the program
+_BRIEF_S = 0.01  # a program that ends within this time is brief; also the pause of a quick look
+# The wait for children after an ordinary end. One may be passing the last lines on, as `tee` does.
+_LINGER_S = 2.0
 # The wait for children that a scheduler has signalled, unless our own stop follows and sets a time.
 _SIGNALLED_S = 60.0
 _PAUSING_S = 1.0  # the time kept before the cut, to tell the supervisor what was saved
-_PAUSING_SHARE = 0.1  # the most that this takes of the time for saving
+_PAUSING_SHARE = 0.1  # the largest share of the time for saving that `_PAUSING_S` may take
 _LAST_READS = 4  # enough to empty a pipe
 _scheduler = functools.cache(schedulers.find_launcher)
 
@@ -50,25 +51,26 @@ class RunningProgram:
         metrics_file: Path | None,
         stop: Callable[[float], None] | None = None,
     ) -> None:
-        """`stop` takes the stop signal's place, and gets the seconds that it may take."""
+        """`stop` is called in place of sending the stop signal, with the seconds it may take."""
         settings = evaluation.settings
-        self.metrics: Metrics = {}  # the last of each, of this program alone
+        self.metrics: Metrics = {}  # the last value of each metric, of this program alone
         self.launch_failure: str | None = None  # why the scheduler's launcher failed, in its words
         self.left_running: list[str] = []  # the names of processes that outlasted the wait for them
-        self.lacked_memory = False  # by the word of the scheduler's launcher
+        self.lacked_memory = False  # according to the scheduler's launcher
         self.stop_failure: HookFailed | None = None
         self._stop = stop
         self._evaluation = evaluation
         self._tree = ProcessTree() if IS_LINUX else LeadersTree()
-        self._pipelines: Pipelines | None = None  # once it has been told to stop
-        self._must_stop_by: float | None = None  # likewise
+        # These two are set at a stop. The pipelines are needed only if a signal is sent.
+        self._pipelines: Pipelines | None = None
+        self._must_stop_by: float | None = None
         self._exited_at = math.inf  # when the program's first process exited
         self._reader = MetricReader(
             settings.metric_regex, settings.metric, _named(settings.metric, *settings.stop_rules)
         )
         self._file = metrics_file and MetricsFile(metrics_file, self._reader)
         self._watcher: threading.Thread | None = None
-        self._over: threading.Event  # comes with the watcher
+        self._over: threading.Event  # made with the watcher, and set to end it
         self._brief_until = time.monotonic() + _BRIEF_S
 
     @property
@@ -77,6 +79,7 @@ class RunningProgram:
         return time.monotonic() < self._brief_until
 
     def run(self, argv: list[str], cwd: Path | None, environment: dict[str, str] | None) -> int:
+        """Run the program to its end, and return its first process's exit code."""
         self._reader.go_on_from(self.metrics)
         try:
             self._pipes = Pipes() if IS_LINUX else ThreadedPipes()
@@ -125,6 +128,7 @@ class RunningProgram:
         )
 
     def _end(self) -> None:
+        """End the watcher, kill and reap what is left of the program, and warn of its metrics."""
         if self._watcher:
             self._over.set()
             self._watcher.join()
@@ -140,9 +144,9 @@ class RunningProgram:
             self._evaluation.warn(f"{doubt}. Say which text is meant with --metric-regex.")
 
     def _watch_for_stop(self) -> None:
-        """Start the thread that passes a stop on.
+        """Start the watcher, a thread that passes a stop on to the program.
 
-        This one cannot, since it may hang in the file system.
+        The calling thread cannot do that, since it may hang in the file system.
 
         A thread adds a fifth to the time of a program that ends at once. So this is called only
         before the file system is used, or once the program has turned out not to be brief. The
@@ -160,6 +164,7 @@ class RunningProgram:
         self._watcher = watcher
 
     def _signal_at_a_stop(self) -> None:
+        """The watcher's work: wait for a stop, then signal the program or run its stop command."""
         while not self._evaluation.program_must_stop():
             if self._over.wait(_LOOK_S):
                 return
@@ -174,7 +179,10 @@ class RunningProgram:
         launchers.send_stop(members, self._pipelines.tees, number)
 
     def _run_stop_command(self, stop: Callable[[float], None], must_stop_by: float) -> None:
-        """If it fails, the program works on for as long as it can, and may yet save by itself."""
+        """Run `--stop-command`, and keep its failure for later.
+
+        If it fails, the program works on for as long as it can, and may yet save by itself.
+        """
         try:
             stop(must_stop_by - time.monotonic())
         except HookFailed as failure:
@@ -184,6 +192,7 @@ class RunningProgram:
         return self._must_stop_by is not None or self._evaluation.was_signalled()
 
     def _follow(self) -> None:
+        """Pass output on and report metrics, until the program has ended or its time is up."""
         file_read_at = 0.0
         while self._process.poll() is None or self._children_are_awaited():
             if self.stop_failure and time.monotonic() >= (self._must_stop_by or 0.0):
@@ -205,7 +214,7 @@ class RunningProgram:
     def _children_are_awaited(self) -> bool:
         """Whether to wait on, although the first process has exited.
 
-        At a stop that is often a shell, and the solver below it is still saving.
+        At a stop, the first process is often a shell, and the solver below it is still saving.
         """
         now = time.monotonic()
         self._exited_at = min(self._exited_at, now)
@@ -260,7 +269,10 @@ class RunningProgram:
 
 
 def _names(members: Iterable[psutil.Process]) -> list[str]:
-    """The names of processes. With arguments, each row of a sweep would get its own warning."""
+    """The distinct names of processes, with the script's name after an interpreter's.
+
+    Other arguments are left out, or each row of a sweep would get a warning of its own.
+    """
     names = set()
     for process in members:
         with contextlib.suppress(psutil.Error):
@@ -284,5 +296,5 @@ def _named(metric: str | None, *stop_rules: str) -> frozenset[str]:
 
 @functools.lru_cache
 def _find(program: str, path: str | None) -> str | None:
-    """Searching each time is slow, above all on a network file system."""
+    """Find a program on `path`. Searching each time is slow, above all on a network file system."""
     return shutil.which(program, path=path)

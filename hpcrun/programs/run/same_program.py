@@ -79,9 +79,10 @@ def _are_same(old_words: list[str], new_words: list[str], cwd: str) -> bool:
 
 
 def _is_same(old: str, new: str, cwd: str) -> bool:
-    """A program may move, as to another cluster, and is then known by its file's name.
+    """Whether two words name the same program.
 
-    But two files that are both there, and differ, are two programs.
+    A program may move, as to another cluster, and is then known by its file's name. But two files
+    that are both there, and differ, are two programs.
     """
     if old == new:
         return True

@@ -80,6 +80,7 @@ def names_in_deck(text: bytes) -> set[str]:
 
 
 def varies_by_try(deck: bytes) -> bool:
+    """Whether the deck has a placeholder whose value may differ from one try to the next."""
     return b"{eval." in deck and not _OF_ONE_TRY.isdisjoint(names_in_deck(deck))
 
 
@@ -88,7 +89,7 @@ def fill_deck(text: bytes, values: Mapping[str, object]) -> bytes:
 
 
 def fill_known(text: str, values: Mapping[str, object]) -> str:
-    """A deck has braces of its own, so all but the names in `values` stay as they are."""
+    """Fill in the names that `values` has. Other braces stay, since a deck has its own."""
 
     def replacement(match: re.Match[str]) -> str:
         return str(values.get(match[1], match[0]))
