@@ -285,6 +285,23 @@ def test_the_rest_of_dasks_futures_and_the_tasks_after_a_call_on_its_own_workers
     assert "Client.run" in lab.status()["warnings"][0]
 
 
+@pytest.mark.slow
+def test_closing_a_dask_client_cancels_a_task_whose_argument_has_finished_unseen(lab):
+    lab.script("""
+        from distributed import Client
+        where = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+        with Client(n_workers=1, processes=False, **where) as client:
+            dependent = client.submit(abs, client.submit(abs, -1))
+            hold()
+        print("RESULT", dependent.status)
+    """)
+    lab.raise_flag()
+    command = lab.start("--adopt").until(lambda: lab.notes()["holding"])
+    command.until(lambda: lab.counts().get("finished"))
+    lab.drop_flag()
+    assert command.ends(0).result == "cancelled"
+
+
 def test_what_scripts_read_of_a_pools_insides_and_an_input_that_raises_at_once(lab):
     lab.script("""
         import concurrent.futures, multiprocessing

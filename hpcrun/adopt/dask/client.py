@@ -246,6 +246,8 @@ class AdoptedClient:
                 return
             if failed := next((one for one in needed if not one.has_result), None):
                 future.follow_failed(failed)
+            elif not self._submitters:  # the client is being closed, which cancels all its tasks
+                future.cancel()
             else:
                 submitter = self._submitters[-1]
                 future.follow(submitter.submit(function, [futures.with_results(call)])[0])
