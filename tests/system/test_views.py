@@ -174,6 +174,19 @@ def test_a_killed_attempt_is_charged_up_to_its_last_heartbeat(lab):
     assert cut.end == chronicle.attempts[1]
 
 
+def test_the_report_draws_nothing_of_a_superseded_evaluations_curve(lab):
+    lab.script("""
+        def train(steps):
+            for step in range(steps):
+                hpcrun.report(loss=steps)
+        hpcrun.map(train, [2, int(sys.argv[1])])
+    """)
+    lab.start("--", 3).ends(0)
+    lab.resume("--on-divergence", "recompute", "--", 1).ends(0)
+    curves = Timeline(inspect_path(str(lab.path / "run"))).curves
+    assert {id: list(curve.values()) for id, curve in curves.items()} == {0: [2, 2], 1: [1]}
+
+
 def test_many_runs_make_a_table(lab):
     lab.script("hpcrun.map(lambda n: 1 / n, [int(sys.argv[1])])")
     lab.start("--", 1, run="runs/good").ends(0)

@@ -124,10 +124,17 @@ class Timeline:
                 if self._last_start > self._attempt_start:
                     self.drains.append((self._last_start, now))
             case r.Rewound():
-                self.scores = {id: one for id, one in self.scores.items() if id < record.submitted}
+                known = self.scores.keys() | self.curves.keys() | self.stopped
+                self._forget([id for id in known if id >= record.submitted])
             case r.Replaced():
-                for id in record.ids:
-                    self.scores.pop(id, None)
+                self._forget(record.ids)
+
+    def _forget(self, ids: list[int]) -> None:
+        """These evaluations have been superseded, and others may get their ids."""
+        for id in ids:
+            self.scores.pop(id, None)
+            self.curves.pop(id, None)
+            self.stopped.discard(id)
 
     def _report(self, record: r.Reported) -> None:
         if not self.curve_metric:
