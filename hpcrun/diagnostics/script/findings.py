@@ -57,6 +57,7 @@ class Findings:
         sources.keep(self._run, self.sources)
         for text in self._warnings:
             self._link.send(Noted(text))
+        self._warnings = []
         recorded = self._recorded_facts
         news = {key: value for key, value in self._new_facts.items() if recorded.get(key) != value}
         if news:
