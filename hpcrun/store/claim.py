@@ -49,6 +49,11 @@ class ClaimOwner(NamedTuple):
     restarts: int = 0
     leads_jobs: bool = False  # it has `--join`
 
+    @classmethod
+    def read(cls, path: Path) -> "ClaimOwner":
+        fields = json.loads(files.read(path))
+        return cls(*fields[: len(cls._fields)])  # a later release may add some
+
     def __str__(self) -> str:
         job = f", job {self.job}" if self.job else ""
         return f"attempt {self.attempt} (process {self.pid} on {self.host}{job})"
@@ -182,8 +187,7 @@ def _newest_claim(run: RunDirectory) -> int:
 
 def _owner_of(run: RunDirectory, attempt: int) -> ClaimOwner:
     try:
-        fields = json.loads(files.read(run.claim(attempt)))
-        return ClaimOwner(*fields[: len(ClaimOwner._fields)])  # a later release may add some
+        return ClaimOwner.read(run.claim(attempt))
     except (ValueError, TypeError):  # the file is damaged
         return ClaimOwner(attempt)
 

@@ -131,7 +131,7 @@ def await_earlier_lenders(
 
 def _may_still_lend(run: RunDirectory, mark: Path, queue: claim.JobQueue) -> bool:
     try:
-        lender = claim.ClaimOwner(*json.loads(files.read(mark)))
+        lender = claim.ClaimOwner.read(mark)
     except FileNotFoundError:
         return False
     return not claim.has_ended(run, lender, queue.is_running)
