@@ -42,9 +42,13 @@ class Address(NamedTuple):
 
 
 class Attach(NamedTuple):
-    """Answered with `Welcome`, or with an `Answer` if the try that started it has ended."""
+    """A process's first message, which says whose it is and which rank it has.
 
-    slot: int | None  # that of the try which has started it; None if the script itself has
+    It is answered with `Welcome`, or with an `Answer` if the try that started the process has
+    ended.
+    """
+
+    slot: int | None  # the slot of the try that started the process; None if the script did
     launch: str  # the same for all ranks of a group
     rank: int
     size: int
@@ -54,11 +58,15 @@ class Welcome(NamedTuple):
     config: AttemptConfig
     group: int
     evaluation: int | None  # None if the process belongs to the script itself
-    is_of_program: bool  # the evaluation's result is then all of its metrics
+    # The evaluation runs a program. If a stop rule ends it, its result is all of its metrics.
+    is_of_program: bool
 
 
 class OpenStage(NamedTuple):
-    """Answered with `Saves`. A group's checkpoints are known by the `name` that rank 0 gives."""
+    """The rank begins a stage, and asks for its checkpoints. Answered with `Saves`.
+
+    A group's checkpoints are known by the `name` that rank 0 gives.
+    """
 
     stage: int
     name: str
@@ -76,7 +84,10 @@ class Vote(NamedTuple):
 
 
 class AtStep(NamedTuple):
-    """The rank can save here, and would like to go on unasked `until` there. Answered with `Go`."""
+    """The rank is at a `position` where it could save. Answered with `Go`.
+
+    It would like to go on as far as `until` without asking again.
+    """
 
     position: Position
     until: Position
@@ -85,7 +96,10 @@ class AtStep(NamedTuple):
 
 
 class Go(NamedTuple):
-    """The rank asks again at its first position from `until` on."""
+    """Tells a rank whether to save and to pause where it is, and how far it may go on.
+
+    The rank asks again at its first position from `until` on.
+    """
 
     until: Position
     saves: bool = False
@@ -93,7 +107,11 @@ class Go(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """The rank is about to write a block there. Answered with where the first such block is."""
+    """The rank is about to write a block of its checkpoint at `reference`.
+
+    The answer is the reference of the first block with that digest in this checkpoint, so a block
+    that several ranks have is written only once.
+    """
 
     digest: str
     reference: Stored
@@ -106,13 +124,14 @@ class PartSaved(NamedTuple):
 
 
 class IsStopping(NamedTuple):
-    """Answered with whether the attempt is."""
+    """Answered with whether the attempt is stopping."""
 
 
 class Leaving(NamedTuple):
-    """The process is ending. One that has paused gets no answer, and is killed with its launcher.
+    """The process is ending.
 
-    So the launcher never sees a failure, and what has started it never takes the work for done.
+    If it has paused, it gets no answer and waits to be killed with its launcher. That way the
+    launcher never sees a failure, and whatever started the launcher never takes the work for done.
     """
 
     reports: int

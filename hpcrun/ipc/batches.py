@@ -28,18 +28,21 @@ from hpcrun.ipc.wire import Item
 
 PLANNED_S = 0.025  # how long a batch should take, beside the round trip
 LONGEST_S = 0.05  # the time from a batch's sending to its `until`
-MOST = 511  # evaluations after the first
+MOST = 511  # the most evaluations that a batch holds after its first
 
 
 def work_through(
     batch: m.Batch, evaluate: Callable[[m.Evaluate], m.Message], tell: Callable[..., None]
 ) -> None:
-    """The worker's side. `tell` sends its arguments, and returns when they have left."""
+    """Run a batch in a worker: send each outcome, and decline what cannot start in time.
+
+    `tell` sends its arguments, and returns when they have left.
+    """
     *orders, last = batch.orders
     for order in orders:
         outcome = evaluate(order)
-        # One that leaves processes behind gets its worker killed, with whatever that has started by
-        # then.
+        # An evaluation that leaves processes behind gets its worker killed. The next evaluation
+        # would die with the worker, so it must not start.
         if time.monotonic() > batch.until or getattr(outcome, "left_processes", False):
             return tell(m.Declined(late=False), outcome)
         tell(outcome)
@@ -68,7 +71,10 @@ class BatchProgress:
         return item._replace(until=self._until)
 
     def on_message(self, item: Item) -> None:
-        """Also for the agent's own `Overdue`, which is so said only once."""
+        """Update the count for a message from the worker.
+
+        The agent passes its own `Overdue` here too. That clears the count, so it is sent only once.
+        """
         if isinstance(item, (m.Declined, m.Overdue)):
             self._outcomes = 0
         elif isinstance(item, (m.Returned, m.Raised, m.Paused)):

@@ -19,7 +19,9 @@ _FOR_EVER = -1  # as `poll` spells it
 
 
 class Channel:
-    """Sends are buffered until `flush`. A peer that is gone shows as `ended`, and never raises.
+    """One end of a connection between two processes, which carries one item on each line.
+
+    Sends are buffered until `flush`. A peer that is gone sets `ended`, and causes no exception.
 
     Where the user's signal handlers can run, flush and receive only in an `uninterrupted` function.
     """
@@ -58,7 +60,10 @@ class Channel:
             pass
 
     def interject(self, item: Item) -> None:
-        """For another thread: send `item` ahead of what is unsent, if it fits between lines now."""
+        """Send `item` at once, ahead of what is unsent. Another thread may call this.
+
+        The item is dropped if a line may be half sent, or if the socket cannot take it now.
+        """
         with self._sending, contextlib.suppress(OSError):
             if not self._mid_line:
                 self.socket.send(encode(item) + b"\n", _DONT_WAIT)
@@ -67,7 +72,8 @@ class Channel:
         return self._sockets.popleft()
 
     def flush(self, wait: bool = True) -> None:
-        if self._is_closed:  # as in a fork, whose copy of the lock may be held for ever
+        # This comes before the lock, since a fork's copy of the lock may be held for ever.
+        if self._is_closed:
             self.unsent.clear()
             return
         flags = _WAIT if wait else _DONT_WAIT
@@ -89,7 +95,10 @@ class Channel:
         return self._items.popleft()
 
     def arrived(self) -> list[Item]:
-        """What one read brings, without waiting. A talkative peer cannot hold the caller here."""
+        """Take the items that have arrived, without waiting.
+
+        Reading stops as soon as there is an item, so a talkative peer cannot hold the caller here.
+        """
         while not self._items and self._read(0):
             pass
         items = list(self._items)

@@ -13,8 +13,8 @@ from hpcrun.model.units import seconds_in_environment
 # A job draws a key each time that it joins. Its workers find the key in this variable.
 KEY_VARIABLE = "HPCRUN_JOB_KEY"
 LEADERS_KEY = ""  # that of the leader's own job
-LEADERS_TOPIC = "leader"  # a job's topic is its key
-REPORT_S = 1.0
+LEADERS_TOPIC = "leader"  # Dask's topic for events to the leader; a job's topic is its key
+REPORT_S = 1.0  # a job reports at each change, and otherwise this often
 
 
 def idle_s() -> float:
@@ -33,7 +33,7 @@ class Leave(str, Enum):
 
 
 class JobReport(NamedTuple):
-    """From a job. Its times are spans, since the two machines' clocks may differ."""
+    """A lender's state, sent to the leader. Times are spans, since the clocks may differ."""
 
     key: str
     name: str  # for people, as in "job 17"
@@ -43,12 +43,15 @@ class JobReport(NamedTuple):
     margin_s: float
     signals: int  # how many stop signals it has had
     stop_reason: Reason | None
-    answered: int  # the latest question since which it has asked its scheduler
+    answered: int  # the latest `JobOrder.question` for which it has asked its scheduler
     is_stopped: bool  # its scheduler says that it is stopping the job
 
 
 class JobOrder(NamedTuple):
-    """From the leader. A new `question` asks whether the job is being stopped."""
+    """From the leader to a lender, which must go if `leave` is set.
+
+    A new number in `question` has the lender ask its scheduler whether the job is being stopped.
+    """
 
     key: str
     question: int

@@ -17,13 +17,17 @@ from hpcrun.system.signals import LIMIT_SIGNALS, STOP_SIGNALS
 
 T = TypeVar("T")
 
-# A time limit counts from when hpcrun began, which is this much CPU time before it was imported.
-# The age of the process will not do: after `exec` in a job script, that is the script's.
+# When hpcrun began, from which a time limit counts. It is estimated as the time of this import less
+# the CPU time used so far. The age of the process will not do: after `exec` in a job script, that
+# is the job script's age.
 _ZERO = time.monotonic() - time.thread_time()
 
 
 class Loop:
-    """Waits on descriptors. It only collects signals, which its owner takes when it is ready."""
+    """An event loop, which calls back when a descriptor can be read.
+
+    It does not act on signals. It collects them in `signals`, for its owner to take when ready.
+    """
 
     def __init__(self) -> None:
         self.signals: deque[tuple[signal.Signals, float]] = deque()  # each with its time of arrival
@@ -32,7 +36,7 @@ class Loop:
         self._caught: set[signal.Signals] = set()
         self._poll = waiting.Poller()
         self._readers: dict[int, Callable[[], object]] = {}
-        self._unsent: set[Channel] = set()  # those that have something to send
+        self._unsent: set[Channel] = set()  # the channels that have something to send
         self._blocked: set[Channel] = set()  # of those, the ones whose peer must read first
         self._callbacks: deque[Callable[[], None]] = deque()
         self._woken, self._wake = waiting.wakeup_pipe()
@@ -46,7 +50,7 @@ class Loop:
         return time + self._zero
 
     def restart_clock(self) -> float:
-        """Count from now on. Returns the time that it had come to."""
+        """Set the loop's clock back to zero, and return the time that it showed."""
         passed_s = self.now()
         self._zero += passed_s
         for index, (number, at) in enumerate(list(self.signals)):
@@ -54,6 +58,7 @@ class Loop:
         return passed_s
 
     def from_epoch(self, epoch: float | None) -> float | None:
+        """Convert a time in epoch seconds to the loop's clock."""
         return None if epoch is None else self.now() + epoch - time.time()
 
     def catch_signals(self) -> None:
@@ -66,9 +71,10 @@ class Loop:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def take_pending_signals(self) -> None:
-        """Take signals from another thread.
+        """Collect the signals that are pending, and wake the loop.
 
-        No handler runs while the main one hangs in a file system.
+        The watchdog's thread calls this, since no handler runs while the main thread hangs in a
+        file system.
         """
         while pending := signal.sigtimedwait(self._caught, 0):
             self._note_signal(pending.si_signo)
@@ -85,7 +91,7 @@ class Loop:
     def watch(
         self, channel: Channel, on_items: Callable[[list[Item]], None], ended: Callable[[], None]
     ) -> None:
-        """`on_items` gets all that one read brings."""
+        """Call `on_items` with the items of each read, and `ended` once the peer is gone."""
 
         def read() -> None:
             if items := channel.arrived():
@@ -97,7 +103,7 @@ class Loop:
         self.watch_fd(channel.socket.fileno(), read)
 
     def send(self, channel: Channel, item: Item) -> None:
-        """Leaves at the next `flush`, which follows the journal's."""
+        """Queue `item`. It leaves at the next `flush`, which comes after the journal is written."""
         channel.send(item)
         self._unsent.add(channel)
 
@@ -145,7 +151,10 @@ class Loop:
     def in_background(
         self, work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]
     ) -> None:
-        """One of `done` and `failed` is sure to be called, unless `work` never returns."""
+        """Run `work` on a new thread, and then `done` or `failed` on the main one.
+
+        One of the two is sure to be called, unless `work` never returns.
+        """
 
         def run() -> None:
             try:

@@ -9,7 +9,8 @@ from hpcrun.model.records import Stored, Submitted
 from hpcrun.model.resources import Grant, Need, Node
 from hpcrun.model.settings import Rehearsal, Settings
 
-# The script runs its recorded calls itself. For those it is a pool, and a worker in a slot.
+# The script runs its recorded calls itself. For those calls it counts as a pool and as a worker in
+# a slot, with these numbers.
 SCRIPT_POOL = 0
 SCRIPT_SLOT = -1
 
@@ -21,13 +22,13 @@ class AttemptConfig(NamedTuple):
     attempt: int
     script: str
     settings: Settings
-    nonce: str
+    nonce: str  # the run's random id
     workers: int
     recompute: bool
     from_top: bool
     rehearsal: Rehearsal | None
     run_began: float = 0.0  # in epoch seconds
-    nodes: list[Node] | None = None  # None on an engine
+    nodes: list[Node] | None = None  # None with Dask or Ray, which are called engines
     attach_address: str = ""  # an `attaching.Address`, unless the supervisor could open no port
     cwd: str = ""  # where the script starts: the settings' folder, unless that is gone
     takes_jobs: bool = False  # the attempt has `--join`
@@ -79,7 +80,7 @@ class Shipment(NamedTuple):
 
 
 class OpenPool(NamedTuple):
-    """It comes with a socket to the pool's nursery, or on an engine with a `shipment`."""
+    """Opens a pool. It comes with a socket to its nursery, or on an engine with a `shipment`."""
 
     pool: int
     limit: int | None
@@ -92,13 +93,13 @@ class ClosePool(NamedTuple):
 
 
 class Submit(NamedTuple):
-    """`submitted` is journaled if it is `new`."""
+    """Asks for an evaluation in `pool`. The record `submitted` is journaled if it is `new`."""
 
     pool: int
     new: bool
     function: Stored | None
-    spread: str
-    # It holds a random generator that an earlier candidate held in the same state.
+    spread: str  # "*" if the candidate is a tuple of arguments, "**" if it has keywords too
+    # The candidate holds a random generator that an earlier candidate held in the same state.
     repeats_generator: bool
     submitted: Submitted
     need: Need | None = None  # None unless it has a need of its own
@@ -106,7 +107,7 @@ class Submit(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """The script can do nothing until it has more than the outcomes it `received`."""
+    """The script has `received` so many outcomes, and can do nothing until it gets another."""
 
     received: int
 
@@ -145,7 +146,10 @@ class Replaying(NamedTuple):
 
 
 class SavesIn(NamedTuple):
-    """What a checkpoint of the search takes. One is due at a stop, so the margin must hold it."""
+    """How long a checkpoint of the search takes.
+
+    One is due at a stop, so the margin before the deadline must leave time for it.
+    """
 
     seconds: float
 
@@ -247,7 +251,10 @@ class EarlierSave(NamedTuple):
 
 
 class Evaluate(NamedTuple):
-    """`function` is None for the pool's own. `saves` has the oldest first."""
+    """The order to run one try of an evaluation.
+
+    `function` is None for the pool's own. `saves` has the oldest first.
+    """
 
     id: int
     function: Stored | None
@@ -258,7 +265,8 @@ class Evaluate(NamedTuple):
     folder: str
     saves: list[EarlierSave]
     metrics: dict[str, float] | None
-    # A signal has cost it a try although nothing was stopping, so that may be its own doing.
+    # A signal has cost the evaluation a try although nothing was stopping, so the evaluation may
+    # have sent that signal itself.
     signals_itself: bool
     grant: Grant | None = None  # None unless sizes are mixed
     has_run_before: bool = False  # in the folder that it has now
@@ -266,7 +274,7 @@ class Evaluate(NamedTuple):
 
     @classmethod
     def first_try(cls, id: int, folder: str) -> "Evaluate":
-        """For a process that has its function and its candidate already, and awaits no order."""
+        """An order that a process makes for itself, when it has its function and candidate."""
         return cls(
             id,
             function=None,
@@ -308,18 +316,19 @@ class Overdue(NamedTuple):
 
 
 class Report(NamedTuple):
-    """This try's `number`th. If it `waits`, it is answered with a reason to stop, or None.
+    """Metrics that an evaluation reports. It is this try's `number`th report.
 
-    `restored` counts the reports that a restored checkpoint came after.
+    If it `waits`, it is answered with a reason to stop, or None. `restored` is the number of
+    reports that had been made when the restored checkpoint was saved.
     """
 
     number: int
     steps: int  # made since the last one that was sent
     metrics: dict[str, float]
     restored: int | None
-    has_saved: bool
+    has_saved: bool  # the try goes on from files in its folder, or an attached process's checkpoint
     waits: bool
-    is_printed: bool = False
+    is_printed: bool = False  # the metrics were read from a program's output
 
 
 class AskMetrics(NamedTuple):
@@ -333,10 +342,14 @@ class FunctionLoaded(NamedTuple):
 
 
 class RunsProgram(NamedTuple):
+    """The try starts a program, which may have a folder to save in."""
+
     has_folder: bool
 
 
 class Used(NamedTuple):
+    """The CPU time and the peak memory that a try has used."""
+
     cpu_s: float
     peak_bytes: int
 
@@ -351,23 +364,28 @@ class Save(NamedTuple):
 
 
 class ShouldStop(NamedTuple):
-    """Answered with whether to save by the evaluation's own means and return."""
+    """Answered with whether the evaluation should save by its own means and return."""
 
 
 class Ask(NamedTuple):
-    """Answered with what the script replies."""
+    """An evaluation's question to the script. Answered with what the script replies."""
 
     question: Stored
     is_recorded: bool
 
 
 class Echo(NamedTuple):
-    """Sent back as it is. No answer to an earlier question follows it."""
+    """Sent back as it is, so that a worker can discard stale answers by reading up to it.
+
+    No answer to an earlier question follows it.
+    """
 
     token: str
 
 
 class Printed(NamedTuple):
+    """The slot's log has grown to this size. The next try's output begins there."""
+
     log_size: int
 
 
@@ -409,14 +427,17 @@ class Raised(NamedTuple):
 
 class Paused(NamedTuple):
     folder_changed: bool
-    saving_s: float | None  # what a program took from its stop signal to its exit
+    saving_s: float | None  # the time from a program's stop signal to its exit
     evidence: Evidence | None = None  # None if it was asked to pause
     unsaved_s: float = 0.0  # the time since it last saved in its folder
     is_unfinished: bool = False  # its program has ended by itself, and is to run again
 
     @property
     def left_processes(self) -> bool:
-        """The signal may have ended a lasting child, which the next evaluation would miss."""
+        """Whether to replace the worker, as after a `Returned` that has left processes.
+
+        The signal may have ended a lasting child, which the next evaluation would miss.
+        """
         return self.evidence is not None
 
 

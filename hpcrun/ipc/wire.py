@@ -13,7 +13,8 @@ from hpcrun.model.records import Record
 
 Item = Record | Message | AttachingMessage | JoiningMessage
 
-# By the class's name. They are made at import, so that forked workers need not make them.
+# The function that rebuilds each class from its fields, by the class's name. These are made at
+# import, so that forked workers need not make them.
 _REBUILDERS = {cls.__name__: codec.tuple_rebuilder(cls) for cls in get_args(Item)}
 
 
@@ -23,6 +24,6 @@ def decode(line: bytes) -> Item:
 
 
 def decode_lines(lines: bytes) -> list[Item]:
-    """The lines are parsed as one JSON array, which is much faster than one at a time."""
+    """The item on each line. All are parsed as one JSON array, which is much faster."""
     rows = codec.from_json("[" + lines.decode().replace("\n", ",") + "]")
     return [_REBUILDERS[row.pop(0)](row) for row in rows]
