@@ -1,1 +1,1 @@
-"""The remote copy of a run: keeping it up, fetching it, and settling which copy goes on."""
+"""The remote copy of a run: keeping it current, fetching it, and deciding which copy goes on."""

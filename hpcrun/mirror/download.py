@@ -12,7 +12,7 @@ from hpcrun.mirror.replacing import put_in_place, set_aside_unmatched
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
-# These hold checksums of their own, so what is intact in a damaged part can still be used.
+# Files in these folders hold checksums, so what is intact in a damaged part can still be used.
 _SELF_CHECKING = ("journal/", "values/", "checkpoints/")
 # The journal comes last, since it names the rest.
 _FOLDERS_IN_TURN = ("values", "checkpoints", "script", "evaluations", "journal")
@@ -27,7 +27,7 @@ class Download:
         self._warn = warn
 
     def into_run(self, run: RunDirectory) -> None:
-        """Bring a directory that is behind up to the mirror. A crash leaves it still behind."""
+        """Update a directory that is behind its mirror. After a crash it still counts as behind."""
         staging = run.root / f"{files.TEMPORARY}download"
         while True:
             shutil.rmtree(staging, ignore_errors=True)
@@ -92,7 +92,7 @@ class Download:
             )
 
     def _fetch(self, root: Path, paths: Iterable[str]) -> list[str]:
-        """Returns the paths that are damaged."""
+        """Write these files under `root`, unless they are there. Returns the damaged paths."""
         damaged = []
         # Links come last, so that nothing is written through one.
         for path in sorted(paths, key=lambda path: self.manifest.files[path].link is not None):
@@ -112,7 +112,7 @@ class Download:
         return damaged
 
     def _write(self, target: Path, file: File) -> bool:
-        """Returns whether all its parts were intact."""
+        """Fetch the file's parts into `target`, and return whether all were intact."""
         intact = True
         with contextlib.closing(files.AppendOnly(target)) as out:
             for part in file.parts:
@@ -133,5 +133,5 @@ def gap(size: int) -> bytes:
 
 
 def _lies_in(path: Path, folder: Path) -> bool:
-    """Whether it lies there after following links, by which a mirror could lead out."""
+    """Whether `path` is in `folder` once links are followed. A mirror's links could lead out."""
     return path.resolve().is_relative_to(folder.resolve())

@@ -1,7 +1,7 @@
 """A mirror in a folder, reached through a helper process.
 
-A thread that hangs in a dead mount can keep its whole process from ending. The helper is killed,
-and not waited for.
+A thread that hangs in a dead mount can keep its whole process from ending. So a helper makes the
+calls, and at the end it is killed and not waited for.
 """
 
 import os
@@ -23,7 +23,7 @@ class FolderFileSystem:
     def __init__(self) -> None:
         helper = Helper(
             python_running(__name__),
-            block_stop_signals=True,  # for good: the last upload comes after the stop signal
+            block_stop_signals=True,  # they stay blocked: the last upload comes after a stop signal
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -32,7 +32,7 @@ class FolderFileSystem:
         weakref.finalize(self, helper.kill)
 
     def invalidate_cache(self) -> None:
-        """There is none."""
+        """Do nothing, since this file system has no cache."""
 
     def ls(self, path: str, detail: bool) -> Any:
         return self._call(os.listdir, path)
@@ -50,6 +50,7 @@ class FolderFileSystem:
         return self._call(_is_in_a_run, path, run)
 
     def _call(self, *call: Any) -> Any:
+        """Have the helper call a function, which comes first, with the other arguments."""
         assert self._helper.stdin and self._helper.stdout
         pickle.dump(call, self._helper.stdin)
         self._helper.stdin.flush()
@@ -60,6 +61,7 @@ class FolderFileSystem:
 
 
 def main() -> None:
+    """The helper's process: run each pickled call from stdin, and write back its value or error."""
     while True:
         try:
             function, *args = pickle.load(sys.stdin.buffer)
@@ -79,5 +81,6 @@ def _write(path: Path, data: bytes) -> None:
 
 
 def _is_in_a_run(path: str, run: RunDirectory) -> bool:
+    """Whether `path` lies in `run`, or is itself the directory of any run."""
     place = RunDirectory.at(path)
     return place.root.is_relative_to(run.root) or place.exists()

@@ -22,10 +22,13 @@ def folder_of(path: str) -> str:
 
 
 def folder_use(run: RunDirectory, since: int) -> FolderUse:
-    """Reads the whole journal, so call it only once a file is found missing."""
+    """Find the folders that may have changed since the journal's position `since`.
+
+    This reads the whole journal, so call it only once a file is found missing.
+    """
     state = RunState()
     emptied: set[str] = set()
-    written: set[str] | None = None
+    written: set[str] | None = None  # None until the scan reaches `since`
 
     def running() -> set[str]:
         return {state.folder(id) for id in state.having(Status.RUNNING)}
@@ -38,7 +41,9 @@ def folder_use(run: RunDirectory, since: int) -> FolderUse:
             case r.Reopened(restart=True):
                 emptied |= {state.folder(id) for id in record.ids}
             case r.Saved() | r.Interrupted() | r.Errored() | r.Finished() if written is None:
-                emptied.discard(state.folder(record.id))  # each of these has the folder uploaded
+                # Each of these records causes an upload of the folder, which replaces the old
+                # files.
+                emptied.discard(state.folder(record.id))
             case r.Started() if written is not None:
                 written.add(state.folder(record.id))
     return FolderUse(running() if written is None else written, emptied)

@@ -17,8 +17,8 @@ from hpcrun.store.run_writer import RunWriter
 
 # With no answer for this long, the last flush is given up.
 _STALLED_S = 120.0
-_FOLDER_STALLED_S = 10.0
-_LAST_TRIES = 2
+_FOLDER_STALLED_S = 10.0  # the same, for a mirror in a folder
+_LAST_TRIES = 2  # the last flush is also given up after this many failed uploads
 
 
 class Mirroring:
@@ -27,7 +27,7 @@ class Mirroring:
     def __init__(
         self, loop: Loop, writer: RunWriter, url: str, lag_s: float, say: Callable[[str], None]
     ) -> None:
-        self.took_s = 0.0  # by the last upload
+        self.took_s = 0.0  # how long the last successful upload took
         self._loop = loop
         self._writer = writer
         self._lag_s = lag_s
@@ -37,7 +37,7 @@ class Mirroring:
         self._earlier = writer.reader.history()
         self._note = MirrorNote.of(writer.run, url)._replace(error=None)
         self._settled: set[int] = set()  # the evaluations that have saved or ended since an upload
-        self._uploaded = 0  # the position in the journal
+        self._uploaded = 0  # the position in the journal up to which the mirror has the run
         self._failures = 0
         self._uploading = False
         self._conflict = False  # another copy of the run writes to the mirror, so we do not
@@ -50,7 +50,10 @@ class Mirroring:
             self._upload()
 
     def flush(self, time_left_s: Callable[[], float]) -> None:
-        """Uploads what the journal has synced, so it works on a full disk too."""
+        """Upload until the mirror has caught up, or warn if it cannot do so in time.
+
+        Only what the journal has already synced is uploaded, so this works on a full disk too.
+        """
         self._failures = 0
         patience_s = _STALLED_S if is_url(self._remote.url) else _FOLDER_STALLED_S
         journal = self._writer.journal
@@ -77,6 +80,7 @@ class Mirroring:
             self._settled.add(record.id)
 
     def _upload(self) -> None:
+        """Start an upload in the background. The checkpoints' files are kept until it has ended."""
         writer = self._writer
         began = self._loop.now()
         position = writer.journal.synced
@@ -116,9 +120,9 @@ class Mirroring:
             epoch=time.time(),
             history=[*self._earlier, this_attempt],
             checkpoints={
-                path: folders.get(one)
-                for one in writer.pinned
-                for path in values.relative_paths(one)
+                path: folders.get(checkpoint)
+                for checkpoint in writer.pinned
+                for path in values.relative_paths(checkpoint)
             },
             settled=set(map(state.folder, self._settled)),
             busy=set(map(state.folder, unsaved)),

@@ -1,4 +1,4 @@
-"""How two copies of a run stand to each other."""
+"""Comparing two copies of a run by their journals: the same, ahead, behind or forked."""
 
 from collections.abc import Sequence
 from enum import Enum

@@ -16,6 +16,8 @@ _OBJECT = re.compile(r"[0-9a-z-]+")
 
 
 class Part(NamedTuple):
+    """A piece of a file, which the mirror stores under the name `object`."""
+
     object: str
     size: int
     sha256: str
@@ -34,7 +36,10 @@ class File(NamedTuple):
 
 @dataclass
 class Manifest:
-    """`id` is the run's, and `history` says how much of each attempt's journal the files hold."""
+    """The list of the files that a mirror holds after one upload.
+
+    `id` is the run's, and `history` says how much of each attempt's journal the files hold.
+    """
 
     id: str
     epoch: float = 0.0
@@ -67,7 +72,7 @@ class Manifest:
 
     @classmethod
     def decode(cls, name: str, data: bytes) -> "Manifest | None":
-        """None if it is torn, as one that is still being written may be."""
+        """Parse and check a manifest. None if it is torn, as one still being written may be."""
         digest, _, body = data.partition(b" ")
         if sha256(body).hexdigest().encode() != digest:
             return None

@@ -19,7 +19,7 @@ from hpcrun.store.layout import RunDirectory
 
 
 def remembered_mirror(run: RunDirectory) -> str | None:
-    """The mirror of a thinned run, if a file that is left names it."""
+    """The mirror's URL for a run that has lost files, if a file that is left names it."""
     if settings := summary.load(run).state.settings:
         return settings.remote
     note = MirrorNote.read(run)
@@ -72,9 +72,9 @@ def mend_journal(run: RunDirectory, download: Download, last_attempt: int) -> bo
 
 
 def _pad(segment: Path, size: int) -> None:
-    """A mirror that was behind lacks the segment's end.
+    """Fill a fetched segment up to `size` bytes, since a mirror that was behind lacks its end.
 
-    An upload needs as many bytes as the next one counts.
+    The next segment's header says that so many bytes count, and an upload needs all of them.
     """
     file = files.AppendOnly(segment)
     if file.size < size:
@@ -84,7 +84,10 @@ def _pad(segment: Path, size: int) -> None:
 
 
 def mend_files(run: RunDirectory, download: Download, is_thinned: bool, say: Say) -> None:
-    """Bring back the lost files of a directory whose journal is not behind the mirror's."""
+    """Bring back the lost files of a directory whose journal is not behind the mirror's.
+
+    `is_thinned` says that the run has lost its `run.json` or journal files, as after a purge.
+    """
     manifest = download.manifest
     missing = _missing(run, manifest)
     if not missing:
@@ -119,7 +122,7 @@ def mend_files(run: RunDirectory, download: Download, is_thinned: bool, say: Say
 def _missing(run: RunDirectory, manifest: Manifest) -> list[str]:
     """The manifest's files that the run lacks.
 
-    Folders are listed, since asking for each is slow.
+    Each folder is listed once, since asking for each file is slow.
     """
 
     @functools.cache
@@ -146,7 +149,7 @@ def _by_whether_current(
     use = folder_use(run, since=mirror_end)
     outdated = use.written | use.emptied
     if mirror_end == journal_end:
-        # A try that was killed goes on from the mirror's copy, if it has no other.
+        # A try that was killed goes on from the mirror's copy, if its own folder has no files left.
         not_restarted = use.written - use.emptied
         with_nothing_left = {
             folder for folder in not_restarted if not files.listing(run.evaluation(folder))

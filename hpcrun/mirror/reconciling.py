@@ -1,4 +1,7 @@
-"""The source in `--resume`: whether the directory or its mirror is the run to go on with."""
+"""Choosing whether to go on from the directory or from its mirror.
+
+`source` is the word of `--resume` that decides this: AUTO, LOCAL, REMOTE or PROMPT.
+"""
 
 import contextlib
 import os
@@ -26,7 +29,10 @@ _FOLDER_ANSWER_S = 5.0
 
 
 def reconcile(run: RunDirectory, url: str, source: str | None, may_begin: bool, say: Say) -> None:
-    """Settle which copy of the run goes on. With no `source`, a new run is wanted."""
+    """Decide which copy of the run goes on, and fetch into `run` what it needs of the mirror.
+
+    With no `source`, a new run is wanted. `may_begin` allows a new run if neither copy exists.
+    """
     if source == "PROMPT" and not (sys.stdin and sys.stdin.isatty()):
         raise HpcrunError("--resume PROMPT needs a terminal to ask on. Use AUTO, LOCAL or REMOTE.")
     remote = Remote(url)
@@ -81,11 +87,13 @@ def scratch_copy(download: Download) -> tuple[RunDirectory, "tempfile.TemporaryD
 
 
 def _lost_part(run: RunDirectory, loaded: summary.LoadedRun) -> str | None:
+    """The name of something essential that the run has lost: `run.json` or a journal file."""
     segments = [run.segment(damage.attempt) for damage in loaded.damage if damage.what == "missing"]
     return run.lost_part() or next((f"journal/{segment.name}" for segment in segments), None)
 
 
 def _look(remote: Remote, run: RunDirectory, will_write: bool) -> Manifest | None:
+    """The mirror's newest manifest. If it has none and we `will_write`, test that we can."""
     remote.refuse_if_in_a_run(run)
     manifest = remote.newest()
     if manifest is None and will_write:
@@ -101,7 +109,7 @@ def _choose(
     is_thinned: bool,
     say: Say,
 ) -> None:
-    """Both the directory and the mirror may hold the run. Leave the one to go on with in `run`."""
+    """Choose between the directory and a mirror that holds a run, and leave the choice in `run`."""
     manifest = download.manifest
     url = download.remote.url
     shared = mending.last_shared_attempt(run, history, manifest, url) if history else 0
@@ -128,7 +136,7 @@ def _choose(
         aside = run.root.with_name(f"{run.root.name}.forked-{time.strftime('%Y%m%d-%H%M%S')}")
         claim.acquire(run, None, schedulers.find_queue_manager().queue(), say).release()
         with files.writing(aside):
-            files.replace(run.stop_marker, b"")  # or cron would resume it there
+            files.replace(run.stop_marker, b"")  # or cron would resume the forked copy
             os.rename(run.root, aside)
         say(f"{run} has forked from its mirror, and is now {RunDirectory(aside)}.")
     elif relation is not Relation.BEHIND:
@@ -141,7 +149,7 @@ def _choose(
     try:
         history = summary.load(run).journal.history()  # an attempt may have come before our claim
         if relate(history, manifest.history) is Relation.BEHIND:
-            run.take_identity(manifest.id)  # one that was only submitted has had an id of its own
+            run.take_identity(manifest.id)  # a run that was only submitted has an id of its own
             download.into_run(run)
     finally:
         held.release()
@@ -150,17 +158,22 @@ def _choose(
 def _may_be_the_same_run(
     run: RunDirectory, history: list[Stretch], manifest: Manifest, shared: int
 ) -> bool:
+    """Whether the directory may be a copy of the mirror's run, or holds no work yet.
+
+    `shared` is the last attempt that both are known to have, or 0.
+    """
     if not run.exists():
         return bool(shared) or not history
     if run.identity() == manifest.id:
         return True
     if not history:
-        return not run.lost_part()  # then it has only been submitted
+        return not run.lost_part()  # with nothing lost, the run has only been submitted
     tokens = {stretch.token for stretch in manifest.history}
     return any(stretch.token in tokens for stretch in history if stretch.token)
 
 
 def _ask(run: RunDirectory, download: Download, relation: Relation) -> str:
+    """Describe both copies on the terminal, and return the user's choice: "local" or "remote"."""
     copy, scratch = scratch_copy(download)
     with scratch:
         for name, which in (("local", run), ("remote", copy)):

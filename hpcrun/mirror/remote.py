@@ -25,7 +25,7 @@ from hpcrun.store.locations import is_url, normalise
 
 T = TypeVar("T")
 
-ANSWER_S = 20.0
+ANSWER_S = 20.0  # how long `promptly` waits for the mirror by default
 _MANIFEST = re.compile(r"\d+-[0-9a-f]+")
 
 
@@ -70,6 +70,7 @@ class Remote:
         return sorted(filter(_MANIFEST.fullmatch, self.names("manifests")), reverse=True)
 
     def newest(self, names: Iterable[str] | None = None) -> Manifest | None:
+        """The newest intact manifest, among `names` if given. None if the mirror holds no run."""
         names = list(self.manifest_names() if names is None else names)
         for name in names:
             if manifest := Manifest.decode(name, self.get("manifests", name) or b""):
@@ -105,7 +106,7 @@ class Remote:
         with self._reaching():
             try:
                 self._fs.pipe_file(self._path(folder, name), data)
-            except FileNotFoundError:
+            except FileNotFoundError:  # some file systems need the folder to be made first
                 parent, _, _ = self._path().rpartition("/")
                 if not self._fs.isdir(parent):  # `makedirs` would make a misspelt bucket
                     raise
@@ -126,6 +127,7 @@ class Remote:
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
+        """The file system, and the mirror's root path in it. It connects at the first use."""
         if not is_url(self.url):
             return FolderFileSystem(), self.url
         import fsspec
@@ -143,6 +145,7 @@ class Remote:
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
+        """Wrap a use of the mirror: note when it answers, and turn a failure into `Unreachable`."""
         try:
             yield
             self.answered_at = time.monotonic()

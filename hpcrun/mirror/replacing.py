@@ -1,4 +1,4 @@
-"""Putting a mirror's files in the place of a directory's, and losing no byte that only that has.
+"""Replacing a directory's files with its mirror's, without losing what only the directory has.
 
 `staging` holds the fetched files, and `aside` gets those that must make way. Both are laid out like
 the run.
@@ -14,7 +14,10 @@ _CHUNK = 1 << 20
 
 
 def put_in_place(path: str, root: Path, staging: Path, aside: Path) -> None:
-    """`path` is a file or a whole folder, relative to the run."""
+    """Move `path` from `staging` into the run. It is a file or a folder, relative to the run.
+
+    An old file whose bytes the new one does not hold is first linked into `aside`.
+    """
     target = root / path
     is_folder = target.is_dir() and not target.is_symlink()
     if is_folder:
@@ -34,10 +37,11 @@ def put_in_place(path: str, root: Path, staging: Path, aside: Path) -> None:
 
 
 def set_aside_unmatched(root: Path, staging: Path, aside: Path) -> None:
-    """Keep the files of a directory that has lost its journal, and may have been further on.
+    """Move to `aside` the checkpoints and evaluations' folders that the mirror does not have.
 
-    Its other checkpoints would be deleted as leftovers, and evaluations would begin in used
-    folders.
+    This is for a directory that has lost its journal, and may have been further on than the mirror.
+    If they stayed, those checkpoints would be deleted as leftovers, and evaluations would begin in
+    used folders.
     """
     for folder in ("checkpoints", "evaluations"):
         for name in os.listdir(root / folder):

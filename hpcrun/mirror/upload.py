@@ -1,4 +1,4 @@
-"""Bringing a mirror up to date: new parts first, then a manifest, then away with unneeded parts."""
+"""Bringing a mirror up to date: upload new parts, then a manifest, then delete unneeded parts."""
 
 import functools
 import itertools
@@ -22,8 +22,10 @@ from hpcrun.store.layout import RunDirectory
 
 _PART_BYTES = 1 << 25
 _NEVER_DELETED = ("values/", "journal/", "script/")
-_MERGED_PARTS = 64  # a file that grows by a part a minute would otherwise swell every manifest
-_MERGED = "m"  # ends the name of a part that has replaced so many
+# This many small parts of a file are merged into one. A file that grows by a part a minute would
+# otherwise swell every manifest.
+_MERGED_PARTS = 64
+_MERGED = "m"  # ends the name of a part that was made by merging
 
 
 class Conflict(HpcrunError):
@@ -37,7 +39,7 @@ class Snapshot(NamedTuple):
     history: list[Stretch]
     checkpoints: dict[str, str | None]  # each file, with its evaluation's folder if it has one
     settled: set[str]  # folders whose evaluation has saved, paused or ended since the last snapshot
-    busy: set[str]  # folders of the other running evaluations
+    busy: set[str]  # folders of running evaluations that have no checkpoint
     set_aside: Collection[str] = ()  # checkpoints that no longer count
 
 
@@ -75,14 +77,14 @@ class Uploader:
         self._token = token
         self._id = run.identity()
         self._numbers = itertools.count()
-        self._base = Manifest(self._id)  # the newest that is up
-        self._files: dict[str, File] = {}  # what is up, whether or not a manifest names it yet
+        self._base = Manifest(self._id)  # the newest manifest in the mirror
+        self._files: dict[str, File] = {}  # the uploaded files, even if no manifest names them yet
         self._folders: set[str] | None = None  # the folders to look at; None stands for all
         self._unnamed: set[str] = set()  # objects to delete once no kept manifest names them
         self._used: set[str] = set()  # folders whose evaluations have run in this attempt
 
     def upload(self, snapshot: Snapshot) -> None:
-        """May be called again after any failure, and goes on from there."""
+        """Bring the mirror up to `snapshot`. After any failure, another call goes on from there."""
         self._used |= snapshot.settled | snapshot.busy
         if self._folders is not None:
             self._folders |= snapshot.settled
@@ -90,7 +92,8 @@ class Uploader:
         behind = self._upload_folders(snapshot)
 
         wanted = self._files_under("evaluations/") | self._upload_checkpoints(snapshot, behind)
-        # What has gone missing here, as in a purge of scratch space, is just what a mirror is for.
+        # These stay in the mirror even if the directory has lost them, as in a purge of scratch
+        # space. Such a loss is just what a mirror is for.
         wanted |= self._files_under(_NEVER_DELETED)
         for path, stamp in _listing(self._run, "script").items():
             wanted[path] = self._upload_changed(path, stamp)
@@ -109,11 +112,13 @@ class Uploader:
         return {path: file for path, file in self._files.items() if path.startswith(prefix)}
 
     def _upload_checkpoints(self, snapshot: Snapshot, folders_behind: set[str]) -> dict[str, File]:
+        """Upload the checkpoints that the mirror lacks, and return all that it should keep."""
         uploaded = {}
         for path, folder in snapshot.checkpoints.items():
             if path in self._files:
                 uploaded[path] = self._files[path]
-            # A checkpoint may depend on its folder. Without it, a resume goes on from further back.
+            # A checkpoint may depend on its evaluation's folder, so it is left out while the mirror
+            # has an old version of that folder. A resume then goes on from further back.
             elif folder not in folders_behind and (self._run.root / path).exists():
                 uploaded[path] = self._upload_whole(path)
         for path in snapshot.set_aside:
@@ -122,9 +127,9 @@ class Uploader:
         return uploaded
 
     def _follow_newest_manifest(self, snapshot: Snapshot) -> list[str]:
-        """Build on the newest manifest, if that is of our own past.
+        """Build on the mirror's newest manifest, and return the names of all its manifests.
 
-        Returns all manifests' names.
+        Raises `Conflict` unless that manifest holds this copy's history, or a beginning of it.
         """
         names = self._remote.manifest_names()
         newest_name = names[0] if names else ""
@@ -142,6 +147,7 @@ class Uploader:
         return names
 
     def _build_on(self, manifest: Manifest, snapshot: Snapshot) -> None:
+        """Take `manifest` as what is uploaded already, less its files that have lost a part."""
         objects = set(self._remote.names("objects"))
         self._base = manifest
         self._folders = None
@@ -149,16 +155,19 @@ class Uploader:
         for path, file in manifest.files.items():
             if all(part.object in objects for part in file.parts):
                 self._files[path] = file
+        # An object's name begins with its attempt's token. Only those of our own history may be
+        # deleted.
         our_tokens = {stretch.token for stretch in snapshot.history}
         self._unnamed = {name for name in objects if name.partition("-")[0] in our_tokens}
 
     def _commit(self, manifest: Manifest, names: list[str]) -> None:
+        """Write `manifest`, and then delete the manifests and objects that are not needed."""
         if self._remote.manifest_names() != names:  # the next upload will find out why
             raise HpcrunError(f"The mirror {self._remote.url} changed during the upload.")
         number = max(map(number_in, names), default=0) + 1
         manifest.name = f"{number:09}-{self._token}"
         self._remote.put("manifests", manifest.name, manifest.encode())
-        # The one before stays whole, for a reader that is half way through it.
+        # The previous manifest stays whole, for a reader that is half way through it.
         before = self._base
         self._base = manifest
         self._unnamed |= before.objects()
@@ -168,7 +177,10 @@ class Uploader:
         self._unnamed -= unneeded
 
     def _upload_folders(self, snapshot: Snapshot) -> set[str]:
-        """Returns the folders that are busy or changed while copied, and keep their old version."""
+        """Upload the evaluations' folders that are due, and return those that were left behind.
+
+        A folder keeps its old version in the mirror if it is busy, or changes while it is copied.
+        """
         mirrored: dict[str, dict[str, File]] = {}  # by folder
         for path, file in self._files_under("evaluations/").items():
             mirrored.setdefault(folder_of(path), {})[path] = file
@@ -197,7 +209,7 @@ class Uploader:
         return behind
 
     def _upload_folder(self, folder: str) -> dict[str, File] | None:
-        """None if it has changed meanwhile."""
+        """Upload a folder's changes, and return all its files. None if it changed meanwhile."""
         before = _listing(self._run, f"evaluations/{folder}")
         try:
             uploaded = {path: self._upload_changed(path, stamp) for path, stamp in before.items()}
@@ -243,6 +255,7 @@ class Uploader:
         return self._files[path]
 
     def _parts(self, path: Path, start: int, end: int, suffix: str = "") -> Iterator[Part]:
+        """Upload the file's bytes from `start` to `end`, and yield each part once it is stored."""
         with path.open("rb") as file:
             file.seek(start)
             while start < end:
