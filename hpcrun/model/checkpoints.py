@@ -11,10 +11,10 @@ from hpcrun.model.records import Checkpointed, Stored
 from hpcrun.model.text import first_few
 from hpcrun.model.units import plural
 
-KEPT_PLACES = 4
-_MOST_NAMED = 8
-# So many checkpoints in a row show a script that works by itself. One repeat does not: a loop over
-# evaluations may checkpoint at its end and again at its start.
+KEPT_PLACES = 4  # a stage keeps checkpoints at this many of its latest places
+_MOST_NAMED = 8  # checkpoints that a message lists
+# This many repeated checkpoints at one place show a script that works by itself. One repeat does
+# not: a loop over evaluations may checkpoint at its end and again at its start.
 REPEATS_OF_OWN_WORK = 2
 
 
@@ -29,7 +29,7 @@ def outdated_by(new: Checkpointed, kept: list[Checkpointed]) -> list[Checkpointe
     kept_places = other_places[-(KEPT_PLACES - 1) :]
     at_kept_places = [old for old in kept if old.submitted in kept_places]
     # At the new one's place only its predecessor stays. After a fall back from a damaged
-    # checkpoint, that is not the last.
+    # checkpoint, the predecessor is not the last one that was written.
     here = [old for old in kept if old.submitted == new.submitted]
     predecessors = [old for old in here if old.repeats == new.repeats - 1]
     staying = at_kept_places + predecessors[-1:]
@@ -41,7 +41,10 @@ def _places(checkpoints: list[Checkpointed]) -> list[int]:
 
 
 def _outdated_before_format_3(new: Checkpointed, kept: list[Checkpointed]) -> list[Checkpointed]:
-    """Their files are gone, so an old journal must be folded as its release did it."""
+    """The checkpoints that the new one replaced under the rule of formats 1 and 2.
+
+    The release that wrote such a journal has deleted their files, so the fold must agree with it.
+    """
     here = [old for old in kept if old.submitted == new.submitted]
     outdated = here[:-1] if new.own_s and new.repeats > 2 else here
     others = [old for old in kept if old not in outdated]
@@ -49,12 +52,16 @@ def _outdated_before_format_3(new: Checkpointed, kept: list[Checkpointed]) -> li
 
 
 def ends_own_work(checkpoint: Checkpointed, opened_at: int) -> bool:
-    """Whether it comes straight after own work, in a stage that was opened at that place."""
+    """Whether the checkpoint comes straight after own work. Its stage opened at `opened_at`."""
     return checkpoint.submitted == opened_at or checkpoint.repeats >= REPEATS_OF_OWN_WORK
 
 
 def holds_own_work(checkpoint: Checkpointed, opened_at: int) -> bool:
-    """Whether any own work has gone into it. Before format 3, only that just before it shows."""
+    """Whether any own work has gone into the checkpoint.
+
+    Formats before 3 do not record this, so for them only own work just before the checkpoint
+    counts.
+    """
     if checkpoint.format < 3:
         return ends_own_work(checkpoint, opened_at)
     return checkpoint.holds_own_work
@@ -75,6 +82,7 @@ def starting_points(kept: list[Checkpointed], opened_at: int, recorded: int) -> 
 
 
 def where_set_aside(checkpoints: list[Stored], root: str) -> str:
+    """The message that tells the user which checkpoints were set aside, and where they are."""
     names = [stored.partition(":")[0].removeprefix("@checkpoints/") for stored in checkpoints]
     shown = first_few(names, _MOST_NAMED)
     return (

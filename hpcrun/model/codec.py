@@ -19,11 +19,11 @@ Rebuilder = Callable[[Any], Any]
 
 _RECORD_CLASSES = {cls.__name__: cls for cls in get_args(Record)}
 
+# The json module's C encoder, which gives a value's JSON as pieces of text. It is made once here.
+# `JSONEncoder.encode` makes a new one for each value, which takes longer than the encoding.
+#
 # msgspec is faster than json, but it writes NaN as null, and refuses the surrogates of a file name
 # that is not UTF-8.
-#
-# `JSONEncoder.encode` makes a new one of these for each value, which takes longer than the
-# encoding.
 _json_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     markers=None,
     default=json.JSONEncoder().default,
@@ -52,7 +52,7 @@ def decode_record(line: bytes) -> Record:
 
 
 def from_json(text: str) -> Any:
-    """Quicker than `json.loads`, which first looks for white space round the value."""
+    """Parse JSON. This is quicker than `json.loads`, which first looks for white space round it."""
     value, _ = _parse_json(text)
     return value
 
@@ -94,7 +94,7 @@ def tuple_rebuilder(cls: Any) -> Rebuilder:
 
 @functools.cache
 def _rebuilder(annotation: Any) -> Rebuilder | None:
-    """None for a type whose values JSON gives back as they were."""
+    """The function that rebuilds values of this type. None if JSON gives them back as they were."""
     origin = get_origin(annotation)
     if origin is not None:
         return _generic_rebuilder(origin, get_args(annotation))

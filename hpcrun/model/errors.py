@@ -63,7 +63,10 @@ class HookFailed(ProgramFailed):
 
 
 class StopCommandFailed(HookFailed):
-    """Unlike other errors at a stop, this one is known not to be the stop's doing."""
+    """The command of `--stop-command` has failed.
+
+    Unlike other errors at a stop, this one is known not to be the stop's doing.
+    """
 
 
 class OutOfMemory(ProgramFailed):

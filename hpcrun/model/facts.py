@@ -23,7 +23,7 @@ class Fact(Generic[T]):
         self._annotation = annotation
 
     def read(self, facts: Facts) -> T | None:
-        """None if no attempt has recorded it."""
+        """The fact's value among `facts`. None if no attempt has recorded it."""
         if self.key not in facts:
             return None
         value: T = codec.rebuild(self._annotation, facts[self.key])
@@ -66,7 +66,9 @@ ROW_ORDER = Fact[list[IdRange]]("row order", list[IdRange])  # set once a sweep'
 # By function: the seconds between an evaluation's checkpoints, and the seconds that one takes.
 PACES = Fact[dict[str, tuple[float, float]]]("paces", dict[str, tuple[float, float]])
 SAVES_TO = Fact[list[str]]("saves to", list[str])  # folders, where a long job saves by itself
-HAS_OUTPUTS = Fact[bool]("has outputs", bool)  # spares other runs a search of their results
+# True once an evaluation has noted output files. A run without it need not search its results for
+# any.
+HAS_OUTPUTS = Fact[bool]("has outputs", bool)
 # The time from the start of a script's signal handler to its exit.
 HANDLER_SAVE_S = Fact[float]("own save_s", float)
 # The fingerprint of the first checkpoint that a long job made after it was last restored.

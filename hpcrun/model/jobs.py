@@ -19,4 +19,5 @@ class JobSummary:
         return max(0.0, (attempts_end if self.left is None else self.left) - self.joined)
 
     def charged_s(self, attempts_end: float) -> float:
+        """The core-seconds that the job has held for the attempt."""
         return self.size * self.seconds(attempts_end)

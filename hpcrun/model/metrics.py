@@ -7,8 +7,8 @@ from typing import Any
 from hpcrun.model.records import Finished
 
 Metrics = dict[str, float]
-_OF_A_TRIAL = {"params", "step", "user_attrs"}
-# The metrics that say where an evaluation is.
+_TRIAL_KEYS = {"params", "step", "user_attrs"}
+# The metrics that count how far an evaluation has got, the best first.
 COUNTERS = ("step", "global_step", "epoch", "iteration", "iter")
 
 
@@ -26,10 +26,10 @@ class StepCounter:
         self._counter = counter
         self._step = step
         self._ahead = ahead  # by how much the steps are ahead of the counter
-        self._reported = set(reported)  # at this step
+        self._reported = set(reported)  # the names of the metrics reported at this step
 
     def step_of(self, metrics: Metrics, count: int) -> int:
-        """`count` is the report's number, which is the step of a job with no counter."""
+        """The step of this report. For a job with no counter it is `count`, the report's number."""
         counters = [
             name for name in COUNTERS if type(metrics.get(name)) is int or name == self._counter
         ]
@@ -76,7 +76,7 @@ def is_trial(result: Any) -> bool:
     """Whether it is what an adopted `study.optimize` records."""
     return (
         isinstance(result, dict)
-        and result.keys() >= _OF_A_TRIAL
+        and result.keys() >= _TRIAL_KEYS
         and isinstance(result["params"], dict)
     )
 

@@ -3,6 +3,9 @@
 Class names and field order are the disk format (docs/format.md): fields may be added at the end,
 with a default, and nothing else may change. `time` counts seconds from the start of the attempt. A
 `Stored` is a pickle as `store.values` spells it.
+
+A `preview` is a value as JSON. If the value is too large or has no JSON, the `text` beside it holds
+a short repr. A record's *position* is one number for its attempt and its offset in that file.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +19,11 @@ def stamp(seconds: float) -> float:
 
 
 class Segment(NamedTuple):
-    """Opens a journal file, and says how much of the one before it counts."""
+    """The first record of a journal file.
+
+    Only the first `accepted` bytes of the file before it count, which is that of attempt
+    `previous`.
+    """
 
     attempt: int
     token: str
@@ -25,7 +32,10 @@ class Segment(NamedTuple):
 
 
 class Began(NamedTuple):
-    """Written twice, since a run could not be resumed if damage took its settings."""
+    """An attempt has begun, with these settings.
+
+    The record is written twice, since a run could not be resumed if damage took its settings.
+    """
 
     attempt: int
     epoch: float
@@ -37,7 +47,7 @@ class Began(NamedTuple):
     automatic: bool = False
     # A job of another scheduler than Slurm, whose queue is never asked.
     other_job: str | None = None
-    # It has taken over from another leader, with less than half of its job's time left.
+    # The attempt took over from another leader, with less than half of its job's time left.
     is_late: bool = False
 
 
@@ -80,7 +90,7 @@ class Resized(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """Sizes are mixed, so the attempt's time is counted in this many cores, and not in workers."""
+    """Evaluations differ in their needs, so the attempt counts this many cores, and not workers."""
 
     cores: int
 
@@ -111,20 +121,20 @@ class Bound(NamedTuple):
 
 class Submitted(NamedTuple):
     id: int
-    function: str
-    bound: str
-    fingerprint: str
+    function: str  # its name
+    bound: str  # the fingerprint of the function's bound data
+    fingerprint: str  # that of the candidate
     candidate: Stored
     preview: Any
     text: str | None
-    cost: float | None
+    cost: float | None  # the user's hint at how long it takes
 
 
 class Started(NamedTuple):
     id: int
     time: float
     slot: int
-    log_offset: int
+    log_offset: int  # where this try's output begins in the slot's log
     cores: int = 1  # in an attempt that is not `Packed`, 1 means one worker
     job: int = 0  # as in `Joined`
 
@@ -152,7 +162,10 @@ class Saved(NamedTuple):
 
 
 class Reported(NamedTuple):
-    """The evaluation's `number`th report. It replaces an earlier try's from that number on."""
+    """The evaluation's `number`th report.
+
+    It replaces the reports of an earlier try from that number on.
+    """
 
     id: int
     submission: int
@@ -195,8 +208,8 @@ class Errored(NamedTuple):
     peak_bytes: int | None = None
     draws: Stored | None = None  # as in `Finished`
     host: str | None = None  # likewise
-    counts: bool = True  # against `--retries`; a failure that may be its node's does not
-    memory: int | None = None  # what its later tries need, if it ran out
+    counts: bool = True  # against `--retries`; False if the failure may be its node's fault
+    memory: int | None = None  # the bytes that its later tries need, if it ran out of memory
 
 
 class Interrupted(NamedTuple):
@@ -225,13 +238,20 @@ class Reopened(NamedTuple):
 
 
 class Handled(NamedTuple):
-    """The script went on after seeing these errors, so they are history."""
+    """The script went on after seeing these evaluations' errors.
+
+    That makes the errors *history*: a resume replays them, and does not run the evaluations again.
+    """
 
     ids: list[int]
 
 
 class Recalled(NamedTuple):
-    """These errors are no longer history, nor are the checkpoints that may have absorbed them."""
+    """Takes back `Handled` for these errors.
+
+    The script's checkpoints from after the first of them was submitted are set aside, since they
+    may have absorbed an error.
+    """
 
     ids: list[int]
 
@@ -256,11 +276,12 @@ class Checkpointed(NamedTuple):
     origin: str  # the fingerprint of how its stage began
     submitted: int
     observed: int
-    repeats: int  # the checkpoints just before it that no submission separates from it
+    repeats: int  # how many checkpoints came just before it, with no submission in between
     state: Stored
     own_s: float = 0.0  # how long the script worked by itself to get to a new state, if it did
     time: float = 0.0
-    # That of the release which wrote it, which decides what it replaces. 2 also stands for 1.
+    # The disk format of the release that wrote it, which decides which older checkpoints it
+    # replaces. Format 1 is also given as 2.
     format: int = 2
     # At some time before it, the stage has done work that a replay could only do again.
     holds_own_work: bool = False
@@ -276,9 +297,9 @@ class AttachedSaved(NamedTuple):
 
 
 class StageBegan(NamedTuple):
-    """What an `origin` stands for, which is read only when a default differs.
+    """How a stage began: the number of submissions before `restore`, and its default's outline.
 
-    That is the number of submissions before `restore`, and an outline of its default.
+    `origin` is the fingerprint of that beginning. The record is read only when a default differs.
     """
 
     origin: str
@@ -305,7 +326,10 @@ class SearchCutShort(NamedTuple):
 
 
 class ScriptReported(NamedTuple):
-    """Replaces the script's reports from later steps, and joins one from this step."""
+    """Metrics that the script itself has reported.
+
+    They replace its reports from later steps, and are merged with a report from this step.
+    """
 
     step: int
     metrics: dict[str, float]
@@ -326,7 +350,7 @@ class Replaced(NamedTuple):
 
 
 class Repaired(NamedTuple):
-    """Writes off damage."""
+    """Accepts damage as a loss, so that the run can go on without what was damaged."""
 
     places: list[list[int]]  # the damaged places in the journal, each as [attempt, offset]
     lost: list[int]  # the ids of results

@@ -32,11 +32,11 @@ class Need(NamedTuple):
         return self.cpus * max(1, self.ranks)
 
     def memory_of(self, ranks: int) -> int:
-        """The share of so many of its ranks."""
+        """The part of the memory that goes to this many of the ranks."""
         return self.memory // max(1, self.ranks) * ranks
 
     def changed_by(self, given: Any) -> "Need":
-        """`given` is the user's: a mapping with any of our fields, as numbers or as texts."""
+        """A copy with the user's `given` fields, which is a mapping to numbers or to texts."""
         if not isinstance(given, Mapping) or given.keys() - set(self._fields):
             raise HpcrunError(
                 "Resources are a dict with any of cpus, gpus, ranks and memory, "
@@ -60,7 +60,10 @@ class Need(NamedTuple):
 
 
 def _bytes_in(value: Any) -> int:
-    """A text needs a unit, since a table's 4000 is more likely to be megabytes than bytes."""
+    """The bytes in a number, or in a text such as `4G`.
+
+    A text needs a unit, since a table's 4000 is more likely to be megabytes than bytes.
+    """
     if isinstance(value, numbers.Real) and 0 <= float(value) < math.inf:
         return int(float(value))
     return parse_size(str(value))

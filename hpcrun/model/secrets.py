@@ -8,7 +8,7 @@ _NAME = re.compile(
 )
 _USER_AND_COLON = re.compile(r"://[^/@:]*:")
 _SECRET_PARAMETER = re.compile(r"sig|token|key|secret|passw", re.IGNORECASE)
-_SHORTEST = 6
+_SHORTEST = 6  # `scrub` leaves shorter values as they are
 
 
 def has_credentials(url: str) -> bool:

@@ -35,7 +35,7 @@ class Settings(NamedTuple):
     max_errors: int | None = None
     max_stalls: int = 3
     max_attempts: int = 1000
-    max_jobs: int = 0  # with 0, a leader submits none
+    max_jobs: int = 0  # with 0, a leader submits no jobs
     on_end: str | None = None
     requeue_with: str | None = None
     remote: str | None = None
@@ -80,7 +80,7 @@ class Settings(NamedTuple):
     adopt: list[str] = []  # which of `ADOPTABLE` are adopted
     record: list[str] = []  # the values of `--record`
     checkpoint_every_s: float | None = None
-    keep_checkpoints: str = "none"  # of finished evaluations
+    keep_checkpoints: str = "none"  # which finished evaluations keep their last checkpoint
     script_ranks: int = 0
     module: str = ""  # the name of the script, if it is run as with `python -m`
     rules: int = 1  # how seeds and fingerprints are derived; a run keeps those that it began with
@@ -133,7 +133,7 @@ class Settings(NamedTuple):
 
     @property
     def chosen_mode(self) -> str | None:
-        """`min` is also the default, and so says something only together with a metric."""
+        """The `mode`, or None if it may be just the default: `min`, with no metric."""
         return self.mode if self.metric or self.mode == "max" else None
 
     @property
@@ -153,7 +153,7 @@ class Rehearsal(NamedTuple):
     # The rest are for `hpcrun debug`.
     debugs: int | None = None  # the id of the only evaluation that runs
     post_mortem: bool = False
-    real_cwd: str = ""  # the working directory of which it has a copy
+    real_cwd: str = ""  # the real working directory, of which the rehearsal has a copy
     is_live: bool = False  # the real run goes on meanwhile
 
 

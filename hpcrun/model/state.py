@@ -20,9 +20,9 @@ from hpcrun.model.jobs import JobSummary
 from hpcrun.model.metrics import score
 from hpcrun.model.settings import Settings
 
-KEPT_SAVES = 2
+KEPT_SAVES = 2  # checkpoints for each stage of an evaluation, or of the script's attached processes
 KEPT_TIMINGS = 512
-KEPT_POINTS = 64
+KEPT_POINTS = 64  # reports in the script's `curve`
 
 Save = TypeVar("Save", r.Saved, r.AttachedSaved)
 
@@ -46,13 +46,13 @@ class Unfinished:
     """An evaluation that has started and has no result."""
 
     tries: int = 0
-    tries_before_reset: int = 0  # those whose folder has been emptied since
-    memory: int = 0  # what it needs at least, since it has run out
+    tries_before_reset: int = 0  # the tries from before its last restart with an empty folder
+    memory: int = 0  # the bytes that it needs at least, if it has run out of memory
     failures: int = 0  # errors, which count against `--retries`
     spent_s: float = 0.0  # the time of all its tries that have ended
     banked_s: float = 0.0  # the work that its checkpoints hold
     at_least_s: float = 0.0  # the most work that it was seen to need
-    started: float = 0.0  # its latest try, in that attempt's time
+    started: float = 0.0  # when its latest try started, in that attempt's time
     banked_until: float = 0.0  # the time in that try up to which its work is in `banked_s`
     saves: list[r.Saved] = field(default_factory=list)
     cores: int = 1  # the cores of its latest try
@@ -90,11 +90,13 @@ class AttemptSummary:
     useful_s: float = 0.0  # core-seconds of work that finished or was checkpointed
     work_left_s: float | None = None
     progressed: bool = False  # progress keeps a requeued run from being given up
-    started_over: list[int] = field(default_factory=list)  # stages; their own work is no progress
-    # Checkpoints that stopped counting in it, and that no newer ones replace. Their files stay.
+    # The stages that did not go on from their checkpoints. Their own work is no progress.
+    started_over: list[int] = field(default_factory=list)
+    # Checkpoints that stopped counting in this attempt, and that no newer ones replace. Their files
+    # stay.
     set_aside: list[r.Stored] = field(default_factory=list)
     search_cut_short: str | None = None  # why it may have saved work that was not found
-    # The version that ran its script. Until it has recorded one, that of the attempt before.
+    # The version of Python that ran its script. Until it records one, that of the attempt before.
     python: str = ""
     is_late: bool = False  # as in `Began`
     jobs: dict[int, JobSummary] = field(default_factory=dict)  # by number, with `--join`
@@ -111,7 +113,7 @@ class AttemptSummary:
 
     @property
     def capacity(self) -> int:
-        """What its useful time is counted in."""
+        """The attempt's size: its cores if evaluations differ in their needs, else its workers."""
         if self.jobs:
             sizes = [job.size for job in self.jobs.values() if job.left is None]
             return sum(sizes) or max(job.size for job in self.jobs.values())
@@ -142,11 +144,13 @@ class RunState:
     attached: list[r.AttachedSaved] = field(default_factory=list)
     # How far the script's own work has ever got, as [stage, submitted, repeats].
     furthest: list[int] = field(default_factory=list)
-    # The script's last report, and an even choice of its others.
+    # The script's last report, and an evenly spaced sample of its earlier ones.
     curve: list[r.ScriptReported] = field(default_factory=list)
     begun: dict[int, Unfinished] = field(default_factory=dict)
-    kept: dict[int, r.Stored] = field(default_factory=dict)  # by id, for `--keep-checkpoints`
-    # Of those, the one that a better evaluation's replaces, as [score, id].
+    # The last checkpoints of finished evaluations, by id, for `--keep-checkpoints`.
+    kept: dict[int, r.Stored] = field(default_factory=dict)
+    # Under `--keep-checkpoints best`, the evaluation whose checkpoint is kept until a better one
+    # finishes, as [score, id]. The score is negated in the mode `max`, so lower is always better.
     best_kept: list[float] = field(default_factory=list)
     # Of the latest finished evaluations: the position of the submission, and the seconds from start
     # to end, without the work that was lost on the way.
@@ -157,12 +161,14 @@ class RunState:
     # The lowest and the highest score, each as [score, id]. None once a rewind or a new metric has
     # outdated them.
     extremes: list[list[float]] | None = field(default_factory=list)
-    # By evaluation id, then by observation number. Position 0 stands for no record.
+    # The next three are indexed by evaluation id, and `observations` by observation number. The
+    # arrays hold the positions of records in the journal, where 0 stands for no record.
     statuses: bytearray = field(default_factory=bytearray)
     submissions: "array[int]" = field(default_factory=lambda: array("q"))
     outcomes: "array[int]" = field(default_factory=lambda: array("q"))
     observations: "array[int]" = field(default_factory=lambda: array("q"))
-    superseded: "array[int]" = field(default_factory=lambda: array("q"))  # submission, outcome, ...
+    # Two positions for each superseded evaluation: those of its submission and of its outcome.
+    superseded: "array[int]" = field(default_factory=lambda: array("q"))
     # Checkpoints that the journal has stopped naming. Whoever owns the run deletes them.
     garbage: list[r.Stored] = field(default_factory=list, compare=False)
     # The first ids of the rewinds and their ends, each sorted, as a cache for `_era`.
@@ -201,7 +207,7 @@ class RunState:
         return bisect_right(self._rewind_firsts, id) - bisect_right(self._rewind_ends, id)
 
     def python_of(self, attempt: int) -> str:
-        """The version that made that attempt's pickles. Empty if its record is lost."""
+        """The version of Python that made that attempt's pickles. Empty if its record is lost."""
         return next((one.python for one in self.attempts if one.number == attempt), "")
 
     def stored_checkpoints(self) -> list[r.Stored]:
@@ -221,7 +227,7 @@ class RunState:
         return not (self.statuses or self.checkpoints or has_progressed)
 
     def abandon(self) -> None:
-        """The newest attempt is gone, and what it was running is cut."""
+        """Count each running evaluation as cut, since the newest attempt is gone."""
         for id in self.having(Status.RUNNING):
             self._interrupt(r.Interrupted(id, self._attempt.seconds, paused=False))
 
@@ -331,7 +337,8 @@ class RunState:
         old = self.earlier_settings = self.settings
         new = self.settings = Settings.from_stored(record.settings)
         if old and (old.metric, old.mode) != (new.metric, new.mode):
-            self.best_kept = []  # so its checkpoint stays, since the scores cannot be compared
+            # Old and new scores cannot be compared, so the best checkpoint so far is kept for good.
+            self.best_kept = []
         self.earlier_warnings = len(self.warnings)
         if not record.automatic:  # a person may have had a reason to make the script start over
             self.furthest = []
@@ -366,7 +373,10 @@ class RunState:
         return self.settings.metric if self.settings else None
 
     def _is_open(self, id: int, submission: int | None = None) -> bool:
-        """Whether that evaluation exists and has no result, and is the one at that position."""
+        """Whether the evaluation exists and has no result.
+
+        If `submission` is given, its `Submitted` record must also be at that position.
+        """
         if id >= len(self.statuses) or self.statuses[id] in DONE:
             return False
         return submission in (None, self.submissions[id])
@@ -382,7 +392,7 @@ class RunState:
         self.submissions[id] = position
 
     def _set_status(self, id: int, status: Status, outcome: int = 0) -> None:
-        """`outcome` is the position of the record that ended it."""
+        """Set the status, and the position of the record that ended the evaluation, if one did."""
         self.statuses[id] = status
         self.outcomes[id] = outcome
 
@@ -434,6 +444,7 @@ class RunState:
             self._attempt.progressed = True
 
     def _keep_save(self, saves: list[Save], new: Save) -> None:
+        """Add a checkpoint to `saves`, and discard the oldest of its stage beyond `KEPT_SAVES`."""
         saves.append(new)
         of_this_stage = [save for save in saves if save.stage == new.stage]
         for old in of_this_stage[:-KEPT_SAVES]:
@@ -457,7 +468,11 @@ class RunState:
         self._rank(record)
 
     def _is_worth_keeping(self, record: r.Finished) -> bool:
-        """Under `best`, one that cannot be ranked is kept too, since it may be the best."""
+        """Whether `--keep-checkpoints` keeps this finished evaluation's last checkpoint.
+
+        Under `best`, a new best also discards the checkpoint of the previous best. An evaluation
+        that cannot be ranked keeps its checkpoint too, since it may be the best.
+        """
         settings = self.settings
         if settings is None or settings.keep_checkpoints == "none":
             return False
@@ -472,6 +487,7 @@ class RunState:
         return True
 
     def _rank(self, record: r.Finished) -> None:
+        """Update `extremes` with this evaluation's score."""
         extremes = self.extremes
         if extremes is None:
             return
@@ -556,6 +572,7 @@ class RunState:
             self._count_own_work(record.own_s, is_progress=record.stage not in attempt.started_over)
 
     def _start_over(self, states: list[r.Stored]) -> None:
+        """Set these checkpoints of the script aside, and note that their stages begin again."""
         stages = [
             stage
             for stage, kept in self.checkpoints.items()
@@ -564,14 +581,16 @@ class RunState:
         self._attempt.started_over += stages
         self._attempt.set_aside += self._take_out(states)
         if self.furthest and self.furthest[0] in stages:
-            self.furthest = []  # or no later attempt would make progress until it got there
+            # Otherwise no later attempt would count as progress until it had got that far again.
+            self.furthest = []
 
     def _count_own_work(self, seconds: float, is_progress: bool = True) -> None:
-        """A script that works by itself has the whole allocation."""
+        """Count own work as useful time. A script that works by itself has the whole allocation."""
         self._attempt.useful_s += max(0.0, seconds) * self._attempt.capacity
         self._attempt.progressed |= is_progress
 
     def _extend_curve(self, record: r.ScriptReported) -> None:
+        """Add a report to `curve`. A full curve drops the point that leaves the smallest gap."""
         curve = self.curve
         while curve and curve[-1].step >= record.step:
             old = curve.pop()
@@ -596,20 +615,22 @@ class RunState:
         return taken
 
     def _recall(self, ids: list[int]) -> None:
+        """Mark these errors as not handled, and set aside the checkpoints that came after them."""
         handled = [id for id in ids if id in self.begun and self.begun[id].handled]
         for id in handled:
             self.begun[id].handled = False
         if handled:
             first = min(handled)
             later = [
-                one.state
+                checkpoint.state
                 for kept in self.checkpoints.values()
-                for one in kept
-                if one.submitted > first
+                for checkpoint in kept
+                if checkpoint.submitted > first
             ]
             self._attempt.set_aside += self._take_out(later)
 
     def _write_off(self, record: r.Repaired) -> None:
+        """Take in a repair: lost results become pending, and dropped checkpoints are discarded."""
         self.repaired += record.places
         if any(id in record.lost for _, id in self.extremes or ()):
             self.extremes = None

@@ -51,7 +51,10 @@ def parse_walltime(text: str) -> float:
 
 
 def _sbatch_seconds(days: str | None, clock: str | None) -> float:
-    """The clock's first field is of hours if there are days or three fields, else of minutes."""
+    """Seconds in a time of `sbatch`, given its days and its `clock`, such as `4:00:00`.
+
+    The clock's first field is hours if there are days or three fields, and otherwise minutes.
+    """
     fields = clock.split(":") if clock else []
     units = "hms" if days or len(fields) == 3 else "ms"
     seconds = float(days or 0) * _UNIT_S["d"]
@@ -75,6 +78,7 @@ def format_duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{seconds:.2g}s" if seconds >= 0.001 else "0s"
     whole = round(seconds)
+    # Each text is a pair of units: days and hours, hours and minutes, minutes and seconds.
     for large, small in ("dh", "hm", "ms"):
         many, rest = divmod(whole, int(_UNIT_S[large]))
         if many:
@@ -100,7 +104,10 @@ def format_size(size: float) -> str:
 
 
 def is_round_in_binary(number: int) -> bool:
-    """True of 1 to 8, 10, 12, 14, 16, 20 and so on: ever fewer, however far a count goes."""
+    """Whether the number has at most three significant binary digits.
+
+    That is true of 1 to 8, 10, 12, 14, 16, 20 and so on: ever fewer, however far a count goes.
+    """
     return len(f"{number:b}".rstrip("0")) <= 3
 
 

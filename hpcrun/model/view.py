@@ -10,12 +10,12 @@ class Progress(NamedTuple):
     now: float
     left_s: float
     draining: bool
-    replayed: tuple[int, int] | None
+    replayed: tuple[int, int] | None  # during a replay, how much is done and the total
 
 
 class View(Protocol):
     def relay(self, output: bytes) -> None:
-        """The script's output, where it has to stay clear of a live display."""
+        """Show the script's output, when it has to be kept clear of a live display."""
 
     def say(self, text: str) -> None: ...
 
