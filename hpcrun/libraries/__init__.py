@@ -57,14 +57,14 @@ PACKAGES = frozenset(module.partition(".")[0] for module in _SUPPORT_MODULES) - 
     "tensorboard",
 }
 
-_NO_SUPPORT = Library()  # whose hooks all do nothing
+_NO_SUPPORT = Library()  # a support whose hooks all do nothing
 
 
 class _Registry:
     """What this process has found out about the libraries that it has imported."""
 
     def __init__(self) -> None:
-        # By the library's module. One that fails its check gets `_NO_SUPPORT`.
+        # The support for each module of a library. One that fails its check gets `_NO_SUPPORT`.
         self.checked: dict[str, Library] = {}
         # The answers of `loaded`, by the modules that had been imported. It is asked very often.
         self.loaded: dict[tuple[str, ...], list[Library]] = {}
@@ -84,6 +84,7 @@ class _Registry:
             self.checked[module] = library
 
     def leave_alone(self, module: str, reason: str) -> None:
+        """Stop using the support for this module, and warn once for each package and reason."""
         self.checked[module] = _NO_SUPPORT
         self.loaded.clear()
         package = module.partition(".")[0]
@@ -206,10 +207,13 @@ def _is_fully_imported(name: str) -> bool:
 
 
 def _call_back(callback: Callable[[Library], None], module: str) -> None:
-    """This runs inside the script's `import`, which must not fail because a library has changed.
+    """Give `callback` the module's support. A library that does not fit is left alone.
 
-    Any other error, such as a full disk or one from the script's alarm handler, says nothing of
-    the library. To go on after it would leave a supported library unseeded.
+    This runs inside the script's `import`, which must not fail because a library has changed.
+
+    An error of a kind that is not caught here, such as a full disk or one from the script's alarm
+    handler, says nothing of the library. To go on after it would leave a supported library
+    unseeded.
     """
     try:
         callback(importing(module))

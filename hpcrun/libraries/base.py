@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from hpcrun.libraries.requirements import Requirements
 from hpcrun.system.process_state import process_state
 
-LARGE_ELEMENTS = 1 << 17
-_HEAP_TYPE = 1 << 9
+LARGE_ELEMENTS = 1 << 17  # an array or a table with at least this many elements `is_large`
+_HEAP_TYPE = 1 << 9  # CPython's `Py_TPFLAGS_HEAPTYPE`
 
-# From a task's number in its call, and its function, the function that seeds its process first.
+# Takes a task's number in its parallel call, and the task's function. Returns a function that seeds
+# its process and then does the task.
 SeedTask = Callable[[int, Callable[..., Any]], Callable[..., Any]]
 
 
@@ -34,7 +35,7 @@ class ForkHazard(NamedTuple):
     """A runtime that has been started, and that hangs or fails in a forked process."""
 
     name: str
-    packages: tuple[str, ...]  # through which a function would use it
+    packages: tuple[str, ...]  # the packages through which a function would use the runtime
 
 
 class GeneratorKind(ABC):
@@ -42,16 +43,20 @@ class GeneratorKind(ABC):
 
     types: tuple[type, ...]
     since_rules = 1  # a run that began under earlier rules leaves them alone
-    # Whether a checkpoint includes those that the code around it holds, outside its state.
+    # Whether a checkpoint also saves such generators from the variables of the user's running code,
+    # although they are not in the state that it was given.
     saved_unasked = False
 
     @abstractmethod
     def is_own_stream(self, generator: Any) -> bool:
-        """False for the library's global generator, and for one that has no state."""
+        """Whether the generator has a state of its own, and is not the library's global one."""
 
     @abstractmethod
     def seed_of(self, generator: Any) -> int | str | None:
-        """The last seed that it was given, or any text if that is no known number. Else None."""
+        """The last seed that the generator was given, or None if it was given none.
+
+        If the seed is not a known number, any text may stand for it.
+        """
 
     @abstractmethod
     def reseed(self, generator: Any, seed: int) -> None:
@@ -87,17 +92,20 @@ class Library:
     requires = Requirements()  # no hook is called for a version that does not meet these
     global_generator: GlobalGenerator | None = None
     generators: GeneratorKind | None = None
-    # Runs under rules 2 treat these as if they were given to `--ignore`. Later rules have
-    # `counted_attributes` and `parts` for that.
+    # Names whose values the library varies harmlessly. Runs under rules 2 treat them as if they
+    # were given to `--ignore`. Later rules have `counted_attributes` and `parts` for that.
     names_left_out_by_rules_2: frozenset[str] = frozenset()
     parts_since_rules = 2  # under earlier rules, its values count as they are pickled
     adopted_as: str | None = None  # its name in `--adopt-only`, and in the package `adopt`
     adopted_since_rules = 1  # a run that began under earlier rules would get other ids
     trainer: str | None = None  # the module in `adopt.trainers` that adopts its trainer
-    has_harmless_threads = False  # native ones, which do not stand in the way of a fork
+    has_harmless_threads = False  # its native threads do not stand in the way of a fork
 
     def make_repeatable(self, entropy: Callable[[], int]) -> None:
-        """Patch the library, just imported. `entropy` gives 128 bits from the run's seed."""
+        """Patch the library, just imported, so that it does the same in every attempt.
+
+        `entropy` gives 128 bits from the run's seed.
+        """
 
     def seed_own_workers(self, begin_call: Callable[[], SeedTask | None]) -> None:
         """Patch the library, just imported, so that it seeds each task that it sends to a process.
@@ -149,11 +157,18 @@ class Library:
         return None
 
     def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
-        """All that counts of any other value whose pickle holds more, in fingerprints."""
+        """The parts that count in the fingerprint of a value whose pickle holds more than those.
+
+        This is for values other than arrays. `left_out` has names of parts to omit. None means that
+        the library has no special treatment for the value.
+        """
         return None
 
     def reduced(self, value: Any) -> tuple[Any, ...] | None:
-        """How to pickle a value whose own pickle fails, or loses what results depend on."""
+        """How to pickle a value whose own pickle fails, or loses what results depend on.
+
+        The answer is a tuple such as `__reduce__` returns, or None for any other value.
+        """
         return None
 
     def reduced_in_pieces(self, value: Any) -> tuple[Any, ...] | None:
@@ -167,8 +182,8 @@ class Library:
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
         """What to watch for a change, where the public attributes show too little or too much.
 
-        Each part comes with the step that leads to it, or with a space if it is a summary. This
-        must be quick.
+        Each part comes with the step that leads to it, such as `.name`. A part that summarises the
+        whole value has `" "` in place of a step. This must be quick.
         """
         return None
 
@@ -189,10 +204,13 @@ class Library:
 
 
 def next_place(purpose: str) -> str | None:
-    """A name that every attempt gets at this very call, and nothing else does.
+    """A name for this point of the run, the same in every attempt and unlike any other.
 
-    None outside a scope, and in a library's own worker, which does not know its run. The count is
-    among the scope's draws, so checkpoints hold it.
+    A tracker uses it to find what an earlier attempt has begun. It is None outside the script and
+    the evaluations, and in a library's own worker, which does not know its run.
+
+    The name ends in a count of the calls with this `purpose`. That count is kept with the counts of
+    the seeds that were drawn, so checkpoints hold it.
     """
     scope = process_state.this_threads_randomness()
     if scope is None or scope.is_task:
@@ -216,7 +234,7 @@ def without(mapping: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
 
 
 def indices_of(shape: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    """Those of an array's elements. `itertools.product` would first list each axis in full."""
+    """The index of each element of an array. `itertools.product` would first list every axis."""
     if not shape:
         yield ()
         return

@@ -9,12 +9,15 @@ from hpcrun.system import patches
 
 
 class _SetOfTypes(set[Any]):
-    """Typed crossover draws from a set of classes, whose order follows their addresses."""
+    """Replaces `set` in `deap.gp`, to give an intersection of classes a repeatable order.
+
+    Typed crossover draws from a set of classes, whose order would follow their addresses.
+    """
 
     def intersection(self, *others: Iterable[Any]) -> Any:
         common = super().intersection(*others)
-        # The built-in types lie at the same place in their page in every process, so their order is
-        # repeatable.
+        # Built-in types alone need no sorting. They lie at the same place in their memory page in
+        # every process, so their order is repeatable.
         if any(isinstance(one, type) and is_heap_type(one) for one in common):
             return dict.fromkeys(sorted(common, key=repr)).keys()
         return common

@@ -22,7 +22,10 @@ class Jax(Library):
         )
 
     def get_options(self) -> dict[str, Any]:
-        """Above all `jax_enable_x64`, without which a worker would compute in single precision."""
+        """JAX's settings that have plain values.
+
+        The chief one is `jax_enable_x64`, without which a worker would compute in single precision.
+        """
         return {
             name: value for name, value in jax.config.values.items() if isinstance(value, _PLAIN)
         }

@@ -13,7 +13,7 @@ class _Call(NamedTuple):
     """One call of a `Parallel`, whose later batches come on other threads than the caller's."""
 
     seed_task: SeedTask | None
-    next_number: int  # that of the first task in its next batch
+    next_number: int  # the number of the first task in its next batch
 
 
 class Joblib(Library):
@@ -35,7 +35,10 @@ class Joblib(Library):
     adopted_as = "joblib"
 
     def seed_own_workers(self, begin_call: Callable[[], SeedTask | None]) -> None:
-        """Seeds go by task, since timing decides the sizes of batches and which worker gets one."""
+        """Patch joblib's loky backend, so that each task gets a seed of its own.
+
+        Seeds go by task, since timing decides the sizes of batches and which worker gets one.
+        """
         from joblib._parallel_backends import LokyBackend  # only once the version is known to fit
 
         has_submit = "submit" in vars(LokyBackend)  # from joblib 1.5 on

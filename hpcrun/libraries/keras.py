@@ -3,7 +3,7 @@
 A model's own pickle is a dated archive, which leaves out the generators of its dropout layers.
 
 Stored pickles call `rebuild_model`, so its path and its signature are part of the disk format. This
-module imports Keras only inside functions, since unpickling may be what first asks for either.
+module imports Keras only inside functions, since unpickling may load it before Keras is imported.
 """
 
 import importlib
@@ -18,9 +18,10 @@ _GLOBAL_GENERATOR = "global_seed_generator"  # its name among Keras's global att
 
 
 class _Global(GlobalGenerator):
-    """The one behind `keras.random`.
+    """The generator behind `keras.random`.
 
-    Keras makes it on first use, with a seed that it draws from `random`.
+    Keras makes it on first use, with a seed that it draws from `random`. So to seed it is to drop
+    it.
     """
 
     name = "keras"
@@ -88,7 +89,10 @@ class Keras(Library):
 def rebuild_model(
     load: Callable[..., Any], arguments: Any, custom: dict[str, Any], states: list[Any]
 ) -> Any:
-    """`custom` holds the user's layers and loss, which Keras finds only if they are registered."""
+    """Unpickle a model with Keras's own `load`, and give its generators their saved `states`.
+
+    `custom` holds the user's layers and loss, which Keras finds only if they are registered.
+    """
     with importlib.import_module("keras").saving.custom_object_scope(custom):
         model = load(*arguments)
     for generator, state in zip(_generators_of(model), states, strict=False):
@@ -97,7 +101,10 @@ def rebuild_model(
 
 
 def _with_lists(config: Any) -> Any:
-    """A model is saved through JSON, so a restored one has lists where the original has tuples."""
+    """A copy of `config` with a list in place of each tuple.
+
+    A model is saved through JSON, so a restored one has lists where the original has tuples.
+    """
     if type(config) in (list, tuple):
         return list(map(_with_lists, config))
     if type(config) is dict:
@@ -106,7 +113,10 @@ def _with_lists(config: Any) -> Any:
 
 
 def _plain_attributes(layer: Any) -> dict[str, Any]:
-    """An attribute that the script has set is in no config, and yet a forked worker sees it."""
+    """The layer's public attributes that are numbers, booleans or texts.
+
+    An attribute that the script has set is in no config, and yet a forked worker sees it.
+    """
     public = ((name, value) for name, value in vars(layer).items() if not name.startswith("_"))
     return dict(
         sorted((name, value) for name, value in public if type(value) in (bool, int, float, str))

@@ -33,7 +33,11 @@ class Lightning(Library):
 
 
 def _pass_over_our_handler(connector: Any) -> None:
-    """Only in a long job. Inside an evaluation Lightning must not requeue the whole job."""
+    """Have Lightning overlook hpcrun's signal handler, so that it installs its own.
+
+    It would take ours for the user's, and leave out its own save under Slurm. This applies only in
+    a long job: inside an evaluation Lightning must not requeue the whole job.
+    """
     original = connector._has_already_handler
     script = os.getpid()
 

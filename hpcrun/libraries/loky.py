@@ -11,7 +11,7 @@ from hpcrun.libraries.base import Library
 from hpcrun.libraries.requirements import Requirements
 from hpcrun.system import patches
 
-# joblib has a copy of its own.
+# joblib has its own copy of loky.
 _MODULES = ("joblib.externals.loky.reusable_executor", "loky.reusable_executor")
 
 
@@ -35,12 +35,16 @@ class Loky(Library):
                 patches.LOKY_EXECUTOR_LOCK.apply(module, threading.RLock())
 
 
-# These are kept, since an executor that is freed writes to a pipe of the process that made it.
+# The inherited executors are kept alive, since an executor that is freed writes to a pipe of the
+# process that made it.
 _inherited: list[Any] = []
 
 
 def _restart_when_used(executor: Any, settings: dict[str, Any]) -> None:
-    """The function may hold the executor itself, as inside the script's `with Parallel()`."""
+    """Have an inherited executor start afresh at its next `submit`.
+
+    The user's function may hold the executor itself, as inside the script's `with Parallel()`.
+    """
 
     def submit(*args: Any, **kwargs: Any) -> Any:
         del executor.submit

@@ -1,4 +1,4 @@
-"""MLflow. A resume goes on in the run that an earlier attempt has begun at the same place."""
+"""MLflow. A resume reopens the MLflow run that an earlier attempt began at the same call."""
 
 import functools
 from collections.abc import Callable

@@ -12,11 +12,14 @@ _OPENMP = re.compile(r"(?<!\S)/\S*/libgomp[^/\s]*$", re.MULTILINE)
 OPENMP = ForkHazard(
     "OpenMP's threads", ("torch", "sklearn", "numba", "xgboost", "lightgbm", "faiss")
 )
-_PAUSE_SOFT = 1
+_PAUSE_SOFT = 1  # OpenMP's `omp_pause_soft`
 
 
 def cuda_hazard() -> ForkHazard | None:
-    """Whoever started it. Merely asking whether there is a GPU does."""
+    """The hazard of CUDA, if any library has started its driver in this process.
+
+    Merely asking whether there is a GPU starts it.
+    """
     with contextlib.suppress(OSError):  # the driver is not loaded, and this does not load it
         driver = this_process.loaded_cuda_driver()
         # This gives an error until the driver is initialised.
@@ -26,11 +29,12 @@ def cuda_hazard() -> ForkHazard | None:
 
 
 def end_openmp_threads() -> bool:
-    """Whether there were any.
+    """End GNU OpenMP's threads, and return whether there were any.
 
-    A forked process would wait for them for ever; they start again when needed.
+    A forked process would wait for them for ever. They start again when needed.
 
-    Nothing else tells them from other threads. Each wheel brings its own copy of the library.
+    Only ending them tells them from other threads. Each wheel brings its own copy of the library,
+    so every loaded copy is asked.
     """
     if not (before := native_threads()):
         return False

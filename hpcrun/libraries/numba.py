@@ -14,7 +14,7 @@ from hpcrun.libraries.requirements import Requirements
 class _Twister(ctypes.Structure):
     """numba's `rnd_state_t`.
 
-    Its own `rnd_get_state` leaves out the normal variate that is kept in hand.
+    It is read directly, since numba's `rnd_get_state` leaves out the cached normal variate.
     """
 
     _fields_ = (
@@ -44,8 +44,8 @@ class _Global(GlobalGenerator):
         return [bytes(_Twister.from_address(address)) for address in _addresses()]
 
     def set_state(self, state: Any) -> None:
-        for address, its in zip(_addresses(), state, strict=True):
-            ctypes.memmove(address, its, ctypes.sizeof(_Twister))
+        for address, saved in zip(_addresses(), state, strict=True):
+            ctypes.memmove(address, saved, ctypes.sizeof(_Twister))
 
 
 class Numba(Library):
@@ -59,7 +59,10 @@ class Numba(Library):
     global_generator = _Global()
 
     def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
-        """A compiled function's pickle holds a random id, and the types it was compiled for."""
+        """A compiled function counts as the Python function that it was made from.
+
+        Its pickle holds a random id, and the types that it was compiled for.
+        """
         if issubclass(type(value), Dispatcher):
             return Parts("numba function", [(".py_func", value.py_func)])
         return None

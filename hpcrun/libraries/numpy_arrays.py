@@ -12,8 +12,8 @@ import numpy
 from hpcrun.libraries.base import LARGE_ELEMENTS, Contents, Library, Parts, indices_of
 from hpcrun.libraries.requirements import Requirements
 
-_WHOLE_BYTES = 1 << 18
-_SAMPLED = 4096  # elements of a larger array
+_WHOLE_BYTES = 1 << 18  # an array of up to this size is watched for changes in full
+_SAMPLED = 4096  # of a larger array, at most this many elements are watched
 
 
 class NumpyArrays(Library):
@@ -40,7 +40,10 @@ class NumpyArrays(Library):
         return type(value) is numpy.ndarray and value.size >= LARGE_ELEMENTS
 
     def is_array(self, value: Any) -> bool:
-        """Other subclasses hold more than their elements, such as a unit."""
+        """True of plain, mapped and masked arrays, and of NumPy's scalars.
+
+        Other subclasses hold more than their elements, such as a unit.
+        """
         return (
             type(value) in (numpy.ndarray, numpy.memmap)
             or isinstance(value, numpy.generic)

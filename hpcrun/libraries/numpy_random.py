@@ -5,7 +5,7 @@ import ctypes
 from collections.abc import Callable, Iterable
 from typing import Any
 
-# By name, since this runs before `numpy` has got its attribute `random`.
+# These are imported by name, since this runs before `numpy` has got its attribute `random`.
 from numpy.random import (
     MT19937,
     BitGenerator,
@@ -34,12 +34,15 @@ class _Global(GlobalGenerator):
         self._last_state: Any = None
 
     def get_state(self) -> Any:
-        """NumPy takes 40 µs for this, and a recorded call asks twice. So it is read only if new."""
+        """The global generator's state, which is read again only if it may have changed.
+
+        NumPy takes 40 µs to give it, and a recorded call asks twice.
+        """
         bits = _bits(mtrand._rand)
         if type(bits) is not MT19937:
             return mtrand.get_state(legacy=False)
         memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
-        # A normal variate that it keeps in hand is given out with no change to the twister.
+        # NumPy gives out a cached normal variate (`has_gauss`) with no change to the twister.
         if memory != self._last_bytes or self._last_state["has_gauss"]:
             self._last_state = mtrand.get_state(legacy=False)
             self._last_bytes = memory
@@ -63,7 +66,7 @@ class _Generators(GeneratorKind):
 
     def reseed(self, generator: Any, seed: int) -> None:
         _bits(generator).__init__(seed)  # in place, and with it the sequence that `spawn` uses
-        if isinstance(generator, RandomState):  # it keeps a normal variate in hand
+        if isinstance(generator, RandomState):  # this drops its cached normal variate
             generator.set_state(_bits(generator).state)
 
     def get_state(self, generator: Any) -> Any:
@@ -98,7 +101,8 @@ class NumpyRandom(Library):
     generators = _Generators()
 
     def make_repeatable(self, entropy: Callable[[], int]) -> None:
-        # A private hook, so check that this NumPy still uses it.
+        """Have a generator that is made without a seed take one from `entropy`."""
+        # `randbits` is a private hook, so first check that this NumPy's `SeedSequence` calls it.
         asked: list[int] = []
         original = bit_generator.randbits
         patches.NUMPY_RANDBITS.apply(bit_generator, lambda count: asked.append(count) or 0)  # type: ignore[func-returns-value]
@@ -117,6 +121,7 @@ class NumpyRandom(Library):
 
 
 def _bits(generator: Any) -> Any:
+    """The `BitGenerator` inside a `Generator` or a `RandomState`, or the one that was given."""
     return getattr(generator, "_bit_generator", generator)
 
 

@@ -12,7 +12,7 @@ from hpcrun.libraries.base import derives_from
 def objectives_among(variables: Iterable[Any]) -> Iterator[Any]:
     """The functions that libraries are going to evaluate, as far as these variables show it."""
     yield from filter(None, map(_objective_of, variables))
-    # A pymoo problem's own `_evaluate` fills in a dict, and returns nothing. `do` returns that.
+    # A pymoo problem's `_evaluate` only fills in a dict. `do`, which calls it, returns the dict.
     if problem_class := getattr(sys.modules.get("pymoo.core.problem"), "Problem", None):
         yield getattr(problem_class, "do", None)
 

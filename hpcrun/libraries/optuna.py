@@ -25,10 +25,13 @@ class Optuna(Library):
         ),
     )
     adopted_as = "optuna"
-    optimizing: object = None  # the study
+    optimizing: object = None  # the study whose adopted `optimize` is running
 
     def parts(self, value: Any, left_out: Collection[str]) -> Parts | None:
-        """An objective that holds its study gets the live one, so what that held doesn't count."""
+        """Leave the contents of the study that is being optimized out of fingerprints.
+
+        An objective that holds its study gets the live one, so what the study held does not count.
+        """
         return Parts("Study", []) if value is self.optimizing else None
 
 

@@ -9,7 +9,7 @@ import pandas
 from hpcrun.libraries.base import LARGE_ELEMENTS, Library, Parts
 from hpcrun.libraries.requirements import Requirements
 
-_WATCHED_COLUMNS = 16
+_WATCHED_COLUMNS = 16  # this many of a table's last columns are watched for changes
 
 
 class Pandas(Library):
@@ -48,6 +48,7 @@ class Pandas(Library):
 
 
 def _values(column: Any) -> Any:
+    """What counts of a column or an index in a fingerprint, in a form that suits its dtype."""
     dtype = column.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
         return dtype.categories, dtype.ordered, column.array.codes
@@ -56,7 +57,7 @@ def _values(column: Any) -> Any:
     if not isinstance(dtype, numpy.dtype):
         return str(dtype), column.to_numpy(dtype=object, na_value=None)
     values = column.to_numpy()
-    # A NaN that was computed has another sign than one that was read.
+    # All NaNs are made alike, since one that was computed has another sign than one that was read.
     return (
         numpy.where(numpy.isnan(values), dtype.type("nan"), values) if dtype.kind == "f" else values
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 
 class Requirements(NamedTuple):
-    """The range of a library's support: every version from `oldest` on with all the `names`.
+    """The versions of a library that are supported: from `oldest` on, if they have all `names`.
 
     A name is written `module:Class.attribute`, or `:attribute` if it is in the supported module.
     List only modules that the library imports by itself, since any other import could shift the

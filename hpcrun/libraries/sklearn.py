@@ -15,7 +15,7 @@ class Sklearn(Library):
     )
 
     def counted_attributes(self, value: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-        """A fitted vectorizer holds an address, and a fitted search holds durations."""
+        """Leave out the address that a fitted vectorizer holds, and a fitted search's durations."""
         if "_stop_words_id" in attributes and derives_from(value, "sklearn", "_VectorizerMixin"):
             return without(attributes, ["_stop_words_id"])
         if "cv_results_" in attributes and derives_from(value, "sklearn", "BaseSearchCV"):
@@ -36,8 +36,8 @@ def plain_task(
     """A joblib task's function without scikit-learn's wrapper, and its keywords that count."""
     if type(function).__module__ == "sklearn.utils.parallel":
         function = getattr(function, "function", function)
-    # A search hands each fit itself and a tree of all its fits, for its callbacks. Both differ in
-    # each process.
+    # For its callbacks, a search passes each fit the search itself (`caller`) and a tree of all its
+    # fits (`callback_ctx`). Both differ in each process, so they are dropped if it has no callback.
     context = kwargs.get("callback_ctx")
     is_sklearns = "caller" in kwargs and type(context).__module__.startswith("sklearn.")
     if is_sklearns and not getattr(context, "_callbacks", True):

@@ -15,7 +15,11 @@ class StableBaselines(Library):
     )
 
     def reduced(self, value: Any) -> tuple[Any, ...] | None:
-        """Each `learn` makes a new logger, unless the user has set one."""
+        """Pickle a model without its logger.
+
+        Each `learn` makes a new logger, unless the user has set one, which is then pickled as
+        usual.
+        """
         if derives_from(value, _PACKAGE, "BaseAlgorithm") and not (
             value._custom_logger or _pickles_itself(value)
         ):

@@ -23,7 +23,7 @@ _CHECKSUM_BYTES = 4  # after a record
 
 
 class _Writer:
-    """What is known of one of TensorBoard's."""
+    """What hpcrun knows of one `EventFileWriter`: its process, and the events already written."""
 
     def __init__(self, folder: str) -> None:
         self.pid = os.getpid()  # a fork has lost the writer's thread, and would hang in its flush
@@ -57,11 +57,15 @@ class Tensorboard(Library):
 
 
 def _digest(event: Any) -> bytes:
-    """Only the very same value is left out. One that differs is news, and is written."""
+    """A hash of an event's step and value.
+
+    So only the very same value is left out in a resume. One that differs is news, and is written.
+    """
     return hashlib.sha1(b"%d " % event.step + event.summary.SerializeToString()).digest()
 
 
 def _events_of_this_run(folder: str) -> Iterator[Any]:
+    """The events in those of the folder's files that were written since the run began."""
     for path in Path(folder).glob("events.out.tfevents.*"):
         status = path.stat()
         if status.st_mtime < process_state.run_began:

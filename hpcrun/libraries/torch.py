@@ -31,7 +31,10 @@ _WORDS = struct.Struct("624Q")
 
 
 class _Generators(GeneratorKind):
-    """States are bytes, so that a checkpoint opens where PyTorch is not installed."""
+    """PyTorch's generator objects.
+
+    Their states are given as bytes, so that a checkpoint opens where PyTorch is not installed.
+    """
 
     types = (torch.Generator,)
     since_rules = 2
@@ -47,7 +50,7 @@ class _Generators(GeneratorKind):
 
     def reseed(self, generator: Any, seed: int) -> None:
         generator.manual_seed(seed & _LOW_64_BITS)
-        # On the CPU that uses only 32 bits, which would give some evaluations one stream.
+        # On the CPU `manual_seed` uses only 32 bits, so some evaluations would get the same stream.
         if generator.device.type == "cpu":
             state = bytearray(self.get_state(generator))
             _WORDS.pack_into(state, _POSITION_BYTES, *twister_words(seed))
@@ -62,9 +65,9 @@ class _Generators(GeneratorKind):
 
 
 class _Global(GlobalGenerator):
-    """The CPU's, then each GPU's once CUDA has started.
+    """PyTorch's default generators: the CPU's, and each GPU's once CUDA has started.
 
-    Seeding must not start it, or no fork would work.
+    Seeding must not start CUDA, or no fork would work.
     """
 
     name = "torch"
@@ -78,17 +81,19 @@ class _Global(GlobalGenerator):
 
     def get_state(self) -> Any:
         return [
-            _GENERATORS.get_state(one)
-            for one in (torch.default_generator, *torch.cuda.default_generators)
+            _GENERATORS.get_state(generator)
+            for generator in (torch.default_generator, *torch.cuda.default_generators)
         ]
 
     def set_state(self, state: Any) -> None:
         if len(state) > 1 and torch.cuda.is_available():
-            torch.cuda.init()  # now, since the seeds that wait for it would overwrite these states
-        for generator, its in zip(
+            # Start CUDA first. The seeds that PyTorch has put off until then would otherwise
+            # overwrite these states.
+            torch.cuda.init()
+        for generator, saved in zip(
             (torch.default_generator, *torch.cuda.default_generators), state, strict=False
         ):
-            _GENERATORS.set_state(generator, its)
+            _GENERATORS.set_state(generator, saved)
 
 
 _GENERATORS = _Generators()
@@ -172,7 +177,7 @@ class Torch(Library):
         try:
             return [("", value.detach().numpy())]
         except (TypeError, RuntimeError, ValueError):
-            # The tensor may be on a GPU. Then the operations in place are counted.
+            # The tensor may be on a GPU. Watch `_version`, its count of operations in place.
             return [] if value.is_inference() else [(" ", value._version)]
 
     def reduced_in_pieces(self, value: Any) -> tuple[Any, ...] | None:
@@ -185,7 +190,11 @@ class Torch(Library):
         array.data.copy_(saved.data)
 
     def get_extras(self, value: Any) -> dict[Any, Any]:
-        """Gradients, which may be summed over batches; what is frozen; modes and counters."""
+        """A tensor's gradient, or a module's gradients, frozen parameters and plain attributes.
+
+        Gradients may be summed over batches, and the attributes hold modes and counters. Each key
+        is the path to a parameter or a submodule, and an attribute's name.
+        """
         if isinstance(value, torch.Tensor):
             return {("", "grad"): value.grad} if value.is_leaf else {}
         if not isinstance(value, torch.nn.Module):
@@ -216,7 +225,7 @@ def _xpu() -> Any:
 def _is_lost_in_a_fork(device: Any) -> bool:
     """Whether PyTorch would refuse this kind of device to a forked process.
 
-    Only such a process can ask it.
+    Only a forked process can find that out, so this forks one to ask.
     """
     reading, writing = os.pipe()
     with open(reading, "rb") as answer:

@@ -38,6 +38,8 @@ class _Empty:
 
 
 class _Piece:
+    """Loads as a call of `fill`, which copies one piece of the storage into the new one."""
+
     def __init__(self, target: _Empty, start: int) -> None:
         self._target = target
         self._start = start
@@ -52,7 +54,10 @@ class _Piece:
 
 
 def empty(size: int, device: str) -> Any:
-    """With no GPU it is made on the CPU, so that a trained model opens on a login node."""
+    """A new storage of `size` bytes on `device`.
+
+    With no GPU it is made on the CPU, so that a trained model opens on a login node.
+    """
     if device.startswith("cuda") and not torch.cuda.is_available():
         device = "cpu"
     return torch.UntypedStorage(size, device=device)
@@ -66,7 +71,11 @@ def fill(storage: Any, start: int, piece: bytearray) -> None:
 
 
 def filled(storage: Any, pieces: list[None]) -> Any:
-    """From PyTorch's own pickle too, an untyped storage comes back as a typed one of bytes."""
+    """The storage, once its pieces are in it, as a typed storage of bytes.
+
+    `pieces` is passed only so that the unpickler runs each `fill` first. From PyTorch's own pickle
+    too, an untyped storage comes back as a typed one of bytes.
+    """
     return torch.TypedStorage(wrap_storage=storage, dtype=torch.uint8, _internal=True)
 
 

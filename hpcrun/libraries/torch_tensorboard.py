@@ -1,4 +1,7 @@
-"""PyTorch's `SummaryWriter`, whose usual folder is named by the time."""
+"""PyTorch's `SummaryWriter`. Its default folder gets a name that is the same in every attempt.
+
+PyTorch names that folder by the current time.
+"""
 
 import functools
 import os

@@ -16,7 +16,7 @@ _LOW_64_BITS = (1 << 64) - 1
 class _Global(GlobalGenerator):
     """The XPU's generators: one for each device, once it has started.
 
-    Seeding must not start it, or no fork would work.
+    Seeding must not start the XPU, or no fork would work.
     """
 
     name = "xpu"
@@ -33,9 +33,11 @@ class _Global(GlobalGenerator):
     def set_state(self, state: Any) -> None:
         xpu = sys.modules["torch.xpu"]
         if xpu.is_available():
-            xpu.init()  # now, since the seeds that wait for it would overwrite these states
-        for generator, its in zip(xpu.default_generators, state, strict=False):
-            _generators().set_state(generator, its)
+            # Start the XPU first. The seeds that PyTorch has put off until then would otherwise
+            # overwrite these states.
+            xpu.init()
+        for generator, saved in zip(xpu.default_generators, state, strict=False):
+            _generators().set_state(generator, saved)
 
 
 class TorchXpu(Library):
