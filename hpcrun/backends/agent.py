@@ -188,7 +188,7 @@ class Agent:
         try:
             while not self._ended:
                 self._loop.wait(batches.LONGEST_S / 2 if self._batched else self._lease.look_s)
-                self._take_back_batches()
+                self._report_overdue_batches()
                 self._loop.flush()
                 if self._said:
                     with self._changed:
@@ -267,7 +267,7 @@ class Agent:
                 item = item._replace(lost=item.code < 0)
             self._say(slot, pool, item)
 
-    def _take_back_batches(self) -> None:
+    def _report_overdue_batches(self) -> None:
         """Report each batch whose time has passed while some of its evaluations have not begun.
 
         The supervisor then takes those evaluations back.

@@ -177,11 +177,11 @@ class ByTheClock(Stops):
 
         state = run.attempt(limit_s, is_there, gently=True)
         if run.code == EXIT_CODES[State.SUSPENDED]:
-            _check_recipe(state)
+            _check_restart_protocol(state)
         return run.code != 0 and run.saves() != before
 
 
-def _check_recipe(state: RunState) -> None:
+def _check_restart_protocol(state: RunState) -> None:
     """Raise `Fault` if the program did not stop, or did not save, as the user's options say."""
     settings = state.settings
     attempt = state.attempts[-1]

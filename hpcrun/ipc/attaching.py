@@ -106,7 +106,7 @@ class Go(NamedTuple):
     pauses: bool = False
 
 
-class Claim(NamedTuple):
+class ShareBlock(NamedTuple):
     """The rank is about to write a block of its checkpoint at `reference`.
 
     The answer is the reference of the first block with that digest in this checkpoint, so a block
@@ -146,7 +146,7 @@ AttachingMessage = (
     | Vote
     | AtStep
     | Go
-    | Claim
+    | ShareBlock
     | PartSaved
     | IsStopping
     | Leaving

@@ -36,7 +36,9 @@ class Mirroring:
         self._uploader = Uploader(writer.run, self._remote, writer.journal.header.token)
         self._earlier = writer.reader.history()
         self._note = MirrorNote.of(writer.run, url)._replace(error=None)
-        self._settled: set[int] = set()  # the evaluations that have saved or ended since an upload
+        self._saved_or_ended: set[int] = (
+            set()
+        )  # the evaluations that have saved or ended since an upload
         self._uploaded = 0  # the position in the journal up to which the mirror has the run
         self._failures = 0
         self._uploading = False
@@ -77,7 +79,7 @@ class Mirroring:
 
     def _on_record(self, record: r.Record) -> None:
         if isinstance(record, (r.Finished, r.Errored, r.Saved, r.Interrupted)):
-            self._settled.add(record.id)
+            self._saved_or_ended.add(record.id)
 
     def _upload(self) -> None:
         """Start an upload in the background. The checkpoints' files are kept until it has ended."""
@@ -86,7 +88,7 @@ class Mirroring:
         position = writer.journal.synced
         writer.pinned = {*writer.state.stored_checkpoints(), *writer.state.garbage}
         snapshot = self._snapshot(position)
-        self._settled = set()
+        self._saved_or_ended = set()
         self._uploading = True
         self._remote.answered_at = time.monotonic()
 
@@ -124,7 +126,7 @@ class Mirroring:
                 for checkpoint in writer.pinned
                 for path in values.relative_paths(checkpoint)
             },
-            settled=set(map(state.folder, self._settled)),
+            saved_or_ended=set(map(state.folder, self._saved_or_ended)),
             busy=set(map(state.folder, unsaved)),
             set_aside=[path for one in state.set_aside() for path in values.relative_paths(one)],
         )

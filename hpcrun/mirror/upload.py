@@ -38,7 +38,8 @@ class Snapshot(NamedTuple):
     epoch: float
     history: list[Stretch]
     checkpoints: dict[str, str | None]  # each file, with its evaluation's folder if it has one
-    settled: set[str]  # folders whose evaluation has saved, paused or ended since the last snapshot
+    # The folders whose evaluation has saved, paused or ended since the last snapshot.
+    saved_or_ended: set[str]
     busy: set[str]  # folders of running evaluations that have no checkpoint
     set_aside: Collection[str] = ()  # checkpoints that no longer count
 
@@ -85,9 +86,9 @@ class Uploader:
 
     def upload(self, snapshot: Snapshot) -> None:
         """Bring the mirror up to `snapshot`. After any failure, another call goes on from there."""
-        self._used |= snapshot.settled | snapshot.busy
+        self._used |= snapshot.saved_or_ended | snapshot.busy
         if self._folders is not None:
-            self._folders |= snapshot.settled
+            self._folders |= snapshot.saved_or_ended
         names = self._follow_newest_manifest(snapshot)
         behind = self._upload_folders(snapshot)
 
@@ -191,7 +192,7 @@ class Uploader:
             return folder in self._used or folder in use().written or folder in use().emptied
 
         due = here if self._folders is None else self._folders & here
-        self._folders = due | (snapshot.settled & mirrored.keys())
+        self._folders = due | (snapshot.saved_or_ended & mirrored.keys())
         behind = self._folders & snapshot.busy
         for folder in sorted(self._folders - behind):
             old = mirrored.get(folder, {})

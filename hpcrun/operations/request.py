@@ -104,7 +104,7 @@ class AttemptRequest:
         """Find or create the run, and claim it. Raises `RunHeld` if another attempt holds it."""
         run = self.run
         say = self.view.say
-        self._find_run(old, self._settle_resume_options(context))
+        self._find_run(old, self._resolve_resume_options(context))
         in_job.refuse_if_run_is_gone(run, context, self.given.get("requeue_with"), say)
         run.create()
         queue = schedulers.find_queue_manager().queue()
@@ -114,7 +114,7 @@ class AttemptRequest:
         """Make the attempt, and release the claim. Returns None if the run could not be written."""
         run = self.run
         say = self.view.say
-        how = self._settle_resume_options(context)
+        how = self._resolve_resume_options(context)
         failed = False
         self.loop.catch_signals()
         last_words = (
@@ -144,7 +144,7 @@ class AttemptRequest:
             self._ended(last.state, last.reason, sentences.closing(run, state))
         return state
 
-    def _settle_resume_options(self, context: in_job.JobContext) -> policy.Resume:
+    def _resolve_resume_options(self, context: in_job.JobContext) -> policy.Resume:
         """Decide how this attempt resumes, and update `self.options` to match.
 
         A ticket's `--resume` overrides the command line. An expected job, or one with `--join`,

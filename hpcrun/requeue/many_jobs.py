@@ -159,11 +159,11 @@ class JobSubmitter:
         )
         if warning := self._give_up_if_failing(why):
             return warning
-        only_lead = JobFiles(self._run).jobs_without_workers()
+        without_workers = JobFiles(self._run).jobs_without_workers()
         coming = sum(
             job.state is JobState.WAITING or job_name(job.id) not in demand.have_joined
             for job in jobs
-            if job.id not in only_lead
+            if job.id not in without_workers
         )
         if not wants_another_job(demand, len(jobs), coming, self._most):
             return None

@@ -25,7 +25,7 @@ def submit_or_replace(run: RunDirectory, words: list[str], resume: str | None, w
     """Give the run this job: now, in place of those that wait, or after those that run."""
     scheduler = schedulers.find_queue_manager()
     submission, script = scheduler.parse_submission(words)
-    condition, listed = _once_settled(run)
+    condition, listed = _once_jobs_have_ended(run)
     job_files = JobFiles(run)
     active = _with_workers(run, listed)
     ids = [job.id for job in active]
@@ -61,15 +61,15 @@ def submit_leader(run: RunDirectory, words: list[str]) -> str:
     That job comes beside the run's others, and no leader submits it again.
     """
     submission, _ = schedulers.find_queue_manager().parse_submission(words)
-    only_lead = JobFiles(run).jobs_without_workers()
+    without_workers = JobFiles(run).jobs_without_workers()
     for job in many_jobs.active(run):
-        if job.id in only_lead:
+        if job.id in without_workers:
             return f"{run} has job {job.id} to lead it already."
     id = many_jobs.add_job(run, submission, Path(words[-1]), is_first=True, has_workers=False)
     return f"Submitted batch job {id}."
 
 
-def _once_settled(run: RunDirectory) -> tuple[Condition, list[ListedJob]]:
+def _once_jobs_have_ended(run: RunDirectory) -> tuple[Condition, list[ListedJob]]:
     """The run and its jobs, after a short wait for any job whose attempt has just ended."""
     give_up_at = time.monotonic() + _ENDING_S
     while True:
@@ -84,8 +84,8 @@ def _once_settled(run: RunDirectory) -> tuple[Condition, list[ListedJob]]:
 
 
 def _with_workers(run: RunDirectory, jobs: list[ListedJob]) -> list[ListedJob]:
-    only_lead = JobFiles(run).jobs_without_workers()
-    return [job for job in jobs if job.id not in only_lead]
+    without_workers = JobFiles(run).jobs_without_workers()
+    return [job for job in jobs if job.id not in without_workers]
 
 
 def _has_begun(jobs: list[ListedJob]) -> bool:

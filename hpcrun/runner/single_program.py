@@ -12,7 +12,7 @@ from hpcrun.store.layout import RunDirectory
 _EVALUATION_ID = 0
 
 
-def settle_command(
+def compare_with_recorded_command(
     runtime: Runtime, settings: Settings, callee: Callee, directory: RunDirectory
 ) -> None:
     """Before the submission: go on with the recorded evaluation, replace it, or diverge."""

@@ -15,7 +15,7 @@ from hpcrun.model.settings import Settings
 from hpcrun.model.units import plural
 from hpcrun.programs.sweep.arranging import Arrangement, arrange
 from hpcrun.programs.sweep.definition import Sweep
-from hpcrun.runner.single_program import settle_command
+from hpcrun.runner.single_program import compare_with_recorded_command
 from hpcrun.script.client.submissions import Call, Callee, WorkerPool
 from hpcrun.script.replay.history import History
 from hpcrun.script.runtime import Runtime
@@ -34,7 +34,7 @@ def run(runtime: Runtime, settings: Settings, data: bytes, directory: RunDirecto
     resources = sweep.resources if settings.resource_columns else None
     template = Call(pool, callee, None, key=lambda row: sorted(row.items()), resources=resources)
     if settings.single:
-        settle_command(runtime, settings, callee, directory)
+        compare_with_recorded_command(runtime, settings, callee, directory)
     if settings.search == "tpe":
         from hpcrun.runner.search import Search  # it imports Optuna
 

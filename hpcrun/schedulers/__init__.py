@@ -48,9 +48,9 @@ def this_task() -> "Task | None":
 
     Every new worker asks, so this does not go through `find_launcher`, which searches PATH.
     """
-    from hpcrun.schedulers.slurm.launcher import task_of
+    from hpcrun.schedulers.slurm.launcher import srun_task
 
-    return task_of(_without_leaked_slurm_job(os.environ))
+    return srun_task(_without_leaked_slurm_job(os.environ))
 
 
 def find_queue_manager(environment: "Environment" = os.environ) -> "QueueManager":

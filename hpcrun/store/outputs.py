@@ -66,7 +66,7 @@ def is_log(name: str) -> bool:
     return name.endswith((".log", ".out", ".err"))
 
 
-def copy_in(run: RunDirectory, name: str) -> Path:
+def path_of_copy(run: RunDirectory, name: str) -> Path:
     """Where the run keeps what was in the file with that recorded name."""
     digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
     return run.root / "outputs" / f"{digest}-{os.path.basename(name)[-50:]}"

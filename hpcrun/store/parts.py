@@ -21,7 +21,7 @@ _BLOCK_BYTES = 4 << 20
 
 # Gets a block's digest and where this rank would write it. Returns where the first block with that
 # digest is, and the rank writes its own only if that is the first.
-Claim = Callable[[str, Stored], Stored]
+ShareBlock = Callable[[str, Stored], Stored]
 
 
 class Index(NamedTuple):
@@ -30,17 +30,17 @@ class Index(NamedTuple):
 
 
 def write(
-    run: RunDirectory, path: str, dump: values.Dump, python: str, claim: Claim | None
+    run: RunDirectory, path: str, dump: values.Dump, python: str, share_block: ShareBlock | None
 ) -> Stored:
     """Write the pickle that `dump` makes as this rank's part, and return where the part is.
 
-    `path` is relative to the run, and has no suffix. With no `claim`, nothing is shared.
+    `path` is relative to the run, and has no suffix. With no `share_block`, nothing is shared.
     """
     path += _SUFFIX
     with files.replacing(run.root / path) as write_to_file:
         file = streams.ChecksummedWriter(write_to_file)
-        if claim:
-            sharing = _SharingWriter(file, path, claim)
+        if share_block:
+            sharing = _SharingWriter(file, path, share_block)
             dump(sharing)
             blocks = sharing.blocks
         else:
@@ -54,18 +54,18 @@ def write(
 class _SharingWriter:
     """A file for a pickler, which leaves out each large block that is stored already."""
 
-    def __init__(self, file: streams.ChecksummedWriter, path: str, claim: Claim) -> None:
+    def __init__(self, file: streams.ChecksummedWriter, path: str, share_block: ShareBlock) -> None:
         self.blocks: list[Stored] = []
         self._file = file
         self._path = path
-        self._claim = claim
+        self._share_block = share_block
 
     def write(self, data: Any) -> None:
         for block in streams.blocks_of(data, _BLOCK_BYTES):
             own = values.reference(self._path, self._file.size, len(block), zlib.crc32(block))
             first = own
             if len(block) >= _LEAST_SHARED_BYTES:
-                first = self._claim(hashlib.sha256(block).hexdigest(), own)
+                first = self._share_block(hashlib.sha256(block).hexdigest(), own)
             if first == own:
                 self._file.write(block)
             self.blocks.append(first)

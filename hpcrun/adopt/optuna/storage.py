@@ -84,7 +84,7 @@ class _Pairing:
 
     database_id: int
     read: set[int]  # the database's numbers of the trials that the copy has taken from there
-    settled: set[int]  # the trials that need no writing
+    up_to_date: set[int]  # the trials that need no writing
     written: int  # each trial with a lower number has been written, or needs no writing
     # What the database holds: the marks of our finished trials, the ids of the trials that wait or
     # run, the trials that have ended, and the moments at which we wrote those.
@@ -232,7 +232,7 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
             database_id = self.database.create_new_study(self.get_study_directions(id), name)
         waiting = {trial.number for trial in history if not trial.state.is_finished()}
         numbers = {trial.number for trial in history}
-        pairing = _Pairing(database_id, numbers, settled=numbers - waiting, written=len(history))
+        pairing = _Pairing(database_id, numbers, up_to_date=numbers - waiting, written=len(history))
         self._pairings[id] = pairing
         self._looked_at[id] = _adoption().place()
         for trial in _trials_in(self.database, database_id):
@@ -263,7 +263,7 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
 
         for trial in _adoption().look_for_news("trials", read) or ():
             pairing.read.add(trial.number)
-            pairing.settled.add(len(self._studies[id].trials))
+            pairing.up_to_date.add(len(self._studies[id].trials))
             super().create_new_trial(id, trial)
         self._looked_at[id] = _adoption().place()
 
@@ -283,7 +283,7 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
         """Write a trial to the database, unless that has this outcome of it or another one."""
         mark = f"{_adoption().run_id}/{trial.number}/{trial.state.name}/{trial.values}"
         has_ended = trial.state.is_finished()
-        if trial.number in pairing.settled or mark in pairing.marks:
+        if trial.number in pairing.up_to_date or mark in pairing.marks:
             return
         earlier_writes = pairing.moments.get(trial.number, ())
         if has_ended and not all(map(_adoption().is_superseded, earlier_writes)):

@@ -104,7 +104,7 @@ class OwnLogs:
             logs.update(link.target for link in descriptors.links())
         for path in sorted(logs & self._emptied.keys()):
             name = self._name_of(path)
-            copy = outputs.copy_in(self._run, f"{name}.attempt-{self._config.attempt - 1}")
+            copy = outputs.path_of_copy(self._run, f"{name}.attempt-{self._config.attempt - 1}")
             files.make_folder(copy.parent)
             files.replace(copy, self._emptied.pop(path))
             self._warn(

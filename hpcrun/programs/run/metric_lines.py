@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from hpcrun.model.metrics import Metrics
 from hpcrun.programs.run.metric_regex import MetricRegex
-from hpcrun.programs.run.numbers import NUMBER, WHOLE_NUMBER, parse_number
+from hpcrun.programs.run.numbers import ENTIRE_NUMBER, NUMBER, parse_number
 
 Values = dict[str, float | None]  # None stands for a text that is not a number
 
@@ -18,8 +18,8 @@ _QUALIFIERS = (
     "train|training|val|valid|validation|test|eval|best|min|max|mean|avg|average|total|previous"
 )
 _QUALIFIER = rf"(?:(?P<qualifier>(?i:{_QUALIFIERS})) )??"
-_PAIR = re.compile(rf"{_WORD_START}({_NAME})[ \t]*=[ \t]*({WHOLE_NUMBER})")
-_WRAPPED_NUMBER = re.compile(_WRAPPER + WHOLE_NUMBER)
+_PAIR = re.compile(rf"{_WORD_START}({_NAME})[ \t]*=[ \t]*({ENTIRE_NUMBER})")
+_WRAPPED_NUMBER = re.compile(_WRAPPER + ENTIRE_NUMBER)
 _LIKE_A_VALUE = re.compile(r"[-+\[(]*\d|\*|(?i:none|null|missing|nothing)\b")
 # What follows `name=` in a comparison, and in the name of a file such as loss=0.12.pt.
 _NO_VALUE = re.compile(rf"=|{NUMBER}\.[a-z]{{2}}")
@@ -225,7 +225,7 @@ def _label_pattern(named: Collection[str]) -> re.Pattern[str]:
 def _loose_pattern(named: Collection[str]) -> re.Pattern[str]:
     """`loss: 0.1`, `'loss': 0.1` and `loss=tensor(0.1)`, as well as `loss=0.1`."""
     label = _label([*map(re.escape, sorted(named))])
-    return re.compile(rf"{label}{_WRAPPER}(?P<value>{WHOLE_NUMBER})")
+    return re.compile(rf"{label}{_WRAPPER}(?P<value>{ENTIRE_NUMBER})")
 
 
 def without_pairs(text: str) -> str:

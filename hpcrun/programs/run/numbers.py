@@ -19,7 +19,7 @@ _GOES_ON = r"\w|[.,:/-]\d|\.\w|//|\.?#[A-Z]|\*(?:10)?\^| ?\N{MULTIPLICATION SIGN
 
 NUMBER = rf"(?:(?i:[-+]?(?:{_FINITE}|{_NOT_FINITE}))|{_NOT_AVAILABLE})"
 # A number of any kind, not only an integer, that is not just the start of something longer.
-WHOLE_NUMBER = rf"{NUMBER}(?!{_GOES_ON})"
+ENTIRE_NUMBER = rf"{NUMBER}(?!{_GOES_ON})"
 
 _NUMBER = re.compile(NUMBER)
 # Where Python needs an `e`: at another language's letter, or before an exponent that has none.

@@ -77,7 +77,7 @@ class SlurmLauncher:
         return steps.signal_tasks(job, launcher_pid, number, self._environment)
 
 
-def task_of(environment: Environment) -> Task | None:
+def srun_task(environment: Environment) -> Task | None:
     """The task of srun that a process with this environment is, or is below. None if neither."""
     if not is_in_step(environment):
         return None

@@ -84,7 +84,7 @@ class RecordedOutputs:
         self._cleared.add(name)
         self._given_back.pop(name, None)
         path = self._path(name)
-        copy = outputs.copy_in(self._run, name)
+        copy = outputs.path_of_copy(self._run, name)
         if outputs.size_of(path) is None or outputs.has_mark(copy, self._newest[name]):
             return  # there is nothing to keep, or an earlier attempt has kept it
         files.make_folder(copy.parent)
@@ -96,7 +96,7 @@ class RecordedOutputs:
         """Make the file what it was at the time of that mark, if the run has a copy of that."""
         size, _ = mark
         path = self._path(name)
-        copy = outputs.copy_in(self._run, name)
+        copy = outputs.path_of_copy(self._run, name)
         if self._given_back.get(name, -1) >= size or not outputs.has_mark(copy, mark):
             return
         if name not in self._cleared and not outputs.has_mark(copy, self._newest[name]):
@@ -114,7 +114,7 @@ class RecordedOutputs:
         What else the copy holds was written by cut tries or by the script, and is written again.
         """
         newest_size, _ = self._newest[name]
-        copy = outputs.copy_in(self._run, name)
+        copy = outputs.path_of_copy(self._run, name)
         if self._given_back.get(name, -1) >= newest_size and copy.exists():
             files.sync(Path(self._path(name)))
             copy.unlink()
@@ -124,7 +124,7 @@ class RecordedOutputs:
         mark = self._newest[name]
         if outputs.is_as_long(self._path(name), mark):
             return False
-        return not outputs.has_mark(outputs.copy_in(self._run, name), mark)
+        return not outputs.has_mark(outputs.path_of_copy(self._run, name), mark)
 
     def _warn_of_losses(self) -> None:
         if self._has_warned:

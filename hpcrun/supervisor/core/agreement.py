@@ -9,7 +9,7 @@ there. It saves its part and goes on, and the checkpoint is whole once all parts
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hpcrun.ipc.attaching import AtStep, Claim, Go, PartSaved, Position
+from hpcrun.ipc.attaching import AtStep, Go, PartSaved, Position, ShareBlock
 from hpcrun.model.records import Stored
 
 # A rank that wants to save waits this long for a slower one to come to the last planned save.
@@ -68,13 +68,13 @@ class Agreement:
                 answered.append((rank, go))
         return answered
 
-    def claim(self, claim: Claim) -> Stored:
+    def share_block(self, block: ShareBlock) -> Stored:
         """Where a block of this checkpoint is stored: with the first rank that asked about it.
 
         So a block of data that several ranks hold is written once.
         """
         assert self.plan
-        return self.plan.blocks.setdefault(claim.digest, claim.reference)
+        return self.plan.blocks.setdefault(block.digest, block.reference)
 
     def add_part(self, rank: int, part: PartSaved) -> list[PartSaved] | None:
         """Take a rank's part. Once the last is in, return all in the order of their ranks."""

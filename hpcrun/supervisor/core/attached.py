@@ -76,8 +76,8 @@ class Attachments:
                 return
             case a.AtStep():
                 group.ask(rank, message, now)
-            case a.Claim():
-                group.tell(rank, m.Answer(group.agreement.claim(message)))
+            case a.ShareBlock():
+                group.tell(rank, m.Answer(group.agreement.share_block(message)))
             case a.PartSaved():
                 group.add_part(rank, message, now)
             case a.OpenStage():

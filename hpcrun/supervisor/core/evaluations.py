@@ -237,7 +237,7 @@ class Evaluations:
             started_at = self._state.begun[evaluation.id].started
             job.attribution.hold(evaluation, Case(suspect, started_at, evaluation.ended_at))
         else:
-            self._settle(evaluation)
+            self._record_outcome(evaluation)
 
     def interrupt(self, evaluation: InFlight, now: float, paused: m.Paused | None = None) -> None:
         """End a running or held try with no outcome, and have the evaluation wait again.
@@ -268,7 +268,7 @@ class Evaluations:
             evaluation, cause = decided
             if cause is Cause.OWN:
                 job.attribution.release(evaluation)
-                self._settle(evaluation)
+                self._record_outcome(evaluation)
                 continue
             if cause is Cause.STRAY_SIGNAL:
                 evaluation.had_stray_signal = True
@@ -309,7 +309,7 @@ class Evaluations:
         if evaluation is self.recorded_call:
             self.recorded_call = None
 
-    def _settle(self, evaluation: InFlight) -> None:
+    def _record_outcome(self, evaluation: InFlight) -> None:
         """Record the outcome as a result or an error, now that no signal can be its cause."""
         outcome = evaluation.outcome
         if isinstance(outcome, m.Returned):

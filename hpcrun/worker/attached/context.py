@@ -169,9 +169,9 @@ class AttachedContext(SupervisedContext):
         run = self._link.run
         path = self._link.writer.checkpoint_path(str(self._saves))
         dump = functools.partial(pickles.dump_checkpoint, state, ours)
-        claim = self._claim if self.rank.size > 1 else None
+        share_block = self._share_block if self.rank.size > 1 else None
         try:
-            part = parts.write(run, path, dump, bytecode.THIS_PYTHON, claim)
+            part = parts.write(run, path, dump, bytecode.THIS_PYTHON, share_block)
             if folder and self.rank.number == 0:
                 part = trainer_files.added_to(part, run, folder)
         except StorageError as error:
@@ -201,9 +201,9 @@ class AttachedContext(SupervisedContext):
         if self.rank.number == 0 and (self.is_of_script or self.settings.single):
             self._link.tell(OWN_WORK_LEFT_S.record(seconds))
 
-    def _claim(self, digest: str, reference: Stored) -> Stored:
+    def _share_block(self, digest: str, reference: Stored) -> Stored:
         """Where a block with this digest is stored: at `reference`, unless a rank had it first."""
-        return str(self._link.ask(a.Claim(digest, reference)))
+        return str(self._link.ask(a.ShareBlock(digest, reference)))
 
     def _own_part(self, stored: Stored) -> Stored:
         """This rank's part of a checkpoint. If there are more ranks than parts, some share one."""

@@ -92,8 +92,8 @@ class Forker:
             if self._control.ended:
                 self._let_go()
 
-    def _open(self, order: OpenNursery, nurserys: socket.socket) -> None:
-        """Have a nursery serve `order`. `nurserys` is that nursery's end of its socket."""
+    def _open(self, order: OpenNursery, nursery_socket: socket.socket) -> None:
+        """Have a nursery serve `order`, on its own end of a socket."""
         raise NotImplementedError
 
     @property
@@ -141,7 +141,7 @@ class Importer(Forker):
         self._tried: set[str] = set()  # the modules that it has tried to import
         self._is_unsafe = False  # an import has started something that a fork does not survive
 
-    def _open(self, order: OpenNursery, nurserys: socket.socket) -> None:
+    def _open(self, order: OpenNursery, nursery_socket: socket.socket) -> None:
         for known in list(self._loaders):
             if known.channel.arrived() or known.channel.ended:  # a read shows whether it has ended
                 self._forget(known)
@@ -149,9 +149,9 @@ class Importer(Forker):
         if loader:
             self._loaders.remove(loader)
         else:
-            loader = _KnownLoader(order, self._start_loader(order, nurserys))
+            loader = _KnownLoader(order, self._start_loader(order, nursery_socket))
         self._loaders.append(loader)
-        loader.channel.send_socket(order, nurserys)
+        loader.channel.send_socket(order, nursery_socket)
         for old in self._loaders[:-_LOADERS_KEPT]:
             self._forget(old)
 
@@ -167,7 +167,7 @@ class Importer(Forker):
                     importlib.import_module(name)
         self._is_unsafe = bool(hazards)
 
-    def _start_loader(self, order: OpenNursery, nurserys: socket.socket) -> Channel:
+    def _start_loader(self, order: OpenNursery, nursery_socket: socket.socket) -> Channel:
         shipment = order.shipment
         run = _take_on_surroundings(order)
         self._pieces = pieces = self._pieces or PieceCache(functools.partial(values.load, run))
@@ -179,7 +179,7 @@ class Importer(Forker):
 
         def load() -> None:
             ours.close()
-            nurserys.close()
+            nursery_socket.close()
             if self._is_unsafe:
                 _become_cold_loader(theirs)
             prepared = _preloaded(shipment, pieces, theirs) if shipment.preloads else None
@@ -214,14 +214,14 @@ class Loader(Forker):
         self._spare: tuple[int, Spare] | None = None  # with its pid
         self._order: OpenNursery | None = None  # all orders to one loader are equal
 
-    def _open(self, order: OpenNursery, nurserys: socket.socket) -> None:
+    def _open(self, order: OpenNursery, nursery_socket: socket.socket) -> None:
         self._order = order
         self._opened += 1
-        with nurserys:
+        with nursery_socket:
             if self._spare and self._spare[0] in self._children:
-                self._spare[1].hand_over(order, nurserys)
+                self._spare[1].hand_over(order, nursery_socket)
             else:
-                self._fork(lambda: self._nursery(order, Channel(nurserys)).run())
+                self._fork(lambda: self._nursery(order, Channel(nursery_socket)).run())
         self._let_go()
 
     @property
