@@ -9,7 +9,6 @@ class StandIn:
     """Calls `replacement`, and is pickled and fingerprinted under the name of `original`.
 
     A plain Python function would not do: stored in a class it becomes a method, unlike a built-in.
-    Stored outlines hold the name of this class, so it cannot change.
     """
 
     __qualname__: str

@@ -116,7 +116,7 @@ class InPlace:
             if type(self._originals.get(path)) is type(saved)
         }
         # With this as its memo, `deepcopy` puts each live original in place of its saved copy. A
-        # named object that is missing from it has changed its type.
+        # named object with no `state_dict` that is missing from it has changed its type.
         memo = {id(saved): live for live, saved in pairs.values()}
         for name, value in self._named.items():
             if name not in by_name:

@@ -19,8 +19,8 @@ LARGE_BYTES = 1 << 16
 # pickle writes small objects in frames of under this size, and each large one by itself.
 _FRAME_BYTES = 1 << 17
 _TRUSTED_BYTES = 1 << 22  # from this size on, an array is only sampled within `unchanged`
-# About how many bytes of an array are sampled. It is a prime, so that the samples fall on every
-# part of an element.
+# About how many bytes of an array are sampled, at even steps. A step may be a multiple of the
+# element's size, and then the samples all fall on the same byte of their elements.
 _SAMPLED_BYTES = 4099
 
 
