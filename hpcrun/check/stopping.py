@@ -19,7 +19,7 @@ _CURE_FOR_PROGRAM = (
     "If that is a result, something is missing from what it saves. A log or a restart file may "
     "rightly differ after a restart: then compare the results that matter to you."
 )
-_FIRST_STEP_S = 1.0  # a program with restart options runs about this long before it is stopped
+_FIRST_STEP_S = 1.0  # a program with restart options gets at least about this long before a stop
 _SAME_OUTCOME = "whether it prints and writes what an unbroken run does"
 _OWN_WORK = "whether the script, stopped at a checkpoint, goes on as an unbroken run does"
 

@@ -55,10 +55,10 @@ def warnings(file: str, line: int, ignored: Collection[str]) -> list[str]:
 
 
 def _carried(loop: ast.For, parents: dict[ast.AST, ast.AST]) -> set[str]:
-    """The unsaved variables that the body changes, and whose values outlast one item.
+    """The variables that the body changes, and whose values outlast one item without being saved.
 
     Such a variable is changed in place, or it is assigned and then read by the next item or by the
-    code after the loop.
+    code after the loop. One that was given to `loop` counts only if an assignment replaces it.
     """
     saved = set()
     scope: ast.AST = loop
