@@ -72,7 +72,8 @@ class Channel:
         return self._sockets.popleft()
 
     def flush(self, wait: bool = True) -> None:
-        # This comes before the lock, since a fork's copy of the lock may be held for ever.
+        # A fork closes its copy of the channel. This check comes before the lock, since the fork's
+        # copy of that may be held for ever.
         if self._is_closed:
             self.unsent.clear()
             return

@@ -64,7 +64,8 @@ class Cluster:
         self.own = own
         self.takes_jobs = takes_jobs
         self.jobs = [own]
-        # This place has all the slots. With `--join` only the script's recorded calls run there.
+        # This place has all the slots, except with `--join`. Then only the script's recorded calls
+        # run there.
         self.home = Place(own, own.planner.allocator)
         self.places = [self.home]
 

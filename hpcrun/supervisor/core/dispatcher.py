@@ -19,7 +19,8 @@ from hpcrun.system.signals import describe_exit
 
 _TRACEBACK_S = 0.2  # the time that a timed-out worker gets to say where it hung
 _LOADING_S = 600.0  # the time allowed for a fresh worker's imports, outside its time-out
-_LEAST_TIME_TO_SAVE_S = 30.0  # what a program gets after its stop signal, unless the cut is sooner
+# A program gets at least this long after its stop signal, unless the cut comes sooner.
+_LEAST_TIME_TO_SAVE_S = 30.0
 _MOST_LOSSES = 3  # an evaluation that has lost so many workers counts as their cause
 _SAME_LOSS_S = 5.0  # losses this close together count as one
 

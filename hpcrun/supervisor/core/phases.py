@@ -87,7 +87,7 @@ class InFlight(Evaluation):
     awaits_workers_end: bool = False
     # About its latest try.
     place: "Place" = None  # type: ignore[assignment]
-    host: str | None = None  # None on the attempt's own host
+    host: str | None = None  # known only on Dask or Ray, or for ranks in a job of several nodes
     stalled_s: float = 0.0  # how long the job or the supervisor stood still in its try
     cpu_s: float = 0.0
     peak_bytes: int | None = None

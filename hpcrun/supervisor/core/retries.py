@@ -35,8 +35,9 @@ class Retries:
     def after_error(self, evaluation: InFlight, raised: m.Raised, begun: Unfinished) -> Retry:
         """Decide whether a failed evaluation runs again, after what wait, with how much memory.
 
-        A quick failure may be the node's fault. If other nodes could hold the evaluation, its first
-        failure, and any on a node that is left out, get a retry that does not count.
+        A quick failure may be the node's fault, unless memory ran out. It gets a retry that does
+        not count if other nodes could hold the evaluation, and either this is the evaluation's
+        first failure or the node is left out.
         """
         allocator = evaluation.place.allocator
         nodes = _nodes_of(evaluation)

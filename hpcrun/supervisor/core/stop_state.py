@@ -14,7 +14,8 @@ from hpcrun.planning.deadline import Deadline
 from hpcrun.supervisor.core.attribution import Cause, Suspect
 from hpcrun.system.signals import WARNINGS, describe_exit
 
-_LONGEST_LEAD = 0.7  # a warning that leaves over this share of the time limit is too early
+# A warning is too early if the job has asked for it over this share of its limit before the end.
+_LONGEST_LEAD = 0.7
 _WARNED_EARLY_S = 90.0  # Slurm may warn a minute before the time that was asked for
 
 
