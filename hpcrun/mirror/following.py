@@ -36,9 +36,8 @@ class Mirroring:
         self._uploader = Uploader(writer.run, self._remote, writer.journal.header.token)
         self._earlier = writer.reader.history()
         self._note = MirrorNote.of(writer.run, url)._replace(error=None)
-        self._saved_or_ended: set[int] = (
-            set()
-        )  # the evaluations that have saved or ended since an upload
+        # The evaluations that have saved or ended a try since the last upload began.
+        self._saved_or_ended: set[int] = set()
         self._uploaded = 0  # the position in the journal up to which the mirror has the run
         self._failures = 0
         self._uploading = False

@@ -90,7 +90,7 @@ class Resized(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """Evaluations differ in their needs, so the attempt counts this many cores, and not workers."""
+    """Sizes are mixed, so the attempt's time is counted in this many cores, and not in workers."""
 
     cores: int
 
@@ -240,7 +240,8 @@ class Reopened(NamedTuple):
 class Handled(NamedTuple):
     """The script went on after seeing these evaluations' errors.
 
-    That makes the errors *history*: a resume replays them, and does not run the evaluations again.
+    That makes the errors *history*: a resume replays them, and does not run the evaluations again
+    unless a `Recalled` takes this back.
     """
 
     ids: list[int]

@@ -36,7 +36,7 @@ class Need(NamedTuple):
         return self.memory // max(1, self.ranks) * ranks
 
     def changed_by(self, given: Any) -> "Need":
-        """A copy with the user's `given` fields, which is a mapping to numbers or to texts."""
+        """A copy changed by the user's `given`, which maps field names to numbers or texts."""
         if not isinstance(given, Mapping) or given.keys() - set(self._fields):
             raise HpcrunError(
                 "Resources are a dict with any of cpus, gpus, ranks and memory, "

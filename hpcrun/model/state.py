@@ -113,7 +113,11 @@ class AttemptSummary:
 
     @property
     def capacity(self) -> int:
-        """The attempt's size: its cores if evaluations differ in their needs, else its workers."""
+        """The attempt's size, in which its useful time is counted.
+
+        That is its cores if sizes were mixed, and else its workers. With `--join` it is the sum
+        over the jobs that have not left, or the size of the largest if all have.
+        """
         if self.jobs:
             sizes = [job.size for job in self.jobs.values() if job.left is None]
             return sum(sizes) or max(job.size for job in self.jobs.values())
@@ -615,7 +619,7 @@ class RunState:
         return taken
 
     def _recall(self, ids: list[int]) -> None:
-        """Mark these errors as not handled, and set aside the checkpoints that came after them."""
+        """Take back `Handled`, and set aside the checkpoints since the first one's submission."""
         handled = [id for id in ids if id in self.begun and self.begun[id].handled]
         for id in handled:
             self.begun[id].handled = False

@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
     name: str  # its path there
     copy: str | None  # its path among the run's copies of the code; None for a folder
-    # If this is None, the file is executable only if it begins with "#!".
+    # None for a folder, and for a lone file, which is then executable only if it begins with "#!".
     mode: int | None
 
 

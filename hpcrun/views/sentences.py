@@ -165,7 +165,7 @@ def opening(run: RunDirectory, state: RunState, plan: Plan, takes_jobs: bool = F
 
 
 def _nothing_recorded(state: RunState) -> str:
-    """The sentence for an attempt that ended with nothing saved. Empty for any other."""
+    """The sentence for a complete or suspended attempt of a run with nothing saved, else empty."""
     attempt = state.attempts[-1]
     if not state.has_saved_nothing() or not attempt.stalled:
         return ""

@@ -100,7 +100,8 @@ def _parameter(axes: Any, name: str, values: list[tuple[Any, Row]], leaders: Lea
 def _scale(values: Sequence[float], spread: float = 100) -> str:
     """The scale for an axis that shows these values.
 
-    It is logarithmic if they differ by over the factor `spread`, unless they lie evenly.
+    It is logarithmic if they are positive, finite and differ by over the factor `spread`, unless
+    they lie evenly.
     """
     low = min(values)
     high = max(values)
