@@ -48,7 +48,7 @@ class Adoption:
         self._say_once(f"Adopted {what}.")
 
     def say_not_adopted(self, what: str) -> None:
-        """Say once that some work is not adopted, if it is mostly too brief for a warning."""
+        """Say once that some work is not adopted. This is for work too brief for a warning."""
         self._say_once(f"Not adopted, and so run again at every resume: {what}.")
 
     def warn_not_adopted(self, why: str) -> None:

@@ -230,7 +230,7 @@ def _as_completed(futures: list[Any], timeout_s: float | None) -> Iterator[Any]:
 
 
 def _sleep(seconds: Any, /) -> None:
-    """Stands in for `time.sleep`: it lets callbacks run, and skips a replay's pauses."""
+    """Stands in for `time.sleep`: it lets callbacks run, and skips a replay's waits in polling."""
     if not (process_state.futures and scope.is_script()):
         _standard_sleep(seconds)
         return

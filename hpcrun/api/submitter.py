@@ -232,9 +232,9 @@ def in_chunks(size: int, *inputs: Iterable[Any]) -> Iterator[Reductions]:
     """Yield a `Reductions` for each task in turn. The `size` tasks of a chunk share one.
 
     A real pool pickles a chunk of tasks as one, with their function, so a class's pickling hooks
-    run once for each chunk. But each task gets its own `Reductions` if any of the `inputs` is a
-    Python generator or the like. Such an input may change one object and yield it again, and each
-    task must get the state that the object had in its turn.
+    run once for each chunk. But each task gets its own `Reductions` unless all the `inputs` are
+    sequences or `itertools.repeat`. Any other input may change one object and yield it again, and
+    each task must get the state that the object had in its turn.
     """
     is_fixed = all(isinstance(one, (Sequence, itertools.repeat)) for one in inputs)
     while True:

@@ -206,8 +206,8 @@ class Library:
 def next_place(purpose: str) -> str | None:
     """A name for this point of the run, the same in every attempt and unlike any other.
 
-    A tracker uses it to find what an earlier attempt has begun. It is None outside the script and
-    the evaluations, and in a library's own worker, which does not know its run.
+    A tracker uses it to find what an earlier attempt has begun. It is None where there is no scope
+    of seeds, as on another thread, and in a library's own worker, which does not know its run.
 
     The name ends in a count of the calls with this `purpose`. That count is kept with the counts of
     the seeds that were drawn, so checkpoints hold it.

@@ -162,7 +162,10 @@ def _add_statements(tree: ast.Module, name: str) -> bool:
 
 
 def _blocks(node: ast.AST, into_functions: bool) -> Iterator[list[ast.stmt]]:
-    """Each list of statements that is the `body` or the `orelse` of a node, at any depth."""
+    """Each list of statements that is the `body` or the `orelse` of this node or one below it.
+
+    Functions and classes are entered only with `into_functions`.
+    """
     for field in ("body", "orelse"):
         if isinstance(block := getattr(node, field, None), list):
             yield block

@@ -26,7 +26,7 @@ class Worker:
 
 
 def prepare(plugins: dict[str, Any]) -> None:
-    """Make this process look like a Dask worker, and set the plugins up. Runs once in each."""
+    """Run once in each worker, to make it look like one of Dask's and to set the plugins up."""
     # A fork has a copy of the script's client without its thread, so `compute` must not find that.
     distributed.client._global_clients.clear()
     dask.config.set(scheduler="synchronous")

@@ -280,7 +280,10 @@ class StorageCopy(InMemoryStorage):  # type: ignore[misc]
                 pairing.written += 1
 
     def _write(self, pairing: _Pairing, trial: Any) -> None:
-        """Write a trial to the database, unless that has this outcome of it or another one."""
+        """Write a trial to the database, unless that already has an outcome of it.
+
+        A different outcome is written only if the run has since superseded the earlier ones.
+        """
         mark = f"{_adoption().run_id}/{trial.number}/{trial.state.name}/{trial.values}"
         has_ended = trial.state.is_finished()
         if trial.number in pairing.up_to_date or mark in pairing.marks:
