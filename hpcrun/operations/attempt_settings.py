@@ -59,7 +59,7 @@ def _environment(old: Settings | None, new: Settings, given: dict[str, Any]) -> 
     """The variables that set the hash seed and the maths libraries' thread counts.
 
     They are kept from attempt to attempt, since floating point depends on the thread counts, and
-    the order of sets on the hash seed.
+    the order of sets on the hash seed. Only another `--cpus-per-eval` or `--seed` changes them.
     """
     hash_seed = {"PYTHONHASHSEED": str(new.seed % 2**32)}
     if old and old.cpus_per_eval == new.cpus_per_eval:

@@ -20,8 +20,8 @@ from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 from hpcrun.store.locations import normalise
 
-# These options are left out of the job script, since they are for one attempt. The first job gets
-# `--resume` with its ticket, and later ones do not.
+# These typed options are for one attempt, so the job script drops them and has `--resume AUTO`. The
+# first job gets the user's `--resume` with its ticket, and later ones do not.
 _FOR_FIRST_JOB = ("--sbatch", "--resume")
 
 

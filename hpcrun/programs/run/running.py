@@ -192,7 +192,10 @@ class RunningProgram:
         return self._must_stop_by is not None or self._evaluation.was_signalled()
 
     def _follow(self) -> None:
-        """Pass output on and report metrics, until the program has ended or its time is up."""
+        """Pass output on and report metrics, until the program has ended.
+
+        While its first process lives, only a failed `--stop-command` puts a limit on this wait.
+        """
         file_read_at = 0.0
         while self._process.poll() is None or self._children_are_awaited():
             if self.stop_failure and time.monotonic() >= (self._must_stop_by or 0.0):
