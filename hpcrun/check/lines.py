@@ -21,6 +21,8 @@ _NUMBER_IN_ITS_PLACE = re.compile(
     r"(?P<unit> ?(?:[mµu]s|\w{0,20}/s|s/\w{1,20}|(?P<slow>s|secs?|seconds?|mins?|minutes?|h))\b)?",
     re.IGNORECASE,
 )
+# This stands for a number in a shape. No line holds it, so lines of one shape have equally many.
+_PLACEHOLDER = "\n"
 _CLOCK_DECIMALS = 3  # with more decimals, two readings of a clock are never equal
 _COMPARED_DIGITS = 12  # the later digits of a sum depend on the order of its terms
 _COMPARED_CHARACTERS = 2000  # of each line
@@ -60,7 +62,7 @@ def _parse_line(text: str, run_took_s: float) -> Line:
     found = list(_NUMBER_IN_ITS_PLACE.finditer(plain))
     return Line(
         text,
-        _NUMBER_IN_ITS_PLACE.sub(lambda match: f"{match['word'] or ''}#", plain),
+        _NUMBER_IN_ITS_PLACE.sub(lambda match: f"{match['word'] or ''}{_PLACEHOLDER}", plain),
         tuple(_rounded(match["number"]) for match in found),
         frozenset(at for at, match in enumerate(found) if _may_be_clock(match, run_took_s)),
     )

@@ -124,3 +124,9 @@ def test_a_dated_file_is_compared_with_its_like(tmp_path):
     unbroken = {"out-01": b"5"}, {"out-02": b"5"}
     assert written(tmp_path, *unbroken, {"out-03": b"5"}) is None
     assert "no file like out-01" in written(tmp_path, *unbroken, {"out-03": b"6"})
+
+
+def test_a_line_with_a_hash_sign_is_not_taken_for_one_with_a_number(tmp_path):
+    unbroken = {"a.dat": b"1\n#\n2\n"}
+    assert written(tmp_path, unbroken, unbroken, unbroken) is None
+    assert "unbroken: #" in written(tmp_path, unbroken, unbroken, {"a.dat": b"1\n2\n"})
