@@ -62,7 +62,7 @@ class Sampler:
         self._is_stopped = False
         self._ending: list[Callable[[], None]] = []  # ends the thread, while there is one
         os.register_at_fork(
-            before=self._before_fork, after_in_parent=self._start, after_in_child=self.stop
+            before=self._before_fork, after_in_parent=self._start, after_in_child=self._abandon
         )
         self._start()
 
@@ -76,6 +76,14 @@ class Sampler:
         self._pause()
         if not self._is_stopped and threading.get_ident() == self._main:
             self._on_sample(_stack(sys._getframe(1)))
+
+    def _abandon(self) -> None:
+        """Stop in a forked child, which has no sampling thread to wait for.
+
+        The parent may have had one, if another thread's fork has just restarted it.
+        """
+        self._is_stopped = True
+        self._ending.clear()
 
     def _start(self) -> None:
         if self._is_stopped or self._ending:

@@ -37,3 +37,31 @@ assert gc.get_threshold() == thresholds
 def test_a_script_whose_collections_run_python_code_is_not_crashed():
     ended = subprocess.run([sys.executable, "-c", RACE], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+# Hooks that were registered earlier run later before a fork, and sooner after it in the child.
+TWO_FORKS = """
+import os, signal, threading
+from hpcrun.system import sampling
+
+def fork():
+    if not (child := os.fork()):
+        os._exit(0)
+    print(os.waitpid(child, 0)[1], flush=True)
+
+def let_another_thread_fork():
+    if threading.current_thread() is threading.main_thread():
+        other = threading.Thread(target=fork)
+        other.start()
+        other.join()
+
+os.register_at_fork(before=let_another_thread_fork, after_in_child=lambda: signal.alarm(10))
+sampler = sampling.Sampler(lambda stack: None)
+fork()
+sampler.stop()
+"""
+
+
+def test_a_child_does_not_wait_for_the_thread_that_another_fork_has_just_restarted():
+    ended = subprocess.run([sys.executable, "-c", TWO_FORKS], capture_output=True, text=True)
+    assert ended.stdout.split() == ["0", "0"], ended.stderr
