@@ -10,9 +10,10 @@ import array
 import copy
 import copyreg
 import enum
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from hpcrun import libraries
@@ -57,7 +58,7 @@ class InPlace:
         # pickle nor a `state_dict` holds of an object, such as a model's gradients.
         self._first_extras: dict[str, dict[Any, Any]] = {}
         self._first_attributes: dict[str, set[str]] = {}  # the names of a plain object's attributes
-        for path, value in list(self._walk(stops_at=has_state_dict)):
+        for path, value in list(self._walk(stops_at=has_state_dict, with_keys=False)):
             self._add_original(path, value)
         # These are saved even if they leave the state, since the script may hold them elsewhere.
         # A named object with a `state_dict` is not among them, since `by_name` saves it.
@@ -71,6 +72,11 @@ class InPlace:
             if has_state_dict(value):
                 for inner_path, part in Reach({path: value}, through_code=False).objects.values():
                     self._add_original(inner_path, part)
+        # What only a dict's keys lead to comes last, since all other paths are on disk without it.
+        for path, value in list(self._walk(stops_at=has_state_dict)):
+            if id(value) not in self._paths and _restorer_for(value):
+                self._add_original(path, value)
+                self._always_saved[self._paths[id(value)]] = value
 
     def by_name(self) -> dict[str, Any]:
         """The state as users read it: each object, or its `state_dict`."""
@@ -125,9 +131,16 @@ class InPlace:
                 _or_misfit(name, value.load_state_dict, by_name[name])
             elif memo.get(id(by_name[name])) is not value:
                 raise Misfit(f"{name} was a {type(by_name[name]).__name__} in the checkpoint")
-        # `deepcopy` does not copy functions, so a closure that the loop has made would still refer
-        # to the saved copies. Each is refilled from itself, to point it at the live originals.
-        for _, saved in list(self._walk(has_state_dict, details["originals"])):
+        saved_parts = [saved for _, saved in self._walk(has_state_dict, details["originals"])]
+        # `deepcopy` would copy the generator of a method such as `random.gauss`.
+        memo |= {id(generator): generator for generator in names.global_generators()}
+        # It does not copy a built-in method, such as a list's `append`, which would stay bound to
+        # the saved object.
+        for saved in filter(_is_builtin_method, saved_parts):
+            memo[id(saved)] = getattr(copy.deepcopy(saved.__self__, memo), saved.__name__)
+        # Nor does it copy functions, so a closure that the loop has made would still refer to the
+        # saved copies. Each is refilled from itself, to point it at the live originals.
+        for saved in saved_parts:
             if _is_closure(saved) and id(saved) not in memo:
                 _refill_closure(saved, saved, lambda part: copy.deepcopy(part, memo))
         for path, (live, saved) in pairs.items():
@@ -152,7 +165,10 @@ class InPlace:
                 self._first_extras[path] = extras
 
     def _walk(
-        self, stops_at: Callable[[Any], bool], roots: dict[str, Any] | None = None
+        self,
+        stops_at: Callable[[Any], bool],
+        roots: dict[str, Any] | None = None,
+        with_keys: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         """Each object with its first path. It does not go into one that it `stops_at`."""
         queue = deque((self._named if roots is None else roots).items())
@@ -162,14 +178,17 @@ class InPlace:
             if id(value) not in met:
                 met[id(value)] = value
                 yield path, value
-                parts = () if stops_at(value) else _pickled_parts(value)
+                parts = () if stops_at(value) else _pickled_parts(value, with_keys)
                 queue.extend((path + step, one) for step, one in parts if type(one) not in PLAIN)
 
 
-def _pickled_parts(value: Any) -> Iterable[tuple[str, Any]]:
+def _pickled_parts(value: Any, with_keys: bool) -> Iterable[tuple[str, Any]]:
     """Only what its pickle holds: the rest, such as a logger's handlers, may have no pickle."""
     if type(value) in (list, tuple, deque) and PLAIN.issuperset(map(type, value)):
         return ()  # the same as below, and much quicker for a long list of numbers
+    if isinstance(value, dict) and with_keys:
+        keys = ((f"<key {place}>", key) for place, key in enumerate(dict.keys(value)))
+        return itertools.chain(children(value, items=None), keys)
     if isinstance(value, (dict, list, tuple, deque)):
         return children(value, items=None)
     if _is_closure(value):
@@ -253,6 +272,13 @@ def _is_closure(value: Any) -> bool:
     """Whether it is a function that is pickled with the variables that it has captured."""
     is_function = type(value) is FunctionType
     return is_function and bool(value.__closure__) and not names.is_importable(value)
+
+
+def _is_builtin_method(value: Any) -> bool:
+    """Whether it is bound to an object. A built-in function has the same type."""
+    if type(value) is not BuiltinMethodType:
+        return False
+    return not (value.__self__ is None or isinstance(value.__self__, ModuleType))
 
 
 def _refill_closure(live: Any, saved: Any, relink: Relink) -> None:

@@ -60,6 +60,12 @@ def global_generator(module: str) -> Any:
     return importlib.import_module("numpy.random.mtrand")._rand
 
 
+def global_generators() -> list[Any]:
+    """Those of the modules that this process has imported."""
+    numpys = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    return [random._inst] if numpys is None else [random._inst, numpys]
+
+
 def global_generator_name(value: object) -> str | None:
     if value is random._inst:
         return "random"

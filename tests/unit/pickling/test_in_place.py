@@ -131,6 +131,52 @@ def test_so_do_closures_whenever_they_were_made():
     assert [function() is second["rows"] for function in second["functions"]] == [True, True]
 
 
+def test_built_in_methods_stay_bound_to_the_objects_of_the_state():
+    def state():
+        rows = []
+        return {"held": {"rows": rows, "add": rows.append, "size": len}}
+
+    def work(held):
+        held["later"] = []
+        held["add_later"] = held["later"].append
+
+    held = resumed(state, work)[1]["held"]
+    held["add"](1)
+    held["add_later"](2)
+    assert (held["rows"], held["later"], held["size"]) == ([1], [2], len)
+
+
+def test_methods_of_the_global_generators_stay_theirs():
+    draws = [random.random, random.gauss, np.random.rand]
+    _, second = resumed(lambda: {"draws": list(draws)}, lambda draws: None)
+    assert [one.__self__ for one in second["draws"]] == [one.__self__ for one in draws]
+
+
+class Agent:
+    age = 0
+
+
+def test_an_object_that_is_a_key_comes_back_in_place():
+    agents = []
+
+    def state():
+        agents.append(Agent())
+        return {"scores": {agents[-1]: 0}}
+
+    def work(scores):
+        agents[0].age = 3
+        scores[agents[0]] += 1
+
+    _, second = resumed(state, work)
+    assert (second["scores"], agents[1].age) == ({agents[1]: 1}, 3)
+
+
+def test_a_key_that_the_state_also_holds_otherwise_keeps_that_path():
+    agent = Agent()
+    saved = InPlace({"scores": {agent: 0}, "groups": [[agent]]}).details()["originals"]
+    assert saved["groups[0][0]"] is agent
+
+
 def test_an_array_of_another_shape_is_a_misfit():
     sizes = iter([2, 3])
     with pytest.raises(Misfit, match=r"x\[0\] cannot be put back: .* shape \(2,\)"):
