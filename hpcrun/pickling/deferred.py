@@ -63,6 +63,15 @@ def with_readable_annotations(function: types.FunctionType) -> types.FunctionTyp
         return function
     annotationlib = importlib.import_module("annotationlib")
     copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy_function_attributes(function, copy)
+    copy.__annotations__ = annotationlib.get_annotations(
+        function, format=annotationlib.Format.STRING
+    )
+    return copy
+
+
+def copy_function_attributes(source: types.FunctionType, target: types.FunctionType) -> None:
+    """Copy all that a function has beside its code, globals, closure and annotations."""
     for name in (
         "__name__",
         "__qualname__",
@@ -72,8 +81,4 @@ def with_readable_annotations(function: types.FunctionType) -> types.FunctionTyp
         "__kwdefaults__",
         "__dict__",
     ):
-        setattr(copy, name, getattr(function, name))
-    copy.__annotations__ = annotationlib.get_annotations(
-        function, format=annotationlib.Format.STRING
-    )
-    return copy
+        setattr(target, name, getattr(source, name))

@@ -17,7 +17,7 @@ import cloudpickle
 
 from hpcrun import libraries
 from hpcrun.model.errors import HpcrunError, StorageError
-from hpcrun.pickling import deferred, generators, hooks, names
+from hpcrun.pickling import deferred, generators, hooks, linked_functions, names
 from hpcrun.pickling.attributes import children
 from hpcrun.pickling.pieces import Collector, Pieces
 from hpcrun.pickling.reach import Reach
@@ -119,6 +119,14 @@ class _StreamingPickler(_Pickler):
         return super().reducer_override(value)
 
 
+class _CheckpointPickler(_StreamingPickler):
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if type(value) is FunctionType and type(reduced) is tuple:  # it is pickled by value
+            return linked_functions.reduction(value, reduced)
+        return reduced
+
+
 def dumps(value: Any, label: str) -> bytes:
     """Pickle a value, or raise `Unpicklable`. `label` names the value in that error."""
     if type(value) in _ATOMS:
@@ -153,18 +161,18 @@ def dump_result(result: Any, file: Any) -> None:
     if result is None or type(result) in _NUMBERS:
         file.write(pickle.dumps(result, PROTOCOL))
     else:
-        _stream(result, file, result, "result")
+        _stream(_StreamingPickler(file, PROTOCOL), result, result, "result")
 
 
 def dump_checkpoint(state: Any, ours: Any, file: Any, label: str = "state") -> None:
     """The user's state and what we keep with it, in one pickle so that they can share objects."""
-    _stream((state, ours), file, state, label)
+    _stream(_CheckpointPickler(file, PROTOCOL), (state, ours), state, label)
 
 
-def _stream(value: Any, file: Any, users_part: Any, label: str) -> None:
+def _stream(pickler: _Pickler, value: Any, users_part: Any, label: str) -> None:
     """Pickle `value` into the file. A failure is blamed on something in `users_part`."""
     try:
-        _StreamingPickler(file, PROTOCOL).dump(value)
+        pickler.dump(value)
     except StorageError:
         raise
     except Exception as error:
@@ -189,6 +197,14 @@ def dumps_by_value(value: Any, explain: bool = False) -> bytes | Pieces:
 def load(file: BinaryIO) -> Any:
     with file:
         return pickle.load(file)
+
+
+def load_checkpoint(file: BinaryIO) -> tuple[Any, dict[str, Any]]:
+    """The state and `ours` of a checkpoint to go on from. `ours` gains a `SavedGlobals`."""
+    with file:
+        linker = linked_functions.Linker(file)
+        state, ours = linker.load()
+    return state, ours | {"saved_globals": linker.saved_globals}
 
 
 def loads(data: bytes | bytearray, buffers: Sequence[Any] | None = None) -> Any:

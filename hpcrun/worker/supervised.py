@@ -12,6 +12,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from hpcrun import libraries
+from hpcrun.identity.fingerprint import fingerprint
 from hpcrun.identity.randomness import Scope, derive
 from hpcrun.ipc import messages as m
 from hpcrun.model.errors import Damaged, EarlyStop, StorageError, Suspended
@@ -310,6 +311,8 @@ class SupervisedContext(Context):
             return default
         state, ours, _ = found
         self.restore_generators_and_reports(ours)
+        ours["saved_globals"].rebind_parts_of(state)
+        ours["saved_globals"].warn_of_changes(fingerprint, self.warn)
         return state
 
     def open_stage(self, is_loop: bool = False) -> int:
@@ -337,7 +340,7 @@ class SupervisedContext(Context):
 
     def _load_checkpoint(self, stored: Stored) -> Any:
         try:
-            return pickles.load(values.open_pickle(self._connection.run, stored))
+            return pickles.load_checkpoint(values.open_pickle(self._connection.run, stored))
         except StorageError as error:
             raise self._storage_failed(error) from None
 

@@ -100,7 +100,7 @@ class Stages:
     def restore(self, default: Any) -> Any:
         """Open a stage for `hpcrun.restore`, and return its saved state or else `default`."""
         self._current, restored = self.begin(default)
-        state = restored.state if restored else default
+        state = self._state_of(restored) if restored else default
         is_from_own_work = restored is not None and not self.runtime.session.replaying
         self.long_job.begin(state, is_from_own_work)
         return state
@@ -188,7 +188,14 @@ class Stages:
         if restored is None:
             return None
         self._go_on_from(stage, restored)
-        return restored.state, restored.ours["extra"]
+        return self._state_of(restored), restored.ours["extra"]
+
+    def _state_of(self, restored: Restored) -> Any:
+        """The state for the script to go on with, in place of its own objects."""
+        saved_globals = restored.ours["saved_globals"]
+        saved_globals.rebind_parts_of(restored.state)
+        saved_globals.warn_of_changes(fingerprint, self.runtime.diagnostics.warn)
+        return restored.state
 
     def save(
         self,
@@ -354,7 +361,7 @@ class Stages:
                 runtime.link.notice(f"{error}, so the script goes on from an earlier point.")
                 continue
             try:
-                return Restored(checkpoint, *pickles.load(file))
+                return Restored(checkpoint, *pickles.load_checkpoint(file))
             except Exception as error:
                 raise UnloadableCheckpoint(error) from None
         if any(ends_own_work(checkpoint, stage.opened_at) for checkpoint in usable):

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from hpcrun.identity.fingerprint import fingerprint
 from hpcrun.ipc.attaching import END_OF_LOOP
 from hpcrun.pickling import pickles
 from hpcrun.pickling.in_place import InPlace, Misfit
@@ -81,7 +82,7 @@ def _chain_of(last: Loaded | None) -> deque[Loaded]:
     """Unpickle the checkpoints that lie inside `last`, and return the chain, oldest first."""
     chain = deque([last] if last else [])
     while chain and (blocks := chain[0].record["earlier"]):
-        state, ours = pickles.load(streams.file_of(blocks))
+        state, ours = pickles.load_checkpoint(streams.file_of(blocks))
         chain.appendleft(Loaded(state, ours, functools.partial(list, blocks)))
     return chain
 
@@ -172,6 +173,7 @@ class RunningLoop:
         except Misfit as misfit:
             nest.site.refuse(str(misfit))
         nest.site.restore_generators_and_reports(ours)
+        ours["saved_globals"].warn_of_changes(fingerprint, nest.site.warn)
         if warning := rest.difference():
             nest.site.warn(warning)
         nest.schedule.items = extra["rehearsed_items"]

@@ -239,7 +239,7 @@ class AttachedContext(SupervisedContext):
                 if bytecode.would_be_loaded(file.read()):
                     refusal = bytecode.refusal("The checkpoint", index.python)
                     raise HpcrunError(f"{refusal} Resume with Python {index.python}.")
-        return pickles.load(parts.open_pickle(run, index))
+        return pickles.load_checkpoint(parts.open_pickle(run, index))
 
     def _check_other_size(self, found: Found) -> None:
         """For a checkpoint of another number of ranks: raise unless they all had the same state.
