@@ -160,7 +160,11 @@ class Torch(Library):
 
     def contents(self, array: Any) -> Contents:
         # Its bytes count, and not its pickle, which holds its address.
-        raw = array.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+        # A conjugated or negated view has only a flag for that, until it is resolved.
+        flat = array.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+        if flat.stride() != (1,):  # with one element or none, any stride counts as contiguous
+            flat = flat.clone(memory_format=torch.contiguous_format)
+        raw = flat.view(torch.uint8).numpy()
         return Contents(b"P", (str(array.dtype), tuple(array.shape), raw))
 
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:

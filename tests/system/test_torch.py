@@ -5,6 +5,7 @@ import shutil
 import signal
 
 import pytest
+from hpcrun.identity.fingerprint import fingerprint
 from hpcrun.identity.randomness import derive
 
 from support.lab import ROOT
@@ -191,3 +192,15 @@ def test_an_xpus_generator_is_seeded_and_saved(lab, torch):
         [torch.randint(1 << 30, (), generator=one).item() for _ in range(2)] for one in generators
     ]
     assert lab.resume().ends(0).result == str(expected)
+
+
+def test_a_view_has_the_fingerprint_of_a_plain_tensor_with_its_elements(torch):
+    views = [
+        torch.ones(1, 3)[:, 0],
+        torch.ones(0, 3)[:, 0],
+        torch.tensor(1.0).expand(1),
+        torch.tensor([1 + 2j, 3j]).conj(),
+        torch.tensor([1 + 2j]).conj().imag,
+    ]
+    for view in views:
+        assert fingerprint(view) == fingerprint(torch.tensor(view.tolist()))
