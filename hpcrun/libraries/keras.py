@@ -8,10 +8,11 @@ module imports Keras only inside functions, since unpickling may load it before 
 
 import importlib
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from types import FunctionType
 from typing import Any
 
-from hpcrun.libraries.base import GlobalGenerator, Library, Parts
+from hpcrun.libraries.base import GlobalGenerator, Library, Parts, derives_from
 from hpcrun.libraries.requirements import Requirements
 
 _GLOBAL_GENERATOR = "global_seed_generator"  # its name among Keras's global attributes
@@ -81,7 +82,9 @@ class Keras(Library):
             return None
         load, arguments = value.__reduce__()
         used: list[Any] = [*map(type, value._flatten_layers()), getattr(value, "loss", None)]
-        custom = {code.__name__: code for code in used if _is_custom(code)}
+        custom = _custom_code_in_config(value)
+        # The layers and a plain loss are sure to be needed, so they win if a name is shared.
+        custom |= {code.__name__: code for code in used if _is_custom(code)}
         states = [generator.state.numpy() for generator in _generators_of(value)]
         return rebuild_model, (load, arguments, custom, states)
 
@@ -91,7 +94,7 @@ def rebuild_model(
 ) -> Any:
     """Unpickle a model with Keras's own `load`, and give its generators their saved `states`.
 
-    `custom` holds the user's layers and loss, which Keras finds only if they are registered.
+    `custom` holds the user's classes and functions, which Keras finds only if they are registered.
     """
     with importlib.import_module("keras").saving.custom_object_scope(custom):
         model = load(*arguments)
@@ -127,8 +130,44 @@ def _generators_of(model: Any) -> list[Any]:
     return [generator for layer in model._flatten_layers() for generator in layer._seed_generators]
 
 
+def _custom_code_in_config(model: Any) -> dict[str, Any]:
+    """The user's classes and functions that the model's saved config names, by those names.
+
+    A name that two of them share is left out. Loading then fails, where it would otherwise put one
+    of them in the place of both.
+    """
+    config = repr(sys.modules["keras"].saving.serialize_keras_object(model))
+    by_name: dict[str, set[Any]] = {}
+    for code in _code_held_by(model):
+        if _is_custom(code) and repr(code.__name__) in config:
+            by_name.setdefault(code.__name__, set()).add(code)
+    return {name: found.pop() for name, found in by_name.items() if len(found) == 1}
+
+
+def _code_held_by(model: Any) -> Iterator[Any]:
+    """The functions that a model holds at any depth, and the class of each part with a config."""
+    seen: set[int] = set()
+    waiting = [model]
+    while waiting:
+        part = waiting.pop()
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, FunctionType):
+            yield part
+        elif isinstance(part, (list, tuple)):
+            waiting += part
+        elif isinstance(part, dict):
+            waiting += part.values()
+        elif derives_from(part, "keras", "SerializableDict"):  # the arguments of `compile`
+            waiting += vars(part).values()
+        elif hasattr(type(part), "get_config"):
+            yield type(part)
+            waiting += getattr(part, "__dict__", {}).values()
+
+
 def _is_custom(code: Any) -> bool:
-    return hasattr(code, "__qualname__") and not code.__module__.startswith("keras.")
+    return hasattr(code, "__qualname__") and not str(code.__module__).startswith("keras.")
 
 
 def _global_state() -> Any:
