@@ -109,7 +109,8 @@ class NumpyRandom(Library):
         SeedSequence()
         if not asked:
             patches.NUMPY_RANDBITS.apply(bit_generator, original)
-            raise RuntimeError(
+            # This is one of the errors for which a library is left alone, with a warning.
+            raise LookupError(
                 "default_rng() does not take its seed from numpy.random.bit_generator.randbits"
             )
         patches.NUMPY_RANDBITS.apply(bit_generator, lambda count: entropy())

@@ -88,3 +88,16 @@ def test_an_error_that_says_nothing_of_the_library_is_not_taken_for_a_misfit(lab
     """)
     ran = lab.start().ends(0)
     assert (ran.result, "no support" in ran.err) == ("raised", False)
+
+
+def test_an_import_survives_a_numpy_that_does_not_call_its_hook_for_seeds(lab):
+    lab.script("""
+        import types
+        from hpcrun.system import patches
+        patches.NUMPY_RANDBITS = types.SimpleNamespace(apply=lambda module, hook: None)
+        import numpy.random
+        print("RESULT", hpcrun.map(abs, [-1]))
+    """)
+    ran = lab.start().ends(0)
+    assert (ran.result, ran.err.count("no support for numpy.random")) == ("[1]", 1)
+    assert "does not take its seed from" in ran.err
