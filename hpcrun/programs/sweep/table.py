@@ -16,7 +16,12 @@ _YAML_START = re.compile(r"- +[\w\"']+: ")
 
 def from_commands(data: bytes, name: str) -> Rows:
     """A row for each line that is not blank or a comment, with the one column `command`."""
-    return _with_size_checked(Rows(_commands(_decode(data, name), name)), name)
+    rows = _limited(_commands(_decode(data, name), name), name)
+    if not rows:
+        raise HpcrunError(
+            f"{name} has only comments and blank lines. A sweep needs at least one command."
+        )
+    return rows
 
 
 def _commands(text: str, name: str) -> Iterator[TableRow]:
@@ -48,10 +53,12 @@ def from_file(
         raise HpcrunError(f"{name} is empty. A sweep needs at least one row.")
     try:
         found = _rows_by_format(text, name, Placeholders(wanted, optional), columns)
-        rows = Rows(itertools.islice(found, MOST_ROWS + 1))
+        rows = _limited(found, name)
     except BadLine as bad:
         raise HpcrunError(f"{name}, line {bad.line}: {bad.problem}.") from None
-    return _with_size_checked(rows, name)
+    if not rows:
+        raise HpcrunError(f"{name} has 0 rows below its header. A sweep needs at least one.")
+    return rows
 
 
 def _rows_by_format(
@@ -110,9 +117,12 @@ def _end_of_preamble(text: str) -> int:
     return len(text)
 
 
-def _with_size_checked(rows: Rows, name: str) -> Rows:
-    if not 0 < len(rows) <= MOST_ROWS:
+def _limited(found: Iterator[TableRow], name: str) -> Rows:
+    """The rows, if a sweep can hold them. Those beyond the limit are not read, nor counted."""
+    rows = Rows(itertools.islice(found, MOST_ROWS + 1))
+    if len(rows) > MOST_ROWS:
         raise HpcrunError(
-            f"{name} has {len(rows):,} rows below its header. A sweep needs 1 to {MOST_ROWS:,}."
+            f"{name} has more than {MOST_ROWS:,} rows, which is the most that a sweep holds. "
+            "Split it into several."
         )
     return rows

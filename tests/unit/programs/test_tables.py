@@ -318,3 +318,16 @@ def test_tables_as_people_save_them(text):
 def test_a_table_that_is_ambiguous_names_the_line_and_the_cause(data, saying):
     with pytest.raises(HpcrunError, match=saying):
         table.from_file(data, "p", {"rate"})
+
+
+def test_a_list_of_commands_with_only_comments_is_not_said_to_have_a_header():
+    with pytest.raises(HpcrunError, match="todo has only comments and blank lines"):
+        table.from_commands(b"# later\n\n", "todo")
+
+
+def test_too_many_rows_are_not_given_a_false_count(monkeypatch):
+    monkeypatch.setattr(table, "MOST_ROWS", 2)
+    with pytest.raises(HpcrunError, match="p has more than 2 rows"):
+        table.from_file(b"x\n1\n2\n3\n4\n5\n", "p", {"x"})
+    with pytest.raises(HpcrunError, match="todo has more than 2 rows"):
+        table.from_commands(b"true\n" * 5, "todo")
