@@ -49,6 +49,9 @@ class Began(NamedTuple):
     other_job: str | None = None
     # The attempt took over from another leader, with less than half of its job's time left.
     is_late: bool = False
+    # `--keep-checkpoints best` goes by an Optuna study's direction. An attempt without this has
+    # deleted checkpoints by `--mode` alone, so its records must be folded in that way too.
+    follows_study: bool = False
 
 
 class Joined(NamedTuple):

@@ -17,7 +17,7 @@ from hpcrun.model.checkpoints import outdated_by
 from hpcrun.model.endings import State
 from hpcrun.model.facts import MACHINE
 from hpcrun.model.jobs import JobSummary
-from hpcrun.model.metrics import score
+from hpcrun.model.metrics import is_trial, score
 from hpcrun.model.settings import Settings
 
 KEPT_SAVES = 2  # checkpoints for each stage of an evaluation, or of the script's attached processes
@@ -99,6 +99,7 @@ class AttemptSummary:
     # The version of Python that ran its script. Until it records one, that of the attempt before.
     python: str = ""
     is_late: bool = False  # as in `Began`
+    follows_study: bool = False  # as in `Began`
     jobs: dict[int, JobSummary] = field(default_factory=dict)  # by number, with `--join`
 
     @property
@@ -156,6 +157,7 @@ class RunState:
     # Under `--keep-checkpoints best`, the evaluation whose checkpoint is kept until a better one
     # finishes, as [score, id]. The score is negated in the mode `max`, so lower is always better.
     best_kept: list[float] = field(default_factory=list)
+    best_kept_by_study: bool = False  # that score is negated because its Optuna study maximises
     # Of the latest finished evaluations: the position of the submission, and the seconds from start
     # to end, without the work that was lost on the way.
     timings: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=KEPT_TIMINGS))
@@ -334,6 +336,7 @@ class RunState:
             automatic=record.automatic,
             python=self._attempt.python,
             is_late=record.is_late,
+            follows_study=record.follows_study,
         )
         self.attempts.append(attempt)
         if self.statuses and record.settings.get("metric") != self._metric:
@@ -480,15 +483,24 @@ class RunState:
         settings = self.settings
         if settings is None or settings.keep_checkpoints == "none":
             return False
-        value = score(record, self._metric) * (-1 if settings.mode == "max" else 1)
+        by_study = not settings.chosen_mode and self._is_maximised_by_study(record)
+        value = score(record, self._metric) * (-1 if by_study or settings.mode == "max" else 1)
         if settings.keep_checkpoints == "all" or math.isnan(value):
             return True
+        if by_study != self.best_kept_by_study:
+            # The two scores cannot be compared, so the best checkpoint so far is kept for good.
+            self.best_kept = []
+            self.best_kept_by_study = by_study
         if self.best_kept and int(self.best_kept[1]) in self.kept:
             if self.best_kept < [value, record.id]:
                 return False
             self.garbage.append(self.kept.pop(int(self.best_kept[1])))
         self.best_kept = [value, record.id]
         return True
+
+    def _is_maximised_by_study(self, record: r.Finished) -> bool:
+        result = record.preview
+        return self._attempt.follows_study and is_trial(result) and result.get("mode") == "max"
 
     def _rank(self, record: r.Finished) -> None:
         """Update `extremes` with this evaluation's score."""

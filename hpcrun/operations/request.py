@@ -248,6 +248,7 @@ class AttemptRequest:
             automatic=context.automatic,
             other_job=others.job_id(),
             is_late=context.is_late,
+            follows_study=True,
         )
         # `Began` is written twice, since no resume is possible without its settings. The empty
         # record keeps the copies apart, so that one damaged line end cannot spoil both.

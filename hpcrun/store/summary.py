@@ -17,7 +17,7 @@ from hpcrun.store import files
 from hpcrun.store.journal import Damage, JournalReader, locate
 from hpcrun.store.layout import RunDirectory
 
-_LAYOUT = 11  # raise this with any change to RunState or to how records are folded
+_LAYOUT = 12  # raise this with any change to RunState or to how records are folded
 
 
 class LoadedRun(NamedTuple):
@@ -64,6 +64,7 @@ def write(run: RunDirectory, state: RunState, token: str, end: int) -> None:
         "attached": state.attached,
         "kept": list(state.kept.items()),
         "best_kept": state.best_kept,
+        "best_kept_by_study": state.best_kept_by_study,
         "furthest": state.furthest,
         "curve": state.curve,
         "begun": [(id, asdict(begun)) for id, begun in state.begun.items()],
@@ -119,6 +120,7 @@ def _from_head(head: dict[str, Any]) -> RunState:
         facts=head["facts"],
         kept=dict(head["kept"]),
         best_kept=head["best_kept"],
+        best_kept_by_study=head["best_kept_by_study"],
         furthest=head["furthest"],
         repaired=head["repaired"],
         extremes=head["extremes"],

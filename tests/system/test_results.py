@@ -172,6 +172,22 @@ def test_the_best_trial_of_a_study_that_maximises_is_its_highest(lab):
     )
 
 
+@pytest.mark.slow
+def test_the_checkpoint_that_is_kept_of_a_study_that_maximises_is_its_highest(lab):
+    lab.script("""
+        import optuna
+        def objective(trial):
+            value = [5, 9, 1][trial.number]
+            hpcrun.restore(0)
+            hpcrun.checkpoint(value)
+            return value
+        optuna.create_study(direction="maximize").optimize(objective, n_trials=3)
+    """)
+    lab.start("--adopt", "--keep-checkpoints", "best").ends(0)
+    assert hpcrun.open_run(lab.path / "run").evaluations()[1].checkpoint() == 9
+    assert len(list((lab.path / "run" / "checkpoints").iterdir())) == 1
+
+
 def test_a_heading_means_the_same_in_every_row(lab):
     lab.script("""
         hpcrun.map(lambda given: {"width": 64, "id": "a"}, [{"rate": 1}])
