@@ -263,17 +263,16 @@ class Selection:
     warn: Say = lambda text: None
 
     def __iter__(self) -> Iterator[Row]:
-        every = itertools.chain.from_iterable(rows(run, self.names_runs) for run in self.runs)
-        chosen: Iterable[Row] = (
-            row for row in every if not self.states or row.state in self.states
-        )
-        if self.best:
-            chosen = self._best(chosen, self.best)
+        chosen = self._best(self.best) if self.best else self._rows(*self.runs)
         if self.sort:
             chosen = _sorted(list(chosen), self.sort)
         return iter(chosen)
 
-    def _best(self, chosen: Iterable[Row], count: int) -> list[Row]:
+    def _rows(self, *runs: InspectedRun) -> Iterable[Row]:
+        every = itertools.chain.from_iterable(rows(run, self.names_runs) for run in runs)
+        return (row for row in every if not self.states or row.state in self.states)
+
+    def _best(self, count: int) -> list[Row]:
         """The `count` best rows. Raises if the runs differ in what is best, or give no score."""
         own_aims = [aim(run) for run in self.runs if run.folded.settings]
         aims = {(self.metric or metric, self.mode or mode or "min") for metric, mode in own_aims}
@@ -282,24 +281,29 @@ class Selection:
                 "These runs differ in --metric or --mode. Give both, to say what is best."
             )
         metric, mode = aims.pop() if aims else (None, None)
-        # An evaluation that lacks the run's own metric may be ranked by its result. For any other
-        # metric's name, that would hide a typo.
-        is_own_metric = all(metric == own for own, _ in own_aims)
         names_seen: set[str] = set()
 
-        def can_be_ranked(row: Row) -> bool:
-            if isinstance(row.outcome, Finished) and len(names_seen) < _NAMES_SHOWN:
-                names_seen.update(named_values(row.outcome))
-            if is_own_metric:
-                return True
-            named = row.named()
-            return not named or metric in named
+        def comparable_rows() -> Iterator[Row]:
+            for run in self.runs:
+                # An evaluation that lacks the run's own metric may be ranked by its result. For any
+                # other metric's name, that would compare unlike numbers, or hide a typo.
+                takes_results = metric in (aim(run)[0], "result")
+                for row in self._rows(run):
+                    is_current = row.state != "superseded"
+                    has_room = len(names_seen) < _NAMES_SHOWN
+                    if isinstance(row.outcome, Finished) and is_current and has_room:
+                        names_seen.update(named_values(row.outcome))
+                    if takes_results or metric in row.named():
+                        yield row
 
-        best = _ranked(filter(can_be_ranked, chosen), metric, mode == "max", count)
-        if best and not (is_own_metric or names_seen) and metric != "result":
-            self.warn(
-                f"No evaluation has a metric called {metric}, so they are ranked by their results."
-            )
+        best = _ranked(comparable_rows(), metric, mode == "max", count)
+        if not (best or names_seen):
+            best = _ranked(self._rows(*self.runs), metric, mode == "max", count)
+            if best:
+                self.warn(
+                    f"No evaluation has a metric called {metric}, so they are ranked by their "
+                    "results."
+                )
         if best or self.states or not any(run.folded.counts()["finished"] for run in self.runs):
             return best
         text = (

@@ -221,6 +221,16 @@ def test_a_result_that_equals_its_metrics_is_shown_where_others_do_not(lab):
     assert table(lab, "run", "--best", "--metric", "metrics.loss")[0]["id"] == "1"
 
 
+@pytest.mark.slow
+def test_a_plain_result_is_not_ranked_against_a_metric(lab):
+    lab.script("hpcrun.map(lambda n: 1e9 if n == 1 else hpcrun.report(accuracy=n) or -n, range(3))")
+    lab.start().ends(0)
+    best = ["run", "--best", 3, "--mode", "max", "--metric"]
+    assert [row["id"] for row in table(lab, *best, "accuracy")] == ["2", "0"]
+    assert [row["id"] for row in table(lab, *best, "result")] == ["1", "0", "2"]
+    assert "There are: accuracy." in lab.hpcrun("results", *best, "acuracy").ends(2).err
+
+
 def test_ranking_plain_results_by_a_name_says_so(lab):
     lab.script("hpcrun.map(abs, [2, 1])")
     lab.start().ends(0)
