@@ -46,6 +46,9 @@ def read(run: RunDirectory, template: str) -> dict[str, bytes]:
         return {copy: files.read(run.sources / copy) for copy in copies if copy}
     entries = list(_walk(run, template))
     texts = {one.copy: files.read(Path(template, one.name)) for one in entries if one.copy}
+    if not texts:
+        # Its tree is what tells a folder from a lone file, and only files are kept and mirrored.
+        texts[f"{_tree_of(template)}/.empty"] = b""
     return texts | {copy_of(template): json.dumps(entries).encode()}
 
 

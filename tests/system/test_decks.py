@@ -30,6 +30,21 @@ def test_a_folder_keeps_its_tree_its_modes_and_its_binary_files(lab):
     assert (folder / "Allrun").stat().st_mode & 0o777 == 0o750
 
 
+@pytest.mark.parametrize("folders", [[], ["logs", "out"]])
+def test_a_folder_with_no_files_gives_only_its_folders(lab, folders):
+    for name in ["", *folders]:
+        (lab.path / "case" / name).mkdir()
+    lab.raise_flag()
+    sweep = ["--grid", "T=1", "--template", "case", "--remote", "mirror", "--chdir"]
+    lab.sweep(*sweep, "--", "sh", "-c", '[ ! -e "$LAB/hold" ]').ends(3)
+    lab.drop_flag()
+    for name in ("case", "run"):  # the mirror has its own copy
+        shutil.rmtree(lab.path / name)
+    lab.resume("--remote", "mirror", "--resume", "RESTART_ERRORED").ends(0)
+    (row,) = lab.results()
+    assert sorted(os.listdir(lab.path / row["directory"])) == folders
+
+
 def dry_run(lab, *words):
     ended = lab.sweep("--dry-run", *words).ends(0)
     return ended.out + ended.err
