@@ -1,15 +1,22 @@
 """Noticing that values have changed: take a snapshot of them twice, and compare the two."""
 
+import itertools
+import math
 import pickle
 from typing import Any, NamedTuple, TypeVar
 
+from hpcrun import libraries
 from hpcrun.diagnostics.guard import guarded
 from hpcrun.identity.fingerprint import fingerprint
+from hpcrun.libraries.base import LARGE_ELEMENTS
 from hpcrun.pickling import generators, rules
+from hpcrun.pickling.attributes import children
 from hpcrun.pickling.hooks import PublicAttributes, Reductions
 
 K = TypeVar("K")
 T = TypeVar("T")
+
+_SMALL_PARTS = 1000  # a value with more parts, members or characters than this is large
 
 
 class Change(NamedTuple):
@@ -61,3 +68,25 @@ def fingerprint_token(value: Any, under: rules.Rules) -> str | None:
     reductions = PublicAttributes() if under.version >= 3 else Reductions()
     with reductions:
         return fingerprint(value, under)
+
+
+def is_large(value: Any) -> bool:
+    """Whether the value is too large to fingerprint at every call, or on the off chance.
+
+    The search gives up early, so its time does not grow with the value's size.
+    """
+    parts = [value]
+    for part in parts:  # the list grows as they are found
+        if len(parts) > _SMALL_PARTS or _is_large_array(part):
+            return True
+        if type(part) in (str, bytes, bytearray, set, frozenset) and len(part) > _SMALL_PARTS:
+            return True
+        parts += [child for _, child in itertools.islice(children(part), _SMALL_PARTS)]
+    return False
+
+
+def _is_large_array(value: Any) -> bool:
+    loaded = libraries.loaded()
+    if any(library.is_array(value) for library in loaded):
+        return math.prod(value.shape) >= LARGE_ELEMENTS
+    return any(library.is_large(value) for library in loaded)

@@ -58,6 +58,15 @@ def test_ignore_gets_past_each_harmless_difference_and_no_other(lab, by_name):
 
 
 @pytest.mark.slow
+def test_the_advice_says_when_its_command_leaves_out_a_new_setting(lab):
+    lab.script(STAMPED)
+    lab.start("--retries", 1, "--", 1).ends(0)
+    reminder = "Give those options again"
+    assert reminder not in lab.resume("--retries", 1, "--ignore", "host", "--", 2).ends(4).err
+    assert reminder in lab.resume("--retries", 2).ends(4).err
+
+
+@pytest.mark.slow
 def test_a_position_is_ignored_for_one_function_and_an_adopted_script_hears_of_no_key(lab):
     lab.script("""
         import pickle
@@ -277,6 +286,20 @@ def test_a_changed_global_is_noticed_for_any_lambda(lab, checkpoints):
         .err.count("RATE, which <lambda> reads, has changed between attempts, from 1 to 2")
         == 1
     )
+
+
+def test_a_global_that_differs_only_at_a_later_map_is_noticed(lab):
+    lab.script("""
+        def simulate(x):
+            return temperature * x
+        for temperature in (1, 20 if flag("other") else 2, 3):
+            hpcrun.map(simulate, [1, 2])
+    """)
+    lab.start().ends(0)
+    assert "Warning" not in lab.resume().ends(0).err
+    lab.raise_flag("other")
+    warning = "temperature, which simulate reads, has changed between attempts, from 2 to 20"
+    assert warning in lab.resume().ends(0).err
 
 
 def test_an_edit_is_noticed_in_a_module_that_only_workers_import(lab):

@@ -1,6 +1,8 @@
 """Noticing that a global of the script has another value than in an earlier attempt."""
 
 import sys
+import time
+from collections.abc import Collection
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -11,16 +13,20 @@ from hpcrun.model.facts import Facts, GlobalValue, script_global
 from hpcrun.pickling import rules
 from hpcrun.pickling.attributes import captured
 from hpcrun.pickling.preview import short_repr
-from hpcrun.pickling.reach import Reach
+from hpcrun.pickling.reach import Namespace, Reach
 from hpcrun.pickling.users_code import names_in, top_level_code
+from hpcrun.system.time_budget import TimeBudget
 
 _INITARGS = "initargs"
+_LATER_SHARE = 0.01  # the share of the time for comparing globals at a function's later calls
+_MOST_LATER_VALUES = 1000  # an attempt records no more of those, since each stays in memory
 
 
 class ChangedGlobals:
-    """Compares each global once, with what it was at the same place in an earlier attempt.
+    """Compares globals with what they were at the same place in an earlier attempt.
 
-    A place in the script is known by how many calls had been submitted by then.
+    A place in the script is known by how many calls had been submitted by then. Each global
+    is compared where it is first read, and a small one again at each later `map` or pool.
     """
 
     def __init__(self, findings: Findings, facts: Facts) -> None:
@@ -29,6 +35,10 @@ class ChangedGlobals:
         self._compared: set[str] = set()
         self._changes: dict[str, str] = {}  # by name: ", from 1 to 2", or "" if both look alike
         self._warned_of: set[str] = set()
+        self._latest: dict[str, str] = {}  # by name, the fingerprint at the last comparison
+        self._large: set[str] = set()
+        self._later_values = 0  # how many have been recorded
+        self._later_budget = TimeBudget(_LATER_SHARE, saves_up=True)
 
     def compare(self, data: dict[str, Any], submitted: int) -> None:
         """Note which of these globals have changed. `warn_of_those_read` gives the warnings."""
@@ -40,6 +50,34 @@ class ChangedGlobals:
         self._compared.update(new)
         for name, fingerprint in snapshots.of_fingerprints(new).items():
             self._compare_one(name, new[name], fingerprint, submitted)
+
+    @guarded(fallback=None)
+    def compare_again(self, homes: dict[str, Namespace], submitted: int) -> None:
+        """Compare the small globals in `homes`, as `homes_of` gives them, at a later place.
+
+        A script may set one before each `map`, as a loop over temperatures does. A value is
+        recorded only where it differs from the last, so a constant takes no room.
+        """
+        began = time.monotonic()
+        if not self._later_budget.is_due():
+            return
+        for name, home in homes.items():
+            value = home.get(name.rpartition(".")[2])
+            if name in self._large or snapshots.is_large(value):
+                self._large.add(name)
+            elif not _is_ignored(name):
+                self._compare_later_value(name, value, submitted)
+        self._later_budget.spend(time.monotonic() - began)
+
+    def _compare_later_value(self, name: str, value: Any, submitted: int) -> None:
+        fingerprint = snapshots.fingerprint_token(value, rules.current())
+        if fingerprint is None:
+            return
+        if not script_global(submitted, name).read(self._facts):
+            if fingerprint == self._latest.get(name) or self._later_values >= _MOST_LATER_VALUES:
+                return
+            self._later_values += 1
+        self._compare_one(name, value, fingerprint, submitted)
 
     def compare_all(self, submitted: int) -> None:
         """Compare all that any function at the top of the script reads."""
@@ -62,12 +100,12 @@ class ChangedGlobals:
             )
 
     def warn_of_those_read(
-        self, read: dict[str, Any], roots: dict[str, Any], function: str
+        self, read: Collection[str], roots: dict[str, Any], function: str
     ) -> None:
         """Warn, once for each, of the changed globals that an evaluated function reads.
 
-        A change to any other does not matter yet. `read` is what `data_read` has found from
-        `roots`.
+        A change to any other does not matter yet. `read` names what the code that is reached from
+        `roots` reads.
         """
         for name, values in self._changes.items():
             if name in read and name not in self._warned_of and not _is_only_attribute(name, roots):
@@ -82,6 +120,7 @@ class ChangedGlobals:
         ]
 
     def _compare_one(self, name: str, value: Any, fingerprint: str, submitted: int) -> None:
+        self._latest[name] = fingerprint
         fact = script_global(submitted, name)
         before = fact.read(self._facts)
         if before and before.fingerprint == fingerprint:
@@ -105,6 +144,14 @@ def data_read(roots: dict[str, Any]) -> dict[str, Any]:
                 found[f"{value.__qualname__}({parameter}=)"] = default
     code = (type, FunctionType, ModuleType)
     return {name: value for name, value in found.items() if not issubclass(type(value), code)}
+
+
+@guarded(fallback={})
+def homes_of(read: Collection[str], roots: dict[str, Any]) -> dict[str, Namespace]:
+    """The namespace of each global among those that `data_read` has found from `roots`."""
+    homes = Reach(roots).global_homes
+    named = {path.removeprefix("__main__."): home for path, home in homes.items()}
+    return {name: home for name, home in named.items() if name in read}
 
 
 @guarded(fallback=False)

@@ -1,22 +1,16 @@
 """Noticing that the script has changed something of which its workers have an older copy."""
 
-import itertools
-import math
 import time
 from collections.abc import Callable
 from typing import Any
 
-from hpcrun import libraries
 from hpcrun.diagnostics import snapshots
 from hpcrun.diagnostics.script.changed_globals import data_read
-from hpcrun.libraries.base import LARGE_ELEMENTS
-from hpcrun.pickling.attributes import children
 from hpcrun.pickling.users_code import top_level_code
 from hpcrun.script.client.submissions import Callee
 from hpcrun.system.time_budget import TimeBudget
 
 _CHECKING_SHARE = 0.02  # the share of the time that checking may take
-_SMALL_PARTS = 1000  # a value with more parts, members or characters than this is large
 
 
 class FrozenData:
@@ -32,7 +26,7 @@ class FrozenData:
         self._since = since
         self._bound = bound
         data = data_read(top_level_code())
-        self._large = {name: value for name, value in data.items() if _is_large(value)}
+        self._large = {name: value for name, value in data.items() if snapshots.is_large(value)}
         small = {name: value for name, value in data.items() if name not in self._large}
         self._frozen = snapshots.of_fingerprints(small | bound)
         self._budget = TimeBudget(_CHECKING_SHARE, saves_up=True)
@@ -60,25 +54,3 @@ class FrozenData:
                 "argument or as an attribute of its trial."
             )
         self._budget.spend(time.monotonic() - began)
-
-
-def _is_large(value: Any) -> bool:
-    """Whether the value is too large to fingerprint before a function is known to read it.
-
-    The search gives up early, so its time does not grow with the value's size.
-    """
-    parts = [value]
-    for part in parts:  # the list grows as they are found
-        if len(parts) > _SMALL_PARTS or _is_large_array(part):
-            return True
-        if type(part) in (str, bytes, bytearray, set, frozenset) and len(part) > _SMALL_PARTS:
-            return True
-        parts += [child for _, child in itertools.islice(children(part), _SMALL_PARTS)]
-    return False
-
-
-def _is_large_array(value: Any) -> bool:
-    loaded = libraries.loaded()
-    if any(library.is_array(value) for library in loaded):
-        return math.prod(value.shape) >= LARGE_ELEMENTS
-    return any(library.is_large(value) for library in loaded)

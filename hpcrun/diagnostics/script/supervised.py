@@ -1,11 +1,12 @@
 """The diagnostics of a supervised script, put together."""
 
 import functools
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from hpcrun.diagnostics.script.changed_files import ChangedFiles
-from hpcrun.diagnostics.script.changed_globals import ChangedGlobals, data_read
+from hpcrun.diagnostics.script.changed_globals import ChangedGlobals, data_read, homes_of
 from hpcrun.diagnostics.script.copies import Copies
 from hpcrun.diagnostics.script.findings import Findings
 from hpcrun.diagnostics.script.frozen_data import FrozenData
@@ -17,8 +18,9 @@ from hpcrun.diagnostics.script.unrecorded import UnrecordedWork
 from hpcrun.ipc.messages import AttemptConfig
 from hpcrun.model.facts import SEED
 from hpcrun.model.records import Checkpointed, Submitted
+from hpcrun.pickling.reach import Namespace
 from hpcrun.script.client.links import Link
-from hpcrun.script.client.submissions import Call
+from hpcrun.script.client.submissions import Call, WorkerPool
 from hpcrun.script.diagnostics import CheckWorkersData, Diagnostics
 from hpcrun.script.replay.history import History
 from hpcrun.system.sampling import Sampler
@@ -54,7 +56,9 @@ class SupervisedDiagnostics(Diagnostics):
         if runs_script and not (history.submitted or history.checkpoints):
             self._sampler = Sampler(UnrecordedWork(config.settings, link.interject).take_sample)
         self._checked_loops: set[tuple[str, int]] = set()  # by file and line
-        self._checked_functions: set[object] = set()  # by their `code_key`
+        # By the `code_key` of each function that has been checked, where its globals are.
+        self._homes_of_globals: dict[object, dict[str, Namespace]] = {}
+        self._seen_pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
 
     def check_call(self, call: Call, id: int) -> None:
         if self._sampler:
@@ -62,12 +66,23 @@ class SupervisedDiagnostics(Diagnostics):
         self._pass(id + 1)
         self._uncompared_names.check_call(call)
         callee = call.callee
-        if callee.code_key in self._checked_functions:
-            return
-        self._checked_functions.add(callee.code_key)
+        homes = self._homes_of_globals.get(callee.code_key)
+        if homes is None:
+            self._seen_pools.add(call.pool)
+            self._check_new_function(call, id)
+        # Recorded calls all have one pool, and so their globals are compared only once. That is
+        # right, since such a call may change a global itself, which its replay does not.
+        elif call.pool not in self._seen_pools:
+            self._seen_pools.add(call.pool)
+            self._globals.compare_again(homes, id)
+            self._globals.warn_of_those_read(homes, _roots_of(call), callee.name)
+
+    def _check_new_function(self, call: Call, id: int) -> None:
+        callee = call.callee
         self._files.check_new_modules()
-        roots = {"function": callee.function, "candidate": call.candidate}
+        roots = _roots_of(call)
         read = data_read(roots)
+        self._homes_of_globals[callee.code_key] = homes_of(read, roots)
         self._globals.compare(read, id)
         if id < self._history.submitted and self._history.finished():
             self._own_logs.check_shared(callee.name, read.values())
@@ -158,3 +173,8 @@ class SupervisedDiagnostics(Diagnostics):
         )
         found = causes.find(mismatch, self._history, known)
         return divergence.report(difference, found, mismatch, self._config, self._history)
+
+
+def _roots_of(call: Call) -> dict[str, Any]:
+    """Where a search for the globals that an evaluation reads begins."""
+    return {"function": call.callee.function, "candidate": call.candidate}
