@@ -17,6 +17,8 @@ from hpcrun.store import outputs
 _MOST_FILES = 2000
 _LARGEST_READ_BYTES = 8 << 20  # a larger file is compared as a whole
 _CHUNK_BYTES = 1 << 20
+# This begins a file of `torch.save` in the format that is no zip archive.
+_OLD_PYTORCH_START = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 
 # A file's contents, as they are compared. A text is its lines. Any other file is a set of hashes of
 # its parts, chosen so that equal contents give equal sets.
@@ -129,26 +131,65 @@ def _content(path: Path, run_took_s: float) -> Content:
 
 
 def _parts_of_bytes(data: bytes) -> frozenset[str]:
-    """Hash a binary file: a zip archive by its members, a pickle by its literals, others whole.
+    """Hash a binary file: zip archives by their members, pickles by their literals, others whole.
 
     Equal values can give unequal bytes, since an archive holds times, and a pickle shows which
     objects were shared.
     """
     with contextlib.suppress(zipfile.BadZipFile, ValueError):
         if data.startswith(b"PK"):
-            archive = zipfile.ZipFile(io.BytesIO(data))
-            # PyTorch adds a hash of the other members' bytes.
-            names = [name for name in archive.namelist() if "serialization_id" not in name]
-            return frozenset().union(*(_parts_of_bytes(archive.read(name)) for name in names))
+            return _parts_of_archives(data)
         if data.startswith(b"\x80"):
-            return _literals_of_pickle(data)
-    return frozenset([hashlib.sha256(data).hexdigest()])
+            return _parts_of_pickles(data)
+    return frozenset([_hash(data)])
 
 
-def _literals_of_pickle(data: bytes) -> frozenset[str]:
+def _parts_of_archives(data: bytes) -> frozenset[str]:
+    """The parts of every member, in all the zip archives that were written one after another."""
+    parts: set[str] = set()
+    names = []
+    while data:
+        archive = zipfile.ZipFile(io.BytesIO(data))  # this finds only the last archive
+        members = archive.infolist()
+        for member in members:
+            names.append(member.filename)
+            content = archive.read(member)
+            # PyTorch adds a hash of the other members' bytes.
+            if "serialization_id" not in member.filename:
+                parts |= _parts_of_bytes(content)
+        start = min((member.header_offset for member in members), default=0)
+        data = data[:start]
+    # A set hides a member that was added twice. Only repeated names are counted, since the number
+    # of PyTorch's members depends on which tensors share their memory.
+    return frozenset([*parts, f"{len(names) - len(set(names))} repeated names"])
+
+
+def _parts_of_pickles(data: bytes) -> frozenset[str]:
+    """The literals of all the pickles in a file, their count, and whatever follows them."""
+    file = io.BytesIO(data)
+    literals: set[str] = set()
+    count = 0  # the literals alone would hide a pickle that was appended twice
+    end = 0
+    with contextlib.suppress(ValueError):
+        while data.startswith(b"\x80", end):
+            literals |= _literals_of_next_pickle(file)
+            count += 1
+            end = file.tell()
+    rest = data[end:]
+    if data.startswith(_OLD_PYTORCH_START):
+        # Its pickles name the tensors by their addresses, which also decide the order of the rest.
+        return frozenset([_hash(bytes(sorted(rest)))])
+    return frozenset([*literals, f"{count} pickles", _hash(rest)])
+
+
+def _literals_of_next_pickle(file: io.BytesIO) -> set[str]:
     """Hashes of the numbers, texts and bytes in a pickle. The pickle is not loaded."""
     literals = set()
-    for operation, argument, _ in pickletools.genops(data):
+    for operation, argument, _ in pickletools.genops(file):
         if not operation.name.endswith(("GET", "PUT", "FRAME")):
-            literals.add(hashlib.sha256(ascii(argument).encode()).hexdigest())
-    return frozenset(literals)
+            literals.add(_hash(ascii(argument).encode()))
+    return literals
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

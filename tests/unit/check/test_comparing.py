@@ -4,6 +4,7 @@ import io
 import pickle
 import zipfile
 
+import numpy as np
 import pytest
 from hpcrun.check import lines, outcome
 
@@ -130,3 +131,52 @@ def test_a_line_with_a_hash_sign_is_not_taken_for_one_with_a_number(tmp_path):
     unbroken = {"a.dat": b"1\n#\n2\n"}
     assert written(tmp_path, unbroken, unbroken, unbroken) is None
     assert "unbroken: #" in written(tmp_path, unbroken, unbroken, {"a.dat": b"1\n2\n"})
+
+
+def pickles(rows):
+    return b"".join(pickle.dumps((row, WORD)) for row in rows)
+
+
+def arrays(rows, save=np.save):
+    buffer = io.BytesIO()
+    for row in rows:
+        save(buffer, np.array([row]))
+    return buffer.getvalue()
+
+
+def archives(rows):
+    return arrays(rows, np.savez)
+
+
+def members(rows):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as file:
+        for row in rows:
+            file.writestr("row", str(row))
+    return buffer.getvalue()
+
+
+def header_and_bytes(rows):
+    return pickle.dumps(WORD) + bytes(rows)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("write", [pickles, arrays, archives, members, header_and_bytes])
+@pytest.mark.parametrize("rows", [[1, 2, 3], [1, 1, 2, 3], [1, 3], [1, 4, 3]], ids=str)
+def test_each_row_that_was_appended_to_a_binary_file_counts(tmp_path, write, rows):
+    unbroken = {"a": write([1, 2, 3])}
+    found = written(tmp_path, unbroken, unbroken, {"a": write(rows)})
+    assert (found is None) == (rows == [1, 2, 3])
+
+
+def test_appended_pickles_may_differ_in_order_and_in_noise(tmp_path):
+    runs = [{"a": pickles(rows)} for rows in ([1, 2, 70], [1, 2, 80], [90, 2, 1])]
+    assert written(tmp_path, *runs) is None
+
+
+def test_the_tensors_of_an_old_pytorch_file_are_in_the_order_of_their_addresses(tmp_path):
+    def saved(addresses, tensors):
+        return {"a": pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.dumps(addresses, 2) + tensors}
+
+    unbroken = saved(["10", "20"], b"\1\2")
+    assert written(tmp_path, unbroken, unbroken, saved(["30", "40"], b"\2\1")) is None
+    assert written(tmp_path, unbroken, unbroken, saved(["10", "20"], b"\1\3"))
