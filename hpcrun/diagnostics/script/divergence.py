@@ -17,6 +17,9 @@ _RESULTS_ARE_KEPT = (
     "The recorded results are then kept, so if they depend on what differs, the answer will be "
     "wrong."
 )
+_OTHER_SETTINGS_ARE_LOST = (
+    "This attempt also changed other settings, which a divergence undoes. Give those options again."
+)
 _NO_WAY_PAST = (
     "What differs may be a model's weights or a whole structure, so no way past it is suggested. "
     'To leave a part out all the same, see "Differences that do not matter" in the manual.'
@@ -81,6 +84,8 @@ def _way_past(mismatch: Mismatch, config: AttemptConfig, history: History) -> li
         else:
             command = _resume_command(options, config, history)
             lines = [f"{condition}, go on with:", f"  {command}"]
+            if _has_other_new_settings(config, history):
+                lines.append(_OTHER_SETTINGS_ARE_LOST)
         for difference in differences:
             if difference.is_in_bytes:
                 lines.append(f"That leaves out all that the bytes of {difference.path} hold.")
@@ -98,7 +103,8 @@ def _way_past(mismatch: Mismatch, config: AttemptConfig, history: History) -> li
 def _resume_command(options: str, config: AttemptConfig, history: History) -> str:
     """The whole command that goes on with these options.
 
-    An attempt that diverges keeps none of its settings, so the command repeats those that are new.
+    An attempt that diverges keeps none of its settings, so the command repeats the new `--ignore`
+    names and arguments.
     """
     settings = config.settings
     kept = history.earlier_settings or settings
@@ -109,3 +115,10 @@ def _resume_command(options: str, config: AttemptConfig, history: History) -> st
     if settings.args != kept.args:
         words.append(shlex.join(["--", *settings.args]))
     return " ".join(filter(None, words))
+
+
+def _has_other_new_settings(config: AttemptConfig, history: History) -> bool:
+    """Whether this attempt has changed a setting that `_resume_command` does not repeat."""
+    settings = config.settings
+    kept = history.earlier_settings or settings
+    return settings._replace(ignore=kept.ignore, args=kept.args) != kept
