@@ -1,4 +1,8 @@
-"""An object taken apart as pickle does it, without what depends on how it came about."""
+"""An object taken apart as pickle does it, less the details in which equal objects may differ.
+
+These are dropped: the function that would rebuild the object, the order of its attributes, and
+whether they are held in a dict or in slots.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple

@@ -1,6 +1,7 @@
 """Keras 3.
 
-A model's own pickle is a dated archive, which leaves out the generators of its dropout layers.
+A model's own pickle is an archive that holds the time of saving, so equal models have different
+pickles. It also leaves out the generators of the model's dropout layers.
 
 Stored pickles call `rebuild_model`, so its path and its signature are part of the disk format. This
 module imports Keras only inside functions, since unpickling may load it before Keras is imported.
@@ -63,7 +64,8 @@ class Keras(Library):
         try:
             steps = [(".config", _with_lists(value.get_config()))]
         except (NotImplementedError, TypeError, ValueError):
-            # The model is of a subclass, which then cannot be pickled either.
+            # This is a user's subclass with no working `get_config`. Keras needs the config to
+            # pickle it too, so it gets the fingerprint of any object that cannot be pickled.
             return None
         steps.append((".variables", [variable.numpy() for variable in value.variables]))
         layers = value._flatten_layers() if isinstance(value, keras.Layer) else []

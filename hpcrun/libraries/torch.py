@@ -28,6 +28,7 @@ _LOW_64_BITS = (1 << 64) - 1
 # models hold these bytes, so PyTorch keeps their layout.
 _POSITION_BYTES = 24
 _WORDS = struct.Struct("624Q")
+_SUMMARY_STEP = " "  # marks a part that summarises the whole value; see `Library.changing_parts`
 
 
 class _Generators(GeneratorKind):
@@ -38,7 +39,8 @@ class _Generators(GeneratorKind):
 
     types = (torch.Generator,)
     since_rules = 2
-    saved_unasked = True  # a DataLoader holds its generator, and is seldom part of the state
+    # A DataLoader holds its generator, and scripts seldom put a DataLoader into their checkpoints.
+    saved_unasked = True
 
     def is_own_stream(self, generator: Any) -> bool:
         of_xpus = getattr(_xpu(), "default_generators", ())
@@ -121,9 +123,10 @@ class Torch(Library):
         has_xpu = getattr(torch._C, "_has_xpu", False)
         if has_xpu and _xpu().is_initialized():
             return ForkHazard("XPU", ("torch",))
-        # To ask whether there is a GPU spoils a fork too, but only for the GPU. So these name no
-        # package: a function that cannot be sent to a fresh worker is still forked, with a warning.
-        # `native` covers NVIDIA's driver.
+        # Once the script has merely asked whether there is a GPU, a forked process cannot use the
+        # GPU, but can still use PyTorch on the CPU. So the two hazards below list no packages: a
+        # function that cannot be sent to a fresh worker is then forked with a warning, and not
+        # refused. For NVIDIA's GPUs, `cuda_hazard` in native.py notices that the script has asked.
         if torch.version.hip and _is_lost_in_a_fork(torch.cuda):
             return ForkHazard("ROCm", ())
         if has_xpu and _is_lost_in_a_fork(_xpu()):
@@ -168,6 +171,12 @@ class Torch(Library):
         return Contents(b"P", (str(array.dtype), tuple(array.shape), raw))
 
     def changing_parts(self, value: Any) -> Iterable[tuple[str, Any]] | None:
+        """What to watch of a module or a tensor, to notice that an evaluation changes it.
+
+        A module keeps its parameters, buffers and submodules in private attributes, which would
+        not be watched otherwise. A tensor is watched as the NumPy array that shares its memory.
+        That array stands for the tensor itself, so the step that leads to it is empty.
+        """
         if issubclass(type(value), torch.nn.Module):
             public = {
                 name: part
@@ -182,9 +191,10 @@ class Torch(Library):
             return [("", value.detach().numpy())]
         except (TypeError, RuntimeError, ValueError):
             # The tensor may be on a GPU. Watch `_version`, its count of operations in place.
-            return [] if value.is_inference() else [(" ", value._version)]
+            return [] if value.is_inference() else [(_SUMMARY_STEP, value._version)]
 
     def reduced_in_pieces(self, value: Any) -> tuple[Any, ...] | None:
+        """Pickle a tensor's storage a piece at a time, since PyTorch would copy all of it."""
         return torch_storage.reduced(value)
 
     def can_fill(self, value: Any) -> bool:

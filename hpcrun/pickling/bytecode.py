@@ -31,7 +31,11 @@ def refusal(what: str, version: str) -> str:
 
 
 def is_in(data: bytes | bytearray) -> bool:
-    """Whether a pickle holds bytecode anywhere, even in a pickle that an object made of a part."""
+    """Whether a pickle holds bytecode anywhere.
+
+    An object may pickle one of its attributes by itself, and give those bytes as its state. This
+    searches the raw bytes, so it finds bytecode in such an inner pickle too.
+    """
     return any(maker in data for maker in _MAKERS_OF_CODE)
 
 

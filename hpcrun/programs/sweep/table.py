@@ -45,8 +45,8 @@ def from_file(
 ) -> Rows:
     """The rows of a table in JSON, JSON Lines, or text with separators.
 
-    `wanted` are the sweep's placeholders, and `optional` the names that may be placeholders. With
-    `columns` the table has no header.
+    `wanted` are the sweep's placeholders, and `optional` the names in braces in input decks, each
+    of which may be a placeholder or the deck's own text. With `columns` the table has no header.
     """
     text = _without_fence(_decode(data, name))
     if not text.strip():

@@ -36,6 +36,7 @@ class HTCondor(OtherAllocation):
         return self._count("CpusProvisioned") or self._count("RequestCpus")
 
     def thread_variables(self) -> list[str]:
+        """HTCondor sets these to the job's count of CPUs, so any other value is the user's."""
         return [
             name for name in THREAD_VARIABLES if self._environment.get(name) == str(self.cpus())
         ]
