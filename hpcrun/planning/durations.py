@@ -18,8 +18,13 @@ from hpcrun.planning.evaluation import Evaluation
 _POINTS = 32  # how many equally likely rates stand for the distribution
 _HALF_LIFE = 96  # a duration's weight halves with this many later ones, so estimates follow drift
 _LEAST_S = 1e-3
+# An evaluation says nothing of one whose cost hint is over this many times its own. Its time may be
+# all overhead, which does not grow with the hint.
+_WIDEST_RATIO = 1000
 # Equally likely values of an exponential distribution with mean 1.
 _TAIL = (0.13, 0.47, 0.98, 2.08)
+
+_Timing = tuple[Evaluation, float]  # an evaluation, and its seconds
 
 
 class _Sample(NamedTuple):
@@ -37,7 +42,8 @@ class Durations:
         self.mean = 0.0  # the mean of the rates
         self.deviation = 0.0
         self.recent_s = 0.0  # a running mean of the latest durations
-        self._finished: deque[tuple[Evaluation, float]] = deque(maxlen=KEPT_TIMINGS)
+        self._largest_hint = 0.0  # among those that had finished by the last update
+        self._finished: deque[_Timing] = deque(maxlen=KEPT_TIMINGS)
         # How many had finished by now, by the last update, and by the last fit of the costs.
         self._seen = 0
         self._estimated = 0
@@ -83,46 +89,57 @@ class Durations:
         latest, _ = self._finished[-1]
         return self.mean * self.costs.of(latest)
 
-    def update(self, now: float, unfinished: Iterable[tuple[Evaluation, float]]) -> None:
+    def update(self, now: float, unfinished: Iterable[_Timing]) -> None:
         """Estimate the rates anew.
 
         The `unfinished` give lower bounds. Without them the first results, which are the short
         ones, would mislead.
         """
-        self._refit_costs_if_due(now)
+        self._largest_hint = max(_hint(evaluation) for evaluation, _ in self._finished)
+        finished = self._without_tiny(self._finished)
+        self._refit_costs_if_due(now, finished)
         self._estimated = self._seen
         self._estimated_at = now
         size_of = self.costs.of
         samples = []
-        for age, (evaluation, seconds) in enumerate(reversed(self._finished)):
+        for age, (evaluation, seconds) in enumerate(reversed(finished)):
             samples.append(_Sample(seconds / size_of(evaluation), False, 0.5 ** (age / _HALF_LIFE)))
-        for evaluation, seconds in unfinished:
+        for evaluation, seconds in self._without_tiny(unfinished):
             samples.append(_Sample(seconds / size_of(evaluation), True, 1.0))
         rates = _kaplan_meier(sorted(samples))
         self.mean = sum(rates) / _POINTS
         self.deviation = math.sqrt(sum((rate - self.mean) ** 2 for rate in rates) / _POINTS)
         # The rates are spread out while there are few results, which may agree only by luck.
-        doubt = 0.25 / len(self._finished)
+        doubt = 0.25 / len(finished)
         self.rates = [
             rate * math.exp(z * doubt) for rate, z in zip(rates, _normal_points(), strict=True)
         ]
 
-    def _refit_costs_if_due(self, now: float) -> None:
+    def _without_tiny(self, timings: Iterable[_Timing]) -> list[_Timing]:
+        """Leave out the evaluations that say nothing of the largest that has finished."""
+        least_hint = self._largest_hint / _WIDEST_RATIO
+        return [timing for timing in timings if _hint(timing[0]) >= least_hint]
+
+    def _refit_costs_if_due(self, now: float, finished: list[_Timing]) -> None:
         """Fit the sizes anew, and less often as more have finished: a fit takes up to 0.1 s."""
         has_enough_news = self._seen - self._fitted > min(128, self._fitted // 4)
         if has_enough_news and now - self._fitted_at > min(10, self._fitted / 32):
-            self.costs = self.costs.refit(self._finished)
+            self.costs = self.costs.refit(finished)
             self._fitted = self._seen
             self._fitted_at = now
+
+    def can_estimate(self, evaluation: Evaluation) -> bool:
+        """Whether one has finished that is large enough to say how long this one takes."""
+        return bool(self.rates) and _hint(evaluation) <= self._largest_hint * _WIDEST_RATIO
 
     def outlook(self, evaluation: Evaluation, worked_s: float) -> list[float]:
         """Equally likely total durations, in order, for an evaluation that has had `worked_s`.
 
         Empty if nothing is known.
         """
-        rates = self.rates
-        if not rates:
+        if not self.can_estimate(evaluation):
             return []
+        rates = self.rates
         size = self.costs.of(evaluation)
         least_rate = max(worked_s, evaluation.at_least_s) / size
         possible = rates[bisect_right(rates, least_rate) :]
@@ -140,6 +157,10 @@ class Durations:
         if totals := self.outlook(evaluation, worked_s):
             return bisect_right(totals, worked_s + left_s) / len(totals)
         return 0.0 if evaluation.at_least_s > worked_s + left_s else None
+
+
+def _hint(evaluation: Evaluation) -> float:
+    return 1.0 if evaluation.cost is None else evaluation.cost
 
 
 @functools.cache

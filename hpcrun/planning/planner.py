@@ -336,9 +336,9 @@ class Planner:
         total_s = 0.0
         for (_, kind, _), backlog in self._backlogs.items():
             durations = self.durations[kind]
-            if not durations.rates:
-                return None
             sample = list(itertools.islice(backlog, WINDOW))
+            if not all(map(durations.can_estimate, sample)):
+                return None
             sample_s = 0.0
             for evaluation in sample:
                 expected_s = durations.mean * durations.costs.of(evaluation)
@@ -424,7 +424,9 @@ class Planner:
             return True
         durations = self.durations[evaluation.kind]
         if self.mode == "strict":
-            need_s = (durations.mean + 2 * durations.deviation) * durations.costs.of(evaluation)
+            need_s = 0.0
+            if durations.can_estimate(evaluation):
+                need_s = (durations.mean + 2 * durations.deviation) * durations.costs.of(evaluation)
             return max(need_s, evaluation.at_least_s) - evaluation.banked_s < left_s
         chance = durations.chance(evaluation, evaluation.banked_s, left_s)
         # With no estimate it starts, unless its pace shows that it would not reach a checkpoint.

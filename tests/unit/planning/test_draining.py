@@ -110,6 +110,29 @@ def test_what_cannot_fit_is_tried_once_and_named():
     assert not planner.should_give_up(50)
 
 
+@pytest.mark.parametrize("tiny", [0.0, 1e-12, 1e-6])
+@pytest.mark.parametrize("mode", ["auto", "strict"])
+def test_a_tiny_cost_hint_says_nothing_of_ordinary_ones(mode, tiny):
+    planner = planner_knowing([1.0], mode, workers=2, cost=tiny)
+    planner.add(Evaluation(1, cost=1))
+    planner.add(Evaluation(2, cost=1))
+    assert (planner.too_long(0), planner.work_left_s()) == ([], None)
+    planner.start(planner.choose(0), 0)
+    planner.start(planner.choose(0), 0)
+    assert not planner.should_give_up(1)
+
+
+@pytest.mark.parametrize("tiny", [0.0, 1e-12, 1e-6])
+def test_tiny_cost_hints_leave_the_estimate_of_ordinary_ones_alone(tiny):
+    durations = learned([(Evaluation(0, cost=tiny), 0.1), (Evaluation(0, cost=1), 10)] * 9)
+    durations.update(1.0, [(Evaluation(1, cost=tiny), 0.05)])
+    assert expected_s(durations, Evaluation(2, cost=2)) == pytest.approx(20)
+
+
+def test_cost_hints_that_are_all_zero_still_give_an_estimate():
+    assert learned([(Evaluation(0, cost=0), 10)]).chance(Evaluation(1, cost=0), 0, 20) == 1
+
+
 def test_nothing_is_given_up_without_a_deadline():
     planner = planner_knowing([1] * 9, cut_at=math.inf, tasks=[Evaluation(1), Evaluation(2)])
     planner.start(planner.choose(0), 0)
