@@ -24,6 +24,21 @@ def test_functions_get_their_own_threads_and_gpus(lab):
     assert max(itertools.accumulate(int(line.replace(" ", "")) for line in lab.lines())) == 2
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_try_with_gpus_gets_a_worker_that_has_run_nothing(lab, workers):
+    lab.script("""
+        tries = []
+        def evaluate(gpus):
+            tries.append(gpus)
+            return len(tries)
+        sizes = [0, 0, 1, 1, 0, 1]
+        counts = hpcrun.map(evaluate, sizes, resources=lambda gpus: {"gpus": gpus})
+        print("RESULT", list(count for count, gpus in zip(counts, sizes) if gpus))
+    """)
+    run = lab.start("--workers", workers, env={"CUDA_VISIBLE_DEVICES": "a,b"})
+    assert run.ends(0).result == "[1, 1, 1]"
+
+
 def test_what_can_never_fit_is_refused_before_anything_runs(lab):
     lab.script("hpcrun.map(note, [1, 9999], resources=lambda size: {'cpus': size})")
     assert "9999 needs 9,999 CPUs, which can never fit" in lab.start().ends(1).err

@@ -100,7 +100,7 @@ class Dispatcher:
             chosen = planner.choose(now, self.slots.full_pools(), place.allocator)
             if chosen is None:
                 return
-            slot = self.slots.take_free(chosen.pool, place)
+            slot = self.slots.take_free(chosen.pool, place, chosen.need)
             if slot is None:
                 return
             self._send_work(slot, self._evaluations.by_id[chosen.id], now, round_trip_s)

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from hpcrun.ipc.messages import SCRIPT_POOL, SCRIPT_SLOT, ClosePool, OpenPool
-from hpcrun.model.resources import Grant
+from hpcrun.model.resources import Grant, Need
 from hpcrun.supervisor.core.cluster import Place
 from hpcrun.supervisor.core.instructions import Instruct, KillWorker, StartWorker
 from hpcrun.supervisor.core.phases import InFlight
@@ -70,15 +70,17 @@ class Slots:
                 full.append(pool)
         return full
 
-    def take_free(self, pool: int, place: Place) -> WorkerSlot | None:
+    def take_free(self, pool: int, place: Place, need: Need | None) -> WorkerSlot | None:
         """A free worker of `pool`, which is started if there is an empty slot.
 
-        None means to ask again later. An idle worker of another pool is then killed, to free its
-        slot.
+        None means to ask again later. An idle worker that cannot take the work is then killed, to
+        free its slot.
         """
-        for index, slot in enumerate(self.idle):
-            if slot.pool == pool and slot.place is place:
-                return self.idle.pop(index)
+        # CUDA reads its list of devices once, and an idle worker's earlier try may have started it.
+        if need is None or not need.gpus:
+            for index, slot in enumerate(self.idle):
+                if slot.pool == pool and slot.place is place:
+                    return self.idle.pop(index)
         for number in place.numbers:
             if number not in self.taken:
                 tries = self._pools[pool].tries_per_worker or sys.maxsize
@@ -89,7 +91,7 @@ class Slots:
         idle = [slot for slot in self.idle if slot.place is place]
         if idle and not any(slot.killed and slot.place is place for slot in self.taken.values()):
             self.idle.remove(idle[-1])
-            self.kill(idle[-1])  # another pool's worker makes way
+            self.kill(idle[-1])
         return None
 
     def take_script(self, home: Place) -> WorkerSlot:
