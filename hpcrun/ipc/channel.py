@@ -1,6 +1,7 @@
 """A Unix socket that carries messages, and now and then another socket."""
 
 import contextlib
+import errno
 import select
 import socket
 import threading
@@ -16,6 +17,14 @@ _WAIT = sockets.NO_SIGPIPE
 _DONT_WAIT = sockets.NO_SIGPIPE | sockets.DONT_WAIT
 _LONGEST_POLL_MS = 2**31 - 1  # 24 days
 _FOR_EVER = -1  # as `poll` spells it
+# An attached process comes over TCP, which gives one of these errors when the other node has died.
+_UNREACHABLE = (
+    errno.ETIMEDOUT,
+    errno.EHOSTUNREACH,
+    errno.EHOSTDOWN,
+    errno.ENETUNREACH,
+    errno.ENETDOWN,
+)
 
 
 class Channel:
@@ -84,7 +93,9 @@ class Channel:
                     del self.unsent[: self.socket.send(self.unsent, flags)]
             except BlockingIOError:
                 pass
-            except ConnectionError:
+            except OSError as error:
+                if not _means_peer_is_gone(error):
+                    raise
                 self.unsent.clear()
             self._mid_line = bool(self.unsent)
 
@@ -126,7 +137,9 @@ class Channel:
             data, attached, _, _ = self.socket.recvmsg(_CHUNK, sockets.ROOM_FOR_A_DESCRIPTOR, flags)
         except BlockingIOError:
             return False
-        except ConnectionError:
+        except OSError as error:
+            if not _means_peer_is_gone(error):
+                raise
             data = b""
             attached = []
         for _, _, packed in attached:
@@ -136,3 +149,7 @@ class Channel:
         self._items.extend(decode_lines(lines))
         self.ended = not data
         return not self.ended
+
+
+def _means_peer_is_gone(error: OSError) -> bool:
+    return isinstance(error, ConnectionError) or error.errno in _UNREACHABLE
