@@ -302,6 +302,24 @@ def test_closing_a_dask_client_cancels_a_task_whose_argument_has_finished_unseen
     assert command.ends(0).result == "cancelled"
 
 
+@pytest.mark.slow
+def test_the_futures_that_a_closing_dask_client_cancels_say_so(lab):
+    lab.script("""
+        from concurrent.futures import CancelledError
+        from distributed import Client
+        where = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+        with Client(n_workers=1, processes=False, **where) as client:
+            endless = client.submit(time.sleep, 1000)
+            endless.add_done_callback(lambda future: future.result())
+            dependent = client.submit(abs, endless)
+        try:
+            endless.result(timeout=0)
+        except CancelledError:
+            print("RESULT", endless.status, dependent.status)
+    """)
+    assert lab.start("--adopt").ends(0).result == "cancelled cancelled"
+
+
 def test_what_scripts_read_of_a_pools_insides_and_an_input_that_raises_at_once(lab):
     lab.script("""
         import concurrent.futures, multiprocessing

@@ -72,6 +72,7 @@ class AdoptedClient:
         self._client = weakref.proxy(client)
         self._plugins: dict[str, Any] = {}
         self._submitters: list[Submitter] = []  # the last is in use
+        self._unsettled: set[Future] = set()
         self._workers_have: object = None  # the script's code and the plugins at their fork
         self._obstacle: str | None = None  # why no task of this client can be recorded any more
         self._clean: set[object] = set()  # functions that do not reach the cluster
@@ -133,7 +134,11 @@ class AdoptedClient:
     def close(self, real: Any, /, *args: Any, **kwargs: Any) -> Any:
         while self._submitters:
             self._submitters.pop().shutdown(cancel_running=True)
-        return real(*args, **kwargs)
+        closed = real(*args, **kwargs)
+        # This comes after the real close, so that no callback can submit another task.
+        for future in list(self._unsettled):
+            future.settle_if_cancelled()
+        return closed
 
     def register_plugin(self, real: Any, /, plugin: Any, *args: Any, **kwargs: Any) -> Any:
         """Keep a worker plugin for hpcrun's workers too, and register it with the real cluster.
@@ -233,6 +238,8 @@ class AdoptedClient:
         """
         self._adoption.say_adopted(_NAME)
         future = Future(funcname(function), self._client, keywords.get("key"))
+        self._unsettled.add(future)
+        future.when_settled(self._unsettled.discard)
         call = args, {name: value for name, value in keywords.items() if name not in _OPTIONS}
         needed = list(futures.within(call))
         if not all(one.is_settled for one in needed):

@@ -1,6 +1,7 @@
 """Stand-ins for Dask's `Future`, `wait` and `as_completed`."""
 
 import concurrent.futures as standard
+import functools
 import itertools
 import operator
 from collections import deque
@@ -95,12 +96,16 @@ class Future:
             self._source.cancel()
         elif isinstance(self._source, futures.Future):
             futures.cancel([self._source], running=True)
+        self.settle_if_cancelled()
+
+    def settle_if_cancelled(self) -> None:
+        """Call this after a cancel, of which an evaluation's future does not tell its follower."""
         if self.cancelled() and not self.is_settled:
             self._settle()
 
     def add_done_callback(self, fn: "Callable[[Future], object]") -> None:
         process_state.settles_in_waits = True
-        self.when_settled(fn)
+        self.when_settled(functools.partial(_run_callback, fn))
 
     def release(self) -> None:
         """Do nothing, since the result is freed together with this future."""
@@ -124,6 +129,19 @@ class Future:
         self.is_settled = True
         while self._listeners:
             self._listeners.pop(0)(self)
+
+
+def _run_callback(callback: Callable[[Future], object], future: Future) -> None:
+    """Run a callback of the script's. If it fails on a cancelled future, that is only logged.
+
+    Many callbacks ask for the result. As in Dask, that must not make `cancel` or `close` raise.
+    """
+    try:
+        callback(future)
+    except Exception as error:
+        if not future.cancelled():
+            raise
+        distributed.client.logger.error("Error in callback of %s: %r", future.key, error)
 
 
 def _settle_until(satisfied: Callable[[], bool], timeout: float | str | None) -> None:
