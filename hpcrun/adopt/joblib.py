@@ -70,6 +70,7 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         self._adoption = adoption
         self._make_original = functools.partial(original, **options)
         self._call = contextlib.ExitStack()  # what to undo at the end of a call
+        self.parallel: Any = None  # the one `Parallel` that this backend serves
         self._submitter: Submitter
         self._real: Any = None  # joblib's own backend, once a task of this call has needed it
 
@@ -101,7 +102,9 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
                 "joblib's calls with n_jobs=1 (scikit-learn's default; -1 is adopted)"
             )
             raise FallbackToBackend(self._original())
-        self.parallel = parallel
+        if parallel is not self.parallel:
+            # Under `parallel_config` every `Parallel` gets the same backend, and calls can overlap.
+            raise FallbackToBackend(self._copy_for(parallel))
         self._n_jobs = n_jobs
         self._options = getattr(self, "backend_kwargs", {}) | options
         # joblib's wait for unordered results never calls us, and the input's order is a valid one.
@@ -194,6 +197,14 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
                 return False
             self.parallel.dispatch_next()
         return True
+
+    def _copy_for(self, parallel: Any) -> "HpcrunBackend":
+        """A new backend with the same settings, which serves only this `Parallel`."""
+        own = type(self)(self._adoption, self._make_original.func, **self._make_original.keywords)
+        own.nesting_level = self.nesting_level
+        own.inner_max_num_threads = self.inner_max_num_threads
+        own.parallel = parallel
+        return own
 
     def _original(self) -> Any:
         """A new instance of the backend that this one stands in for, with the same settings."""

@@ -166,6 +166,17 @@ def test_any_other_wait_for_callbacks_gets_a_message(lab):
 
 
 @pytest.mark.slow
+def test_joblib_calls_that_overlap_on_one_backend_leave_each_other_alone(lab):
+    lab.script("""
+        from joblib import Parallel, delayed, parallel_config
+        with parallel_config(backend="loky", n_jobs=2):
+            outer = Parallel(return_as="generator")(delayed(abs)(n) for n in range(12))
+            print("RESULT", [Parallel()([delayed(abs)(-n)])[0] for n in outer])
+    """)
+    assert lab.start("--adopt").ends(0).result == str(list(range(12)))
+
+
+@pytest.mark.slow
 def test_an_error_in_a_joblib_task_is_the_functions_own_and_can_run_again(lab):
     lab.script("""
         from joblib import Parallel, delayed
