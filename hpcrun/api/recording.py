@@ -67,9 +67,10 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if candidate is None:  # the function raises its own error for such arguments
         return function(*args, **kwargs)
     # A method's `self` or `cls` counts as bound data, and not as a part of the candidate.
+    # No method is bound to None, so that is an ordinary argument.
     known_as = function
     first_name = next(iter(candidate), None)
-    if first_name in ("self", "cls"):
+    if first_name in ("self", "cls") and candidate[first_name] is not None:
         known_as = MethodType(function, candidate.pop(first_name))
     for name in rules.current().ignored:  # what is not compared need not be able to be pickled
         candidate.pop(name, None)

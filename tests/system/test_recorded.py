@@ -65,6 +65,16 @@ def test_a_call_gets_the_very_objects_and_shows_by_its_parameters_names(lab):
     assert (row["result"], row["metrics"]) == ([2], {"loss": 1})
 
 
+def test_a_first_parameter_named_cls_or_self_may_be_none(lab):
+    lab.script("""
+        by_cls = hpcrun.recorded(lambda cls, n: n)
+        by_self = hpcrun.recorded(lambda self, n: n)
+        print("RESULT", by_cls(None, 1), by_self(None, 2))
+    """)
+    assert lab.start().ends(0).result == "1 2"
+    assert lab.counts()["finished"] == 2
+
+
 def test_generators_that_come_late_or_through_an_arguments_code_are_replayed(lab):
     lab.script("""
         shared, config = random.Random(1), {}
