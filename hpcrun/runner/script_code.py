@@ -1,5 +1,6 @@
 """Compiling and running the user's script or notebook."""
 
+import builtins
 import importlib.util
 import os
 import sys
@@ -17,6 +18,7 @@ def become_main(script: Path, settings: Settings) -> None:
     """Set up the module `__main__`, the arguments and the path as `python` or `python -m` would."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = str(script)
+    vars(main)["__builtins__"] = builtins  # or `exec` would put the module's dict there
     sys.argv = [str(script), *settings.args]
     home = str(settings.home_of(script))
     if settings.module:

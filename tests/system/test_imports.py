@@ -43,3 +43,12 @@ def test_the_scripts_interpreter_starts_before_the_supervisors_heavy_imports():
     imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "hpcrun.supervisor.driver.interpreter" in imported
     assert not imported & {"psutil", "rich", "hpcrun.model.records", "hpcrun.schedulers.base"}
+
+
+def test_the_scripts_builtins_are_the_module_as_under_plain_python(lab):
+    lab.script("""
+        def size(items):
+            return __builtins__.len(items)
+        print("RESULT", size([1]), hpcrun.map(size, [[1, 2]]))
+    """)
+    assert lab.start().ends(0).result == "1 [2]"
