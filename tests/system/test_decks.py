@@ -74,6 +74,7 @@ def test_a_deck_that_does_not_take_up_a_column(lab, deck, said):
         ("t.csv", "lr,width\n0.1,32\n#0.2,64\n", "begin it with # and a space"),
         ("t.csv", "lr,width\n#DIV/0!,32\n", "a spreadsheet's error"),
         ("t.csv", "lr;width\n0.1;#N/A\n", "a spreadsheet's error"),
+        ("t.csv", '"lr","width"\n"1","2",\n', "t.csv ends in a separator"),
         ("t.csv", "lr,width\n0.1,1..5\n", "a row for each"),
     ],
 )

@@ -24,6 +24,7 @@ from hpcrun.store.layout import RunDirectory
 
 _LARGEST_SCRIPT = 1 << 20  # bytes; a larger file is not searched for HPCRUN_EVAL_ID
 _WORDS_THAT_MAY_BE_SCRIPTS = 4  # so many of a command's first words are looked at
+_ROWS_LOOKED_AT = 10_000  # so many rows are searched for one that could be read otherwise
 
 
 class Sweep:
@@ -116,6 +117,10 @@ class Sweep:
         return {name: data for name, data in written.items() if templates.is_text(data)}
 
     def _doubts_of_table(self) -> Iterator[str]:
+        for position, row in enumerate(self.rows[:_ROWS_LOOKED_AT]):
+            if row.doubt:
+                yield f"{self.place_of(position)} {row.doubt}"
+                break
         grid_points = math.prod(map(len, self._axes.values()))  # for each row of the table
         for position, what in odd_rows.find(self.rows[::grid_points] if self._axes else self.rows):
             yield (

@@ -14,6 +14,11 @@ from hpcrun.programs.sweep.rows import BadLine, TableRow
 
 _SEPARATORS = ",\t;| "
 _LINES_BEFORE_HEADER = 30  # the most lines of a title, apart from blanks and comments
+_MAY_HAVE_NO_ROW_NAMES = (
+    "ends in a separator, and is read as R writes a row: its first cell is dropped as the row's "
+    "name, and its last value is empty. If the first cell is a value, remove the separator from "
+    "the end of each line."
+)
 
 
 class _Header(NamedTuple):
@@ -46,14 +51,19 @@ def read(text: str, placeholders: Placeholders, columns: Sequence[str]) -> Itera
     least_cells = _last_named_column(names)
     # R's write.table quotes its names, and begins each row with a quoted name of its own.
     may_name_rows = header.line > 0 and lines[header.line - 1].startswith('"')
+    has_dropped_name = False
     for number, cells in _cells_below(header, lines):
         if not any(cells) or _is_comment(cells, len(names)) or _is_rule(cells):
             continue
         if [cell.casefold() for cell in cells] == folded_names:
             continue  # the header again, as where two files were joined
         line = lines[number - 1]
-        if may_name_rows and len(cells) == len(names) + 1 and line.startswith('"'):
+        doubt = ""
+        if may_name_rows and _fits_row_name(cells, line, header):
             cells = cells[1:]
+            if not has_dropped_name and not _surely_names_rows(header, lines):
+                doubt = _MAY_HAVE_NO_ROW_NAMES
+            has_dropped_name = True
         elif cells[-1]:
             may_name_rows = False  # this row has no name, so the table is not of that kind
         _refuse_second_header(cells, number, header, placeholders)
@@ -65,7 +75,24 @@ def read(text: str, placeholders: Placeholders, columns: Sequence[str]) -> Itera
             problem = f"it has {len(cells)} values for {len(names)} names. Fix or remove it"
             raise BadLine(number, problem)
         values = {name: cell for name, cell in zip(names, cells, strict=False) if name}
-        yield TableRow(number, values)
+        yield TableRow(number, values, doubt)
+
+
+def _fits_row_name(cells: list[str], line: str, header: _Header) -> bool:
+    return len(cells) == len(header.names) + 1 and line.startswith('"')
+
+
+def _surely_names_rows(header: _Header, lines: list[str]) -> bool:
+    """Whether some row has a cell too many that no separator at its end explains.
+
+    With `na=""`, R ends a line in the separator if its last value is missing. So `"1","2",` alone
+    could be a name and two values, or two values and a separator too many.
+    """
+    for number, cells in _cells_below(header, lines):
+        line = lines[number - 1]
+        if _fits_row_name(cells, line, header) and (cells[-1] or line.rstrip().endswith('""')):
+            return True
+    return False
 
 
 def _last_named_column(names: list[str]) -> int:

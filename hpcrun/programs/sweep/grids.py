@@ -51,7 +51,7 @@ def crossed(rows: Sequence[TableRow], grid: dict[str, list[str]]) -> Iterator[Ta
             f"The grid has {size:,} rows, and a sweep holds {MOST_ROWS:,}. Split it into several."
         )
     return (
-        TableRow(row.line, row.values | dict(zip(grid, point, strict=True)))
+        TableRow(row.line, row.values | dict(zip(grid, point, strict=True)), row.doubt)
         for row in rows
         for point in itertools.product(*grid.values())
     )

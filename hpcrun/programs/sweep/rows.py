@@ -10,6 +10,7 @@ MOST_ROWS = 10_000_000
 class TableRow(NamedTuple):
     line: int  # in the sweep's file, counting from 1; 0 for a row that no file holds
     values: dict[str, str]  # by the column's name
+    doubt: str = ""  # how the line could be read otherwise, as the rest of a warning that names it
 
 
 class Rows(Sequence[TableRow]):

@@ -265,6 +265,21 @@ def test_rows_of_units_and_totals_are_noticed(rows, found):
     assert list(odd_rows.find(table.from_file(text.encode(), "p", {"rate"}))) == found
 
 
+@pytest.mark.parametrize(
+    ("rows", "is_doubtful"),
+    [
+        ('"1","2",\n"3","4",\n', True),
+        ('"1",2,\r\n"2",4,5\r\n', False),
+        ('"1",2,""\n"2",4,""\n', False),
+    ],
+)
+def test_a_row_name_and_a_separator_too_many_may_look_alike(rows, is_doubtful):
+    found = table.from_file(f'"a","b"\n{rows}'.encode(), "p", {"a", "b"})
+    assert [row.values["a"] for row in found] == ["2", "4"]
+    crossed = grids.crossed(found, {"c": ["1"]})
+    assert [bool(row.doubt) for row in crossed] == [is_doubtful, False]
+
+
 def test_samples_follow_their_distributions():
     given = ["a=uniform(2,3)", "b = LogUniform(1e-4, 1)", "c=int(1,3)", "d=choice(x, y)"]
     rows = [row.values for row in grids.from_distributions(given, 1000, seed=1)]
