@@ -172,7 +172,9 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         All the rest of the call goes there too, since loky asks for more batches on its own thread.
         """
         if self._real is None:
-            self._real = LokyBackend(nesting_level=self.nesting_level)
+            self._real = LokyBackend(
+                nesting_level=self.nesting_level, inner_max_num_threads=self.inner_max_num_threads
+            )
             self._real.configure(self._n_jobs, self.parallel, **self._options)
             self._call.callback(self._leave_real)
         submit = getattr(self._real, "submit", None) or self._real.apply_async

@@ -347,6 +347,20 @@ def test_a_dask_cluster_that_is_joined_runs_the_tasks_itself(lab):
 
 
 @pytest.mark.slow
+def test_joblibs_own_workers_get_the_scripts_limit_on_threads(lab):
+    lab.script("""
+        import multiprocessing, os
+        from joblib import Parallel, delayed, parallel_config
+        def threads(_):
+            return os.environ["OMP_NUM_THREADS"]
+        shared = multiprocessing.Manager().list()
+        with parallel_config(backend="loky", inner_max_num_threads=7):
+            print("RESULT", Parallel(2)([delayed(threads)(shared)]))
+    """)
+    assert lab.start("--adopt").ends(0).result == "['7']"
+
+
+@pytest.mark.slow
 def test_tasks_that_go_to_joblibs_own_workers_in_mid_call_each_have_a_stream(lab):
     lab.script("""
         import multiprocessing
