@@ -130,7 +130,9 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
         self._call.callback(self._submitter.shutdown, cancel_running=True)
         # joblib 1.2 has no `return_generator`.
         returns_generator = getattr(self.parallel, "return_generator", False)
-        if not returns_generator:  # joblib too reads a large array only once in a call
+        # Assume that large arrays do not change during the call, as joblib does. With a generator
+        # the script runs between tasks, and could change them.
+        if not returns_generator:
             self._call.enter_context(pieces.unchanged())
 
     def stop_call(self) -> None:
@@ -186,7 +188,10 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
 
     @property
     def _workers(self) -> Any:
-        """joblib reads this of a loky backend as the real one pickles a batch."""
+        """The workers of the real loky backend.
+
+        When that backend pickles a batch, joblib reads `_workers` from this object instead.
+        """
         return self._real._workers
 
     def _dispatch_more(self, count: int) -> bool:
