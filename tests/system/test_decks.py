@@ -66,6 +66,15 @@ def test_a_deck_that_does_not_take_up_a_column(lab, deck, said):
     assert said in dry_run(lab, "--params", "rows.csv", "--template", "deck", "--", "true")
 
 
+def test_a_json_row_that_lacks_a_key_of_the_deck(lab):
+    (lab.path / "deck").write_text("{a} {b} {own}")
+    (lab.path / "t.jsonl").write_text('{"a": 1, "b": 2, "note": 0}\n{"a": 3}\n{"a": 4}\n')
+    said = dry_run(lab, "--params", "t.jsonl", "--template", "deck", "--", "true")
+    (warning,) = [line for line in said.splitlines() if line.startswith("Warning")]
+    assert warning.startswith("Warning: Line 2 of")
+    assert "has no 'b', so {b} is not filled in" in warning
+
+
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 
@@ -56,8 +57,13 @@ class Sweep:
 
         required = in_options.difference(template.EVALUATION_NAMES)
         self.rows = _rows(settings, data, required, in_decks | in_hooks)
-        columns = {name for row in self.rows for name in row.values}
+        rows_with = Counter(name for row in self.rows for name in row.values)
+        columns = set(rows_with)
         self._used_columns = sorted(columns & placeholders)
+        # Only JSON can leave a column out of a row.
+        self._columns_with_gaps = [
+            name for name in self._used_columns if rows_with[name] < len(self.rows)
+        ]
         self._columns = columns
         self._unused_columns = columns - placeholders
         # Whether a row's position is part of its identity. It is if the program gets its row's
@@ -121,6 +127,12 @@ class Sweep:
             if row.doubt:
                 yield f"{self.place_of(position)} {row.doubt}"
                 break
+        for name in self._columns_with_gaps:
+            position = next(at for at, row in enumerate(self.rows) if name not in row.values)
+            yield (
+                f"{self.place_of(position)} has no {name!r}, so {{{name}}} is not filled in for "
+                "it. Give every row that key."
+            )
         grid_points = math.prod(map(len, self._axes.values()))  # for each row of the table
         for position, what in odd_rows.find(self.rows[::grid_points] if self._axes else self.rows):
             yield (
