@@ -207,7 +207,8 @@ class HpcrunBackend(ParallelBackendBase):  # type: ignore[misc]
 
     def _copy_for(self, parallel: Any) -> "HpcrunBackend":
         """A new backend with the same settings, which serves only this `Parallel`."""
-        own = type(self)(self._adoption, self._make_original.func, **self._make_original.keywords)
+        original = self.__class__  # this gives the class that it stands in for
+        own = HpcrunBackend(self._adoption, original, **self._make_original.keywords)
         own.nesting_level = self.nesting_level
         own.inner_max_num_threads = self.inner_max_num_threads
         own.parallel = parallel
