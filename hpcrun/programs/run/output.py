@@ -16,6 +16,14 @@ _HELD_S = 0.3  # how long a report is held back, to see whether the next one rep
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_AND_ENDING = re.compile(rb"(?<![^\r\n])([^\r\n]+)(\r*\n|\r)")
 _LONGEST_LINE = 1 << 16
+_LONGEST_JSON_LINE = 1 << 24  # JSON can be read only as a whole, and may hold long lists
+_JSON_START = re.compile(rb"[ \t]*\{")
+_NUMBER_AFTER_SIGN = re.compile(rb"[=:][ \t]*[-+]?\.?\d")
+_CUT_BYTES_SEARCHED = 1000  # searching all that is cut off would slow a flood of output down
+_LINE_WAS_CUT = (
+    "The program prints a line so long that only its end is read, so metrics in it may be missed. "
+    "Print them on a line of their own."
+)
 
 
 class _Bar(NamedTuple):
@@ -41,8 +49,9 @@ class MetricReader:
         self._outdated: set[str] = set()  # names in `_plain` reported in another form since
         self._lines = LineReader(pattern, metric, named, self._plain)
         self.doubts = self._lines.doubts
+        self.warnings: set[str] = set()  # of what no `--metric-regex` would settle
         self._has_pattern = bool(pattern)
-        self._open_lines: dict[int, bytes] = {}  # by stream, in the order of their last writes
+        self._open_lines: dict[int, bytearray] = {}  # by stream, in the order of their last writes
         self._bar: _Bar | None = None
         self._held: Metrics = {}  # a report that may turn out to repeat the next one
         self._held_is_bar = False
@@ -91,11 +100,26 @@ class MetricReader:
 
     def _complete_lines(self, data: bytes, stream: int) -> bytes:
         """The stream's text up to its last line end. The rest is kept for the next call."""
-        text = self._open_lines.pop(stream, b"") + data
-        end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        open_line = text[end:]
-        self._open_lines[stream] = open_line[-_LONGEST_LINE:]
-        return text[:end]
+        open_line = self._open_lines.pop(stream, bytearray())
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        whole_lines = b""
+        if end:
+            whole_lines = bytes(open_line) + data[:end]
+            open_line.clear()
+        open_line += data[end:]
+        self._cut_if_too_long(open_line)
+        self._open_lines[stream] = open_line
+        return whole_lines
+
+    def _cut_if_too_long(self, line: bytearray) -> None:
+        """Keep only the end of a long line, since a program may never print a line end."""
+        is_json = not self._has_pattern and _JSON_START.match(line) is not None
+        if len(line) <= (_LONGEST_JSON_LINE if is_json else _LONGEST_LINE):
+            return
+        start = bytes(line[:_CUT_BYTES_SEARCHED])
+        if is_json or (self._lines.may_find_any(start) and _NUMBER_AFTER_SIGN.search(start)):
+            self.warnings.add(_LINE_WAS_CUT)
+        del line[:-_LONGEST_LINE]
 
     def _take_line(self, line: str, may_be_redrawn: bool) -> list[Metrics]:
         """Take in one line, and return the reports that are ready because of it."""

@@ -142,6 +142,8 @@ class RunningProgram:
             self._pipelines.close()
         for doubt in self._reader.doubts.values():
             self._evaluation.warn(f"{doubt}. Say which text is meant with --metric-regex.")
+        for warning in self._reader.warnings:
+            self._evaluation.warn(warning)
 
     def _watch_for_stop(self) -> None:
         """Start the watcher, a thread that passes a stop on to the program.
