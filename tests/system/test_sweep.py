@@ -141,6 +141,23 @@ def test_other_sources_of_metrics(lab, flags, program):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("program", "is_warned_of"),
+    [
+        ("printf 'loss=0.5\\nacc=0.9\\n' > m", True),
+        ("echo loss=0.4 acc=0.9 >> m", False),
+        ("echo acc=0.9 > m", False),
+        ("true", False),
+    ],
+)
+def test_metrics_that_stand_only_in_the_old_part_of_a_file(lab, program, is_warned_of):
+    (lab.path / "m").write_text("loss=0.5\n")
+    words = ["--dir", "run", "--metrics-file", "m", "--", "sh", "-c", program]
+    ended = lab.hpcrun("run", *words).ends(0)
+    assert ("The result lacks loss" in ended.out + ended.err) == is_warned_of
+
+
+@pytest.mark.slow
 def test_errors_say_what_happened(lab):
     program = "echo said $0; case $0 in 0) echo other=1;; 1) exit 7;; 2) kill -SEGV $$;; 3) echo loss=1;; esac"
     lab.sweep("--grid", "x=0,1,2,3", "--metric", "loss", "--", "sh", "-c", program, "{x}").ends(3)

@@ -32,6 +32,7 @@ class MetricsFile:
         self._offset = self._before.size if self._before else 0
         self._head = self._bytes(0, min(self._offset, _CHUNK))
         self._tail = self._bytes(self._offset - min(self._offset, _TAIL), min(self._offset, _TAIL))
+        self._skipped = self._head  # the start of what is taken for an earlier try's
         self._found = False  # whether `read` has returned any report
 
     def read(self) -> list[Metrics]:
@@ -65,6 +66,16 @@ class MetricsFile:
         if _INDENTED_JSON.match(self._head) or not (self._found or last):
             yield from self._read_whole()
 
+    def skipped_names(self, reader: MetricReader) -> set[str]:
+        """The metrics that a fresh `reader` finds in the old part of a file that has grown.
+
+        The program may have written that part again, byte for byte, which looks like appending.
+        """
+        if not self._skipped or self._stamp() == self._before:
+            return set()
+        reports = [*reader.feed(self._skipped), *reader.finish()]
+        return {name for report in reports for name in report}
+
     def _read_whole(self) -> Iterator[Metrics]:
         if self._head.lstrip().startswith(b"{"):
             yield from self._reader.read_document(self._bytes(0, self._offset))
@@ -79,6 +90,7 @@ class MetricsFile:
         Returns the reports of the old contents' last line, if that had no line end.
         """
         self._offset = 0
+        self._skipped = b""
         self._head = b""
         self._tail = b""
         return self._reader.feed(b"")

@@ -52,7 +52,6 @@ class RunningProgram:
         stop: Callable[[float], None] | None = None,
     ) -> None:
         """`stop` is called in place of sending the stop signal, with the seconds it may take."""
-        settings = evaluation.settings
         self.metrics: Metrics = {}  # the last value of each metric, of this program alone
         self.launch_failure: str | None = None  # why the scheduler's launcher failed, in its words
         self.left_running: list[str] = []  # the names of processes that outlasted the wait for them
@@ -65,9 +64,7 @@ class RunningProgram:
         self._pipelines: Pipelines | None = None
         self._must_stop_by: float | None = None
         self._exited_at = math.inf  # when the program's first process exited
-        self._reader = MetricReader(
-            settings.metric_regex, settings.metric, _named(settings.metric, *settings.stop_rules)
-        )
+        self._reader = self._new_reader()
         self._file = metrics_file and MetricsFile(metrics_file, self._reader)
         self._watcher: threading.Thread | None = None
         self._over: threading.Event  # made with the watcher, and set to end it
@@ -97,9 +94,30 @@ class RunningProgram:
                 self.left_running = _names(self._tree.living())
                 self._read_last_output()
                 self._report(self._file.read_to_end() if self._file else self._reader.finish())
+                self._warn_of_skipped_metrics()
             finally:
                 self._end()
         return self._process.returncode
+
+    def _new_reader(self) -> MetricReader:
+        settings = self._evaluation.settings
+        named = _named(settings.metric, *settings.stop_rules)
+        return MetricReader(settings.metric_regex, settings.metric, named)
+
+    def _warn_of_skipped_metrics(self) -> None:
+        """Warn if the result lacks a metric that stands in the old part of the metrics file.
+
+        A program that has not finished may just not have come to that metric yet.
+        """
+        if not self._file or self._process.returncode != 0 or self._is_stopping():
+            return
+        lacking = self._file.skipped_names(self._new_reader()) - self.metrics.keys()
+        if lacking:
+            self._evaluation.warn(
+                f"The result lacks {min(lacking)}, which stands only in the part of the "
+                "--metrics-file that was there before the program started. If the program writes "
+                "that file anew, remove it before the program starts."
+            )
 
     def _cannot_start(self, program: str, error: OSError) -> BaseException:
         if error.errno in processes.LIMITS:
