@@ -98,8 +98,10 @@ class MetricRegex:
             return {name: name for name in self._pattern.groupindex}
         if len(self._pattern.groupindex) == 2:
             return {match["name"]: "value"}
-        if self._pattern.groups > 1:
-            return {match[1]: 2}
+        # The first group is the name, unless it is the value.
+        value_group = self._pattern.groupindex.get("value", min(self._pattern.groups, 2))
+        if value_group > 1:
+            return {match[1]: value_group}
         return {self._metric: 1}
 
     def _missed(self, line: str, found: Collection[str]) -> dict[str, float | None]:
