@@ -4,6 +4,7 @@ import math
 import random
 
 import pytest
+from hpcrun.programs.run.metric_regex import MetricRegex
 from hpcrun.programs.run.metrics_file import MetricsFile
 from hpcrun.programs.run.numbers import parse_number
 from hpcrun.programs.run.output import MetricReader
@@ -169,6 +170,29 @@ def test_a_metrics_file_whose_last_value_is_no_number(tmp_path, first, second):
     assert last_values(file.read_to_end()) == {"e": "nan"}
 
 
+def read_as_from_a_pipe(line):
+    """The last values and the warnings, where `line` follows a short one."""
+    reader = MetricReader()
+    data = f"e=9\n{line}\n".encode()
+    pieces = [data[start : start + 65536] for start in range(0, len(data), 65536)]
+    reports = [report for piece in pieces for report in reader.feed(piece)]
+    return last_values(reports), " ".join(reader.warnings)
+
+
+def test_a_long_line_of_json_is_read_whole():
+    line = '{"e": 0.1, "predictions": [' + "0.123456, " * 30_000 + "0]}"
+    assert read_as_from_a_pipe(line) == ({"e": "0.1"}, "")
+
+
+@pytest.mark.parametrize(
+    ("start", "length", "is_warned_of"),
+    [('{"e": 0.1, "text": "', 17 << 20, True), ("e=0.1 ", 300_000, True), ("", 300_000, False)],
+)
+def test_a_line_that_is_cut_gets_a_warning_if_it_may_hold_metrics(start, length, is_warned_of):
+    _, warnings = read_as_from_a_pipe(start + " " * length)
+    assert ("only its end is read" in warnings) == is_warned_of
+
+
 OUTPUT_PIECES = [
     *"e1.=: -*({[\"'\r\n/",
     "e=",
@@ -254,3 +278,15 @@ def test_metrics_are_the_same_however_the_output_is_cut():
         *reports, last = [report for piece in [*pieces, b""] for report in reader.feed(piece)]
         assert reports == [{"a": 1, "val/loss": 0.001, "b": -math.inf}, {"c": 20}, {"d": 4}]
         assert math.isnan(last["f"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        (r"E=(?P<value>\d+(\.\d+)?)", "energy"),
+        (r"(\w+)=(?P<value>\d+(\.\d+)?)", "E"),
+        (r"(\w+)(:|=)(?P<value>\S+)", "E"),
+    ],
+)
+def test_a_group_named_value_holds_the_value_whatever_other_groups_there_are(pattern, name):
+    assert MetricRegex(pattern, "energy", (), {}).read("E=12.5") == {name: 12.5}
