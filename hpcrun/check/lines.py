@@ -21,11 +21,13 @@ _NUMBER_IN_ITS_PLACE = re.compile(
     r"(?P<unit> ?(?:[mµu]s|\w{0,20}/s|s/\w{1,20}|(?P<slow>s|secs?|seconds?|mins?|minutes?|h))\b)?",
     re.IGNORECASE,
 )
+_WORD = re.compile(r"[^\W\d]+")
 # This stands for a number in a shape. No line holds it, so lines of one shape have equally many.
 _PLACEHOLDER = "\n"
 _CLOCK_DECIMALS = 3  # with more decimals, two readings of a clock are never equal
 _COMPARED_DIGITS = 12  # the later digits of a sum depend on the order of its terms
-_COMPARED_CHARACTERS = 2000  # of each line
+_LONG_CHARACTERS = 2000  # a longer line may hold a whole table, as a line of JSON does
+_MOST_CHARACTERS = 1_000_000  # of a longer line only the beginning is compared, to save time
 _SHOWN_CHARACTERS = 200
 
 
@@ -36,6 +38,8 @@ class Line(NamedTuple):
     # The columns (indexes into `numbers`) that could be readings of the run's own clock. Two
     # unbroken runs may well take equally long, so comparing them would not show these as noise.
     clock_columns: frozenset[int]
+    # A long line has the last word before each of its numbers here, such as its key in JSON.
+    labels: tuple[str, ...] = ()
 
     def without(self, columns: Collection[int]) -> tuple[str, ...]:
         """The line's numbers, apart from those in these columns."""
@@ -49,23 +53,55 @@ class Difference(NamedTuple):
     resumed: str | None
 
     def in_words(self) -> str:
-        unbroken, resumed = ((text or "(no such line)")[:_SHOWN_CHARACTERS] for text in self)
+        texts = [text or "(no such line)" for text in self]
+        pairs = enumerate(zip(*texts, strict=False))
+        differs_at = next((at for at, (one, other) in pairs if one != other), 0)
+        if differs_at >= _SHOWN_CHARACTERS:
+            texts = [f"...{text[differs_at - _SHOWN_CHARACTERS // 2 :]}" for text in texts]
+        unbroken, resumed = (text[:_SHOWN_CHARACTERS] for text in texts)
         return f"  unbroken: {unbroken}\n  resumed:  {resumed}"
 
 
 def parse(text: str, run_took_s: float = 0.0) -> list[Line]:
-    return [_parse_line(line.strip(), run_took_s) for line in text.splitlines() if line.strip()]
+    parsed = []
+    for one in filter(None, map(str.strip, text.splitlines())):
+        line = _parse_line(one, run_took_s)
+        # A random word anywhere makes a whole line noise, so its beginning also counts by itself.
+        if len(line.shape) > _LONG_CHARACTERS or len(one) > _MOST_CHARACTERS:
+            parsed.append(_beginning(line))
+        if len(one) <= _MOST_CHARACTERS:
+            parsed.append(line)
+    return parsed
 
 
 def _parse_line(text: str, run_took_s: float) -> Line:
-    plain = _DATE_OR_ADDRESS.sub("<stamp>", " ".join(text[:_COMPARED_CHARACTERS].split()))
+    plain = _DATE_OR_ADDRESS.sub("<stamp>", " ".join(text[:_MOST_CHARACTERS].split()))
     found = list(_NUMBER_IN_ITS_PLACE.finditer(plain))
+    shape = _NUMBER_IN_ITS_PLACE.sub(lambda match: f"{match['word'] or ''}{_PLACEHOLDER}", plain)
     return Line(
         text,
-        _NUMBER_IN_ITS_PLACE.sub(lambda match: f"{match['word'] or ''}{_PLACEHOLDER}", plain),
+        shape,
         tuple(_rounded(match["number"]) for match in found),
         frozenset(at for at, match in enumerate(found) if _may_be_clock(match, run_took_s)),
+        _labels(shape) if len(text) > _LONG_CHARACTERS else (),
     )
+
+
+def _labels(shape: str) -> tuple[str, ...]:
+    labels = []
+    label = ""
+    for before_number in shape.split(_PLACEHOLDER)[:-1]:
+        if words := _WORD.findall(before_number):
+            label = words[-1]
+        labels.append(label)
+    return tuple(labels)
+
+
+def _beginning(line: Line) -> Line:
+    """The line, cut by its shape, so that the lengths of noisy numbers do not move the cut."""
+    shape = line.shape[:_LONG_CHARACTERS]
+    count = shape.count(_PLACEHOLDER)
+    return line._replace(shape=shape, numbers=line.numbers[:count], labels=line.labels[:count])
 
 
 def _may_be_clock(match: re.Match[str], run_took_s: float) -> bool:
@@ -171,12 +207,16 @@ def _missing(first: list[Line], second: list[Line], resumed: list[Line]) -> Diff
 
 def _noisy_columns(first: list[Line], second: list[Line]) -> set[int]:
     """The columns that are noise in two runs' lines of one shape, which may be in any order."""
-    return {
+    noise = {
         column
         for column in range(len(first[0].numbers))
         if _column(first, column) != _column(second, column)
         or all(column in line.clock_columns for line in first)
     }
+    # Of the many durations in a long line, some are equal in two runs by chance.
+    labels = dict(enumerate(first[0].labels))
+    noisy_labels = {label for column, label in labels.items() if column in noise}
+    return noise | {column for column, label in labels.items() if label in noisy_labels}
 
 
 def _column(lines: list[Line], column: int) -> Counter[str]:

@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
         """The same outcome, with possible readings of the clock compared like any other number."""
 
         def strict(some: list[Line]) -> list[Line]:
-            return [line._replace(clock_columns=frozenset()) for line in some]
+            return [line._replace(clock_columns=frozenset(), labels=()) for line in some]
 
         files = dict(self.files)
         for name, content in files.items():

@@ -1,12 +1,16 @@
 """What counts as a difference between the outcomes of a resumed run and two unbroken ones."""
 
 import io
+import json
 import pickle
+import random
 import zipfile
 
 import numpy as np
 import pytest
 from hpcrun.check import lines, outcome
+
+from support.cpu_limit import cpu_limit
 
 
 def printed(first, second, before_stop, after_stop, has_ended=True):
@@ -131,6 +135,55 @@ def test_a_line_with_a_hash_sign_is_not_taken_for_one_with_a_number(tmp_path):
     unbroken = {"a.dat": b"1\n#\n2\n"}
     assert written(tmp_path, unbroken, unbroken, unbroken) is None
     assert "unbroken: #" in written(tmp_path, unbroken, unbroken, {"a.dat": b"1\n2\n"})
+
+
+def one_line(rows=300, last=0.5, **more):
+    losses = [row / 7 for row in range(rows)]
+    return {"a.json": json.dumps({"losses": losses, "last": last} | more).encode()}
+
+
+@pytest.mark.parametrize(("last", "shown"), [(0.25, '"last": 0.25'), ("no", "no such line")])
+def test_the_end_of_a_long_line_counts(tmp_path, last, shown):
+    found = written(tmp_path, one_line(), one_line(), one_line(last=last))
+    assert shown in found
+
+
+@pytest.mark.parametrize("last", [0.5, 0.25])
+def test_times_and_dates_in_a_long_line_are_noise(tmp_path, last):
+    def timed(run, last=0.5):
+        rng = random.Random(run)
+        walls = [rng.choice([0.01, 0.02, 0.1]) for _ in range(300)]  # many are equal by chance
+        rows = [{"at": f"2027-01-01 10:00:0{run}", "cost": wall} for wall in walls]
+        return one_line(3, last, walls=walls, table=rows)
+
+    found = written(tmp_path, timed(1), timed(2), timed(3, last))
+    assert (found is None) == (last == 0.5)
+
+
+def test_a_number_among_noise_in_a_long_line_counts_only_when_asked():
+    first, second, resumed = (
+        outcome.collect(f"{noise} {'1 ' * 2000}{last}", {}, True, 5.0)
+        for noise, last in [(1, 7), (2, 7), (3, 8)]
+    )
+    assert outcome.difference(first, second, resumed, set()) is None
+    assert outcome.difference(first.with_clock_readings(), second, resumed, set())
+
+
+def test_a_time_of_another_length_does_not_shift_a_long_line():
+    rest = "1.5 " * 2000
+    assert printed(f"took 1.25s {rest}", None, "", f"took 1.2s {rest}") is None
+
+
+def test_the_beginning_of_a_long_line_counts_though_its_end_has_random_words(tmp_path):
+    unbroken = one_line(2000, name="ab"), one_line(2000, name="cd")
+    assert written(tmp_path, *unbroken, one_line(2000, name="ef")) is None
+    assert written(tmp_path, *unbroken, one_line(2000, name="ef", losses=[0.5] * 2000))
+
+
+def test_a_huge_line_is_compared_in_bounded_time():
+    with cpu_limit(10):
+        huge = outcome.collect("0.123456789, " * 2_000_000, {}, True, 5.0)
+        assert outcome.difference(huge, huge, huge, set()) is None
 
 
 def pickles(rows):
