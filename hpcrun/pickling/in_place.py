@@ -11,6 +11,7 @@ import copy
 import copyreg
 import enum
 import itertools
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, FunctionType, ModuleType, SimpleNamespace
@@ -134,6 +135,8 @@ class InPlace:
         saved_parts = [saved for _, saved in self._walk(has_state_dict, details["originals"])]
         # `deepcopy` would copy the generator of a method such as `random.gauss`.
         memo |= {id(generator): generator for generator in names.global_generators()}
+        # It refuses a module, which a pickle holds by name.
+        memo |= {id(module): module for module in list(sys.modules.values())}
         # It does not copy a built-in method, such as a list's `append`, which would stay bound to
         # the saved object.
         for saved in filter(_is_builtin_method, saved_parts):

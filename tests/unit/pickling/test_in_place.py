@@ -152,6 +152,11 @@ def test_methods_of_the_global_generators_stay_theirs():
     assert [one.__self__ for one in second["draws"]] == [one.__self__ for one in draws]
 
 
+def test_the_state_may_hold_a_module():
+    _, second = resumed(lambda: {"model": types.SimpleNamespace(xp=np)}, lambda model: None)
+    assert second["model"].xp is np
+
+
 class Agent:
     age = 0
 
