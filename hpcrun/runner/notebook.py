@@ -1,5 +1,7 @@
 """A Jupyter notebook's code cells, run from the top as one script."""
 
+import __future__
+
 import ast
 import inspect
 import linecache
@@ -37,7 +39,13 @@ class Notebook:
             linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
             trees[name] = ast.parse(text, name)
         record_option.rewrite(ast.Module(list(trees.values()), []), record)  # type: ignore[arg-type]
-        return [compile(tree, name, "exec", _FLAGS, True) for name, tree in trees.items()]
+        cells = []
+        flags = _FLAGS
+        for name, tree in trees.items():
+            cells.append(compile(tree, name, "exec", flags, True))
+            # As in Jupyter, `from __future__ import annotations` holds for the later cells too.
+            flags |= cells[-1].co_flags & __future__.annotations.compiler_flag
+        return cells
 
     def run(self, record: Sequence[str]) -> None:
         cells = self.compiled(record)

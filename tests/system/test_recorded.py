@@ -405,6 +405,13 @@ def test_a_notebook_resumes_and_only_a_change_of_its_code_is_an_edit(lab, first_
     assert ("a.ipynb, cell 4" in error, "code was edited" in error) == (True, True)
 
 
+def test_postponed_annotations_hold_for_a_notebooks_later_cells(lab):
+    define = "class Node:\n    def copy(self) -> Node: ..."
+    text = notebook("from __future__ import annotations", define, "print('RESULT', 1)")
+    (lab.path / "a.ipynb").write_text(text)
+    assert lab.start(script="a.ipynb").ends(0).result == "1"
+
+
 @pytest.mark.parametrize(
     ("text", "saying"), [("{", "not a notebook"), (notebook("1", language="R"), "notebook in R")]
 )
