@@ -10,11 +10,12 @@ import array
 import copy
 import copyreg
 import enum
+import functools
 import itertools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import BuiltinMethodType, FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from hpcrun import libraries
@@ -59,7 +60,7 @@ class InPlace:
         # pickle nor a `state_dict` holds of an object, such as a model's gradients.
         self._first_extras: dict[str, dict[Any, Any]] = {}
         self._first_attributes: dict[str, set[str]] = {}  # the names of a plain object's attributes
-        for path, value in list(self._walk(stops_at=has_state_dict, with_keys=False)):
+        for path, value in list(self._walk(has_state_dict, with_keys=False, with_bound=False)):
             self._add_original(path, value)
         # These are saved even if they leave the state, since the script may hold them elsewhere.
         # A named object with a `state_dict` is not among them, since `by_name` saves it.
@@ -73,8 +74,11 @@ class InPlace:
             if has_state_dict(value):
                 for inner_path, part in Reach({path: value}, through_code=False).objects.values():
                     self._add_original(inner_path, part)
-        # What only a dict's keys lead to comes last, since all other paths are on disk without it.
-        for path, value in list(self._walk(stops_at=has_state_dict)):
+        # What only a dict's keys lead to comes next, and what only a callable is bound to comes
+        # last, since the earlier paths are on disk without them.
+        met = list(self._walk(has_state_dict, with_bound=False))
+        callables = {path: value for path, value in met if _bound_to(value)}
+        for path, value in met + list(self._walk(has_state_dict, callables)):
             if id(value) not in self._paths and _restorer_for(value):
                 self._add_original(path, value)
                 self._always_saved[self._paths[id(value)]] = value
@@ -137,6 +141,8 @@ class InPlace:
         memo |= {id(generator): generator for generator in names.global_generators()}
         # It refuses a module, which a pickle holds by name.
         memo |= {id(module): module for module in list(sys.modules.values())}
+        # A bare object is a marker, which a function's default may share with that one's globals.
+        memo |= {id(saved): saved for saved in saved_parts if type(saved) is object}
         # It does not copy a built-in method, such as a list's `append`, which would stay bound to
         # the saved object.
         for saved in filter(_is_builtin_method, saved_parts):
@@ -146,6 +152,9 @@ class InPlace:
         for saved in saved_parts:
             if _is_closure(saved) and id(saved) not in memo:
                 _refill_closure(saved, saved, lambda part: copy.deepcopy(part, memo))
+            if _is_saved_with_code(saved):
+                saved.__defaults__ = copy.deepcopy(saved.__defaults__, memo)
+                saved.__kwdefaults__ = copy.deepcopy(saved.__kwdefaults__, memo)
         for path, (live, saved) in pairs.items():
             if restore := _restorer_for(live):
                 _or_misfit(path, restore, live, saved, lambda part: copy.deepcopy(part, memo))
@@ -172,6 +181,7 @@ class InPlace:
         stops_at: Callable[[Any], bool],
         roots: dict[str, Any] | None = None,
         with_keys: bool = True,
+        with_bound: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         """Each object with its first path. It does not go into one that it `stops_at`."""
         queue = deque((self._named if roots is None else roots).items())
@@ -182,6 +192,8 @@ class InPlace:
                 met[id(value)] = value
                 yield path, value
                 parts = () if stops_at(value) else _pickled_parts(value, with_keys)
+                if with_bound:
+                    parts = itertools.chain(parts, _bound_to(value).items())
                 queue.extend((path + step, one) for step, one in parts if type(one) not in PLAIN)
 
 
@@ -202,6 +214,19 @@ def _pickled_parts(value: Any, with_keys: bool) -> Iterable[tuple[str, Any]]:
         state = value.__getstate__()  # mostly a new container, which is no original itself
         return [(f".__getstate__(){step}", part) for step, part in children(state, items=None)]
     return children(value)
+
+
+def _bound_to(value: Any) -> dict[str, Any]:
+    """A method's object, a partial's arguments or a lambda's defaults, each by its step."""
+    if type(value) is MethodType or _is_builtin_method(value):
+        return {".__self__": value.__self__}
+    if type(value) is functools.partial:
+        keywords = {f".keywords[{name!r}]": part for name, part in value.keywords.items()}
+        return {".func": value.func, ".args": value.args, **keywords}
+    if _is_saved_with_code(value):
+        keywords = {f".{name}": part for name, part in (value.__kwdefaults__ or {}).items()}
+        return {".__defaults__": value.__defaults__, **keywords}
+    return {}
 
 
 def _restorer_for(value: Any) -> Restorer | None:
@@ -271,10 +296,14 @@ def _refill_array(live: Any, saved: Any, relink: Relink) -> None:
     _copy_attributes(live, saved, relink)
 
 
+def _is_saved_with_code(value: Any) -> bool:
+    """Whether it is a function that is not pickled by its name, such as a lambda."""
+    return type(value) is FunctionType and not names.is_importable(value)
+
+
 def _is_closure(value: Any) -> bool:
     """Whether it is a function that is pickled with the variables that it has captured."""
-    is_function = type(value) is FunctionType
-    return is_function and bool(value.__closure__) and not names.is_importable(value)
+    return _is_saved_with_code(value) and bool(value.__closure__)
 
 
 def _is_builtin_method(value: Any) -> bool:

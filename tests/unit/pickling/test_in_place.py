@@ -4,6 +4,7 @@ import array
 import collections
 import dataclasses
 import datetime
+import functools
 import random
 import threading
 import types
@@ -155,6 +156,45 @@ def test_methods_of_the_global_generators_stay_theirs():
 def test_the_state_may_hold_a_module():
     _, second = resumed(lambda: {"model": types.SimpleNamespace(xp=np)}, lambda model: None)
     assert second["model"].xp is np
+
+
+BINDERS = {
+    "default": lambda rows: lambda item, rows=rows: rows.append(item),
+    "keyword default": lambda rows: lambda item, *, rows=rows: rows.append(item),
+    "partial": lambda rows: functools.partial(list.append, rows),
+    "partial of a method": lambda rows: functools.partial(rows.append),
+    "method": lambda rows: Adder(rows).add,
+}
+
+
+class Adder:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def add(self, item):
+        self.rows.append(item)
+
+
+@pytest.mark.parametrize("is_in_state", [True, False])
+@pytest.mark.parametrize("kind", BINDERS)
+def test_what_a_callable_is_bound_to_comes_back_in_place(kind, is_in_state):
+    made = []
+
+    def state():
+        made.append([])
+        return {"held": {"add": BINDERS[kind](made[-1]), "rows": is_in_state and made[-1]}}
+
+    _, second = resumed(state, lambda held: held["add"](1))
+    second["held"]["add"](2)
+    assert made[1] == [1, 2]
+
+
+def test_a_callable_may_be_bound_to_an_array_that_is_read_only():
+    def state():
+        return {"held": [functools.partial(np.dot, np.broadcast_to(2.0, 2))]}
+
+    _, second = resumed(state, lambda held: None)
+    assert second["held"][0]([1, 1]) == 4
 
 
 class Agent:
