@@ -1,11 +1,13 @@
 """A run's outcome, which is what it has printed and written, and how two outcomes differ."""
 
 import contextlib
+import gzip
 import hashlib
 import io
 import pickletools
 import re
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -117,13 +119,20 @@ def _parts(content: Content) -> frozenset[str]:
 
 
 def _content(path: Path, run_took_s: float) -> Content:
-    if path.stat().st_size > _LARGEST_READ_BYTES:
-        digest = hashlib.sha256()
-        with path.open("rb") as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                digest.update(chunk)
+    # A gzip file's header holds the time, which would make all of its bytes noise.
+    with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as unpacked:
+        return _content_of(unpacked, run_took_s)
+    with path.open("rb") as file:
+        return _content_of(file, run_took_s)
+
+
+def _content_of(file: io.BufferedIOBase, run_took_s: float) -> Content:
+    data = file.read(_LARGEST_READ_BYTES + 1)
+    if len(data) > _LARGEST_READ_BYTES:
+        digest = hashlib.sha256(data)
+        while chunk := file.read(_CHUNK_BYTES):
+            digest.update(chunk)
         return frozenset([digest.hexdigest()])
-    data = path.read_bytes()
     with contextlib.suppress(UnicodeDecodeError):
         if b"\0" not in data:
             return lines.parse(data.decode(), run_took_s)

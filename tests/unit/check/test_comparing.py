@@ -1,5 +1,6 @@
 """What counts as a difference between the outcomes of a resumed run and two unbroken ones."""
 
+import gzip
 import io
 import json
 import pickle
@@ -118,6 +119,18 @@ WORD = "a word"
 def test_files(tmp_path, name, unbroken, resumed, saying):
     found = written(tmp_path, {name: unbroken}, {name: unbroken}, {name: resumed})
     assert saying in found if saying else found is None
+
+
+@pytest.mark.parametrize(("resumed", "is_same"), [(b"2\n1\n", True), (b"1\n", False)])
+def test_a_gzip_file_is_compared_by_what_it_holds(tmp_path, resumed, is_same):
+    texts = enumerate([b"1\n2\n", b"1\n2\n", resumed])
+    runs = [{"a.csv.gz": gzip.compress(text, mtime=time)} for time, text in texts]
+    assert (written(tmp_path, *runs) is None) == is_same
+
+
+def test_a_gzip_file_that_is_cut_short_differs(tmp_path):
+    whole = {"a.gz": gzip.compress(b"1\n2\n")}
+    assert "other contents" in written(tmp_path, whole, whole, {"a.gz": whole["a.gz"][:-4]})
 
 
 def test_a_missing_file_counts_and_one_that_always_differs_does_not(tmp_path):
