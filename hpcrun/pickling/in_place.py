@@ -119,8 +119,11 @@ class InPlace:
                 extras[path] = changed
         return {"originals": originals, "extras": extras, "deleted": deleted}
 
-    def put_back(self, by_name: dict[str, Any], details: dict[str, Any]) -> None:
-        """Put a checkpoint's contents into the live objects. Raises `Misfit`."""
+    def put_back(self, by_name: dict[str, Any], details: dict[str, Any]) -> dict[int, Any]:
+        """Put a checkpoint's contents into the live objects. Raises `Misfit`.
+
+        Returns what now stands for each saved object, by the saved one's id.
+        """
         pairs = {
             path: (self._originals[path], saved)
             for path, saved in details["originals"].items()
@@ -163,6 +166,7 @@ class InPlace:
         for path, parts in details["extras"].items():
             for library in libraries.loaded() if path in self._originals else ():
                 library.set_extras(self._originals[path], parts)
+        return memo
 
     def _add_original(self, path: str, value: Any) -> None:
         if id(value) not in self._paths and _restorer_for(value):

@@ -95,6 +95,12 @@ class SavedGlobals:
             if type(saved) not in PLAIN and id(saved) in parts:
                 namespace[name] = saved
 
+    def relink(self, live_by_saved_id: dict[int, Any]) -> None:
+        """Point each global that only the checkpoint has set at the loop's own object for it."""
+        for namespace, name, saved in self._each():
+            if namespace[name] is saved:
+                namespace[name] = live_by_saved_id.get(id(saved), saved)
+
     def warn_of_changes(
         self, fingerprint: Callable[[Any], str], warn: Callable[[str], None]
     ) -> None:

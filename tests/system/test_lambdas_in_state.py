@@ -47,6 +47,17 @@ SCRIPTS = {
             state["last"] = lambda: square
         print("RESULT", state["total"])
     """,
+    "a global that the loop has made and put in its state": """
+        state = {"total": 0}
+        for step in hpcrun.loop(range(6), state=state):
+            if step == 0:
+                rows = []
+                state.update(rows=rows, count=lambda: len(rows))
+            fail_once(step)
+            state["rows"].append(step)
+            state["total"] += state["count"]()
+        print("RESULT", state["total"])
+    """,
 }
 CARRIED = """
     RATE = {"now": 0}

@@ -169,10 +169,11 @@ class RunningLoop:
         self._checkpoint = None
         rest = items.RemainingItems(self._iterable, self.done, extra["items"], nest.site.randomness)
         try:
-            self._state.put_back(state, extra["in_place"])
+            live_by_saved_id = self._state.put_back(state, extra["in_place"])
         except Misfit as misfit:
             nest.site.refuse(str(misfit))
         nest.site.restore_generators_and_reports(ours)
+        ours["saved_globals"].relink(live_by_saved_id)
         ours["saved_globals"].warn_of_changes(fingerprint, nest.site.warn)
         if warning := rest.difference():
             nest.site.warn(warning)
