@@ -105,8 +105,22 @@ def _by_names(
     named: dict[str, Any] = {}
     for name, value in bound.arguments.items():
         is_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        if is_keywords and (hidden := named.keys() & value.keys()):
+            _warn_of_hidden(function, min(hidden))
         named.update(value if is_keywords else {name: value})
     return named
+
+
+def _warn_of_hidden(function: Any, name: str) -> None:
+    """A keyword has the name of a parameter such as `*args`, and takes its place in the candidate.
+
+    To keep both would change the fingerprints that are on record.
+    """
+    scope.runtime().link.warn(
+        f"{bound_data(function)[0]} got the keyword {name}=, and also has a parameter of that "
+        "name. A resume does not compare what that parameter gets, so a change to it goes "
+        "unnoticed. Rename the parameter or, if it is a decorator's, put @recorded below that."
+    )
 
 
 def _signature(function: Any) -> inspect.Signature:

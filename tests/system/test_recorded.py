@@ -419,3 +419,17 @@ def test_a_notebook_that_cannot_be_run_begins_no_run(lab, text, saying):
     (lab.path / "a.ipynb").write_text(text)
     assert saying in lab.start(script="a.ipynb").ends(2).err
     assert not (lab.path / "run").exists()
+
+
+def test_a_keyword_that_hides_the_positional_arguments_gets_a_warning(lab):
+    lab.script("""
+        @hpcrun.recorded
+        def solve(*args, **kwargs):
+            return args
+        solve(1, other=2)
+        flag("hides") and solve(1, args=2)
+    """)
+    lab.start().ends(0)
+    assert lab.status()["warnings"] == []
+    lab.raise_flag("hides")
+    assert "solve got the keyword args=" in lab.resume().ends(0).err
