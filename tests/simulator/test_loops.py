@@ -1,6 +1,7 @@
 """Random nests of loops, saved at random items and killed at random steps, on the real code."""
 
 import functools
+import io
 import random
 import time
 
@@ -30,7 +31,7 @@ class Site:
         return Schedule(None, time.monotonic(), self.should_stop)
 
     def open(self, default):
-        return self.data and Loaded(*pickles.loads(self.data), self._reader())
+        return self.data and Loaded(*pickles.load_checkpoint(io.BytesIO(self.data)), self._reader())
 
     def restore_generators_and_reports(self, ours):
         random.setstate(ours["random"])
