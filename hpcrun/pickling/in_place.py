@@ -206,7 +206,8 @@ def _pickled_parts(value: Any, with_keys: bool) -> Iterable[tuple[str, Any]]:
     if type(value) in (list, tuple, deque) and PLAIN.issuperset(map(type, value)):
         return ()  # the same as below, and much quicker for a long list of numbers
     if isinstance(value, dict) and with_keys:
-        keys = ((f"<key {place}>", key) for place, key in enumerate(dict.keys(value)))
+        numbered = enumerate(dict.keys(value))
+        keys = ((f"<key {place}>", key) for place, key in numbered if not _hashes_by_value(key))
         return itertools.chain(children(value, items=None), keys)
     if isinstance(value, (dict, list, tuple, deque)):
         return children(value, items=None)
@@ -218,6 +219,12 @@ def _pickled_parts(value: Any, with_keys: bool) -> Iterable[tuple[str, Any]]:
         state = value.__getstate__()  # mostly a new container, which is no original itself
         return [(f".__getstate__(){step}", part) for step, part in children(state, items=None)]
     return children(value)
+
+
+def _hashes_by_value(key: Any) -> bool:
+    """A copy of such a key does as well, and refilling one from another would change its hash."""
+    has_own_equality = type(key).__eq__ is not object.__eq__
+    return type(key) in PLAIN or (has_own_equality and _is_plain_object(key))
 
 
 def _bound_to(value: Any) -> dict[str, Any]:

@@ -216,6 +216,18 @@ def test_an_object_that_is_a_key_comes_back_in_place():
     assert (second["scores"], agents[1].age) == ({agents[1]: 1}, 3)
 
 
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    number: int
+
+
+def test_a_key_that_is_compared_by_value_is_never_overwritten():
+    cells = [Cell(1), Cell(2)]
+    keys = iter(cells)
+    resumed(lambda: {"counts": {next(keys): 0}}, lambda counts: None)
+    assert cells == [Cell(1), Cell(2)]
+
+
 def test_a_key_that_the_state_also_holds_otherwise_keeps_that_path():
     agent = Agent()
     saved = InPlace({"scores": {agent: 0}, "groups": [[agent]]}).details()["originals"]
