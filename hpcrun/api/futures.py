@@ -434,6 +434,9 @@ def settle_until(
             raise HpcrunError(USED_INSIDE_EVALUATION)
         if feed and (room := _room()) and not feed(room):
             feed = None
+            # The input may itself have waited for futures, and so have left none to wait for.
+            if not process_state.futures and satisfied():
+                break
         if not _settle_one(look, blocking=end is None, mixed_wait=mixed_wait):
             return False
     return True

@@ -72,3 +72,26 @@ def test_an_error_that_ended_the_script_runs_again(lab):
     lab.start().ends(3)
     lab.raise_flag("fixed")
     assert lab.resume("--resume", "ERRORED").ends(0).result == "[0, 1, 2, 3]"
+
+
+@pytest.mark.slow
+def test_imap_ends_if_its_last_results_come_while_its_input_waits_for_another_pool(lab):
+    lab.script("""
+        def await_file(name):
+            while not os.path.exists(name):
+                time.sleep(0.01)
+        def evaluate(n):
+            if n == 0:
+                await_file("all-read")
+            return n
+        def meet(n):
+            open(f"met-{n}", "w").close()
+            await_file(f"met-{1 - n}")
+        def items():
+            yield from range(256)
+            open("all-read", "w").close()
+            other.map(meet, [0, 1])  # This needs both workers, so all else has ended by then.
+        with hpcrun.Pool() as pool, hpcrun.Pool() as other:
+            print("RESULT", sum(pool.imap(evaluate, items())))
+    """)
+    assert lab.start("--workers", 2).ends(0).result == str(sum(range(256)))
