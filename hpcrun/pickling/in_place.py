@@ -223,8 +223,9 @@ def _pickled_parts(value: Any, with_keys: bool) -> Iterable[tuple[str, Any]]:
 
 def _hashes_by_value(key: Any) -> bool:
     """A copy of such a key does as well, and refilling one from another would change its hash."""
-    has_own_equality = type(key).__eq__ is not object.__eq__
-    return type(key) in PLAIN or (has_own_equality and _is_plain_object(key))
+    kind: Any = type(key)
+    has_own_equality = kind.__eq__ is not object.__eq__
+    return kind in PLAIN or (has_own_equality and _is_plain_object(key))
 
 
 def _bound_to(value: Any) -> dict[str, Any]:
