@@ -101,17 +101,24 @@ class Submitter:
         self._pid = os.getpid()
         process_state.open_pools[self._pool] = self
 
+    def freeze(self, function: Function) -> Call:
+        """The function as it is now, for a call that can be submitted only later."""
+        self.open(function)
+        return self._template(function, None, Reductions())
+
     def submit(
         self,
         function: Function,
         calls: Sequence[tuple[tuple[Any, ...], dict[str, Any]]],
         known_as: Function | None = None,
         chunks: Iterator[Reductions] | None = None,
+        frozen: Call | None = None,
     ) -> list[Future[Any]]:
         """Submit a call for each pair of arguments and keywords.
 
         A `function` that is a library's wrapper is `known_as` what it wraps. Without `chunks`, from
-        `in_chunks`, each call counts as pickled by itself.
+        `in_chunks`, each call counts as pickled by itself. `frozen` is from `freeze`, and stands
+        for the function.
         """
         scope.runtime()  # refuses other threads
         runtime = self.runtime
@@ -120,7 +127,7 @@ class Submitter:
         if self._refuses_shared_state:
             self._refuse_shared_state(known_as or function, calls)
         made: list[Future[Any]] = []
-        template: Call | None = None
+        template = frozen._replace(pool=self._pool) if frozen else None
         function_has_hooks = False
         self.open(function)
         with pieces.unchanged():

@@ -320,6 +320,28 @@ def test_the_futures_that_a_closing_dask_client_cancels_say_so(lab):
     assert lab.start("--adopt").ends(0).result == "cancelled cancelled"
 
 
+@pytest.mark.slow
+def test_a_dask_task_that_waits_gets_its_function_as_it_was_at_the_submission(lab):
+    lab.script("""
+        from distributed import Client
+        class Model:
+            def add(self, x):
+                return x + self.rate
+        def step(x):
+            return x + rate
+        where = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+        with Client(n_workers=1, processes=False, **where) as client:
+            first, model, tasks = client.submit(abs, 0), Model(), []
+            for rate in (1, 2, 3):
+                model.rate = 10 * rate
+                tasks += [client.submit(step, first), client.submit(model.add, first)]
+            print("RESULT", client.gather(tasks))
+    """)
+    assert lab.start("--adopt").ends(0).result == "[1, 10, 2, 20, 3, 30]"
+    again = lab.resume().ends(0)
+    assert (again.result, lab.status()["warnings"]) == ("[1, 10, 2, 20, 3, 30]", [])
+
+
 def test_what_scripts_read_of_a_pools_insides_and_an_input_that_raises_at_once(lab):
     lab.script("""
         import concurrent.futures, multiprocessing

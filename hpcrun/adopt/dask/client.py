@@ -242,8 +242,12 @@ class AdoptedClient:
         future.when_settled(self._unsettled.discard)
         call = args, {name: value for name, value in keywords.items() if name not in _OPTIONS}
         needed = list(futures.within(call))
+        frozen = None
+        # The script may change an argument meanwhile, or what the function holds or reads.
         if not all(one.is_settled for one in needed):
-            call = copy.deepcopy(call)  # the script may change an argument meanwhile
+            call = copy.deepcopy(call)
+            if not _reaches_a_future(function):  # to pickle one is to wait for it
+                frozen = self._submitters[-1].freeze(function)
         left = len(needed) + 1  # the extra 1 is for the call of `count` at the end
 
         def count(_: object = None) -> None:
@@ -256,8 +260,9 @@ class AdoptedClient:
             elif not self._submitters:  # the client is being closed, which cancels all its tasks
                 future.cancel()
             else:
-                submitter = self._submitters[-1]
-                future.follow(submitter.submit(function, [futures.with_results(call)])[0])
+                calls = [futures.with_results(call)]
+                (submitted,) = self._submitters[-1].submit(function, calls, frozen=frozen)
+                future.follow(submitted)
 
         for one in needed:
             one.when_settled(count)
@@ -271,3 +276,7 @@ class AdoptedClient:
         future = Future(type(value).__name__, self._client)
         future.follow(source)
         return future
+
+
+def _reaches_a_future(function: Any) -> bool:
+    return any(isinstance(value, Future) for value in Reach({"function": function}).values())
