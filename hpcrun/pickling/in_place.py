@@ -25,6 +25,7 @@ from hpcrun.pickling import generators, names
 from hpcrun.pickling.attributes import PLAIN, captured, children
 from hpcrun.pickling.preview import short_repr
 from hpcrun.pickling.reach import Reach
+from hpcrun.system import patches
 
 Relink = Callable[[Any], Any]  # copies a saved value, with each original in place of its saved self
 Restorer = Callable[[Any, Any, Relink], None]  # gets the live object, and the saved one
@@ -124,6 +125,7 @@ class InPlace:
 
         Returns what now stands for each saved object, by the saved one's id.
         """
+        _let_deepcopy_replace_functions()
         pairs = {
             path: (self._originals[path], saved)
             for path, saved in details["originals"].items()
@@ -199,6 +201,16 @@ class InPlace:
                 if with_bound:
                     parts = itertools.chain(parts, _bound_to(value).items())
                 queue.extend((path + step, one) for step, one in parts if type(one) not in PLAIN)
+
+
+def _let_deepcopy_replace_functions() -> None:
+    """Have `deepcopy` look functions up in its memo, as it did before Python 3.14."""
+    atomic_types = vars(copy).get("_atomic_types", frozenset())
+    function_types = atomic_types & {FunctionType, BuiltinMethodType}
+    if function_types:
+        copiers = dict.fromkeys(function_types, lambda function, memo: function)
+        patches.DEEPCOPY_DISPATCH.apply(copy, vars(copy)["_deepcopy_dispatch"] | copiers)
+        patches.DEEPCOPY_ATOMIC_TYPES.apply(copy, atomic_types - function_types)
 
 
 def _pickled_parts(value: Any, with_keys: bool) -> Iterable[tuple[str, Any]]:

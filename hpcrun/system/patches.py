@@ -64,6 +64,17 @@ FUTURE_INIT = Patch(
     "Each future gets a serial number, by which a replay recognises one that is not hpcrun's.",
 )
 
+# These are applied when a loop goes on from a checkpoint, from Python 3.14 on.
+
+DEEPCOPY_ATOMIC_TYPES = Patch(
+    "copy._atomic_types",
+    "`deepcopy` returns a function without a look at its memo, which names the live one.",
+)
+DEEPCOPY_DISPATCH = Patch(
+    "copy._deepcopy_dispatch",
+    "A function that is not in the memo must still be returned as it is.",
+)
+
 # These are applied when the script opens its first pool or executor.
 
 CONDITION_WAIT = Patch(

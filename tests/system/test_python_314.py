@@ -63,3 +63,21 @@ def test_an_evaluation_has_a_pool_after_the_script_has_started_a_process(lab, ba
             print("RESULT", start_a_process(), hpcrun.map(nested, [3, 4]), start_a_process())
     """)
     assert lab.start("--backend", backend).ends(0).result == "0 [5, 14] 0"
+
+
+def test_a_loops_closures_and_methods_come_back_bound_to_the_live_objects(lab):
+    lab.script("""
+        def main():
+            rows = []
+            state = {"rows": rows, "add": rows.append, "count": lambda: len(rows)}
+            for step in hpcrun.loop(range(5), state=state):
+                if step == 3 and flag("fail"):
+                    raise SystemExit(1)
+                state["add"](state["count"]())
+            print("RESULT", rows)
+        main()
+    """)
+    lab.raise_flag("fail")
+    lab.start("--checkpoint-every", "0.000001s").ends(1)
+    lab.drop_flag("fail")
+    assert lab.resume().ends(0).result == "[0, 1, 2, 3, 4]"
