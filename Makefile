@@ -21,7 +21,7 @@ simulate: ready
 # In an environment of its own, with the versions that docs/reference/gallery.md names.
 gallery: .venv-gallery/ready large-libraries
 	GALLERY=all .venv-gallery/bin/pytest -n 2 tests/gallery/test_gallery.py $(ARGS)
-	$(BIN)/pytest -n 2 tests/gallery/test_trainers.py $(ARGS)
+	GALLERY=all $(BIN)/pytest -n 2 tests/gallery/test_trainers.py tests/gallery/test_wrong_scripts.py $(ARGS)
 
 kills: ready
 	KILL_CYCLES=1000 $(BIN)/pytest -n 4 tests/system/test_crashes.py -k kill_and_resume
