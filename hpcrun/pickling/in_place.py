@@ -125,7 +125,6 @@ class InPlace:
 
         Returns what now stands for each saved object, by the saved one's id.
         """
-        _let_deepcopy_replace_functions()
         pairs = {
             path: (self._originals[path], saved)
             for path, saved in details["originals"].items()
@@ -142,24 +141,7 @@ class InPlace:
             elif memo.get(id(by_name[name])) is not value:
                 raise Misfit(f"{name} was a {type(by_name[name]).__name__} in the checkpoint")
         saved_parts = [saved for _, saved in self._walk(has_state_dict, details["originals"])]
-        # `deepcopy` would copy the generator of a method such as `random.gauss`.
-        memo |= {id(generator): generator for generator in names.global_generators()}
-        # It refuses a module, which a pickle holds by name.
-        memo |= {id(module): module for module in list(sys.modules.values())}
-        # A bare object is a marker, which a function's default may share with that one's globals.
-        memo |= {id(saved): saved for saved in saved_parts if type(saved) is object}
-        # It does not copy a built-in method, such as a list's `append`, which would stay bound to
-        # the saved object.
-        for saved in filter(_is_builtin_method, saved_parts):
-            memo[id(saved)] = getattr(copy.deepcopy(saved.__self__, memo), saved.__name__)
-        # Nor does it copy functions, so a closure that the loop has made would still refer to the
-        # saved copies. Each is refilled from itself, to point it at the live originals.
-        for saved in saved_parts:
-            if _is_closure(saved) and id(saved) not in memo:
-                _refill_closure(saved, saved, lambda part: copy.deepcopy(part, memo))
-            if _is_saved_with_code(saved):
-                saved.__defaults__ = copy.deepcopy(saved.__defaults__, memo)
-                saved.__kwdefaults__ = copy.deepcopy(saved.__kwdefaults__, memo)
+        _make_up_for_deepcopy(saved_parts, memo)
         for path, (live, saved) in pairs.items():
             if restore := _restorer_for(live):
                 _or_misfit(path, restore, live, saved, lambda part: copy.deepcopy(part, memo))
@@ -201,6 +183,29 @@ class InPlace:
                 if with_bound:
                     parts = itertools.chain(parts, _bound_to(value).items())
                 queue.extend((path + step, one) for step, one in parts if type(one) not in PLAIN)
+
+
+def _make_up_for_deepcopy(saved_parts: list[Any], memo: dict[int, Any]) -> None:
+    """Deal with the saved parts that `deepcopy` would not link to the live objects by itself."""
+    _let_deepcopy_replace_functions()
+    # `deepcopy` would copy the generator of a method such as `random.gauss`.
+    memo |= {id(generator): generator for generator in names.global_generators()}
+    # It refuses a module, which a pickle holds by name.
+    memo |= {id(module): module for module in list(sys.modules.values())}
+    # A bare object is a marker, which a function's default may share with that one's globals.
+    memo |= {id(saved): saved for saved in saved_parts if type(saved) is object}
+    # It does not copy a built-in method, such as a list's `append`, which would stay bound to
+    # the saved object.
+    for saved in filter(_is_builtin_method, saved_parts):
+        memo[id(saved)] = getattr(copy.deepcopy(saved.__self__, memo), saved.__name__)
+    # Nor does it copy functions, so a closure that the loop has made would still refer to the
+    # saved copies. Each is refilled from itself, to point it at the live originals.
+    for saved in saved_parts:
+        if _is_closure(saved) and id(saved) not in memo:
+            _refill_closure(saved, saved, lambda part: copy.deepcopy(part, memo))
+        if _is_saved_with_code(saved):
+            saved.__defaults__ = copy.deepcopy(saved.__defaults__, memo)
+            saved.__kwdefaults__ = copy.deepcopy(saved.__kwdefaults__, memo)
 
 
 def _let_deepcopy_replace_functions() -> None:

@@ -62,8 +62,8 @@ def global_generator(module: str) -> Any:
 
 def global_generators() -> list[Any]:
     """Those of the modules that this process has imported."""
-    numpys = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
-    return [random._inst] if numpys is None else [random._inst, numpys]
+    modules = ["random", "numpy"] if "numpy.random.mtrand" in sys.modules else ["random"]
+    return list(map(global_generator, modules))
 
 
 def global_generator_name(value: object) -> str | None:
