@@ -17,7 +17,7 @@ class OutputWatch:
     def __init__(self, run: RunDirectory, cwd: str, rehearsal: Rehearsal | None) -> None:
         own_folders = [str(run.root), rehearsal.notes] if rehearsal else [str(run.root)]
         self._ours = tuple(os.path.join(folder, "") for folder in own_folders)
-        self._cwd = os.path.realpath(cwd)
+        self._cwd = cwd
         self._paths: set[str] = set()
         # The noted files below a folder that is being renamed, each without that folder's path.
         self._moving: list[str] = []
@@ -31,10 +31,11 @@ class OutputWatch:
         """A `Mark` to recognise each file by that was written since `forget` and is still there."""
         if not self._paths:
             return None
+        cwd = os.path.realpath(self._cwd)
         found = {}
         for path in sorted(self._paths):
             if mark := outputs.mark_of(path):
-                found[outputs.recorded_name(path, self._cwd)] = mark
+                found[outputs.recorded_name(path, cwd)] = mark
         return found or None
 
     def _on_change(self, change: Change, path: str) -> None:

@@ -76,7 +76,6 @@ class Worker:
     ) -> None:
         self._connection = SupervisorConnection(channel, config, run, slot, open_files)
         self._run = run
-        self._run.begin_debug_log(config.attempt)
         debug.log.info("A worker has started in slot %d.", slot)
         self._has_evaluated = False
         self._meter = Meter()
@@ -86,11 +85,12 @@ class Worker:
         self._prepared_from: Stored | None = None
         self._candidates = loading.PieceCache(self._load)
         self._watch = Watch()
-        self._tries = Tries(config, self._connection, processes.Children())
         self._pid = os.getpid()
         self._log_failure: StorageError | None = None
         self._log = self._capture_output(config.attempt, slot)
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
+        # From here on each file that is opened for writing is looked at, which the log need not be.
+        self._tries = Tries(config, self._connection, processes.Children())
         open_files.take_own_positions()
         offer.make(config, slot)
         launchers.keep_mpirun_apart(has_neighbours=config.workers > 1)
@@ -205,8 +205,9 @@ class Worker:
             script_log.keep(path)
             return log
         script_log.stop()
-        with open(os.devnull) as nothing:
-            os.dup2(nothing.fileno(), 0)
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(nothing, 0)
+        os.close(nothing)
         for fd in (1, 2):
             os.dup2(log, fd)
         if reconfigure := getattr(sys.__stdout__, "reconfigure", None):

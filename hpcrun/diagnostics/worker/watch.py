@@ -160,8 +160,7 @@ class _WatchedEvaluation:
             yield _Topic.GENERATOR_COPIED, _generator_copied(watched.name)
         if watched.mutations and _Topic.STATE_CHANGED in topics:
             paths = watched.mutations.changes(with_caches=watched.ran_in_script)
-            paths = _not_returned(paths, watched, result)
-            if paths:
+            if paths and (paths := _not_returned(paths, watched, result)):
                 yield _Topic.STATE_CHANGED, _state_changed(watched, paths)
 
     def _copied(self) -> list[Any]:

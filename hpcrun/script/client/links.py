@@ -195,13 +195,13 @@ class SupervisorLink(Link):
         # Reap the earlier nurseries that have ended.
         self._nurseries = [pid for pid in self._nurseries if processes.reap(pid).some_still_run]
         prepared = PreparedWork(work, self._settings)
+        prepared.watched.take_first_snapshot()
         threaded = threading.active_count() > 1
 
         def nurse() -> None:
             other.close()
             if threaded:
                 self.open_files.drop_copied_buffers()
-            prepared.watched.take_first_snapshot()
             be_worker = functools.partial(
                 serve, self._config, self._run, lambda: prepared, self.open_files
             )

@@ -273,6 +273,7 @@ def _take_on_surroundings(order: OpenNursery) -> RunDirectory:
     shipment = order.shipment
     config = shipment.config
     run = RunDirectory.at(config.root)
+    run.begin_debug_log(config.attempt)
     process_state.run_root = run.root
     process_state.rules = rules.Rules(config.settings.rules, tuple(config.settings.ignore))
     sys.modules["__main__"].__file__ = config.script
