@@ -65,7 +65,7 @@ class Unfinished:
     stale_folder: bool = False  # it is to start afresh, so its folder must be emptied first
 
 
-@dataclass
+@dataclass(slots=True)
 class AttemptSummary:
     """What the journal says of one attempt. Its counts are of evaluations."""
 
@@ -132,7 +132,7 @@ class AttemptSummary:
         return self.capacity * self.seconds
 
 
-@dataclass
+@dataclass(slots=True)
 class RunState:
     """All that the journal says of a run. Only `apply` and `abandon` change it."""
 
@@ -239,13 +239,19 @@ class RunState:
 
     def apply(self, record: r.Record, position: int) -> None:
         """Take in one record. Any earlier one may have been lost to damage."""
+        # These three records come for every evaluation, and a `match` is slower.
+        if type(record) is r.Submitted:
+            self._submit(record.id, position)
+        elif type(record) is r.Started and self._is_open(record.id):
+            self._start(record)
+        elif type(record) is r.Finished and self._is_open(record.id, record.submission):
+            self._finish(record, position)
+        else:
+            self._apply_to_evaluations(record, position)
+
+    def _apply_to_evaluations(self, record: r.Record, position: int) -> None:
+        """Take in any other record about evaluations, or about the script's course among them."""
         match record:
-            case r.Submitted():
-                self._submit(record.id, position)
-            case r.Started() if self._is_open(record.id):
-                self._start(record)
-            case r.Finished() if self._is_open(record.id, record.submission):
-                self._finish(record, position)
             case r.Observed():
                 while len(self.observations) <= record.number:
                     self.observations.append(0)

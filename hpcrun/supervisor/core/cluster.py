@@ -10,7 +10,7 @@ from hpcrun.supervisor.core.attribution import SignalAttribution
 from hpcrun.supervisor.core.stop_state import StopState
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class WorkingJob:
     """A job as its tries see it: when they must end, and what a signal may have done to them.
 
@@ -47,7 +47,7 @@ class WorkingJob:
         return self.is_signalled or self.attempts_stop.pause_at_once
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Place:
     """Slots of one job that share an allocator. Where jobs join, each node of a job is a place."""
 

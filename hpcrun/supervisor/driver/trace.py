@@ -9,6 +9,7 @@ import pickle
 import re
 import time
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from hpcrun.system.time_budget import TimeBudget
 # A part of the trace is full with so many events, or once the journal has grown by so much. The
 # events hold all that the journal got, so the second limit bounds the memory that they take.
 _FULL_EVENTS = 3000
-_FULL_BYTES = 8 << 20
+_FULL_BYTES = 1 << 20
 # A core with more evaluations in flight takes too long to copy. Its part then goes on growing, up
 # to this many times the usual size, and after that a part begins which cannot be replayed.
 _MOST_COPIED_EVALUATIONS = 2000
@@ -31,6 +32,7 @@ _MOST_OVERFULL = 10
 # Copying the core may take this share of the time. Until the next copy is allowed, the part grows,
 # up to `_MOST_OVERFULL` times its usual size.
 _COPYING_SHARE = 0.005
+_PACKAGES_OF_CORE = ("hpcrun.supervisor.core.", "hpcrun.planning.")
 
 # The fields that hold the user's values, each with a maker of what it gets in their place.
 _BLANKS: dict[str, Callable[[], Any]] = {
@@ -155,7 +157,19 @@ class _CorePickler(pickle.Pickler):
             return _judge_without_rules, ()
         if type(value) is CostModel:
             return CostModel, ()
+        if type(value).__module__.startswith(_PACKAGES_OF_CORE):
+            _keep_attributes_quick(value)
         return NotImplemented
+
+
+def _keep_attributes_quick(value: object) -> None:
+    """Give an object a plain `__dict__`, before pickle asks for that.
+
+    Asking makes a dict that shares its keys with the class. Python 3.11 then reads the
+    object's attributes so slowly that the supervisor takes a seventh longer for each evaluation.
+    """
+    if hasattr(value, "__dict__") and not isinstance(value, Enum):
+        value.__dict__ = dict(vars(value))
 
 
 class _WithoutValues(pickle.Pickler):
