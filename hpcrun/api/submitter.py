@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from hpcrun import libraries
 from hpcrun.api import callbacks, futures, pool_errors, shared_state
+from hpcrun.api.callees import Callees
 from hpcrun.api.futures import Future
 from hpcrun.model.errors import EvaluationError, HpcrunError
-from hpcrun.model.records import Stored
-from hpcrun.pickling import pickles, pieces
+from hpcrun.pickling import pieces
 from hpcrun.pickling.hooks import Reductions
 from hpcrun.script import scope
 from hpcrun.script.client.links import Function, PoolLimits
@@ -76,23 +76,19 @@ class Submitter:
         )
         work = PoolWork(initializer=initializer and functools.partial(initializer, *self._initargs))
         self._pool = WorkerPool(self.runtime.link, work, limits)
-        # The script's globals as the workers have them, once there are workers.
-        self._workers_globals: dict[str, Any] | None = None
+        self._callees = Callees(self.runtime)
         self._check_workers_data: CheckWorkersData = lambda callee: None
-        # The function that was stored last, since the next submission mostly has the same.
-        self._last_pickled = b""
-        self._last_stored: Stored = ""
 
     def open(self, first: Function | None) -> None:
         """Start the pool, if that has not been done. `first` is the first function that it runs."""
         session = self.runtime.session
-        if not session.is_supervised or self._workers_globals is not None:
+        if not session.is_supervised or self._callees.workers_globals is not None:
             return
         diagnostics = self.runtime.diagnostics
         diagnostics.check_initargs(self._initargs, session.place.submitted)
-        self._workers_globals = {}
+        self._callees.workers_globals = {}
         if not self._semantics.sends_globals:
-            self._workers_globals = dict(vars(sys.modules["__main__"]))
+            self._callees.workers_globals = dict(vars(sys.modules["__main__"]))
             since = self._semantics.freezes_at
             self._check_workers_data = diagnostics.watch_workers_data(since, {})
         callbacks.wrap_waits()
@@ -101,10 +97,17 @@ class Submitter:
         self._pid = os.getpid()
         process_state.open_pools[self._pool] = self
 
-    def freeze(self, function: Function) -> Call:
+    def freeze(self, function: Function) -> Callee:
         """The function as it is now, for a call that can be submitted only later."""
         self.open(function)
-        return self._template(function, None, Reductions())
+        return self._callee(function, None, Reductions())
+
+    def _callee(
+        self, function: Function, known_as: Function | None, reductions: Reductions
+    ) -> Callee:
+        callee = self._callees.of(function, known_as, reductions)
+        self._check_workers_data(callee)
+        return callee
 
     def submit(
         self,
@@ -112,7 +115,7 @@ class Submitter:
         calls: Sequence[tuple[tuple[Any, ...], dict[str, Any]]],
         known_as: Function | None = None,
         chunks: Iterator[Reductions] | None = None,
-        frozen: Call | None = None,
+        frozen: Callee | None = None,
     ) -> list[Future[Any]]:
         """Submit a call for each pair of arguments and keywords.
 
@@ -127,19 +130,17 @@ class Submitter:
         if self._refuses_shared_state:
             self._refuse_shared_state(known_as or function, calls)
         made: list[Future[Any]] = []
-        template = frozen._replace(pool=self._pool) if frozen else None
+        callee = frozen
         function_has_hooks = False
         self.open(function)
         with pieces.unchanged():
             for (args, kwargs), reductions in zip(calls, chunks or in_chunks(1), strict=False):
                 # A real pool pickles the function anew with each chunk, which its hooks would see.
-                if template and function_has_hooks and template.callee.reductions is not reductions:
-                    template = None
-                if template is None:
-                    template = self._template(function, known_as, reductions)
+                if callee is None or (function_has_hooks and callee.reductions is not reductions):
+                    callee = self._callee(function, known_as, reductions)
                     function_has_hooks = reductions.has_called_hooks
                 candidate, spread = pack(args, kwargs)
-                call = template._replace(candidate=candidate, spread=spread)
+                call = Call(self._pool, callee, candidate, spread, self._key)
                 id = runtime.session.submit(call, reductions)
                 made.append(Future(self, id, candidate))
         runtime.link.flush()
@@ -203,36 +204,6 @@ class Submitter:
             )
             self.runtime.link.warn(text)  # since the script may catch the error
             raise HpcrunError(text)
-
-    def _template(
-        self, function: Function, known_as: Function | None, reductions: Reductions
-    ) -> Call:
-        """A call of this function, yet without a candidate.
-
-        The function is pickled in a replay too, since that can change it. It is stored only if a
-        worker needs it.
-        """
-        callee = Callee(known_as or function, reductions)
-        self._check_workers_data(callee)
-        with reductions:
-            pickled = pickles.dumps_function(function, self._workers_globals)
-        stored: list[Stored] = []
-
-        def store() -> Stored:
-            if not stored:
-                stored.append(self._store_function(pickled))
-            return stored[0]
-
-        callee.store = store
-        return Call(self._pool, callee, None, key=self._key)
-
-    def _store_function(self, pickled: bytes | pieces.Pieces) -> Stored:
-        if not isinstance(pickled, bytes):
-            return self.runtime.outbox.store(pickled)
-        if pickled != self._last_pickled:
-            self._last_stored = self.runtime.link.put(pickled)
-            self._last_pickled = pickled
-        return self._last_stored
 
 
 def in_chunks(size: int, *inputs: Iterable[Any]) -> Iterator[Reductions]:

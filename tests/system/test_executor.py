@@ -47,6 +47,27 @@ def test_polls_timeouts_and_cancels_replay_as_they_were_seen(lab):
     assert len(lab.lines()) == ran
 
 
+def test_each_submission_has_its_function_as_it_is_then(lab):
+    lab.script("""
+        def double(n):
+            return 2 * n
+        def counting():
+            count = 0
+            def plus(n):
+                return n + count
+            for count in (10, 20):
+                yield plus
+        with hpcrun.Executor() as executor:
+            futures = [executor.submit(function, 1) for function in (double, double, abs, double)]
+            futures += [executor.submit(plus, 1) for plus in counting()]
+            def double(n):
+                return [n, n]
+            futures.append(executor.submit(double, 1))
+            print("RESULT", [future.result() for future in futures])
+    """)
+    assert lab.start().ends(0).result == "[2, 2, 1, 2, 11, 21, [1, 1]]"
+
+
 def test_running_work_can_be_cancelled(lab):
     lab.script("""
         executor = hpcrun.Executor(1)
