@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hpcrun.backends.base import OnMessages, Wiring
+from hpcrun.ipc import batches
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.joining import JobOrder
 from hpcrun.ipc.messages import (
@@ -18,6 +19,10 @@ from hpcrun.ipc.messages import (
     StopProgram,
 )
 from hpcrun.ipc.wire import Item
+
+# What a worker may have sent that is still unread, before it must wait. The kernel counts each
+# message as nearly a kilobyte, so with its default a worker would wait in the middle of a batch.
+_UNREAD_BYTES = 1024 * (batches.MOST + 1)
 
 
 class _Worker(NamedTuple):
@@ -75,6 +80,7 @@ class LocalBackend:
 
     def spawn(self, pool: int, slot: int) -> None:
         ours, theirs = socket.socketpair()
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _UNREAD_BYTES)
         # When tries are packed by their needs, there can be more slots than environments. Each
         # try's grant then names its GPUs.
         order = Spawn(slot, self._environments.get(slot, {}), self._memory_limit)
