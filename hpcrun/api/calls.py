@@ -11,7 +11,6 @@ from hpcrun.script import scope
 from hpcrun.script.client.submissions import Call, Callee, WorkerPool
 from hpcrun.system.process_state import process_state
 from hpcrun.worker.context import CurrentEvaluation
-from hpcrun.worker.evaluation import pack
 from hpcrun.worker.prepared import PoolWork
 
 T = TypeVar("T")
@@ -47,12 +46,13 @@ def map(
     # All items are taken before any is submitted, since a generator may itself call hpcrun, or
     # change what `fn` reads.
     items = list(zip(*iterables, strict=False) if len(iterables) > 1 else iterables[0])
+    spread = "*" if len(iterables) > 1 else ""
     callee = Callee(fn)
     pool = WorkerPool(runtime.link, PoolWork(fn))
 
     def calls() -> Iterator[Call]:
-        for args in items if len(iterables) > 1 else zip(items):
-            yield Call(pool, callee, *pack(args, {}), key, cost, resources)
+        for item in items:
+            yield Call(pool, callee, item, spread, key, cost, resources)
 
     if resources:
         for call in calls():

@@ -23,8 +23,8 @@ from hpcrun.pickling.pieces import Collector, Pieces
 from hpcrun.pickling.reach import Reach
 
 PROTOCOL = 5
-_NUMBERS = frozenset({int, float, bool})
-_ATOMS = _NUMBERS | {str, bytes, type(None)}
+_NUMBERS_AND_NONE = frozenset({int, float, bool, type(None)})
+_ATOMS = _NUMBERS_AND_NONE | {str, bytes}
 _LARGEST_SPARE_BYTES = 1 << 14
 _DEEPEST_CULPRIT = 12  # how many levels `_culprit` goes down
 _NO_FILE = "<dynamic-code>"  # what cloudpickle puts in place of a code object's file name
@@ -137,10 +137,17 @@ def dumps(value: Any, label: str) -> bytes:
         raise _unpicklable(value, label, error) from None
 
 
+def dumps_if_number(value: Any) -> bytes | None:
+    """The pickle of a plain number or of None, and else None.
+
+    Such a value is the commonest result and a common candidate. It has no hooks, holds nothing and
+    always loads, so callers can skip the care that others need, which takes far longer than this.
+    """
+    return pickle.dumps(value, PROTOCOL) if type(value) in _NUMBERS_AND_NONE else None
+
+
 def dumps_candidate(candidate: Any, met: Generators | None = None) -> bytes | Pieces:
     """Pickle a candidate, in pieces if it is large. Its generators are added to `met`."""
-    if type(candidate) in _NUMBERS:
-        return pickle.dumps(candidate, PROTOCOL)
     try:
         return _dump_in_pieces(candidate, None, met)
     except Exception as error:
@@ -158,10 +165,7 @@ def dumps_function(function: Any, main: Mapping[str, Any] | None) -> bytes | Pie
 
 
 def dump_result(result: Any, file: Any) -> None:
-    if result is None or type(result) in _NUMBERS:
-        file.write(pickle.dumps(result, PROTOCOL))
-    else:
-        _stream(_StreamingPickler(file, PROTOCOL), result, result, "result")
+    _stream(_StreamingPickler(file, PROTOCOL), result, result, "result")
 
 
 def dump_checkpoint(state: Any, ours: Any, file: Any, label: str = "state") -> None:

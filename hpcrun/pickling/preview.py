@@ -13,6 +13,7 @@ from hpcrun.model.metrics import strict
 _MOST_PARTS = 1000
 _LONGEST_VALUE = 4000  # in a string's characters, or in an integer's bits
 _LONGEST_REPR = 200
+_PLAINLY_SMALL = 1e300  # a number under this is JSON as it is
 
 _repr = reprlib.Repr()
 _repr.maxother = _repr.maxstring = _LONGEST_REPR
@@ -28,6 +29,8 @@ def preview(value: Any) -> tuple[Any, str | None]:
 
     The repr is for a value that is too large, or has no form in JSON.
     """
+    if type(value) in (int, float) and abs(value) < _PLAINLY_SMALL:  # NaN is not
+        return value, None
     try:
         return _Converter().convert(value), None
     except Exception:

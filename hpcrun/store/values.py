@@ -129,6 +129,11 @@ def from_inline(stored: Stored) -> bytes:
     return binascii.a2b_base64(stored)
 
 
+def bytes_if_inline(stored: Stored) -> bytes | Stored:
+    """The pickle if the text holds it, and else the text, which says where it is."""
+    return stored if stored.startswith("@") else from_inline(stored)
+
+
 def join(stream: list[Stored], buffers: list[Stored]) -> Stored:
     """Name a pickle in pieces: those of its stream, and its out-of-band buffers."""
     return f"{' '.join(stream)}|{' '.join(buffers)}"

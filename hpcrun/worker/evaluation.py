@@ -46,6 +46,8 @@ def call(
 
 def returned(result: Any, writer: values.ValueWriter | None) -> Returned:
     """The message for a result, which this pickles and stores."""
+    if pickled := pickles.dumps_if_number(result):
+        return Returned(writer.put(pickled) if writer else values.inline(pickled), *preview(result))
     spool = values.Spool(writer)
     pickles.dump_result(result, spool)
     if spool.held:  # the pickle is small enough to be in memory

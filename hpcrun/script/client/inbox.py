@@ -131,7 +131,7 @@ class Inbox:
         """Remove the outcome of an evaluation that has finished, for `unpickle` to load later."""
         outcome = self._ready.pop(id)
         assert not isinstance(outcome, (Errored, m.Evaluate))
-        return self._loaded.pop(id, None) or outcome.result
+        return self._loaded.pop(id, None) or values.bytes_if_inline(outcome.result)
 
     def unpickle(self, id: int, pickled: bytes | Stored) -> Any:
         data: bytes | BinaryIO

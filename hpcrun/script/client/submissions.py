@@ -128,6 +128,8 @@ class Call(NamedTuple):
         """
         reductions = reductions or Reductions()
         generators: pickles.Generators = []
+        if not self.key and (number := pickles.dumps_if_number(self.candidate)):
+            return PickledCandidate(number, generators, self.fingerprint(), reductions)
         with reductions:
             data = pickles.dumps_candidate(self.candidate, generators)
             return PickledCandidate(data, generators, self.fingerprint(), reductions)
