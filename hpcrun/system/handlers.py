@@ -86,9 +86,10 @@ def reset_in_users_forks() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, process_state.mask_before_fork)
 
     def reset_and_unblock() -> None:
-        for number in STOP_SIGNALS:
-            if not process_state.is_forking_ours and signal.getsignal(number) is only_count:
-                signal.signal(number, signal.SIG_DFL)
+        if not process_state.is_forking_ours:
+            for number in STOP_SIGNALS:
+                if signal.getsignal(number) is only_count:
+                    signal.signal(number, signal.SIG_DFL)
         unblock()
 
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset_and_unblock)

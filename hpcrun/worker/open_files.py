@@ -148,7 +148,8 @@ class OpenFiles:
         """
         if self._counter.count() != self._count:
             return True
-        return any(_identity(fd) != before for fd, before in self._identities.items())
+        identities = self._identities
+        return bool(identities) and any(_identity(fd) != identities[fd] for fd in identities)
 
     def _open_writers(self) -> list[Any]:
         writers = [reference() for reference in self._writers]
