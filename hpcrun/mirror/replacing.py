@@ -8,6 +8,7 @@ import os
 import shutil
 from pathlib import Path
 
+from hpcrun.mirror.listing import files_and_links
 from hpcrun.store import files
 
 _CHUNK = 1 << 20
@@ -21,7 +22,7 @@ def put_in_place(path: str, root: Path, staging: Path, aside: Path) -> None:
     target = root / path
     is_folder = target.is_dir() and not target.is_symlink()
     if is_folder:
-        olds = [f"{path}/{name}" for name in files.listing(target)]
+        olds = [f"{path}/{name}" for name in files_and_links(target)]
     else:
         olds = [path] if os.path.lexists(target) else []
     for old in olds:

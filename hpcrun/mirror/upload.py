@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from hpcrun.mirror.folder_use import folder_of, folder_use
 from hpcrun.mirror.lineage import Relation, relate
+from hpcrun.mirror.listing import files_and_links
 from hpcrun.mirror.manifest import File, Manifest, Part, number_in
 from hpcrun.mirror.remote import Remote
 from hpcrun.model.errors import HpcrunError
@@ -231,10 +232,17 @@ class Uploader:
     def _upload_file(self, path: str) -> File:
         local = self._run.root / path
         status = local.lstat()
-        link = os.readlink(local) if stat.S_ISLNK(status.st_mode) else None
+        link = self._link_target(local) if stat.S_ISLNK(status.st_mode) else None
         parts = list(self._parts(local, 0, status.st_size)) if stat.S_ISREG(status.st_mode) else []
         is_executable = bool(status.st_mode & stat.S_IXUSR)
         return File(parts, status.st_size, status.st_mtime_ns, is_executable, link)
+
+    def _link_target(self, link: Path) -> str:
+        """Where a link leads. A path into the run is made relative, so that it holds in a copy."""
+        target = os.readlink(link)
+        if Path(target).is_relative_to(self._run.root):
+            return os.path.relpath(target, link.parent)
+        return target
 
     def _upload_growth(self, path: str, size: int) -> File:
         """Upload what is new of a file that is only appended to."""
@@ -271,5 +279,5 @@ class Uploader:
 
 
 def _listing(run: RunDirectory, folder: str) -> files.Listing:
-    found = files.listing(run.root / folder).items()
+    found = files_and_links(run.root / folder).items()
     return {f"{folder}/{path}": stamp for path, stamp in found if files.TEMPORARY not in path}

@@ -381,3 +381,27 @@ def test_a_loss_on_either_side_is_made_good_by_the_other(lab):
     lab.hpcrun("verify", "mirror").ends(0)
     assert (lab.path / "run/evaluations/3/weights").exists()
     assert len(lab.lines()) == 48
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["step-1", "{folder}/step-1", "{folder}/step-1/weights"])
+def test_a_link_within_the_run_comes_back_from_the_mirror(lab, target):
+    lab.script(f"""
+        def train(n):
+            folder = hpcrun.current().directory
+            if (folder / "latest").exists():
+                return "went on"
+            if not flag("fail"):
+                return "began again"
+            (folder / "step-1").mkdir()
+            (folder / "step-1/weights").write_text("1")
+            (folder / "latest").symlink_to(f"{target}")
+            raise ValueError
+        print("RESULT", *hpcrun.map(train, [0]))
+    """)
+    lab.raise_flag("fail")
+    lab.start("--remote", "mirror").ends(3)
+    lab.drop_flag("fail")
+    shutil.rmtree(lab.path / "run")
+    resumed = lab.resume("--remote", "mirror", "--resume", "ERRORED", run="new").ends(0)
+    assert resumed.result == "went on"
