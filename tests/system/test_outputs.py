@@ -141,6 +141,23 @@ def test_files_that_are_gone_for_another_reason_are_named(lab):
     assert len(lab.status()["warnings"]) == 1
 
 
+def test_a_table_that_cannot_come_back_is_kept_through_later_resumes(lab):
+    lab.script(f"""
+        def simulate(n):
+            {APPEND_ROW}
+        open("table.csv", "w").close()
+        open("table.csv", "w").close()
+        hpcrun.map(simulate, [3, 1, 2])
+        rows = sorted(open("table.csv"))
+        open("table.csv", "w").writelines(rows)
+    """)
+    lab.start("--workers", 1).ends(0)
+    for _ in range(2):
+        resumed(lab)
+        kept = [*lab.path.glob("run/outputs/*"), *lab.path.glob("run/set-aside/*/*")]
+        assert "1\n2\n3\n" in [path.read_text() for path in kept]
+
+
 def test_a_new_dated_folder_is_named(lab):
     prepare = "OUT = pathlib.Path(f'out_{time.time_ns()}'); OUT.mkdir()"
     interrupted(lab, prepare, "(OUT / str(n)).write_text('done')", "1")

@@ -81,12 +81,21 @@ class RecordedOutputs:
     @uninterrupted
     def _set_aside(self, name: str) -> None:
         """Move an output into the run before the script clears it, and leave an empty file."""
+        was_cleared = name in self._cleared
         self._cleared.add(name)
         self._given_back.pop(name, None)
         path = self._path(name)
         copy = outputs.path_of_copy(self._run, name)
         if outputs.size_of(path) is None or outputs.has_mark(copy, self._newest[name]):
             return  # there is nothing to keep, or an earlier attempt has kept it
+        if copy.exists():
+            if was_cleared:
+                return  # the file holds only what this replay has put there
+            if not outputs.has_mark(path, self._newest[name]):
+                # Nothing shows that the file has what the older copy has, so both are kept.
+                aside = self._run.new_place_aside()
+                files.make_folders(aside)
+                shutil.move(copy, aside)
         files.make_folder(copy.parent)
         shutil.move(path, copy)
         Path(path).touch()  # the script is about to delete or empty it, and must find it there
