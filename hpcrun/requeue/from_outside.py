@@ -183,7 +183,7 @@ class Requeuer:
             detail = f"It cannot be submitted again: {obstacle}. {advice_to_submit(run)}"
             jobs.leave_alone(Reason.NOT_SUBMITTED, detail)
             raise HpcrunError(f"{run}: {detail}")
-        elif decision.action == "give up":
+        elif decision.action == "give up" and not jobs.left_alone:  # the user is told only once
             runs_own = folded.settings.on_end if folded.settings else None
             jobs.give_up(decision.why, self.on_end or runs_own, self.say)
         else:

@@ -75,3 +75,19 @@ def test_a_limit_on_queued_jobs_does_not_count_toward_giving_up(lab, refusal, is
         assert refusal in lab.status()["detail"]
     lab.drop_flag()
     assert lab.hpcrun("requeue", "run").ends(0).out.startswith("Submitted") != is_given_up
+
+
+@pytest.mark.slow
+def test_an_errored_run_whose_job_is_refused_is_given_up_only_once(lab):
+    stand_ins(lab, scontrol="exit 1", scancel="exit 1", srun="exit 1", sinfo="exit 1")
+    sbatch = '[ ! -e "$LAB/hold" ] || { echo "sbatch: error: bad QOS" >&2; exit 1; }; echo 41'
+    stand_ins(lab, sbatch=sbatch, squeue="true", sacct="echo '41|NODE_FAIL'")
+    lab.script("hpcrun.map(int, ['x'])")
+    lab.start().ends(3)
+    assert lab.status()["state"] == "errored"
+    lab.hpcrun("submit", "run", "--", ROOT / "slurm" / "job.sbatch").ends(0)
+    lab.raise_flag()
+    options = ("--resume", "ERRORED", "--max-stalls", "2", "--on-end", 'echo told >> "$WITNESS"')
+    for exit_code in (1, 0, 0):
+        lab.hpcrun("requeue", "run", *options).ends(exit_code)
+    assert lab.notes()["told"] == 1
