@@ -46,7 +46,8 @@ class JobFiles:
         """
         secrets = {name: value for name, value in environment.items() if is_secret(name, value)}
         public = {name: value for name, value in environment.items() if name not in secrets}
-        vault = path_in_home(f"{self._run.identity()}.json")
+        # A copy of the run has the same identity, and must not overwrite the original's variables.
+        vault = path_in_home(f"{self._run.identity()}-{self._path_digest}.json")
         saved: dict[str, object] = {"variables": public, "vault": {}}
         if secrets:
             with files.writing(vault):
@@ -110,7 +111,11 @@ class JobFiles:
 
         It is named for the run's path, since a copy of the run must not cancel these jobs.
         """
-        return self._root / f"joining-{zlib.crc32(os.fsencode(self._run.root)):08x}"
+        return self._root / f"joining-{self._path_digest}"
+
+    @property
+    def _path_digest(self) -> str:
+        return f"{zlib.crc32(os.fsencode(self._run.root)):08x}"
 
     def mark_replaced(self, ids: Iterable[str]) -> None:
         """Note that these jobs have an outdated script, so that a new job follows each."""
