@@ -149,7 +149,14 @@ def _name_and_value(group: list[str]) -> tuple[str, str]:
         value = first[2:]
     else:
         name, _, value = first.removeprefix("--").partition("=")
+        name = _spelled_out(name)
     return name, " ".join(filter(None, [value, *rest]))
+
+
+def _spelled_out(name: str) -> str:
+    """The full name of an option for one job, since sbatch also takes `--depend` and the like."""
+    fitting = [full for full in _FOR_ONE_JOB if full.startswith(name)]
+    return fitting[0] if len(fitting) == 1 else name
 
 
 def _requoted(group: list[str]) -> list[str]:

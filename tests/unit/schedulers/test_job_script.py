@@ -73,3 +73,9 @@ def test_a_waiting_task_is_the_runs_only_if_nothing_can_lead_it_elsewhere(lines,
 def test_what_would_go_wrong_is_refused(given, cause):
     with pytest.raises(HpcrunError, match=cause):
         asked(given)
+
+
+@pytest.mark.parametrize("given", ["--depend=afterok:3", "--dep afterok:3", "--beg=now+1day"])
+def test_an_abbreviated_option_is_for_the_first_job_too(given):
+    kept = ["--time-min=5", "--wait-all-nodes=1"]
+    assert options.for_another_job([*given.split(), *kept]) == kept
