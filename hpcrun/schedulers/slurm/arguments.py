@@ -20,6 +20,7 @@ _TAKES_ANY_NUMBER = re.compile(r"\$\{?[@#]|\$\{[1-9]:?[-=+]|\b(?:shift|getopts)\
 # Text in single quotes, and comments. The group holds text in double quotes, which is expanded.
 _NOT_EXPANDED = re.compile(r"""((?<!\\)"(?:\\.|[^"\\])*")|'[^']*'|(?:^|\s)#.*""")
 _NUMBERED = re.compile(r"\$([1-9])|\$\{([1-9])\}")
+_SIDE_BY_SIDE = re.compile(r"\$\{?[1-9]\}? \$\{?[1-9]")
 _OTHER_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 
 
@@ -61,6 +62,10 @@ def recover(
     # Each use ends in its number, as `$2` does, or else in no digit, as `$@` and `shift` do.
     numbers = [use[-1] for line in using for use in uses_by_line[line]]
     takes_a_fixed_number = all(number.isdecimal() for number in numbers)
+    # A script with `"solver $1 $2"` has itself joined the words that look like one argument.
+    joins_them = any(_SIDE_BY_SIDE.search(line) for line in using)
+    if takes_a_fixed_number and joins_them and len(words) == int(max(numbers)):
+        return words
     # More arguments than the script uses suggest that one with spaces has been split.
     if takes_a_fixed_number and len(args) > int(max(numbers)):
         return None

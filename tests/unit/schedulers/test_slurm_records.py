@@ -133,3 +133,9 @@ def test_what_may_differ_in_a_new_job_is_doubted_and_exported_credentials_stay_p
         "--export=ALL,MY_TOKEN,A=1",
         "hunter2",
     )
+
+
+def test_arguments_that_the_script_puts_side_by_side_stay_apart():
+    script = b'exec hpcrun run --dir runs/x -- sh -c "./solver $1 $2"'
+    argv = ["hpcrun", "run", "--dir", "runs/x", "--", "sh", "-c", "./solver 10 0.5"]
+    assert arguments.recover(script, ["10", "0.5"], argv) == ["10", "0.5"]
