@@ -280,11 +280,13 @@ class AttemptRequest:
             terms = join_terms.of_leader(run, settings, script, options)
             joining.JoiningFiles(run, number).invite(terms)
             settings = settings._replace(backend="dask")  # for this attempt alone
+        cwd = os.path.abspath(ready.cwd)
         config = AttemptConfig(
             root=str(run.root),
             attempt=number,
             script=str(script or ""),
-            settings=settings,
+            # Outputs are named from the working directory, so they follow it if it has moved.
+            settings=settings._replace(cwd=cwd),
             nonce=writer.claim.run_id,
             workers=workers,
             recompute=recompute,
@@ -292,7 +294,7 @@ class AttemptRequest:
             nodes=ready.nodes,
             rehearsal=options.rehearsal,
             run_began=state.attempts[0].epoch,
-            cwd=os.path.abspath(ready.cwd),
+            cwd=cwd,
             takes_jobs=options.join,
         )
         return DriverInputs(config, options, plan.skipped, job, ready.environments, warning_lead_s)

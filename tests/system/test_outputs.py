@@ -158,6 +158,29 @@ def test_a_table_that_cannot_come_back_is_kept_through_later_resumes(lab):
         assert "1\n2\n3\n" in [path.read_text() for path in kept]
 
 
+def test_what_the_script_clears_comes_back_after_its_folder_has_moved(lab):
+    lab.script(f"""
+        def simulate(n):
+            {APPEND_ROW}
+        open("table.csv", "w").close()
+        hpcrun.map(simulate, range(3))
+        if flag("stop"):
+            sys.exit(1)
+        hpcrun.map(simulate, range(3, 6))
+        print("RESULT", "".join({ALL_ROWS}))
+    """)
+    folder = lab.path / "first"
+    folder.mkdir()
+    run = lab.path / "run"
+    lab.raise_flag("stop")
+    lab.start(script=lab.path / "script.py", run=run, cwd=folder).ends(1)
+    lab.drop_flag("stop")
+    for name in ("second", "third"):
+        folder = folder.rename(lab.path / name)
+        command = lab.resume(run=run, cwd=folder).ends(0)
+        assert (command.result, "Warning" in command.err) == ("012345", False)
+
+
 def test_a_new_dated_folder_is_named(lab):
     prepare = "OUT = pathlib.Path(f'out_{time.time_ns()}'); OUT.mkdir()"
     interrupted(lab, prepare, "(OUT / str(n)).write_text('done')", "1")

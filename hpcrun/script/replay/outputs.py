@@ -44,8 +44,12 @@ class RecordedOutputs:
         self._run = run
         self._cwd = os.path.realpath(cwd)
         self._warn = warn
-        self._by_id = history.outputs
-        self._last_writers = history.last_writers
+        # An attempt that ran elsewhere may have named a file here by its whole path.
+        self._by_id = {
+            id: {outputs.recorded_name(name, self._cwd): mark for name, mark in marks.items()}
+            for id, marks in history.outputs.items()
+        }
+        self._last_writers = {name: id for id in sorted(self._by_id) for name in self._by_id[id]}
         self._newest: dict[str, Mark] = {}  # by name, the mark of the evaluation that ended last
         for marks in self._by_id.values():
             self._newest.update(marks)
