@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hpcrun.mirror.manifest import File, Manifest
 from hpcrun.mirror.remote import Remote
-from hpcrun.mirror.replacing import put_in_place, set_aside_unmatched
+from hpcrun.mirror.replacing import put_in_place, set_aside_restarted, set_aside_unmatched
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
@@ -26,8 +26,11 @@ class Download:
         self.manifest = manifest
         self._warn = warn
 
-    def into_run(self, run: RunDirectory) -> None:
-        """Update a directory that is behind its mirror. After a crash it still counts as behind."""
+    def into_run(self, run: RunDirectory, journal_end: int) -> None:
+        """Update a directory that is behind its mirror, and whose journal ends at `journal_end`.
+
+        After a crash it still counts as behind.
+        """
         staging = run.root / f"{files.TEMPORARY}download"
         while True:
             shutil.rmtree(staging, ignore_errors=True)
@@ -41,6 +44,7 @@ class Download:
         with files.writing(run.root):
             if not run.numbers("journal", ".log"):
                 set_aside_unmatched(run.root, staging, aside)
+            set_aside_restarted(run.root, staging, aside, since=journal_end)
             for folder in _FOLDERS_IN_TURN:
                 for fetched in sorted((staging / folder).glob("*")):
                     path = f"{folder}/{fetched.name}"

@@ -117,6 +117,7 @@ class Mirroring:
         _, size = locate(position)
         this_attempt = Stretch(writer.claim.attempt, writer.journal.header.token, size)
         unsaved = [id for id in state.having(Status.RUNNING) if not state.begun[id].saves]
+        restarted = [id for id, begun in state.begun.items() if begun.tries_before_reset]
         return Snapshot(
             epoch=time.time(),
             history=[*self._earlier, this_attempt],
@@ -128,6 +129,7 @@ class Mirroring:
             saved_or_ended=set(map(state.folder, self._saved_or_ended)),
             busy=set(map(state.folder, unsaved)),
             set_aside=[path for one in state.set_aside() for path in values.relative_paths(one)],
+            restarted=set(map(state.folder, restarted)),
         )
 
     def _failed(self, error: Exception) -> None:

@@ -147,10 +147,10 @@ def _choose(
     run.create(manifest.id)
     held = claim.acquire(run, None, schedulers.find_queue_manager().queue(), say)
     try:
-        history = summary.load(run).journal.history()  # an attempt may have come before our claim
-        if relate(history, manifest.history) is Relation.BEHIND:
+        journal = summary.load(run).journal  # an attempt may have come before our claim
+        if relate(journal.history(), manifest.history) is Relation.BEHIND:
             run.take_identity(manifest.id)  # a run that was only submitted has an id of its own
-            download.into_run(run)
+            download.into_run(run, journal.end)
     finally:
         held.release()
 

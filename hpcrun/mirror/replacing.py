@@ -8,8 +8,10 @@ import os
 import shutil
 from pathlib import Path
 
+from hpcrun.mirror.folder_use import folder_use
 from hpcrun.mirror.listing import files_and_links
 from hpcrun.store import files
+from hpcrun.store.layout import RunDirectory
 
 _CHUNK = 1 << 20
 
@@ -49,6 +51,24 @@ def set_aside_unmatched(root: Path, staging: Path, aside: Path) -> None:
             if not os.path.lexists(staging / folder / name):
                 files.make_folders(aside / folder)
                 os.rename(root / folder / name, aside / folder / name)
+
+
+def set_aside_restarted(root: Path, staging: Path, aside: Path, since: int) -> None:
+    """Move to `aside` the folders that a restart has emptied in the mirror's copy of the run.
+
+    `since` is the end of the directory's own journal. The mirror has no files to replace such a
+    folder with, so the restarted evaluation would find the old ones.
+    """
+    unmatched = {
+        folder.name
+        for folder in (root / "evaluations").iterdir()
+        if not os.path.lexists(staging / "evaluations" / folder.name) and files_and_links(folder)
+    }
+    if not unmatched:
+        return
+    for name in unmatched & folder_use(RunDirectory(staging), since).emptied:
+        files.make_folders(aside / "evaluations")
+        os.rename(root / "evaluations" / name, aside / "evaluations" / name)
 
 
 def _is_contained(old: Path, new: Path) -> bool:

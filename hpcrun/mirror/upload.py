@@ -43,6 +43,7 @@ class Snapshot(NamedTuple):
     saved_or_ended: set[str]
     busy: set[str]  # folders of running evaluations that have no checkpoint
     set_aside: Collection[str] = ()  # checkpoints that no longer count
+    restarted: Collection[str] = ()  # unfinished evaluations' folders that a restart has emptied
 
 
 class MirrorNote(NamedTuple):
@@ -191,6 +192,14 @@ class Uploader:
 
         def has_run_again(folder: str) -> bool:
             return folder in self._used or folder in use().written or folder in use().emptied
+
+        if self._folders is None:
+            # An emptied folder may stay missing or busy for long. If the mirror kept its old files
+            # meanwhile, a resume from there would hand them to the restarted evaluation.
+            for folder in mirrored.keys() & snapshot.restarted:
+                if folder in use().emptied:
+                    for path in mirrored.pop(folder):
+                        del self._files[path]
 
         due = here if self._folders is None else self._folders & here
         self._folders = due | (snapshot.saved_or_ended & mirrored.keys())

@@ -405,3 +405,36 @@ def test_a_link_within_the_run_comes_back_from_the_mirror(lab, target):
     shutil.rmtree(lab.path / "run")
     resumed = lab.resume("--remote", "mirror", "--resume", "ERRORED", run="new").ends(0)
     assert resumed.result == "went on"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("directory", ["new", "behind"])
+def test_files_from_before_a_restart_do_not_come_back(lab, directory):
+    lab.script("""
+        def solve(n):
+            folder = hpcrun.current().directory
+            if flag("fail"):
+                (folder / "diverged").touch()
+                raise ValueError
+            hold()
+            return os.listdir(folder)
+        hold("importing")
+        print("RESULT", *hpcrun.map(solve, [0]))
+    """)
+    lab.raise_flag("fail")
+    lab.start("--remote", "mirror", "--mirror-lag", "0.1s").ends(3)
+    lab.drop_flag("fail")
+    shutil.copytree(lab.path / "run", lab.path / "behind")
+    lab.raise_flag("importing")
+    lab.raise_flag()
+    restarted = lab.resume("--resume", "RESTART_ERRORED")
+    remote = Remote(str(lab.path / "mirror"))
+    restarted.until(lambda: lab.lines() and len(remote.newest().history) == 2, "the first upload")
+    lab.drop_flag("importing")
+    restarted.until(lambda: lab.notes()["holding"] == 2, "the new try")
+    started = summary.load(RunDirectory(lab.path / "run")).journal.end
+    restarted.until(lambda: remote.newest().end >= started, "an upload")
+    restarted.signal(signal.SIGKILL).process.wait()
+    lab.assert_no_process()
+    lab.drop_flag()
+    assert lab.resume("--remote", "mirror", run=directory).ends(0).result == "[]"
