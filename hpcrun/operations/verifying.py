@@ -82,8 +82,14 @@ def _verify_mirror(url: str, say: Callable[[str], None]) -> int:
     manifest = remote.newest()
     if manifest is None:
         raise HpcrunError(f"{remote.url} holds no run. Check the URL.")
+    parts = [part for file in manifest.files.values() for part in file.parts]
+    bad = {part.object for part in parts if not remote.has_intact(part)}
+    if bad and (newest := remote.newest()):
+        bad &= newest.objects()  # a live attempt deletes what it has replaced, which is no damage
     damaged = [
-        path for path, file in manifest.files.items() if not all(map(remote.has_intact, file.parts))
+        path
+        for path, file in manifest.files.items()
+        if any(part.object in bad for part in file.parts)
     ]
     for path in damaged:
         say(f"{path} is damaged in the mirror.")

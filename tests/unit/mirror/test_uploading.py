@@ -9,6 +9,7 @@ from hpcrun.mirror.lineage import Relation, relate
 from hpcrun.mirror.manifest import Manifest
 from hpcrun.mirror.remote import Remote, Unreachable
 from hpcrun.mirror.upload import Snapshot, Uploader
+from hpcrun.operations.verifying import verify
 from hpcrun.store.journal import Stretch
 from hpcrun.store.layout import RunDirectory
 
@@ -79,6 +80,28 @@ def test_only_what_is_new_and_steady_goes_up_and_the_mirror_is_always_whole(tmp_
     )
     files = upload(71)
     assert (files["evaluations/0/model"].size, "checkpoints/71" in files) == (70, False)
+
+
+def test_verify_takes_nothing_that_a_live_run_has_replaced_for_damage(tmp_path, monkeypatch):
+    (run := RunDirectory(tmp_path / "run")).create()
+    uploader = Uploader(run, Remote(str(tmp_path / "mirror")), "abc")
+    run.evaluation("0").mkdir()
+
+    def upload(round):
+        (run.evaluation("0") / "model").write_bytes(bytes(round))
+        uploader.upload(Snapshot(0, [], {}, {"0"}, set()))
+
+    upload(1)
+    rounds = [2, 3]
+    has_intact = Remote.has_intact
+
+    def slowly(remote, part):
+        while rounds:
+            upload(rounds.pop(0))
+        return has_intact(remote, part)
+
+    monkeypatch.setattr(Remote, "has_intact", slowly)
+    assert verify(str(tmp_path / "mirror"), False, print) == 0
 
 
 def test_a_connection_that_has_dropped_is_made_again():
