@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -36,7 +37,9 @@ def _find_module(name: str) -> tuple[str, str]:
             f"-m takes a name such as package.module, and {name!r} is none. For a file, leave -m "
             "out."
         )
-    spec = PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)
+    # The paths are searched together, since a folder with no `__init__.py` counts only if none of
+    # them has a package of that name.
+    spec = PathFinder.find_spec(top, [os.getcwd(), *sys.path]) or importlib.util.find_spec(top)
     while spec and spec.submodule_search_locations is not None:
         if not below:
             below = ["__main__"]

@@ -215,6 +215,14 @@ def test_a_script_that_is_not_named_rightly_is_refused(lab, words):
     assert "-m" in lab.hpcrun("start", *words, "--dir", "run").ends(2).err
 
 
+@pytest.mark.slow
+def test_a_plain_folder_does_not_hide_an_installed_package_of_its_name(lab):
+    (lab.path / "json").mkdir()
+    (lab.path / "input").write_text("[]")
+    command = lab.hpcrun("start", "-m", "json.tool", "--dir", "run", "--", "input").ends(0)
+    assert command.out.strip() == "[]"
+
+
 def test_failures_have_the_classes_of_the_real_pools_and_keep_ours(lab):
     lab.script("""
         import concurrent.futures as futures, joblib, multiprocessing.pool, pickle, threading
