@@ -64,6 +64,7 @@ class Linker(pickle.Unpickler):
         namespace = vars(sys.modules[module])
         linked = FunctionType(copy.__code__, namespace, closure=copy.__closure__)
         self._copies[linked] = copy
+        self.saved_globals.functions.append(linked)
         self.saved_globals.by_module[module] = copy.__globals__
         return linked
 
@@ -82,6 +83,7 @@ class SavedGlobals:
 
     def __init__(self) -> None:
         self.by_module: dict[str, Namespace] = {}
+        self.functions: list[FunctionType] = []  # those that have been linked to their modules
 
     def rebind_parts_of(self, state: Any) -> None:
         """Point each of these globals that was a part of the state at that part, as it is restored.

@@ -1,6 +1,7 @@
 """All that the script's side tells the code that only warns and explains."""
 
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from hpcrun.model.records import Checkpointed, Submitted
@@ -57,6 +58,12 @@ class Diagnostics:
 
     def check_checkpoint(self, is_replaying: bool) -> None:
         """`checkpoint`, a loop or a trainer is about to save."""
+
+    def watch_restored_functions(self, functions: list[FunctionType]) -> None:
+        """The script goes on from a checkpoint that has these lambdas and nested functions."""
+
+    def check_state(self, state: Any) -> None:
+        """The script has come to a checkpoint with this state."""
 
     def repeats_generator(self, generators: list[Any]) -> bool:
         """Whether an earlier candidate held one of these generators in the same state."""

@@ -58,6 +58,61 @@ SCRIPTS = {
             state["total"] += state["count"]()
         print("RESULT", state["total"])
     """,
+    "variables of main that stay as they are, or are in the state": """
+        def main():
+            scale, rows, size = [2], [], 0
+            def adder(size):
+                return lambda: size
+            rows, count, add = hpcrun.restore((rows, lambda: scale[0] * len(rows), adder(1)))
+            while len(rows) < 6:
+                fail_once(len(rows))
+                size = len(rows)
+                rows.append(count() + add() + (lambda: size)())
+                hpcrun.checkpoint((rows, count, add))
+            print("RESULT", rows)
+        main()
+    """,
+    "a variable of main, in a lambda that each pass makes anew": """
+        def main():
+            step, total, get = hpcrun.restore((0, 0, None))
+            while step < 6:
+                fail_once(step)
+                step, get = step + 1, lambda: step
+                total += get()
+                hpcrun.checkpoint((step, total, get))
+            print("RESULT", total)
+        main()
+    """,
+}
+CAPTURING = {
+    "assigned": """
+        def main():
+            rate = 0
+            state = hpcrun.restore({"step": 0, "rate": lambda: rate})
+            while state["step"] < 6:
+                fail_once(state["step"])
+                rate = state["step"] = state["step"] + 1
+                hpcrun.checkpoint(state)
+        main()
+    """,
+    "changed in place": """
+        def main():
+            rate = {"now": 0}
+            state = hpcrun.restore({"step": 0, "rate": lambda: rate["now"]})
+            while state["step"] < 6:
+                fail_once(state["step"])
+                rate["now"] = state["step"] = state["step"] + 1
+                hpcrun.checkpoint(state)
+        main()
+    """,
+    "captured inside a loop": """
+        def main():
+            state = {}
+            for rate in hpcrun.loop(range(6), state=state):
+                fail_once(rate)
+                state.setdefault("rate", lambda: rate)
+        main()
+    """,
 }
 CARRIED = """
     RATE = {"now": 0}
@@ -92,6 +147,18 @@ def test_it_resumes_exactly(lab, case):
 def test_a_global_that_has_another_value_after_the_resume_is_named(lab):
     (warning,) = resume_to_the_same_answer(lab, CARRIED)
     assert "reads RATE" in warning
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CAPTURING)
+def test_a_captured_variable_that_its_copy_does_not_follow_is_named(lab, case):
+    lab.script(PRELUDE + textwrap.dedent(CAPTURING[case]))
+    lab.raise_flag("fail")
+    lab.start("--checkpoint-every", "0.000001s").ends(1)
+    lab.drop_flag("fail")
+    lab.resume().ends(0)
+    (warning,) = [text for text in lab.status()["warnings"] if "lambda" in text]
+    assert "its own copy of main()'s variable rate," in warning
 
 
 @pytest.mark.slow

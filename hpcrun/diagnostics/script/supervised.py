@@ -3,8 +3,10 @@
 import functools
 import weakref
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from hpcrun.diagnostics.script.captured_variables import CapturedVariables
 from hpcrun.diagnostics.script.changed_files import ChangedFiles
 from hpcrun.diagnostics.script.changed_globals import ChangedGlobals, data_read, homes_of
 from hpcrun.diagnostics.script.copies import Copies
@@ -48,6 +50,7 @@ class SupervisedDiagnostics(Diagnostics):
         self._globals = ChangedGlobals(self._findings, history.facts)
         self._uncompared_names = UncomparedNames(self.warn)
         self._copies = Copies()
+        self._captured_variables = CapturedVariables(self.warn)
         self._new_folders = NewFolders(history, config, self.warn)
         self._own_logs = OwnLogs(history, config, self.warn)
         self._read_files = ReadFiles(history, config, self.warn)
@@ -134,6 +137,12 @@ class SupervisedDiagnostics(Diagnostics):
 
     def check_checkpoint(self, is_replaying: bool) -> None:
         self._own_logs.check(is_replaying)
+
+    def watch_restored_functions(self, functions: list[FunctionType]) -> None:
+        self._captured_variables.watch(functions)
+
+    def check_state(self, state: Any) -> None:
+        self._captured_variables.check(state)
 
     def repeats_generator(self, generators: list[Any]) -> bool:
         return self._copies.repeat(generators)

@@ -135,6 +135,7 @@ class Stages:
         """
         self.runtime.halt.check()
         self.runtime.diagnostics.check_checkpoint(self.runtime.session.replaying)
+        self.runtime.diagnostics.check_state(state)
         stage.repeats = stage.repeats + 1 if stage.last_saved_at == self._submitted else 0
         stage.last_saved_at = self._submitted
         stage.holds_own_work = stage.holds_own_work or self._shows_own_work(stage, progress)
@@ -376,6 +377,7 @@ class Stages:
         self.opened = ours["stages"]
         self.long_job.restore_reports(ours)
         self.runtime.session.skip_to(checkpoint, ours["idle"])
+        self.runtime.diagnostics.watch_restored_functions(ours["saved_globals"].functions)
         stage.last_saved_at = checkpoint.submitted
         stage.repeats = checkpoint.repeats
         stage.holds_own_work = holds_own_work(checkpoint, stage.opened_at)
