@@ -13,7 +13,7 @@ import enum
 import functools
 import itertools
 import sys
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -298,19 +298,43 @@ def _is_plain_object(value: Any) -> bool:
 
 
 def _refill_container(live: Any, saved: Any, relink: Relink) -> None:
+    """It is emptied only if it must be, since a loop that goes over it would lose its place."""
     if isinstance(live, (bytearray, array.array)):
         live[:] = saved
     elif isinstance(live, dict):
         items = relink(list(saved.items()))
-        live.clear()
+        if not _can_keep_keys(live, tuple(key for key, _ in items)):
+            live.clear()
         for key, item in items:  # a `Counter` would count the pairs that `update` got
             live[key] = item
     else:
         items = relink(list(saved))
-        live.clear()
-        add_all = live.update if isinstance(live, set) else live.extend
-        add_all(items)
+        if not _holds_just(live, items):
+            live.clear()
+            add_all = live.update if isinstance(live, set) else live.extend
+            add_all(items)
     _copy_attributes(live, saved, relink)
+
+
+def _can_keep_keys(live: dict[Any, Any], keys: tuple[Any, ...]) -> bool:
+    """Whether the dict has just these keys. A class of the user's may not let one be set twice."""
+    is_standard = type(live) in (dict, OrderedDict, defaultdict, Counter)
+    return is_standard and _is_same_item(tuple(live), keys)
+
+
+def _holds_just(live: Any, items: list[Any]) -> bool:
+    """Whether it is a set or a deque with just these items. A list's iterator keeps its place."""
+    if type(live) is set and len(live) == len(items):
+        members = {member: member for member in live}
+        return all(item in members and _is_same_item(members[item], item) for item in items)
+    return type(live) is deque and _is_same_item(tuple(live), tuple(items))
+
+
+def _is_same_item(one: Any, other: Any) -> bool:
+    if type(one) is tuple and type(other) is tuple:
+        return len(one) == len(other) and all(map(_is_same_item, one, other))
+    # Zero equals minus zero, and only their texts tell them apart.
+    return one is other or (_is_same_scalar(one, other) and (one != 0 or str(one) == str(other)))
 
 
 def _refill_array(live: Any, saved: Any, relink: Relink) -> None:

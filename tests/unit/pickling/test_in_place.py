@@ -246,3 +246,45 @@ def test_an_array_of_another_shape_is_a_misfit():
 def test_what_cannot_be_changed_is_refused(value):
     with pytest.raises(HpcrunError, match="cannot put best back in place"):
         refuse_unchangeable({"best": value})
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_a_loop_over_a_dict_in_its_state_keeps_its_place(kind):
+    def make():
+        scores = kind.fromkeys(["dropped", "a", ("b", 1), "c", "d"], 0)
+        del scores["dropped"]
+        return scores
+
+    first = make()
+    state = InPlace({"scores": first})
+    first["a"] = 1
+    data = pickles.dumps((state.by_name(), state.details()), "state")
+    second = make()
+    items = iter(second)
+    next(items)  # a resume draws the done items before it puts the state back
+    InPlace({"scores": second}).put_back(*pickles.loads(data))
+    assert list(items) == [("b", 1), "c", "d"]
+    assert second == first
+
+
+def thinned_set():
+    numbers = set(range(100))
+    numbers -= numbers - {1, 9, 17, 40, 75}
+    return numbers
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: collections.deque([[0], [1], 2, "three"]),
+        thinned_set,
+    ],
+)
+def test_a_loop_over_a_set_or_a_deque_in_its_state_keeps_its_place(make):
+    state = InPlace({"cases": make()})
+    data = pickles.dumps((state.by_name(), state.details()), "state")
+    cases = make()
+    items = iter(cases)
+    done = [next(items) for _ in range(3)]
+    InPlace({"cases": cases}).put_back(*pickles.loads(data))
+    assert done + list(items) == list(make())
