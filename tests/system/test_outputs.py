@@ -181,6 +181,15 @@ def test_what_the_script_clears_comes_back_after_its_folder_has_moved(lab):
         assert (command.result, "Warning" in command.err) == ("012345", False)
 
 
+def test_rows_filled_in_place_that_cannot_come_back_are_named(lab):
+    write = "table = open('table.csv', 'r+b'); table.seek(n); table.write(b'x'); table.close()"
+    prepare = "open('table.csv', 'wb').write(bytes(9))"
+    interrupted(lab, prepare, f"{write}; n == 3 and hold()", "1")
+    assert "The script has cleared table.csv" in resumed(lab).err
+    [copy] = lab.path.glob("run/outputs/*")
+    assert copy.read_bytes().startswith(b"xxxx")
+
+
 def test_a_new_dated_folder_is_named(lab):
     prepare = "OUT = pathlib.Path(f'out_{time.time_ns()}'); OUT.mkdir()"
     interrupted(lab, prepare, "(OUT / str(n)).write_text('done')", "1")

@@ -56,6 +56,7 @@ class RecordedOutputs:
         self._given_back: dict[str, int] = {}  # by name, how many bytes
         self._cleared: set[str] = set()  # the names that the script has emptied or deleted
         self._has_warned = False
+        self._has_named_a_copy = False
         file_events.listen(self._on_change)
 
     def are_there(self, id: int) -> bool:
@@ -73,6 +74,7 @@ class RecordedOutputs:
                 self._bring_back(name, mark)
                 if id == self._last_writers[name]:
                     self._delete_copy_if_back(name)
+                    self._warn_if_not_back(name)
                 if mark == self._newest[name] and self._is_lost(name):
                     self._warn_of_losses()
 
@@ -131,6 +133,26 @@ class RecordedOutputs:
         if self._given_back.get(name, -1) >= newest_size and copy.exists():
             files.sync(Path(self._path(name)))
             copy.unlink()
+
+    def _warn_if_not_back(self, name: str) -> None:
+        """Warn of the first cleared file whose copy is not what the evaluations left.
+
+        The file's size would not show that, if the script has made it at its full length.
+        """
+        if self._has_named_a_copy or name not in self._cleared:
+            return
+        copy = outputs.path_of_copy(self._run, name)
+        mark = self._newest[name]
+        if not copy.exists() or any(
+            outputs.has_mark(one, mark) for one in (copy, self._path(name))
+        ):
+            return
+        self._has_named_a_copy = True
+        self._warn(
+            f"The script has cleared {name}, and what finished evaluations wrote there does not "
+            "all come back, because the file was changed after they ended. What it held is in "
+            f"{copy}. Have the function return those values, and write the file from them."
+        )
 
     def _is_lost(self, name: str) -> bool:
         """Whether the file is gone or shorter than was recorded, and the run has no copy of it."""
