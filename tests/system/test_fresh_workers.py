@@ -120,3 +120,14 @@ def test_a_global_that_cannot_travel_is_named(lab):
 def test_a_function_gets_the_sys_module_where_numpy_is_not_imported(lab):
     lab.script("print('RESULT', hpcrun.map(lambda _: sys.__name__, [0]), 'numpy' in sys.modules)")
     assert lab.start("--backend", "spawn").ends(0).result == "['sys'] False"
+
+
+def test_the_scripts_builtins_are_the_module_in_a_fresh_worker(lab):
+    lab.script("""
+        def size(items):
+            return __builtins__.len(items)
+        with hpcrun.Executor() as executor:
+            submitted = executor.submit(size, [1]).result()
+        print("RESULT", submitted, hpcrun.map(lambda n: __builtins__.abs(n), [-2]))
+    """)
+    assert lab.start("--backend", "spawn").ends(0).result == "1 [2]"
