@@ -1,8 +1,11 @@
 """PyTorch."""
 
+import contextlib
 import ctypes
+import operator
 import os
 import struct
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,6 +32,32 @@ _LOW_64_BITS = (1 << 64) - 1
 _POSITION_BYTES = 24
 _WORDS = struct.Struct("624Q")
 _SUMMARY_STEP = " "  # marks a part that summarises the whole value; see `Library.changing_parts`
+_MATMUL_PRECISION = "float32_matmul_precision"
+# The settings that choose a kernel or its precision. All but one are in `torch.backends`.
+# To set one may change those after it, so the older and the more general ones come first.
+_KERNEL_SETTINGS = (
+    "cuda.matmul.allow_tf32",
+    _MATMUL_PRECISION,
+    "cudnn.allow_tf32",
+    "mkldnn.allow_tf32",
+    "fp32_precision",
+    "cudnn.fp32_precision",
+    "cuda.matmul.fp32_precision",
+    "cudnn.conv.fp32_precision",
+    "cudnn.rnn.fp32_precision",
+    "mkldnn.matmul.fp32_precision",
+    "mkldnn.conv.fp32_precision",
+    "mkldnn.rnn.fp32_precision",
+    "cuda.matmul.allow_fp16_accumulation",
+    "cuda.matmul.allow_fp16_reduced_precision_reduction",
+    "cuda.matmul.allow_bf16_reduced_precision_reduction",
+    "cudnn.enabled",
+    "cudnn.deterministic",
+    "cudnn.benchmark",
+    "mkldnn.enabled",
+    "mkldnn.deterministic",
+)
+_ATTENTION_KERNELS = ("flash", "mem_efficient", "math", "cudnn")
 
 
 class _Generators(GeneratorKind):
@@ -140,16 +169,23 @@ class Torch(Library):
             "gradients": torch.is_grad_enabled(),
             "deterministic": torch.are_deterministic_algorithms_enabled(),
             "only_warns": torch.is_deterministic_algorithms_warn_only_enabled(),
-            "cudnn": (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark),
+            "kernels": _kernel_settings(),
+            "attention": _attention_kernels(),
         }
 
     def set_options(self, options: dict[str, Any]) -> None:
         torch.set_default_dtype(getattr(torch, options["dtype"]))
         torch.set_num_threads(options["threads"])
         torch.set_grad_enabled(options["gradients"])
-        if options["deterministic"]:  # the call imports the compiler, which takes a second
-            torch.use_deterministic_algorithms(True, warn_only=options["only_warns"])
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = options["cudnn"]
+        is_deterministic = options["deterministic"]
+        # The call is made only where it is needed, since it imports the compiler in about a second.
+        if is_deterministic or torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(is_deterministic, warn_only=options["only_warns"])
+        for name, value in options["kernels"].items():
+            if _kernel_settings().get(name) != value:
+                _set_kernel_setting(name, value)
+        for name in options["attention"].keys() & _attention_kernels().keys():
+            getattr(torch.backends.cuda, f"enable_{name}_sdp")(options["attention"][name])
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor) and value.layout == torch.strided
@@ -230,6 +266,42 @@ class Torch(Library):
         for (path, name), part in parts.items():
             if path in owners:  # else an edit has removed it
                 setattr(owners[path], name, part)
+
+
+def _kernel_settings() -> dict[str, Any]:
+    """The values of those `_KERNEL_SETTINGS` that can be read.
+
+    A version of PyTorch may lack one. And it refuses to read an older setting for TF32 that the
+    newer ones, named `fp32_precision`, contradict.
+    """
+    found = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some versions deprecate the older settings
+        for name in _KERNEL_SETTINGS:
+            with contextlib.suppress(AttributeError, RuntimeError):
+                if name == _MATMUL_PRECISION:
+                    found[name] = torch.get_float32_matmul_precision()
+                else:
+                    found[name] = operator.attrgetter(name)(torch.backends)
+    return found
+
+
+def _set_kernel_setting(name: str, value: Any) -> None:
+    if name == _MATMUL_PRECISION:
+        torch.set_float32_matmul_precision(value)
+        return
+    owner, _, attribute = f"backends.{name}".rpartition(".")
+    with contextlib.suppress(AttributeError):  # this node's version may lack it
+        setattr(operator.attrgetter(owner)(torch), attribute, value)
+
+
+def _attention_kernels() -> dict[str, bool]:
+    """Whether each kernel of `scaled_dot_product_attention` that this version has is enabled."""
+    return {
+        name: is_enabled()
+        for name in _ATTENTION_KERNELS
+        if (is_enabled := getattr(torch.backends.cuda, f"{name}_sdp_enabled", None))
+    }
 
 
 def _xpu() -> Any:

@@ -204,3 +204,54 @@ def test_a_view_has_the_fingerprint_of_a_plain_tensor_with_its_elements(torch):
     ]
     for view in views:
         assert fingerprint(view) == fingerprint(torch.tensor(view.tolist()))
+
+
+def test_a_fresh_worker_computes_with_the_scripts_settings(lab, torch):
+    lab.script("""
+        import torch
+        NAMES = [
+            "get_float32_matmul_precision()",
+            "backends.cuda.matmul.allow_tf32",
+            "backends.cuda.matmul.allow_fp16_reduced_precision_reduction",
+            "backends.cuda.matmul.fp32_precision",
+            "backends.cuda.flash_sdp_enabled()",
+            "backends.cudnn.allow_tf32",
+            "backends.cudnn.enabled",
+            "backends.cudnn.benchmark",
+            "backends.cudnn.conv.fp32_precision",
+            "backends.cudnn.rnn.fp32_precision",
+            "backends.mkldnn.enabled",
+            "backends.mkldnn.matmul.fp32_precision",
+        ]
+        CHANGES = [
+            "backends.cuda.matmul.allow_tf32 = True",
+            "set_float32_matmul_precision('medium')",
+            "backends.cudnn.allow_tf32 = False",
+            "backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False",
+            "backends.cudnn.enabled = torch.backends.mkldnn.enabled = False",
+            "backends.cudnn.benchmark = True",
+            "backends.cuda.enable_flash_sdp(False)",
+            "set_float32_matmul_precision('highest')",
+        ]
+        if hasattr(torch.backends, "fp32_precision"):
+            CHANGES += [
+                "backends.cuda.matmul.fp32_precision = 'tf32'",
+                "backends.fp32_precision = 'tf32'",
+                "backends.cudnn.conv.fp32_precision = 'ieee'",
+            ]
+        def read(name):
+            try:
+                return eval(name, vars(torch))
+            except (AttributeError, RuntimeError):  # it is missing, or a newer one contradicts it
+                return None
+        def settings(names):
+            return list(map(read, names))
+        lost = []
+        for change in CHANGES:
+            exec(f"torch.{change}")
+            readable = [name for name in NAMES if read(name) is not None]
+            if hpcrun.map(settings, [readable]) != [settings(readable)]:
+                lost.append(change)
+        print("RESULT", lost)
+    """)
+    assert lab.start("--backend", "spawn").ends(0).result == "[]"
