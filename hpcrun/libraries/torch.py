@@ -188,7 +188,9 @@ class Torch(Library):
             getattr(torch.backends.cuda, f"enable_{name}_sdp")(options["attention"][name])
 
     def is_array(self, value: Any) -> bool:
-        return isinstance(value, torch.Tensor) and value.layout == torch.strided
+        # A lazy module's parameter has no elements until the module's first call.
+        is_tensor = isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+        return is_tensor and value.layout == torch.strided
 
     def elements(self, array: Any) -> Parts | None:
         indices = indices_of(tuple(array.shape))

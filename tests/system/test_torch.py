@@ -255,3 +255,14 @@ def test_a_fresh_worker_computes_with_the_scripts_settings(lab, torch):
         print("RESULT", lost)
     """)
     assert lab.start("--backend", "spawn").ends(0).result == "[]"
+
+
+def test_a_lazy_module_can_be_a_global_or_a_candidate(lab, torch):
+    lab.script("""
+        import copy, torch
+        TEMPLATE = torch.nn.LazyLinear(3)
+        def width(model):
+            return copy.deepcopy(model or TEMPLATE)(torch.ones(2, 5)).shape[1]
+        print("RESULT", hpcrun.map(width, [None]), hpcrun.map(width, [TEMPLATE]))
+    """)
+    assert lab.start().ends(0).result == "[3] [3]"
