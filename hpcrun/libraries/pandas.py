@@ -1,5 +1,6 @@
 """pandas' tables, by what they hold. Their pickles also show how they were put together."""
 
+import warnings
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -10,10 +11,32 @@ from hpcrun.libraries.base import LARGE_ELEMENTS, Library, Parts
 from hpcrun.libraries.requirements import Requirements
 
 _WATCHED_COLUMNS = 16  # this many of a table's last columns are watched for changes
+_GROUPS_OF_OPTIONS = ("compute", "future", "mode")  # the others are about display and files
 
 
 class Pandas(Library):
     requires = Requirements(names=(":DataFrame.attrs", ":arrays.DatetimeArray.asi8"))
+
+    def get_options(self) -> dict[str, Any]:
+        """Options such as `mode.copy_on_write` and `future.infer_string`."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # even to read a deprecated option warns
+            found = {
+                f"{group}.{name}": getattr(getattr(pandas.options, group), name)
+                for group in _GROUPS_OF_OPTIONS
+                if group in dir(pandas.options)
+                for name in dir(getattr(pandas.options, group))
+            }
+        return {
+            name: value
+            for name, value in found.items()
+            if value is None or type(value) in (bool, int, str)
+        }
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        for name, value in self.get_options().items():
+            if options.get(name, value) != value:
+                pandas.set_option(name, options[name])
 
     def is_large(self, value: Any) -> bool:
         return type(value) is pandas.DataFrame and value.size >= LARGE_ELEMENTS

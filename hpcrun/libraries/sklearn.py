@@ -1,5 +1,6 @@
 """scikit-learn, of any version: each private name here is used only on an object that has it."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,16 @@ class Sklearn(Library):
     names_left_out_by_rules_2 = frozenset(
         {"_stop_words_id", "refit_time_", *_DURATIONS_OF_A_FIT, *_DURATIONS_OF_A_SEARCH}
     )
+
+    def get_options(self) -> dict[str, Any]:
+        """What `set_config` sets. `transform_output`, for one, decides what a transformer gives."""
+        config: dict[str, Any] = getattr(sys.modules["sklearn"], "get_config", dict)()
+        return {name: value for name, value in config.items() if type(value) in (bool, int, str)}
+
+    def set_options(self, options: dict[str, Any]) -> None:
+        for name, value in self.get_options().items():
+            if options.get(name, value) != value:
+                sys.modules["sklearn"].set_config(**{name: options[name]})
 
     def counted_attributes(self, value: Any, attributes: dict[str, Any]) -> dict[str, Any]:
         """Leave out the address that a fitted vectorizer holds, and a fitted search's durations."""

@@ -131,3 +131,17 @@ def test_the_scripts_builtins_are_the_module_in_a_fresh_worker(lab):
         print("RESULT", submitted, hpcrun.map(lambda n: __builtins__.abs(n), [-2]))
     """)
     assert lab.start("--backend", "spawn").ends(0).result == "1 [2]"
+
+
+def test_the_options_of_sklearn_and_pandas_reach_a_fresh_worker(lab):
+    lab.script("""
+        import pandas, sklearn
+        from sklearn.preprocessing import StandardScaler
+        def evaluate(n):
+            scaled = StandardScaler().fit_transform([[0], [n]])
+            return type(scaled).__name__, pandas.get_option("compute.use_bottleneck")
+        sklearn.set_config(transform_output="pandas")
+        pandas.set_option("compute.use_bottleneck", False)
+        print("RESULT", hpcrun.map(evaluate, [1]))
+    """)
+    assert lab.start("--backend", "spawn").ends(0).result == "[('DataFrame', False)]"
