@@ -1,5 +1,6 @@
 """JAX."""
 
+from enum import Enum
 from typing import Any
 
 import jax
@@ -34,7 +35,9 @@ class Jax(Library):
         now = jax.config.values
         for name, value in options.items():
             if now.get(name, value) != value:
-                jax.config.update(name, value)
+                # An enum arrives as its value, which JAX does not always take in its place.
+                is_enum = isinstance(now[name], Enum)
+                jax.config.update(name, type(now[name])(value) if is_enum else value)
 
 
 LIBRARY = Jax()

@@ -145,3 +145,17 @@ def test_the_options_of_sklearn_and_pandas_reach_a_fresh_worker(lab):
         print("RESULT", hpcrun.map(evaluate, [1]))
     """)
     assert lab.start("--backend", "spawn").ends(0).result == "[('DataFrame', False)]"
+
+
+def test_an_option_of_jax_that_is_an_enum_reaches_a_fresh_worker(lab):
+    jax = pytest.importorskip("jax", reason="JAX is large, so only .ci/run installs it")
+    if "jax_explicit_x64_dtypes" not in jax.config.values:
+        pytest.skip("this version of JAX lacks the option")
+    lab.script("""
+        import jax
+        jax.config.update("jax_explicit_x64_dtypes", "allow")
+        print("RESULT", hpcrun.map(lambda n: str(jax.numpy.ones(n, "float64").dtype), [1]))
+    """)
+    command = lab.start("--backend", "spawn", env={"JAX_PLATFORMS": "cpu"}).ends(0)
+    assert command.result == "['float64']"
+    assert "no support" not in command.err
