@@ -159,3 +159,21 @@ def test_an_option_of_jax_that_is_an_enum_reaches_a_fresh_worker(lab):
     command = lab.start("--backend", "spawn", env={"JAX_PLATFORMS": "cpu"}).ends(0)
     assert command.result == "['float64']"
     assert "no support" not in command.err
+
+
+def test_the_scripts_options_win_over_those_that_a_workers_import_sets(lab):
+    # With a file left open, each worker imports the module for itself.
+    helper = """
+        import numpy
+        numpy.seterr(divide="raise")
+        LOG = open("log", "w")
+        def on_division(_):
+            return numpy.geterr()["divide"]
+    """
+    lab.script(helper, "helper.py")
+    lab.script("""
+        import helper, numpy
+        numpy.seterr(divide="ignore")
+        print("RESULT", hpcrun.map(helper.on_division, [1]))
+    """)
+    assert lab.start("--backend", "spawn").ends(0).result == "['ignore']"

@@ -299,6 +299,8 @@ def _load(shipment: Shipment, pieces: PieceCache) -> PreparedWork:
     os.chdir(shipment.cwd)
     libraries.set_options(shipment.options)
     work = shipping.unpack(pieces.load(shipment.function))
+    # A module that loading has imported may have set an option, which the script has since changed.
+    libraries.set_options(shipment.options)
     return PreparedWork(work, shipment.config.settings)
 
 
