@@ -89,6 +89,19 @@ def test_generators_that_come_late_or_through_an_arguments_code_are_replayed(lab
     assert lab.start().ends(0).result == lab.resume().ends(0).result
 
 
+def test_a_generator_that_only_a_later_call_is_given_is_replayed_beside_much_data(lab):
+    lab.script("""
+        table, rng = [[[n] for n in range(200)] for _ in range(200)], random.Random(1)
+        @hpcrun.recorded
+        def simulate(given):
+            return len(table) + (given.random() if given else 0)
+        simulate(None)
+        simulate(rng)
+        print("RESULT", rng.random())
+    """)
+    assert lab.start().ends(0).result == lab.resume().ends(0).result
+
+
 def test_the_wait_after_a_program_does_not_count_toward_the_scripts_alarm(lab):
     lab.script("""
         @hpcrun.recorded

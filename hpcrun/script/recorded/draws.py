@@ -47,7 +47,7 @@ class GeneratorSearch:
         Otherwise a brief function with much data would be gone over for each of its calls.
         """
         earlier = self._slow.get(call.callee.code_key) if self._slow else None
-        if earlier and earlier.still_holds_for(call.callee):
+        if earlier and earlier.still_holds_for(call.callee) and not _is_given_a_generator(call):
             return {}
         return self.find(call)
 
@@ -66,6 +66,12 @@ class GeneratorSearch:
             budget.spend(took_s)
             self._slow[call.callee.code_key] = _SlowSearch(call.callee.bound, named, budget)
         return found
+
+
+def _is_given_a_generator(call: Call) -> bool:
+    """Whether the arguments hold one. Each call has its own, so they are always searched."""
+    reach = Reach({"arguments": call.candidate}, through_code=False)
+    return bool(generators.inherited_generators(reach, rules.current().version))
 
 
 def between(before: Snapshot, after: Snapshot) -> bytes | None:
