@@ -103,6 +103,8 @@ class RestartGuard:
             aside = self._run.new_place_aside()
             files.make_folders(aside)
             shutil.copy2(path, aside)
+        if path.is_symlink():  # the command may have pointed it at another restart file
+            path.unlink()
         files.make_folders(path.parent)
         files.sync(Path(shutil.copy2(copy, path)))
 
