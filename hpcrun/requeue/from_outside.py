@@ -184,10 +184,18 @@ class Requeuer:
             jobs.leave_alone(Reason.NOT_SUBMITTED, detail)
             raise HpcrunError(f"{run}: {detail}")
         elif decision.action == "give up" and not jobs.left_alone:  # the user is told only once
-            runs_own = folded.settings.on_end if folded.settings else None
-            jobs.give_up(decision.why, self.on_end or runs_own, self.say)
+            self._give_up(jobs, folded, decision.why)
         else:
             self._leave(jobs, condition, fate)
+
+    def _give_up(self, jobs: Jobs, folded: RunState, why: str) -> None:
+        settings = folded.settings
+        if self.on_end or settings is None:
+            jobs.give_up(why, self.on_end, self.say)
+        else:
+            # The run's own command may name its files from where the run works, as `./notify` does.
+            cwd = settings.cwd if os.path.isdir(settings.cwd) else None
+            jobs.give_up(why, settings.on_end, self.say, cwd)
 
     def _queue_for(self, jobs: Jobs, submission: Submission | None) -> Queue:
         """The queue of the run's cluster, which all runs on that cluster share.

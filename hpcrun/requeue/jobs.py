@@ -227,8 +227,11 @@ class Jobs:
         counts = policy.count_attempts(state.attempts, self.tickets)
         return policy.reason_to_give_up(counts, policy.Limits.of(state.settings))
 
-    def give_up(self, why: str, on_end: str | None, say: Say) -> None:
-        """Leave alone a run that has reached one of its limits, and tell the user."""
+    def give_up(self, why: str, on_end: str | None, say: Say, cwd: str | None = None) -> None:
+        """Leave alone a run that has reached one of its limits, and tell the user.
+
+        `on_end` runs in `cwd`, or else here.
+        """
         submission = self.files.submission()
         reason = Reason.NO_PROGRESS
         ticket = self.open_ticket
@@ -240,7 +243,7 @@ class Jobs:
         cure = f"hpcrun requeue {self.run} --force" if submission else "submit its job again"
         say(f"Giving up on {self.run}: {why}. After fixing the cause: {cure}")
         environment = submission.environment if submission else None
-        run_on_end(on_end, self.run, State.SUSPENDED, reason, detail, say, environment)
+        run_on_end(on_end, self.run, State.SUSPENDED, reason, detail, say, environment, cwd)
 
 
 def last_job_of(state: RunState) -> str | None:

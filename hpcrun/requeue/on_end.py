@@ -20,6 +20,7 @@ def run_on_end(
     text: str,
     say: Say,
     environment: Mapping[str, str] | None = None,
+    cwd: str | None = None,
 ) -> None:
     """Run the command, if there is one, and warn if it fails.
 
@@ -37,7 +38,13 @@ def run_on_end(
     message = f"{run.root}: {text}\n".encode(errors="replace")
     try:
         done = helpers.run(
-            command, _TIMEOUT_S, input=message, shell=True, env=variables, stdout=_STANDARD_ERROR
+            command,
+            _TIMEOUT_S,
+            input=message,
+            shell=True,
+            env=variables,
+            cwd=cwd,
+            stdout=_STANDARD_ERROR,
         )
     except (OSError, subprocess.TimeoutExpired):
         say("Warning: the --on-end command did not finish.")

@@ -91,3 +91,19 @@ def test_an_errored_run_whose_job_is_refused_is_given_up_only_once(lab):
     for exit_code in (1, 0, 0):
         lab.hpcrun("requeue", "run", *options).ends(exit_code)
     assert lab.notes()["told"] == 1
+
+
+@pytest.mark.slow
+def test_the_runs_own_on_end_runs_in_its_working_directory_when_cron_gives_it_up(lab):
+    stand_ins(lab, scontrol="exit 1", scancel="exit 1", srun="exit 1", sinfo="exit 1")
+    sbatch = '[ ! -e "$LAB/hold" ] || { echo "sbatch: error: bad QOS" >&2; exit 1; }; echo 41'
+    stand_ins(lab, sbatch=sbatch, squeue="true", sacct="echo '41|NODE_FAIL'")
+    lab.script("hpcrun.map(int, ['x'])")
+    lab.start("--on-end", "echo $HPCRUN_STATE >> ended").ends(3)
+    lab.hpcrun("submit", "run", "--", ROOT / "slurm" / "job.sbatch").ends(0)
+    lab.raise_flag()
+    (lab.path / "home").mkdir()
+    for exit_code in (1, 0):
+        line = "requeue", "../run", "--resume", "ERRORED", "--max-stalls", "2"
+        lab.hpcrun(*line, cwd=lab.path / "home").ends(exit_code)
+    assert (lab.path / "ended").read_text().split() == ["errored", "suspended"]
