@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from hpcrun.api import futures, pool_errors
 from hpcrun.api.futures import Future
 from hpcrun.api.submitter import PoolSemantics, Submitter, in_chunks
+from hpcrun.script import scope
 from hpcrun.script.client.links import Function, PoolLimits
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ Callback = Callable[[Any], object] | None
 # the script waits.
 _READ_AHEAD = 256
 _CHUNKS_A_PROCESS = 4  # for the default `chunksize`, as in `multiprocessing`
+_ERROR_HELD = "error held"  # the observation that an input's error waits for earlier results
 
 
 class Pool:
@@ -264,6 +266,7 @@ class MapIterator:
         self._chunks = in_chunks(chunksize, inputs)
         self._unread = 0  # results that the script has yet to get
         self._has_read_all = False
+        self._held_error: concurrent.futures.Future[Any] | None = None  # it is queued last
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -305,10 +308,7 @@ class MapIterator:
                 self._pool._reading.remove(self)
                 self._has_read_all = True
                 if not isinstance(error, StopIteration):
-                    # The script gets the input's error after the results that are queued.
-                    self._queue.append(concurrent.futures.Future())
-                    self._queue[-1].set_exception(error)
-                    self._unread += 1
+                    self._queue_error(error)
                 return False
             call: Any = (item,), {}
             (future,) = self._pool._submitter.submit(self._function, [call], chunks=self._chunks)
@@ -316,5 +316,38 @@ class MapIterator:
             if self._ordered:
                 self._queue.append(future)
             else:
-                future._when_settled(self._queue.append)
+                future._when_settled(self._queue_result)
+        return True
+
+    def _queue_result(self, future: Future[Any]) -> None:
+        self._queue.append(future)
+        if self._held_error and len(self._queue) == self._unread - 1:
+            self._queue.append(self._held_error)
+
+    def _queue_error(self, error: Exception) -> None:
+        """Have the script get its input's error after the results of the earlier items."""
+        failed: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        failed.set_exception(error)
+        if len(self._queue) < self._unread and self._may_hold_error_back():
+            self._held_error = failed
+        else:
+            self._queue.append(failed)
+        self._unread += 1
+
+    def _may_hold_error_back(self) -> bool:
+        """Whether the input's error may wait for the results that are still to come.
+
+        A record that goes on from here without this observation is of a script that got the error
+        at once. Its replay must get it at once too, or it would diverge.
+        """
+        if not scope.is_script():
+            return False  # only the script's main thread can record that the error waits
+        runtime = self._pool._submitter.runtime
+        session = runtime.session
+        if session.replaying:
+            upcoming = runtime.history.observation(session.place.observed)
+            is_on_record = upcoming and upcoming.kind == _ERROR_HELD
+            if not is_on_record or session.is_before_next_observation():
+                return False
+        session.observe(_ERROR_HELD, lambda: True, blocking=True)
         return True

@@ -95,3 +95,32 @@ def test_imap_ends_if_its_last_results_come_while_its_input_waits_for_another_po
             print("RESULT", sum(pool.imap(evaluate, items())))
     """)
     assert lab.start("--workers", 2).ends(0).result == str(sum(range(256)))
+
+
+FAILING_INPUT = """
+    if flag("as released"):
+        hpcrun.api.pool.MapIterator._may_hold_error_back = lambda _: False
+    def numbers():
+        yield from range(3)
+        raise KeyError
+    with hpcrun.Pool(1) as pool:
+        seen = []
+        try:
+            for n in pool.imap_unordered(abs, numbers()):
+                seen.append(n)
+        except KeyError:
+            seen.append("error")
+    print("RESULT", hpcrun.map(list, [seen])[0])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_old", "seen"), [(False, [0, 1, 2, "error"]), (True, ["error"])])
+def test_an_inputs_error_follows_earlier_results_unless_the_record_has_it_first(lab, is_old, seen):
+    lab.script("    import hpcrun.api.pool" + FAILING_INPUT)
+    if is_old:
+        lab.raise_flag("as released")
+    assert lab.start().ends(0).result == str(seen)
+    if is_old:
+        lab.drop_flag("as released")
+    assert lab.resume().ends(0).result == str(seen)
