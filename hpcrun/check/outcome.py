@@ -8,7 +8,8 @@ import pickletools
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,12 @@ class Outcome(NamedTuple):
     output: list[Line]  # of all its attempts
     files: dict[str, Content]
     has_ended: bool
+    unread: frozenset[str] = frozenset()  # the files that were too many, or could not be read
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The names of all the files that the run has written."""
+        return self.unread.union(self.files)
 
     def with_clock_readings(self) -> "Outcome":
         """The same outcome, with possible readings of the clock compared like any other number."""
@@ -42,7 +49,7 @@ class Outcome(NamedTuple):
         for name, content in files.items():
             if isinstance(content, list):
                 files[name] = strict(content)
-        return Outcome(strict(self.output), files, self.has_ended)
+        return self._replace(output=strict(self.output), files=files)
 
 
 def collect(output: str, files: Mapping[str, Path], has_ended: bool, took_s: float) -> Outcome:
@@ -54,7 +61,8 @@ def collect(output: str, files: Mapping[str, Path], has_ended: bool, took_s: flo
     for name in sorted(files)[:_MOST_FILES] if has_ended else ():
         with contextlib.suppress(OSError):
             contents[name] = _content(files[name], took_s)
-    return Outcome(lines.parse(output, took_s), contents, has_ended)
+    unread = frozenset(files.keys() - contents.keys() if has_ended else ())
+    return Outcome(lines.parse(output, took_s), contents, has_ended, unread)
 
 
 def difference(first: Outcome, second: Outcome, resumed: Outcome, progress: set[str]) -> str | None:
@@ -67,9 +75,11 @@ def difference(first: Outcome, second: Outcome, resumed: Outcome, progress: set[
         return f"it printed something else.\n{found.in_words()}"
     if not have_ended:
         return None
+    if missing := (first.names & second.names) - resumed.names:
+        return f"it did not write {min(missing)}."
     for name, content in first.files.items():
-        if name in second.files and name not in resumed.files:
-            return f"it did not write {name}."
+        if name in second.unread or name in resumed.unread:
+            continue
         if name in second.files:
             found_in_file = _in_file(name, content, second.files[name], resumed.files[name])
         else:
@@ -77,6 +87,36 @@ def difference(first: Outcome, second: Outcome, resumed: Outcome, progress: set[
         if found_in_file:
             return found_in_file
     return None
+
+
+def only_in(resumed: Outcome, unbroken: Outcome) -> list[str]:
+    """The files that only the resumed run has, apart from those whose names are merely dated."""
+    new = resumed.names - unbroken.names
+    added = Counter(map(_shape, new)) - Counter(map(_shape, unbroken.names - resumed.names))
+    return sorted(name for name in new if _shape(name) in added)
+
+
+def unexplained_file(
+    first: Outcome, second: Outcome, resumed: Outcome, explained: Collection[str]
+) -> str | None:
+    """A file that only the resumed run has, and that no stop and no chance can account for.
+
+    `explained` are the files that a stop may have left. Logs, and files that are numbered like
+    another, do not count either, since each attempt may begin a new one.
+    """
+    if not (first.has_ended and second.has_ended):
+        return None
+    shapes = set(map(_shape, first.names))
+    if shapes != set(map(_shape, second.names)):
+        return None  # even the unbroken runs differ in their files' names
+    shapes.update(map(_shape, explained))
+    new = (name for name in only_in(resumed, first) if _shape(name) not in shapes)
+    return next((name for name in new if not outputs.is_log(name)), None)
+
+
+def _shape(name: str) -> str:
+    """A file's name without its digits."""
+    return re.sub(r"\d+", "", name)
 
 
 def _in_file(name: str, first: Content, second: Content, resumed: Content) -> str | None:
@@ -98,10 +138,12 @@ def _in_dated_file(name: str, first: Content, second: Outcome, resumed: Outcome)
     If the second run has the same contents under a name that differs only in digits, the resumed
     run must have too.
     """
+    shape = _shape(name)
+    if shape in map(_shape, resumed.unread):
+        return None  # its twin may be one of those
 
     def alike(outcome: Outcome) -> list[Content]:
-        shape = re.sub(r"\d+", "", name)
-        return [one for other, one in outcome.files.items() if re.sub(r"\d+", "", other) == shape]
+        return [one for other, one in outcome.files.items() if _shape(other) == shape]
 
     def has_twin(outcome: Outcome) -> bool:
         return any(_parts(one) == _parts(first) for one in alike(outcome))

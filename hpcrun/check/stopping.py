@@ -13,13 +13,16 @@ from hpcrun.check.scratch_run import Rehearsals, ScratchRun, Timing
 from hpcrun.model.endings import State
 from hpcrun.model.errors import EXIT_CODES
 from hpcrun.model.state import RunState, Status
+from hpcrun.model.text import first_few
 from hpcrun.model.units import format_duration, plural
+from hpcrun.store.files import Stamp
 
 _CURE_FOR_PROGRAM = (
     "If that is a result, something is missing from what it saves. A log or a restart file may "
     "rightly differ after a restart: then compare the results that matter to you."
 )
 _FIRST_STEP_S = 1.0  # a program with restart options gets at least about this long before a stop
+_MOST_NAMED = 4  # of the files that were not compared
 _SAME_OUTCOME = "whether it prints and writes what an unbroken run does"
 _OWN_WORK = "whether the script, stopped at a checkpoint, goes on as an unbroken run does"
 
@@ -48,6 +51,7 @@ class Stops(ABC):
     def __init__(self, unbroken: Unbroken, findings: Findings) -> None:
         self.unbroken = unbroken
         self.findings = findings
+        self.files_at_stops: list[dict[str, Stamp | None]] = []
 
     @abstractmethod
     def in_words(self) -> str: ...
@@ -62,6 +66,15 @@ class Stops(ABC):
 
     def compare_on_the_way(self, run: ScratchRun, is_last: bool) -> None:  # noqa: B027
         """Compare what can be compared after each attempt, and raise `Fault` at a difference."""
+
+    def explained_files(self, run: ScratchRun) -> set[str]:
+        """The files of a resumed run that may be there only because it was stopped.
+
+        Those are the ones from before any resume, and those that the last attempt has not written.
+        """
+        last = self.files_at_stops[-1]
+        untouched = {name for name, stamp in run.file_stamps().items() if last.get(name) == stamp}
+        return untouched.union(self.files_at_stops[0])
 
 
 class BetweenEvaluations(Stops):
@@ -163,6 +176,10 @@ class ByTheClock(Stops):
     def in_words(self) -> str:
         return "stopping it twice"
 
+    def explained_files(self, run: ScratchRun) -> set[str]:
+        """Any file may belong to its own way of restarting, as a backup of its saved state does."""
+        return set(run.file_stamps())
+
     def run_until(self, run: ScratchRun, place: int, limit_s: float) -> bool:
         due = time.monotonic() + self.unbroken.seconds / (len(self.places) + 1)
         before = run.saves()
@@ -210,6 +227,7 @@ def compare(rehearsals: Rehearsals, stops: Stops) -> None:
     for place in stops.places:
         if stops.run_until(run, place, end - time.monotonic()):
             stopped += 1
+            stops.files_at_stops.append(run.file_stamps())
         _after_attempt(run, stops, is_last=False)
         if run.code == 0 or time.monotonic() > end:
             break
@@ -245,6 +263,7 @@ def _compare_outcomes(
     findings = stops.findings
     first = stops.unbroken.outcome
     resumed = run.outcome()
+    explained = stops.explained_files(run)
     if rehearsals.is_program:  # a program's buffer may have held back all of its lines until a stop
         progress_shapes |= {line.shape for line in first.output[:-1]}
 
@@ -254,7 +273,8 @@ def _compare_outcomes(
         Passing one outcome as both unbroken runs leaves nothing in which those two differ.
         """
         strict = unbroken.with_clock_readings()
-        return bool(outcome.difference(strict, strict, resumed, progress_shapes))
+        difference = outcome.difference(strict, strict, resumed, progress_shapes)
+        return bool(difference or outcome.unexplained_file(strict, strict, resumed, explained))
 
     run_unbroken = functools.partial(_run_anew, rehearsals, stops)
     try:
@@ -265,15 +285,31 @@ def _compare_outcomes(
             first = run_unbroken()
         if differs_at_all(first):
             findings.say("Running it unbroken once more, to see what differs anyway.")
-            _judge(stops, first, run_unbroken(), resumed, progress_shapes, rehearsals.is_program)
+            second = run_unbroken()
+            _judge(stops, first, second, resumed, progress_shapes, rehearsals.is_program)
+            if name := outcome.unexplained_file(first, second, resumed, explained):
+                what = f"it wrote {name}, which an unbroken run does not"
+                raise Fault(f"It does not resume exactly: {what}.\n{stops.cure}")
     except _NotComparable:
         return
     if first.has_ended and resumed.has_ended:
         findings.checked(f"with {plural(stopped, 'stop')}", _SAME_OUTCOME)
+        _list_uncompared_files(first, resumed, findings)
         return
     if first.output and resumed.output:
         findings.checked(f"with {plural(stopped, 'stop')}, as far as it got", _SAME_OUTCOME)
     findings.no_time("its ending, and the files that it leaves")
+
+
+def _list_uncompared_files(first: Outcome, resumed: Outcome, findings: Findings) -> None:
+    if new := outcome.only_in(resumed, first):
+        names = first_few(new, _MOST_NAMED)
+        findings.gaps.append(f"what only the resumed run wrote, which a stop may explain: {names}")
+    if unread := sorted(first.unread | resumed.unread):
+        names = first_few(unread, _MOST_NAMED)
+        findings.gaps.append(
+            f"the contents of {plural(len(unread), 'file')} (too many, or unreadable): {names}"
+        )
 
 
 def _judge(

@@ -187,3 +187,29 @@ def test_another_order_of_results_is_no_difference_and_hides_none(lab, ending, c
     said = check(lab, "script.py", "--workers", 2, code=code)
     assert "with results in the order of the resumed run" in said
     assert ("other lines in table.csv" if code else "whether it prints and writes") in said
+
+
+def test_a_file_that_only_a_resume_writes_is_found(lab):
+    lab.script("""
+        first = hpcrun.restore(0)
+        if first:
+            open("extra.csv", "w").write("again")
+        for step in range(first, 3):
+            hpcrun.checkpoint(step + 1)
+    """)
+    assert "it wrote extra.csv, which an unbroken run does not" in check(lab, "script.py", code=4)
+
+
+def test_files_that_were_not_compared_are_gaps(lab):
+    lab.script("""
+        for step in range(first := hpcrun.restore(0), 3):
+            open(f"began-at-{first}", "w").close()
+            hpcrun.checkpoint(step + 1)
+        for n in range(2001):
+            open(f"row-{n:04}", "w").close()
+    """)
+    said = check(lab, "script.py", code=0)
+    assert (
+        "Not checked: what only the resumed run wrote, which a stop may explain: began-at-2" in said
+    )
+    assert "Not checked: the contents of 3 files" in said
