@@ -88,6 +88,10 @@ class Row:
                 return as_number(named[metric])
         return score(self.outcome, metric)
 
+    def lacks(self, metric: str | None) -> bool:
+        """Whether it has no such metric, so that any score by that name is its plain result."""
+        return metric not in (None, "result") and metric not in self.named()
+
     def named(self) -> dict[str, Any]:
         """The metrics and the result's parts, by name and as `metrics.NAME` and `result.NAME`."""
         finished = self.outcome
@@ -224,8 +228,15 @@ def aim(inspected: InspectedRun) -> tuple[str | None, str | None]:
 
 
 def best_in_words(inspected: InspectedRun) -> str | None:
-    _, mode = aim(inspected)
-    return sentences.best(inspected.folded, _extremes(inspected), mode)
+    metric, mode = aim(inspected)
+    extremes = _extremes(inspected)
+    text = sentences.best(inspected.folded, extremes, mode)
+    if text and metric:
+        _, id = extremes[1 if mode == "max" else 0]
+        best = _RowReader(inspected, names_run=False).current_row(int(id))
+        if best.outcome and best.lacks(metric):
+            text += f", by its result, as it has no {metric}"
+    return text
 
 
 def _extremes(inspected: InspectedRun) -> list[list[float]]:
@@ -304,6 +315,7 @@ class Selection:
                     f"No evaluation has a metric called {metric}, so they are ranked by their "
                     "results."
                 )
+        self._warn_of_plain_results(best, metric)
         if best or self.states or not any(run.folded.counts()["finished"] for run in self.runs):
             return best
         text = (
@@ -312,6 +324,23 @@ class Selection:
         if names_seen:
             text += f" There are: {', '.join(sorted(names_seen)[:_NAMES_SHOWN])}."
         raise HpcrunError(text)
+
+    def _warn_of_plain_results(self, best: list[Row], metric: str | None) -> None:
+        """Warn if one of the best is ranked by its result, against others that have the metric.
+
+        Such a result may be the metric's value or a penalty, and only the user knows which.
+        """
+        plain = next((row for row in best if row.lacks(metric)), None)
+        if plain is None:
+            return
+        scored = (row for row in self._rows(*self.runs) if not math.isnan(row.score(metric)))
+        if other := next((row for row in scored if not row.lacks(metric)), None):
+            kind = "metrics" if metric in other.metrics else "result"
+            where = f" of {plain.run}" if plain.run else ""
+            self.warn(
+                f"Evaluation {plain.id}{where} has no {metric}, so it is ranked by its result. "
+                f"To leave out all such, add --metric {kind}.{metric}."
+            )
 
 
 def _sorted(chosen: list[Row], sort: str) -> list[Row]:

@@ -239,3 +239,15 @@ def test_ranking_plain_results_by_a_name_says_so(lab):
     )
     assert command.err.count("ranked by their results") == 1
     assert lab.hpcrun("results", "run", "--steps").ends(0).out.split() == ["id", "step"]
+
+
+@pytest.mark.slow
+def test_a_plain_result_that_beats_the_runs_own_metric_is_pointed_out(lab):
+    lab.script("hpcrun.map(lambda n: 1e9 if n == 1 else hpcrun.report(accuracy=n), range(3))")
+    lab.start("--metric", "accuracy", "--mode", "max").ends(0)
+    said = lab.hpcrun("results", "run", "--best").ends(0).err
+    assert "Evaluation 1 has no accuracy" in said
+    assert "--metric metrics.accuracy" in said
+    assert table(lab, "run", "--best", "--metric", "metrics.accuracy")[0]["id"] == "2"
+    assert lab.hpcrun("results", "run", "--best", "--mode", "min").ends(0).err == ""
+    assert "by its result, as it has no accuracy" in lab.hpcrun("status", "run").ends(0).out
