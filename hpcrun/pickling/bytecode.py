@@ -7,7 +7,7 @@ something else to each minor version of Python, which may crash on it or compute
 import io
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from hpcrun.pickling import names
@@ -43,8 +43,7 @@ def would_be_loaded(data: bytes, buffers: Sequence[Any] | None = None) -> bool:
     """Whether loading the pickle in this process would use bytecode.
 
     A class that was made in a function is stored by name, with a spare copy for a process that has
-    not made it. The bytecode in such a spare counts only if the spare is needed. Any other failure
-    to load is left for the caller's own load to report.
+    not made it. The bytecode in such a spare counts only if the spare is needed.
     """
     if not is_in(data):
         return False
@@ -52,19 +51,7 @@ def would_be_loaded(data: bytes, buffers: Sequence[Any] | None = None) -> bool:
         return True
     try:
         _WithoutSpares(io.BytesIO(data), buffers=buffers).load()
-    except _SpareNeeded:
-        return True
     except Exception:
-        # The caller's load may get further, as when the script defines a missing class before it.
-        return _may_need_spare(data, buffers)
-    return False
-
-
-def _may_need_spare(data: bytes, buffers: Sequence[Any] | None) -> bool:
-    """Whether a spare with bytecode is needed, judged by names and without loading any object."""
-    try:
-        _NamesOnly(io.BytesIO(data), buffers=buffers).load()
-    except Exception:  # a pickle that cannot be read to its end may need a spare further on
         return True
     return False
 
@@ -89,10 +76,6 @@ def _is_class(data: bytes | bytearray) -> bool:
     return b"_make_skeleton_" in data[:_HEAD_BYTES]
 
 
-class _SpareNeeded(Exception):
-    """This process has not made a class, and the spare copy of it holds bytecode."""
-
-
 class _WithoutSpares(pickle.Unpickler):
     """Fails where it would need a spare class that holds bytecode."""
 
@@ -102,42 +85,4 @@ class _WithoutSpares(pickle.Unpickler):
 
 
 def _find_class_without_bytecode(base: type, module: str, name: str, spare: bytes | None) -> Any:
-    if spare and is_in(spare) and len(names.live_classes(base, module, name)) != 1:
-        raise _SpareNeeded
-    return names.find_class(base, module, name, spare)
-
-
-class _Anything:
-    """Stands in for any class, function or object in a pickle, and keeps nothing."""
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        pass
-
-    def __call__(self, *args: object) -> "_Anything":
-        return self
-
-    __setstate__ = __setitem__ = append = extend = __call__
-
-
-class _NamesOnly(pickle.Unpickler):
-    """Fails as `_WithoutSpares` does, but imports nothing and runs none of the user's code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        is_finder = (module, name) == (names.__name__, names.find_class.__name__)
-        return _find_class_by_name if is_finder else _Anything
-
-
-def _find_class_by_name(_base: object, module: str, name: str, spare: bytes | None) -> type:
-    if spare and is_in(spare):
-        found = {id(cls) for base in _classes() for cls in names.live_classes(base, module, name)}
-        if len(found) != 1:
-            raise _SpareNeeded
-    return _Anything
-
-
-def _classes(base: type = object) -> Iterator[type]:
-    """All of this process's classes. One with several bases comes more than once."""
-    yield base
-    subclasses: list[type] = type.__subclasses__(base)
-    for cls in subclasses:
-        yield from _classes(cls)
+    return names.find_class(base, module, name, None if spare and is_in(spare) else spare)
