@@ -312,6 +312,15 @@ def test_an_edit_is_noticed_in_a_module_that_only_workers_import(lab):
     assert "edited between attempts: model/physics.py" in lab.resume().ends(0).err
 
 
+def test_a_script_with_no_evaluations_has_its_modules_kept_and_compared(lab):
+    (lab.path / "model.py").write_text("RATE = 1")
+    lab.script("import model\nhpcrun.checkpoint(hpcrun.restore(0) + model.RATE)")
+    lab.start().ends(0)
+    assert (lab.path / "run" / "script" / "model.py").exists()
+    lab.edit("1", "22", "model.py")
+    assert "edited between attempts: model.py" in lab.resume().ends(0).err
+
+
 def test_a_wait_that_comes_before_a_recorded_submission_diverges(lab):
     lab.script("""
         from concurrent.futures import as_completed

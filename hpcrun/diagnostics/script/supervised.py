@@ -114,6 +114,7 @@ class SupervisedDiagnostics(Diagnostics):
 
     def check_stage(self, number: int, submitted: int, beginning: Callable[[], Any]) -> None:
         self.stop_sampling()
+        self._files.check_new_modules()
         # Globals are compared now, since after the restore they depend on which checkpoint it
         # loads.
         self._globals.compare_all(submitted)
