@@ -186,3 +186,14 @@ def test_a_program_below_a_shell_is_killed_then_stopped_and_then_finishes(lab):
     assert lab.notes()["saved"] == 1
     lab.drop_flag()
     assert lab.resume().ends(0).result == "done"
+
+
+def test_a_loop_may_follow_lambdas_that_a_comprehension_has_made(lab):
+    lab.script("""
+        constraints = [lambda x: x[i] for i in range(3)]
+        rows = []
+        for n in hpcrun.loop(range(3), rows=rows):
+            rows.append(n)
+        print("RESULT", rows)
+    """)
+    assert lab.start().ends(0).result == "[0, 1, 2]"

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Collection
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from hpcrun.diagnostics import snapshots
@@ -206,7 +206,12 @@ def _lambdas_of_script() -> dict[str, Any]:
         return {}
     inner_code = [one for one in frame.f_code.co_consts if type(one) is CodeType]
     return {
-        f"<lambda {index}>": FunctionType(code, namespace)
+        f"<lambda {index}>": FunctionType(code, namespace, closure=_empty_closure(code))
         for index, code in enumerate(inner_code)
         if code.co_name == "<lambda>"
     }
+
+
+def _empty_closure(code: CodeType) -> tuple[CellType, ...]:
+    """From Python 3.12 on, a lambda at the top may have captured a comprehension's variable."""
+    return tuple(CellType() for _ in code.co_freevars)
