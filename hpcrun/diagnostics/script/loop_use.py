@@ -90,8 +90,18 @@ def _uses(node: ast.AST) -> Iterator[ast.Name]:
     elif isinstance(node, (ast.Assign, ast.AnnAssign, ast.NamedExpr)):
         parts.reverse()
     for part in parts:
-        if not isinstance(part, _SCOPES + _COMPREHENSIONS):
+        if isinstance(part, _COMPREHENSIONS):
+            yield from _uses_in_comprehension(part, part.generators)
+        elif not isinstance(part, _SCOPES):
             yield from _uses(part)
+
+
+def _uses_in_comprehension(node: ast.AST, clauses: list[ast.comprehension]) -> Iterator[ast.Name]:
+    """The variables that a comprehension takes from the scope round it."""
+    own = {use.id for clause in clauses for use in _uses(clause.target)}
+    # The clauses run before the element, although they are listed after it.
+    uses = [*(use for clause in clauses for use in _uses(clause)), *_uses(node)]
+    return (use for use in uses if use.id not in own)
 
 
 def _read_first(uses: Iterator[ast.Name]) -> set[str]:
