@@ -88,4 +88,6 @@ def main() -> None:
     for rank in running:
         waiting.await_exit(rank, max(0.0, give_up_at - time.monotonic()))
         processes.kill_tree(rank.pid)
+    if failure >= 128 + signal.NSIG:
+        failure = 1  # `sys.exit(-1)` gives 255, which `launch` would take for a death by a signal
     sys.exit(128 - failure if failure < 0 else failure)  # as a shell reports a death by a signal

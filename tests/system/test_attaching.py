@@ -187,6 +187,11 @@ def test_another_number_of_ranks_is_refused_if_each_had_its_own_state(lab):
     assert "no longer goes on from 2 old" in lab.resume("--from-top").ends(0).err
 
 
+def test_a_rank_that_exits_with_minus_one_has_failed_and_was_not_killed(lab):
+    lab.script("sys.exit(-1)")
+    assert "The run has failed" in lab.start("--script-ranks", 2).ends(1).err
+
+
 def test_a_checkpoint_of_one_rank_alone_is_said_not_to_count(lab):
     lab.script("""
         if os.environ["RANK"] == "0":
