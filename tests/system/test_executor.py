@@ -144,6 +144,18 @@ def test_its_limits_are_refused_or_warned_of(lab):
     assert lab.lines() == ["awaited at exit"]
 
 
+def test_a_global_that_only_shares_its_name_with_an_attribute_may_change(lab):
+    lab.script("""
+        def draw(n):
+            random.seed(n)
+            return random.random()
+        with hpcrun.Executor() as executor:
+            for seed in range(2):
+                executor.submit(draw, seed)
+    """)
+    assert "Warning" not in lab.start().ends(0).err
+
+
 def test_replay_does_not_sleep_between_polls(lab):
     lab.script("""
         with hpcrun.Executor() as executor:

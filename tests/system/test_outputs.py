@@ -203,6 +203,18 @@ def test_a_file_that_the_script_empties_and_holds_open_for_its_evaluations_is_na
     assert 'simulate uses table.csv, which the script has opened with "w"' in resumed(lab).err
 
 
+def test_an_open_file_that_only_shares_its_name_with_an_attribute_is_not_named(lab):
+    lab.script("""
+        import math
+        log = open("progress.txt", "w")
+        def simulate(n):
+            return math.log(n)
+        print(hpcrun.map(simulate, [1, 2]), file=log)
+    """)
+    lab.start().ends(0)
+    assert "Warning" not in lab.resume().ends(0).err
+
+
 def test_the_next_folder_of_a_series_is_no_new_place(lab):
     lab.script("""
         def simulate(folder):

@@ -108,7 +108,7 @@ class ChangedGlobals:
         `roots` reads.
         """
         for name, values in self._changes.items():
-            if name in read and name not in self._warned_of and not _is_only_attribute(name, roots):
+            if name in read and name not in self._warned_of and not is_only_attribute(name, roots):
                 self._warned_of.add(name)
                 self._findings.warn(
                     f"{name}, which {function} reads, has changed between attempts{values}."
@@ -155,7 +155,7 @@ def homes_of(read: Collection[str], roots: dict[str, Any]) -> dict[str, Namespac
 
 
 @guarded(fallback=False)
-def _is_only_attribute(name: str, roots: dict[str, Any]) -> bool:
+def is_only_attribute(name: str, roots: dict[str, Any]) -> bool:
     """Whether the code names a global of the script only as an attribute, as in `pulse.start`."""
     if not name.isidentifier():
         return False

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hpcrun.diagnostics import snapshots
-from hpcrun.diagnostics.script.changed_globals import data_read
+from hpcrun.diagnostics.script.changed_globals import data_read, is_only_attribute
 from hpcrun.pickling.users_code import top_level_code
 from hpcrun.script.client.submissions import Callee
 from hpcrun.system.time_budget import TimeBudget
@@ -36,7 +36,8 @@ class FrozenData:
         began = time.monotonic()
         if not (self._frozen or self._large) or not self._budget.is_due():
             return
-        read = data_read({"function": callee.function}) | self._bound
+        roots = {"function": callee.function}
+        read = data_read(roots) | self._bound
         first_read = {name: self._large.pop(name) for name in read if name in self._large}
         self._frozen.update(snapshots.of_fingerprints(first_read))
         # A large value that has only just been fingerprinted needs no second look, unless its name
@@ -47,6 +48,8 @@ class FrozenData:
             if name in self._frozen and not (name in first_read and first_read[name] is value)
         }
         for name in self._frozen.changes_to(snapshots.of_fingerprints(watched)):
+            if name not in self._bound and is_only_attribute(name, roots):
+                continue
             del self._frozen[name]
             self._warn(
                 f"{name} has changed since {self._since}, and {callee.name} still sees its old "

@@ -2,11 +2,12 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from hpcrun.diagnostics.guard import guarded
+from hpcrun.diagnostics.script.changed_globals import is_only_attribute
 from hpcrun.ipc.messages import AttemptConfig
 from hpcrun.script.replay.history import History
 from hpcrun.store import files, outputs
@@ -53,14 +54,16 @@ class OwnLogs:
             self._check_repeats()
 
     @guarded(fallback=None)
-    def check_shared(self, function: str, read: Iterable[Any]) -> None:
+    def check_shared(self, function: str, read: dict[str, Any], roots: dict[str, Any]) -> None:
         """Warn if a function uses a file that the script has opened with "w", and so emptied.
 
-        `read` holds the values of the globals that the function reads.
+        `read` holds the globals that `data_read` has found from `roots`.
         """
-        for file in read:
+        for name, file in read.items():
             is_file = type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
             if not is_file or file.closed or "w" not in getattr(file, "mode", ""):
+                continue
+            if is_only_attribute(name, roots):
                 continue
             if isinstance(file.name, str) and outputs.size_of(file.name) is not None:
                 self._warn(

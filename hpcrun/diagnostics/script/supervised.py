@@ -88,7 +88,7 @@ class SupervisedDiagnostics(Diagnostics):
         self._homes_of_globals[callee.code_key] = homes_of(read, roots)
         self._globals.compare(read, id)
         if id < self._history.submitted and self._history.finished():
-            self._own_logs.check_shared(callee.name, read.values())
+            self._own_logs.check_shared(callee.name, read, roots)
         self._files.check_commands([callee.function, *read.values()])
         self._globals.warn_of_those_read(read, roots, callee.name)
 
