@@ -109,6 +109,22 @@ def test_a_path_that_hides_changes_of_two_lambdas_gets_a_warning(lab):
     assert "lets changed calls of <lambda> in line" in lab.resume().ends(0).err
 
 
+def test_a_path_that_is_ignored_for_one_function_counts_for_another_with_the_same_bound_data(lab):
+    lab.script("""
+        import functools
+        def count(cfg, x):
+            return x
+        def scale(cfg, x):
+            return cfg["rate"] * x
+        cfg = {"rate": 2 + flag("other")}
+        hpcrun.map(functools.partial(count, cfg), [1])
+        hpcrun.map(functools.partial(scale, cfg), [1])
+    """)
+    lab.start().ends(0)
+    lab.raise_flag("other")
+    assert "cfg['rate'] was 2, and is 3" in lab.resume("--ignore", "count:cfg.rate").ends(4).err
+
+
 def test_a_bound_argument_whose_name_another_part_has_is_named_with_its_function(lab):
     lab.script("""
         import functools

@@ -45,8 +45,9 @@ class Matcher:
         self._link = link
         self._history = history
         self._other_pythons = other_pythons
-        # Pairs of fingerprints of bound data, recorded and present, that have proved to match.
-        self._accepted: set[tuple[str, str]] = set()
+        # The recorded and present fingerprints of bound data that have proved to match, each pair
+        # with its function, since a path may be ignored for one function alone.
+        self._accepted: set[tuple[str, str, str]] = set()
         self._functions_covered: dict[str, set[str]] = {}  # by each ignored path
 
     def mismatch(
@@ -58,18 +59,20 @@ class Matcher:
         if recorded.function != callee.name:
             return mismatch
         ignored = IgnoredPaths(rules.current().ignored, callee.name)
-        if recorded.bound != callee.bound and (recorded.bound, callee.bound) not in self._accepted:
+        function = _told_apart(callee)
+        comparison = function, recorded.bound, callee.bound
+        if recorded.bound != callee.bound and comparison not in self._accepted:
             with callee.reductions:
                 mismatch.in_bound_data.extend(self._of_bound_data(recorded.bound, callee, ignored))
             if not mismatch.in_bound_data:
-                self._accepted.add((recorded.bound, callee.bound))
+                self._accepted.add(comparison)
         if recorded.fingerprint != pickled.fingerprint:
             with pickled.reductions:
                 mismatch.in_candidate.extend(self._of_candidate(recorded, call, ignored))
         if mismatch.differences:
             return mismatch
         for path in ignored.used:
-            self._note_use(path, _told_apart(callee))
+            self._note_use(path, function)
         return None
 
     def _note_use(self, path: str, function: str) -> None:
