@@ -219,8 +219,10 @@ def _steps_of(
         arguments = reduced.arguments
         if arguments and arguments[0] is type(value):  # as `__new__` takes it
             arguments = arguments[1:]
-        fields = [name for name in getattr(type(value), "_fields", ()) if name not in left_out]
-        if isinstance(value, tuple) and fields and len(fields) == len(arguments):
+        # Any class but a tuple's may use the name `_fields` for something else.
+        every_field = getattr(type(value), "_fields", ()) if isinstance(value, tuple) else ()
+        fields = [name for name in every_field if name not in left_out]
+        if fields and len(fields) == len(arguments):
             yield from zip((f".{name}" for name in fields), arguments, strict=True)
         elif arguments:
             yield f"{INNER}arguments>", arguments

@@ -38,6 +38,12 @@ def difference(*args, **kwargs):
     return next(iter(all_differences(*args, **kwargs)), None)
 
 
+@pytest.mark.parametrize("fields", [None, property(vars), [["a", int]]])
+def test_a_class_that_is_no_named_tuple_may_have_any_fields_attribute(fields):
+    Model = type("Model", (types.SimpleNamespace,), {"_fields": fields})
+    assert difference(Model(a=1), Model(a=2), nodes=100).path == "v.a"
+
+
 @pytest.mark.parametrize("nodes", [None, 0, 3, 1000])
 def test_outlines_differ_exactly_when_fingerprints_do_and_never_print_two_equal_values(nodes):
     rng, every = random.Random(nodes), recipes()
