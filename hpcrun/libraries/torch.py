@@ -190,7 +190,10 @@ class Torch(Library):
     def is_array(self, value: Any) -> bool:
         # A lazy module's parameter has no elements until the module's first call.
         is_tensor = isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
-        return is_tensor and value.layout == torch.strided
+        # A meta tensor has no elements either, and a nested one has no single shape.
+        return (
+            is_tensor and value.layout == torch.strided and not (value.is_meta or value.is_nested)
+        )
 
     def elements(self, array: Any) -> Parts | None:
         indices = indices_of(tuple(array.shape))

@@ -206,6 +206,23 @@ def test_a_view_has_the_fingerprint_of_a_plain_tensor_with_its_elements(torch):
         assert fingerprint(view) == fingerprint(torch.tensor(view.tolist()))
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_meta_and_nested_tensors_have_fingerprints(torch):
+    def fingerprints():
+        tensors = [
+            torch.empty(2, device="meta"),
+            torch.empty(3, device="meta"),
+            torch.nn.Linear(2, 3, device="meta"),
+            torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]),
+            torch.nested.nested_tensor([torch.ones(3), torch.ones(2)]),
+            torch.nested.nested_tensor([torch.ones(3), torch.zeros(2)]),
+        ]
+        return list(map(fingerprint, tensors))
+
+    assert fingerprints() == fingerprints()
+    assert len(set(fingerprints())) == 6
+
+
 def test_a_fresh_worker_computes_with_the_scripts_settings(lab, torch):
     lab.script("""
         import torch
