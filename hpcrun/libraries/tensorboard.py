@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from hpcrun.libraries.base import Library
@@ -27,7 +27,11 @@ class _Writer:
 
     def __init__(self, folder: str) -> None:
         self.pid = os.getpid()  # a fork has lost the writer's thread, and would hang in its flush
-        self.earlier = set(map(_digest, _events_of_this_run(folder)))
+        self.earlier = {_digest(event): event.step for event in _events_of_this_run(folder)}
+
+    def purge(self, first: int) -> None:
+        """Forget the events from step `first` on, which TensorBoard will no longer show."""
+        self.earlier = {digest: step for digest, step in self.earlier.items() if step < first}
 
 
 class Tensorboard(Library):
@@ -43,6 +47,8 @@ class Tensorboard(Library):
         def add_event(writer: Any, event: Any) -> None:
             if writer not in self._writers:
                 self._writers[writer] = _Writer(writer.get_logdir())
+            if event.session_log.status == SessionLog.START:  # as `purge_step` writes it
+                self._writers[writer].purge(event.step)
             earlier = self._writers[writer].earlier
             if not (earlier and event.HasField("summary") and _digest(event) in earlier):
                 original(writer, event)

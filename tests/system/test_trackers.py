@@ -61,3 +61,26 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 print("RESULT", [one.step for one in EventAccumulator({str(folder)!r}).Reload().Scalars("loss")])
 """
     assert lab.shell(sys.executable, "-c", reading).ends(0).result == "[0, 1, 2, 3, 4, 5]"
+
+
+def test_tensorboard_writes_again_what_a_resume_has_purged(lab):
+    require("tensorboard")
+    lab.script(
+        """
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+    writer = EventFileWriter("log")
+    first = hpcrun.restore(0)
+    # This is what PyTorch's SummaryWriter writes for its purge_step.
+    writer.add_event(Event(step=first, session_log=SessionLog(status=SessionLog.START)))
+    for step in range(first, 6):
+        writer.add_event(Event(step=step, summary={"value": [{"tag": "a", "simple_value": 1}]}))"""
+        + KILLED_ONCE.format(flush="writer.flush()")
+        + """
+    writer.close()
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    print("RESULT", [one.step for one in EventAccumulator("log").Reload().Scalars("a")])
+    """
+    )
+    lab.start().ends(1)
+    assert lab.resume().ends(0).result == "[0, 1, 2, 3, 4, 5]"
