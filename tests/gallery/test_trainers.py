@@ -53,3 +53,44 @@ def test_our_saves_do_not_take_the_place_of_hugging_faces_best_model(lab):
     (lab.path / "script.py").write_text(script.replace('save_strategy="no"', best))
     expected = lab.shell(sys.executable, "script.py").ends(0).result
     assert lab.start("--adopt", "--checkpoint-every", "0.001s").ends(0).result == expected
+
+
+def unbroken_and_resumed(lab, package, script):
+    """What the script's `train(name, fails)` returns if it is unbroken, and if it is resumed."""
+    require(package)
+    lab.env |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    lab.env |= {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
+    ending = """
+        if not flag("unbroken.txt"):
+            open("unbroken.txt", "w").write(str(train("unbroken", fails=False)))
+            train("resumed", fails=True)
+        train("unbroken", fails=False)
+        print("RESULT", train("resumed", fails=False))
+    """
+    lab.script(script + ending)
+    lab.start("--adopt", "--checkpoint-every", "0.001s").ends(1)
+    return (lab.path / "unbroken.txt").read_text(), lab.resume().ends(0).result
+
+
+@pytest.mark.slow
+def test_keras_keeps_earlier_epochs_in_a_csv_log_and_in_the_scripts_list(lab):
+    script = """
+        import time, keras, numpy
+        class Noting(keras.callbacks.Callback):
+            def __init__(self, epochs, fails):
+                self.epochs, self.fails = epochs, fails
+            def on_epoch_end(self, epoch, logs):
+                time.sleep(0.01)  # so that a save is due
+                assert not (self.fails and epoch == 2)
+                self.epochs.append(epoch)
+                logs["later"] = 1.0
+        def train(name, fails):
+            model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, True, "ones")])
+            model.compile("sgd", "mse")
+            epochs, x = [], numpy.ones((4, 1))
+            callbacks = [keras.callbacks.CSVLogger(name), Noting(epochs, fails)]
+            model.fit(x, 2 * x, epochs=4, verbose=0, callbacks=callbacks)
+            return epochs, open(name).readlines()
+    """
+    unbroken, resumed = unbroken_and_resumed(lab, "keras", script)
+    assert resumed == unbroken

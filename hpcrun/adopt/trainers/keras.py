@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import numbers
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -110,9 +110,13 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
             self._training.site.refuse("the model or its optimizer has other variables")
         for variable, value in zip(variables, saved["variables"], strict=True):
             variable.assign(value)
-        for callback, changed in zip(self._theirs, saved["callbacks"], strict=False):
-            vars(callback).update(changed)
+        kept_lists = saved.get("kept_lists", {})
+        for index, (callback, changed) in enumerate(
+            zip(self._theirs, saved["callbacks"], strict=False)
+        ):
+            _restore(callback, changed, kept_lists.get(index, ()))
         self._logs = saved["logs"]
+        self._write_csv_logs_again()
         for adapter in self.adapters:
             for _ in self._logs:  # an adapter shuffles by its own count of epochs
                 adapter.on_epoch_begin()
@@ -136,6 +140,14 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
                 history.on_epoch_end(epoch, logs)  # this also makes it the model's
         return model.history
 
+    def _write_csv_logs_again(self) -> None:
+        """Give each `CSVLogger` the epochs that are done, since it has just emptied its file."""
+        logger_class = keras.callbacks.CSVLogger
+        for callback in self._theirs:
+            if isinstance(callback, logger_class) and not callback.append:
+                for epoch, logs in self._logs.items():
+                    logger_class.on_epoch_end(callback, epoch, logs)  # a subclass may do more
+
     def _variables(self) -> list[Any]:
         """All the variables to save, of the model and of its optimizer.
 
@@ -145,8 +157,14 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
 
     def _save(self, folder: Path) -> dict[str, Any]:
         callbacks = []
-        for callback, first in zip(self._theirs, self._first_attributes, strict=True):
-            now = _state_of(callback)
+        kept_lists = {}  # for each callback, the names of the lists that it has not replaced
+        for index, first in enumerate(self._first_attributes):
+            now = _state_of(self._theirs[index])
+            kept_lists[index] = [
+                name
+                for name, one in now.items()
+                if isinstance(one, list) and first.get(name) is one
+            ]
             # Only what the training has changed, so that an edit of anything else takes effect.
             callbacks.append(
                 {
@@ -158,6 +176,7 @@ class _Callback(keras.callbacks.Callback):  # type: ignore[misc]
         return {
             "variables": [variable.numpy() for variable in self._variables()],
             "callbacks": callbacks,
+            "kept_lists": kept_lists,
             "logs": self._logs,
             "has_stopped": self.model.stop_training,
         }
@@ -170,7 +189,20 @@ def _state_of(callback: Any) -> dict[str, Any]:
     since Keras changes its sign in the first epoch of each attempt.
     """
     attributes = without(vars(callback), ["min_delta"])
-    return {name: value for name, value in attributes.items() if _is_data(value)}
+    state = {name: value for name, value in attributes.items() if _is_data(value)}
+    if isinstance(callback, keras.callbacks.CSVLogger):
+        state["keys"] = callback.keys  # its columns
+    return state
+
+
+def _restore(callback: Any, changed: dict[str, Any], kept_lists: Collection[str]) -> None:
+    """Set a callback's attributes. Its `kept_lists` are filled, since the script may hold them."""
+    attributes = vars(callback)
+    for name, value in changed.items():
+        if name in kept_lists and isinstance(attributes.get(name), list):
+            attributes[name][:] = value
+        else:
+            attributes[name] = value
 
 
 def _is_data(value: Any) -> bool:
