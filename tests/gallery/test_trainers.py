@@ -94,3 +94,28 @@ def test_keras_keeps_earlier_epochs_in_a_csv_log_and_in_the_scripts_list(lab):
     """
     unbroken, resumed = unbroken_and_resumed(lab, "keras", script)
     assert resumed == unbroken
+
+
+@pytest.mark.slow
+def test_hugging_face_does_not_evaluate_on_start_again(lab):
+    script = """
+        import time, torch, transformers
+        class Model(torch.nn.Linear):
+            def forward(self, x, labels):
+                time.sleep(0.01)  # so that a save is due
+                assert not (self.fails and self.state().global_step == 3)
+                return {"loss": super().forward(x).square().mean()}
+        def train(name, fails):
+            rows = [{"x": torch.ones(1), "labels": 0}] * 6
+            args = transformers.TrainingArguments(
+                name, per_device_train_batch_size=1, num_train_epochs=1, report_to=[],
+                eval_on_start=True, eval_strategy="steps", eval_steps=2, disable_tqdm=True,
+            )
+            model = Model(1, 1)
+            trainer = transformers.Trainer(model, args, train_dataset=rows, eval_dataset=rows)
+            model.fails, model.state = fails, lambda: trainer.state
+            trainer.train()
+            evaluations = [one["step"] for one in trainer.state.log_history if "eval_loss" in one]
+            return evaluations, args.eval_on_start
+    """
+    assert unbroken_and_resumed(lab, "transformers", script) == ("([0, 2, 4, 6], True)",) * 2

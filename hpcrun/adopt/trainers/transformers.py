@@ -68,6 +68,9 @@ def _following(trainer: Any, ours: training.Training) -> Iterator[None]:
 
     restored_callbacks = trainer.args.restore_callback_states_from_checkpoint
     trainer.args.restore_callback_states_from_checkpoint = True
+    evaluates_on_start = trainer.args.eval_on_start
+    if ours.state:  # the trainer would evaluate again, and an early stop would count that
+        trainer.args.eval_on_start = False
     trainer.add_callback(callback)
     patches.TRANSFORMERS_AFTER_STEP.apply(trainer, after_step_and_ours)
     try:
@@ -76,6 +79,7 @@ def _following(trainer: Any, ours: training.Training) -> Iterator[None]:
         del trainer._maybe_log_save_evaluate
         trainer.remove_callback(callback)
         trainer.args.restore_callback_states_from_checkpoint = restored_callbacks
+        trainer.args.eval_on_start = evaluates_on_start
         ours.close()
 
 
