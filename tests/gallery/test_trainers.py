@@ -119,3 +119,41 @@ def test_hugging_face_does_not_evaluate_on_start_again(lab):
             return evaluations, args.eval_on_start
     """
     assert unbroken_and_resumed(lab, "transformers", script) == ("([0, 2, 4, 6], True)",) * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param("callbacks=[ModelCheckpoint(monitor='score')]", id="best model"),
+    ],
+)
+def test_lightning_goes_on_with_what_its_own_resume_loses(lab, options):
+    script = f"""
+        import time, torch, lightning
+        from lightning.pytorch.callbacks import GradientAccumulationScheduler, ModelCheckpoint
+        class Model(lightning.LightningModule):
+            def __init__(self, fails):
+                super().__init__()
+                self.fails, self.weight = fails, torch.nn.Parameter(torch.ones(()))
+            def training_step(self, batch, index):
+                time.sleep(0.01)  # so that a save is due
+                middle = self.trainer.num_training_batches // 2
+                assert not (self.fails and (self.current_epoch, index) == (2, middle))
+                self.log("score", float(self.current_epoch))
+                return self.weight.square()
+            def configure_optimizers(self):
+                optimizer = torch.optim.SGD(self.parameters(), 0.1)
+                plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=1)
+                return [optimizer], [dict(scheduler=plateau, monitor="score")]
+        def train(name, fails):
+            model = Model(fails)
+            trainer = lightning.Trainer(
+                max_epochs=5, default_root_dir=name, enable_progress_bar=False, {options}
+            )
+            trainer.fit(model, torch.utils.data.DataLoader(range(6)))
+            best = trainer.checkpoint_callback.best_model_path
+            return model.weight.item(), torch.load(best)["epoch"]
+    """
+    unbroken, resumed = unbroken_and_resumed(lab, "lightning", script)
+    assert resumed == unbroken

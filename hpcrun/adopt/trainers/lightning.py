@@ -88,6 +88,14 @@ class _Hooks:
         self._step = 0  # the optimizer's steps at the last batch's end
         self._is_resumed = False
 
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        # A ModelCheckpoint forgets its best scores if its folder has changed, and the default
+        # folder has a new version number in each attempt.
+        for callback in trainer.checkpoint_callbacks:
+            state = checkpoint.get("callbacks", {}).get(callback.state_key, {})
+            if "best_k_models" in state:
+                state["dirpath"] = callback.dirpath
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._step = trainer.global_step
         saved = self._training.state
