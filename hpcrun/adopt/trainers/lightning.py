@@ -86,6 +86,7 @@ class _Hooks:
         self._epoch_start: dict[str, Any] = {}  # the generators' states at the epoch's start
         self._first_batch: str | None = None  # the fingerprint of this epoch's first batch
         self._step = 0  # the optimizer's steps at the last batch's end
+        self._first_accumulation = 1  # the trainer's `accumulate_grad_batches` before any epoch
         self._is_resumed = False
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -98,12 +99,15 @@ class _Hooks:
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._step = trainer.global_step
+        self._first_accumulation = trainer.accumulate_grad_batches
         saved = self._training.state
         if saved is None:
             return
         self._is_resumed = True
         self._epoch_start = saved["epoch_start"]
         self._first_batch = saved["first_batch"]
+        # A scheduler sets this at an epoch's start, which a resume inside the epoch leaves out.
+        trainer.accumulate_grad_batches = saved.get("accumulation") or self._first_accumulation
         if saved["batches"]:
             self._drop_batches(trainer, saved["batches"])
         self._training.restore_generators()
@@ -148,10 +152,12 @@ class _Hooks:
 
         def save(folder: Path) -> dict[str, Any]:
             trainer.save_checkpoint(folder / _FILE)
+            accumulation = trainer.accumulate_grad_batches
             return {
                 "batches": batches,
                 "epoch_start": self._epoch_start,
                 "first_batch": self._first_batch,
+                "accumulation": None if accumulation == self._first_accumulation else accumulation,
             }
 
         self._training.at_step(self._step, trainer.estimated_stepping_batches, is_last_chance, save)
