@@ -127,6 +127,7 @@ def test_hugging_face_does_not_evaluate_on_start_again(lab):
     [
         pytest.param("callbacks=[ModelCheckpoint(monitor='score')]", id="best model"),
         pytest.param("callbacks=[GradientAccumulationScheduler({0: 2})]", id="accumulation"),
+        pytest.param("limit_train_batches=1", id="plateau with epochs of one step"),
     ],
 )
 def test_lightning_goes_on_with_what_its_own_resume_loses(lab, options):

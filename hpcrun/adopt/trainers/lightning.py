@@ -110,6 +110,8 @@ class _Hooks:
         trainer.accumulate_grad_batches = saved.get("accumulation") or self._first_accumulation
         if saved["batches"]:
             self._drop_batches(trainer, saved["batches"])
+        for index, value in saved.get("plateau_steps", {}).items():
+            module.lr_scheduler_step(trainer.lr_scheduler_configs[index].scheduler, value)
         self._training.restore_generators()
         if not saved["batches"]:
             self._begin_epoch_anew(trainer)
@@ -158,6 +160,7 @@ class _Hooks:
                 "epoch_start": self._epoch_start,
                 "first_batch": self._first_batch,
                 "accumulation": None if accumulation == self._first_accumulation else accumulation,
+                "plateau_steps": {} if batches else _plateau_steps(trainer),
             }
 
         self._training.at_step(self._step, trainer.estimated_stepping_batches, is_last_chance, save)
@@ -191,6 +194,21 @@ class _Hooks:
                     if hasattr(sampler, "set_epoch"):
                         sampler.set_epoch(trainer.current_epoch)  # type: ignore[union-attr]
             iter(trainer.fit_loop._data_fetcher)
+
+
+def _plateau_steps(trainer: Any) -> dict[int, float]:
+    """The value that each ReduceLROnPlateau is about to get at this epoch's end, by its index.
+
+    Lightning takes those steps after the last hook at which we can save, and not in a resume.
+    """
+    if not trainer.lightning_module.automatic_optimization:
+        return {}
+    steps = {}
+    for index, config in enumerate(trainer.lr_scheduler_configs):
+        is_due = config.interval == "epoch" and (trainer.current_epoch + 1) % config.frequency == 0
+        if config.reduce_on_plateau and is_due and config.monitor in trainer.callback_metrics:
+            steps[index] = float(trainer.callback_metrics[config.monitor])
+    return steps
 
 
 def _is_ending(trainer: Any) -> bool:
