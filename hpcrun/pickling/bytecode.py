@@ -84,5 +84,7 @@ class _WithoutSpares(pickle.Unpickler):
         return _find_class_without_bytecode if found is names.find_class else found
 
 
-def _find_class_without_bytecode(base: type, module: str, name: str, spare: bytes | None) -> Any:
-    return names.find_class(base, module, name, None if spare and is_in(spare) else spare)
+def _find_class_without_bytecode(
+    base: type, module: str, name: str, spare: bytes | None, fields: tuple[str, ...] | None = None
+) -> Any:
+    return names.find_class(base, module, name, None if spare and is_in(spare) else spare, fields)

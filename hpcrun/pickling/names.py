@@ -40,12 +40,23 @@ def live_classes(base: type, module: str, name: str) -> list[type]:
     return [cls for cls in subclasses if (cls.__module__, cls.__qualname__) == (module, name)]
 
 
-def find_class(base: type, module: str, name: str, spare: bytes | None) -> Any:
+def fields_of(cls: type) -> tuple[str, ...] | None:
+    """A named tuple's field names. None for any other class."""
+    fields = getattr(cls, "_fields", None) if issubclass(cls, tuple) else None
+    return fields if type(fields) is tuple else None
+
+
+def find_class(
+    base: type, module: str, name: str, spare: bytes | None, fields: tuple[str, ...] | None = None
+) -> Any:
     """A class that no module holds, such as one that a function has made.
 
     It is this process's own, if it has one. Else it is made from the `spare`, a pickle by value.
+    A named tuple must also have the same `fields`, since its values are pickled by position.
     """
     found = live_classes(base, module, name)
+    if fields is not None:
+        found = [cls for cls in found if fields_of(cls) == fields]
     if len(found) == 1:
         return found[0]
     if spare is None:

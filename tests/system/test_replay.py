@@ -172,6 +172,17 @@ def test_classes_made_in_a_function_keep_their_identity(lab):
     assert lab.start().ends(0).result == "True 3" == lab.resume().ends(0).result
 
 
+def test_named_tuples_of_one_name_keep_their_own_fields(lab):
+    lab.script("""
+        import collections
+        def row(keys):
+            return collections.namedtuple("Row", keys)(1, 2)
+        print("RESULT", hpcrun.map(row, ["a b", "b a"]))
+    """)
+    expected = "[Row(a=1, b=2), Row(b=1, a=2)]"
+    assert lab.start("--isolate").ends(0).result == expected == lab.resume().ends(0).result
+
+
 @pytest.mark.slow
 def test_a_search_that_becomes_unpicklable_warns_once_and_resumes(lab):
     spoil = (
