@@ -30,7 +30,7 @@ class _Global(GlobalGenerator):
         mtrand.seed([seed >> shift & 0xFFFFFFFF for shift in (0, 32, 64, 96)])
 
     def __init__(self) -> None:
-        self._last_bytes = b""  # the twister's memory when its state was last read
+        self._last_bytes = b""  # the generator's memory when its state was last read
         self._last_state: Any = None
 
     def get_state(self) -> Any:
@@ -42,8 +42,9 @@ class _Global(GlobalGenerator):
         if type(bits) is not MT19937:
             return mtrand.get_state(legacy=False)
         memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
-        # NumPy gives out a cached normal variate (`has_gauss`) with no change to the twister.
-        if memory != self._last_bytes or self._last_state["has_gauss"]:
+        # A normal variate that has been drawn ahead lies in the `RandomState`, and not the twister.
+        memory += _fields_in_memory(mtrand._rand)
+        if memory != self._last_bytes:
             self._last_state = mtrand.get_state(legacy=False)
             self._last_bytes = memory
         return self._last_state
@@ -51,6 +52,12 @@ class _Global(GlobalGenerator):
     def set_state(self, state: Any) -> None:
         self._last_bytes = b""
         mtrand.set_state(state)
+
+
+def _fields_in_memory(value: object) -> bytes:
+    """The bytes of a compiled object, without its header, which holds its count of references."""
+    header = object.__basicsize__
+    return ctypes.string_at(id(value) + header, type(value).__basicsize__ - header)
 
 
 class _Generators(GeneratorKind):

@@ -102,6 +102,20 @@ def test_a_generator_that_only_a_later_call_is_given_is_replayed_beside_much_dat
     assert lab.start().ends(0).result == lab.resume().ends(0).result
 
 
+def test_a_normal_variate_that_a_call_has_drawn_ahead_is_replayed(lab):
+    lab.script("""
+        import numpy as np
+        @hpcrun.recorded
+        def simulate(count):
+            np.random.seed(0)
+            return np.random.randn(count)  # NumPy draws them in pairs
+        simulate(2)
+        simulate(1)
+        print("RESULT", np.random.randn())
+    """)
+    assert lab.start().ends(0).result == lab.resume().ends(0).result
+
+
 def test_the_wait_after_a_program_does_not_count_toward_the_scripts_alarm(lab):
     lab.script("""
         @hpcrun.recorded
