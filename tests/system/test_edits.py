@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import textwrap
 
 import pytest
 
@@ -201,3 +202,17 @@ def test_a_stage_does_not_get_the_checkpoint_of_one_that_was_taken_out(lab):
     lab.raise_flag("only the second")
     assert "the very default that stage 2 had" in lab.resume().ends(4).err
     assert files(lab) == before
+
+
+def test_an_edit_of_a_module_outside_the_scripts_folder_gets_a_warning(lab):
+    (lab.path / "scripts").mkdir()
+    (lab.path / "physics.py").write_text("RATE = 1\n")
+    lab.script(
+        "sys.path.append(os.getcwd())\nimport physics\n" + textwrap.dedent(TRAINING),
+        "scripts/train.py",
+    )
+    lab.start("--", 2, script="scripts/train.py").ends(0)
+    assert "Warning" not in lab.resume().ends(0).err
+    lab.edit("1", "20", "physics.py")
+    warning = "physics.py changed before attempt 3. The script's checkpoints came before that."
+    assert warning in lab.resume().ends(0).err

@@ -11,7 +11,7 @@ from typing import Any
 from hpcrun.diagnostics.script import source_files
 from hpcrun.diagnostics.script.findings import Findings
 from hpcrun.ipc.messages import AttemptConfig
-from hpcrun.model.facts import FileVersion, IdRange, as_ranges, input_file
+from hpcrun.model.facts import FileVersion, as_ranges, input_file
 from hpcrun.model.text import first_few
 from hpcrun.script.replay.history import History
 from hpcrun.store import files, sources, templates
@@ -50,12 +50,16 @@ class ChangedFiles:
         self._compare_inputs([*settings.templates, *settings.inputs])
 
     def check_new_modules(self) -> None:
-        """Compare the user's modules that have been imported since the last call."""
+        """Compare the user's modules that have been imported since the last call.
+
+        The run keeps no copy of those outside the script's folder, so they count as inputs.
+        """
         found = source_files.beside(
             self._home, self._findings.sources, self._unsearched_source, self._scripts_folder
         )
         self._compare_sources(found)
         self._unsearched_source = b""
+        self._compare_inputs(source_files.elsewhere(self._home))
 
     def check_commands(self, values: Iterable[Any]) -> None:
         """Compare the programs of those values that are an `hpcrun.Command`."""
@@ -85,7 +89,7 @@ class ChangedFiles:
             self._findings.add_fact(fact, now)
             if before and before.digest != now.digest:
                 attempt = self._history.attempts[-1].number
-                results = _results_in_words(as_ranges(self._history.finished()))
+                results = _results_in_words(self._history)
                 self._findings.warn(
                     f"{path} changed before attempt {attempt}. {results} came before that."
                 )
@@ -125,9 +129,10 @@ def _version_of(path: str, before: FileVersion | None) -> FileVersion | None:
     return FileVersion(stamp.size, stamp.modified_ns, digest.hexdigest())
 
 
-def _results_in_words(ranges: list[IdRange]) -> str:
+def _results_in_words(history: History) -> str:
+    ranges = as_ranges(history.finished())
     if not ranges:
-        return "No results"
+        return "The script's checkpoints" if history.checkpoints else "No results"
     spelled = []
     for first, end in ranges:
         last = end - 1

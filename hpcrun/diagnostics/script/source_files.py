@@ -1,4 +1,4 @@
-"""Finding the user's source files beside the script."""
+"""Finding the user's source files."""
 
 import ast
 import re
@@ -18,8 +18,7 @@ def beside(home: Path, known: Collection[str], script: bytes, folder: Path) -> d
     They are those that have been imported, and those that functions would import in a worker.
     `script` is the text of the script, which lies in `folder`.
     """
-    modules = [module for name, module in users_modules().items() if name != "__main__"]
-    unread = deque(Path(module.__file__ or "").resolve() for module in modules)
+    unread = deque(_imported_paths())
     imported = set(unread)
     if _LATE_IMPORT.search(script):
         unread += _paths_of_imports(script, folder, home)
@@ -39,6 +38,17 @@ def beside(home: Path, known: Collection[str], script: bytes, folder: Path) -> d
         if path not in imported or _LATE_IMPORT.search(text):
             unread += _paths_of_imports(text, path.parent, home)
     return found
+
+
+def elsewhere(home: Path) -> list[str]:
+    """The paths of the user's imported modules that lie outside `home`, as a package's may."""
+    paths = _imported_paths()
+    return [str(path) for path in paths if path.suffix == ".py" and not path.is_relative_to(home)]
+
+
+def _imported_paths() -> list[Path]:
+    modules = [module for name, module in users_modules().items() if name != "__main__"]
+    return [Path(module.__file__ or "").resolve() for module in modules]
 
 
 def _paths_of_imports(text: bytes, folder: Path, home: Path) -> Iterator[Path]:
