@@ -79,6 +79,7 @@ class ChangedGlobals:
             self._later_values += 1
         self._compare_one(name, value, fingerprint, submitted)
 
+    @guarded(fallback=None)
     def compare_all(self, submitted: int) -> None:
         """Compare all that any function at the top of the script reads."""
         self.compare(data_read(top_level_code() | _lambdas_of_script()), submitted)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hpcrun.diagnostics import snapshots
+from hpcrun.diagnostics.guard import guarded
 from hpcrun.diagnostics.script.changed_globals import data_read, is_only_attribute
 from hpcrun.pickling.users_code import top_level_code
 from hpcrun.script.client.submissions import Callee
@@ -31,6 +32,7 @@ class FrozenData:
         self._frozen = snapshots.of_fingerprints(small | bound)
         self._budget = TimeBudget(_CHECKING_SHARE, saves_up=True)
 
+    @guarded(fallback=None)
     def check(self, callee: Callee) -> None:
         """Warn, once for each, of the values which this function reads and which have changed."""
         began = time.monotonic()

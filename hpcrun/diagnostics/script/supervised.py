@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from hpcrun.diagnostics.guard import guarded
 from hpcrun.diagnostics.script.captured_variables import CapturedVariables
 from hpcrun.diagnostics.script.changed_files import ChangedFiles
 from hpcrun.diagnostics.script.changed_globals import ChangedGlobals, data_read, homes_of
@@ -109,6 +110,7 @@ class SupervisedDiagnostics(Diagnostics):
 
         return SideEffects(self._config.settings.ignore, self.warn)
 
+    @guarded(fallback=lambda callee: None)
     def watch_workers_data(self, since: str, bound: dict[str, Any]) -> CheckWorkersData:
         return FrozenData(self.warn, since, bound).check
 
