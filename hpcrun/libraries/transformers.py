@@ -11,6 +11,8 @@ class Transformers(Library):
             ":Trainer._maybe_log_save_evaluate",
             ":Trainer._save_checkpoint",
             ":Trainer._get_output_dir",
+            ":Trainer._load_rng_state",
+            ":Trainer.get_batch_samples",
         ),
     )
     trainer = "transformers"

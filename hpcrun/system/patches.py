@@ -206,6 +206,18 @@ TRANSFORMERS_OUTPUT_DIR = Patch(
     "transformers.Trainer._get_output_dir",
     "hpcrun's checkpoints must not go among the user's, where they would push older ones out.",
 )
+TRANSFORMERS_FETCH = Patch(
+    "transformers.Trainer.get_batch_samples",
+    "A resume must know the generators' states before the last fetches, and no callback sees them.",
+)
+TRANSFORMERS_SKIP = Patch(
+    "transformers.trainer.skip_first_batches",
+    "The last batches that are done must be fetched again, and so not be skipped.",
+)
+TRANSFORMERS_LOAD_GENERATORS = Patch(
+    "transformers.Trainer._load_rng_state",
+    "It comes after a resume's first fetch, and would take back what that has drawn.",
+)
 KERAS_DATA_ADAPTER = Patch(
     "keras.src.trainers.data_adapters.get_data_adapter",
     "No callback can reach the adapter, which must be told of the epochs that are done.",

@@ -121,6 +121,59 @@ def test_hugging_face_does_not_evaluate_on_start_again(lab):
     assert unbroken_and_resumed(lab, "transformers", script) == ("([0, 2, 4, 6], True)",) * 2
 
 
+MASKING = """
+    import contextlib, torch, transformers
+    class Model(torch.nn.Linear):
+        def forward(self, x, labels):
+            time.sleep(0.02)  # so that a save is due
+            assert not (flag("breaks") and self.state().global_step == self.fails_at)
+            return {"loss": super().forward(torch.dropout(x, 0.5, True)).square().mean()}
+    def collate(rows):
+        return {"x": rows[0]["x"] + torch.randn(2) + random.random(), "labels": torch.ones(1)}
+    def train(fails_at, **more):
+        args = transformers.TrainingArguments(
+            "out", per_device_train_batch_size=1, num_train_epochs=2, learning_rate=0.1,
+            report_to=[], save_strategy="no", disable_tqdm=True, **more,
+        )
+        torch.manual_seed(0)
+        model = Model(2, 1)
+        trainer = transformers.Trainer(model, args, collate, [{"x": x} for x in torch.randn(6, 2)])
+        model.fails_at, model.state = fails_at, lambda: trainer.state
+        with contextlib.suppress(AssertionError):
+            trainer.train()
+        return model.weight.tolist()
+"""
+
+
+def broken_and_resumed(lab, script):
+    """The attempt that goes on after each training in the script has broken off."""
+    require("transformers")
+    lab.env |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    lab.script(script)
+    lab.raise_flag("breaks")
+    lab.start("--adopt", "--checkpoint-every", "0.001s").ends(0)
+    lab.drop_flag("breaks")
+    return lab.resume().ends(0)
+
+
+@pytest.mark.slow
+def test_hugging_face_repeats_a_collators_draws_wherever_it_goes_on(lab):
+    trainings = """
+    weights = [train(step) for step in (1, 2, 4, 6, 7, 9)]
+    weights += [train(step, gradient_accumulation_steps=2) for step in (1, 2, 4)]
+    print("RESULT", weights)
+    """
+    resumed = broken_and_resumed(lab, MASKING + trainings)
+    assert resumed.result == lab.shell(sys.executable, "script.py").ends(0).result
+    assert lab.status()["warnings"] == []
+
+
+@pytest.mark.slow
+def test_hugging_face_warns_of_draws_in_a_loaders_workers(lab):
+    resumed = broken_and_resumed(lab, MASKING + "\n    train(4, dataloader_num_workers=1)")
+    assert "last batch came out differently" in resumed.err
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",

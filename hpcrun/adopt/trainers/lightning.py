@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun.adopt.trainers import training
-from hpcrun.identity.fingerprint import fingerprint
 from hpcrun.system import patches
 
 _FILE = "last.ckpt"
@@ -125,7 +124,7 @@ class _Hooks:
             # Without this, Lightning would leave out this epoch's step of a ReduceLROnPlateau.
             trainer.fit_loop._restarting = False
         if index == 0:
-            self._first_batch = _fingerprint(batch)
+            self._first_batch = training.fingerprint_of_batch(batch)
 
     def on_train_batch_end(
         self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int
@@ -175,7 +174,7 @@ class _Hooks:
         self._begin_epoch_anew(trainer)
         for index in range(count):
             batch, *_ = next(fetcher)  # to loop over the fetcher would begin it once more
-            if index == 0 and _fingerprint(batch) != self._first_batch:
+            if index == 0 and training.fingerprint_of_batch(batch) != self._first_batch:
                 self._training.site.warn(_OTHER_ORDER)
         fetcher.fetched -= count  # Lightning adds these itself
 
@@ -213,10 +212,3 @@ def _plateau_steps(trainer: Any) -> dict[int, float]:
 
 def _is_ending(trainer: Any) -> bool:
     return bool(trainer.should_stop or trainer.global_step == trainer.max_steps)
-
-
-def _fingerprint(batch: Any) -> str | None:
-    try:
-        return fingerprint(batch)
-    except Exception:  # some batches cannot be pickled
-        return None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrun.api import calls, contexts, looping
+from hpcrun.identity.fingerprint import fingerprint
 from hpcrun.script import scope
 from hpcrun.script.loops.sites import LoopRecord, Site
 from hpcrun.store import files, trainer_files
@@ -45,6 +46,13 @@ def begin(name: str, ranks: int, settings: Mapping[str, Any]) -> "Training | Non
 
 def plain_values(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: one for name, one in values.items() if type(one) in (bool, int, float, str)}
+
+
+def fingerprint_of_batch(batch: Any) -> str | None:
+    try:
+        return fingerprint(batch)
+    except Exception:  # some batches cannot be pickled
+        return None
 
 
 def report(metrics: Mapping[str, Any], **counters: int) -> None:

@@ -10,6 +10,7 @@ from transformers.trainer import Trainer
 from transformers.trainer_callback import TrainerCallback
 
 from hpcrun.adopt.trainers import training
+from hpcrun.adopt.trainers.transformers_batches import Batches
 from hpcrun.system import patches
 
 _COMPARED_SETTINGS = (
@@ -59,7 +60,8 @@ def _has_obstacle(args: Any, ours: training.Training) -> bool:
 @contextlib.contextmanager
 def _following(trainer: Any, ours: training.Training) -> Iterator[None]:
     """Within the block, the trainer reports its logs and offers to save after each step."""
-    callback = _Callback(trainer, ours)
+    batches = Batches(ours)
+    callback = _Callback(trainer, ours, batches)
     after_step = trainer._maybe_log_save_evaluate
 
     def after_step_and_ours(*args: Any, **more: Any) -> None:
@@ -74,7 +76,8 @@ def _following(trainer: Any, ours: training.Training) -> Iterator[None]:
     trainer.add_callback(callback)
     patches.TRANSFORMERS_AFTER_STEP.apply(trainer, after_step_and_ours)
     try:
-        yield
+        with batches.following(trainer):
+            yield
     finally:
         del trainer._maybe_log_save_evaluate
         trainer.remove_callback(callback)
@@ -84,8 +87,9 @@ def _following(trainer: Any, ours: training.Training) -> Iterator[None]:
 
 
 class _Callback(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, trainer: Any, ours: training.Training) -> None:
+    def __init__(self, trainer: Any, ours: training.Training, batches: Batches) -> None:
         self._trainer = trainer
+        self._batches = batches
         self._training = ours
         self._can_go_on_from_here = False
 
@@ -126,4 +130,4 @@ class _Callback(TrainerCallback):  # type: ignore[misc]
             trainer.args.save_strategy = strategy
             del trainer._get_output_dir
         trainer.accelerator.wait_for_everyone()
-        return {}
+        return {"batches": self._batches.state()}
