@@ -19,6 +19,7 @@ class Lightning(Library):
             ":_FitLoop._combined_loader",
             ":_FitLoop._restarting",
             ":_CheckpointConnector._user_managed",
+            ":_LoggerConnector.on_batch_end",
             ":_SignalConnector._has_already_handler",
             ":_SignalConnector.register_signal_handlers",
         ),

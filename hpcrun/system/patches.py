@@ -222,6 +222,10 @@ KERAS_DATA_ADAPTER = Patch(
     "keras.src.trainers.data_adapters.get_data_adapter",
     "No callback can reach the adapter, which must be told of the epochs that are done.",
 )
+LIGHTNING_BATCH_END = Patch(
+    "lightning.Trainer._logger_connector.on_batch_end",
+    "No callback comes after the module's own `on_train_batch_end`, which a checkpoint must hold.",
+)
 LIGHTNING_SIGNALS = Patch(
     "lightning.Trainer._signal_connector.register_signal_handlers",
     "Lightning's handlers would end the training before the step at which it can save.",

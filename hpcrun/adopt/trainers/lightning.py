@@ -9,6 +9,7 @@ import functools
 import inspect
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +55,17 @@ def _adopt(trainer_class: Any, package: str) -> None:
         callback = _callback_class(package)(ours)
         trainer.callbacks.append(callback)
         patches.LIGHTNING_SIGNALS.apply(trainer._signal_connector, lambda: None)
+        end_batch = trainer._logger_connector.on_batch_end
+
+        def offer_and_end_batch() -> None:
+            callback.offer_after_batch()
+            end_batch()
+
+        patches.LIGHTNING_BATCH_END.apply(trainer._logger_connector, offer_and_end_batch)
         try:
             return original(**given)
         finally:
+            del trainer._logger_connector.on_batch_end
             del trainer._signal_connector.register_signal_handlers
             trainer.callbacks.remove(callback)
             if ours.state:
@@ -86,7 +95,9 @@ class _Hooks:
         self._first_batch: str | None = None  # the fingerprint of this epoch's first batch
         self._step = 0  # the optimizer's steps at the last batch's end
         self._first_accumulation = 1  # the trainer's `accumulate_grad_batches` before any epoch
+        self._first_attributes: dict[str, Any] = {}  # the module's plain ones before any epoch
         self._is_resumed = False
+        self._due_offer: Callable[[], None] | None = None
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         # A ModelCheckpoint forgets its best scores if its folder has changed, and the default
@@ -99,9 +110,11 @@ class _Hooks:
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._step = trainer.global_step
         self._first_accumulation = trainer.accumulate_grad_batches
+        self._first_attributes = _plain_attributes(module)
         saved = self._training.state
         if saved is None:
             return
+        vars(module).update(saved.get("attributes", {}))
         self._is_resumed = True
         self._epoch_start = saved["epoch_start"]
         self._first_batch = saved["first_batch"]
@@ -139,7 +152,15 @@ class _Hooks:
             steps_left = (trainer.num_training_batches - done) / trainer.accumulate_grad_batches
             is_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
             is_last_chance = is_last_epoch and steps_left <= 1
-            self._offer(trainer, done, is_last_chance or self._step + 1 == trainer.max_steps)
+            is_last_chance |= self._step + 1 == trainer.max_steps
+            self._due_offer = functools.partial(self._offer, trainer, done, is_last_chance)
+
+    def offer_after_batch(self) -> None:
+        """Make a batch's offer to save. It waits for the module's own `on_train_batch_end`."""
+        offer = self._due_offer
+        self._due_offer = None
+        if offer:
+            offer()
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         training.report(trainer.callback_metrics, step=trainer.global_step)
@@ -154,7 +175,10 @@ class _Hooks:
         def save(folder: Path) -> dict[str, Any]:
             trainer.save_checkpoint(folder / _FILE)
             accumulation = trainer.accumulate_grad_batches
+            attributes = _plain_attributes(trainer.lightning_module)
             return {
+                # Only what the training has changed, so that an edit of anything else takes effect.
+                "attributes": dict(attributes.items() - self._first_attributes.items()),
                 "batches": batches,
                 "epoch_start": self._epoch_start,
                 "first_batch": self._first_batch,
@@ -193,6 +217,16 @@ class _Hooks:
                     if hasattr(sampler, "set_epoch"):
                         sampler.set_epoch(trainer.current_epoch)  # type: ignore[union-attr]
             iter(trainer.fit_loop._data_fetcher)
+
+
+def _plain_attributes(module: Any) -> dict[str, Any]:
+    """The module's public numbers and texts, such as a weight that it sets at each epoch's start.
+
+    Lightning's checkpoints leave those out.
+    """
+    public = {name: one for name, one in vars(module).items() if not name.startswith("_")}
+    public.pop("training", None)  # Lightning sets the mode itself
+    return training.plain_values(public)
 
 
 def _plateau_steps(trainer: Any) -> dict[int, float]:
