@@ -54,6 +54,7 @@ class OpenFiles:
         self._searched_for: set[tuple[int, int]] = set()
         self._search_budget = TimeBudget(_SEARCH_SHARE)
         self._count = 0  # how many descriptors were open at the last look
+        self._count_in_new_worker = 0
         # What each of the user's descriptors was at that look.
         self._identities: dict[int, object] = {}
         self._counter = descriptors.Counter()
@@ -130,8 +131,12 @@ class OpenFiles:
                 os.dup2(own, file.fd, inheritable=os.get_inheritable(file.fd))
                 os.close(own)
         self._counter.keep_open()
-        self._count = self._counter.count()
+        self._count = self._count_in_new_worker = self._counter.count()
         self._search_budget = TimeBudget(_SEARCH_SHARE)
+
+    def have_grown(self) -> bool:
+        """Whether this worker has more descriptors than at `take_own_positions`."""
+        return self._counter.count() > self._count_in_new_worker
 
     def _is_search_due(self) -> bool:
         """Whether to search all objects for buffers, although there is no sign of a new one.

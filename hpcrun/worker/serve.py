@@ -6,6 +6,7 @@ import importlib
 import os
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from hpcrun.model.records import Stored
 from hpcrun.pickling import pickles
 from hpcrun.store import files, values
 from hpcrun.store.layout import RunDirectory
-from hpcrun.system import processes
+from hpcrun.system import processes, waiting
 from hpcrun.worker import evaluation, launchers, loading, offer, script_log, users_forks
 from hpcrun.worker.connection import SupervisorConnection
 from hpcrun.worker.open_files import OpenFiles
@@ -48,8 +49,8 @@ def serve(
     open_files: OpenFiles,
     channel: Channel,
     order: Spawn,
-) -> None:
-    """Be a worker.
+) -> bool:
+    """Be a worker. Returns whether its evaluations have left nothing open or running.
 
     `load` gives the pool's own function. It is called as part of an evaluation, so that its errors
     are seen.
@@ -60,6 +61,8 @@ def serve(
     except StorageError as error:
         channel.send(StorageFailed(str(error)))
         channel.flush()
+        return False
+    return not (open_files.have_grown() or threading.active_count() > 1 or waiting.has_children())
 
 
 class Worker:

@@ -45,6 +45,21 @@ def test_imports_and_large_globals_are_paid_once_and_each_call_sees_the_script_a
     )
 
 
+def test_spare_workers_begin_afresh_and_end_while_the_script_goes_on(lab):
+    lab.script("""
+        SEEN = []
+        def evaluate(n):
+            time.sleep(0.05)  # so that the next call's spares are forked meanwhile
+            SEEN.append(n)
+            return os.getpid(), os.getppid(), len(SEEN)
+        rows = [hpcrun.map(evaluate, [n])[0] for n in range(5)]
+        while any(os.path.exists(f"/proc/{pid}") for row in rows for pid in row[:2]):
+            time.sleep(0.01)
+        print("RESULT", [seen for _, _, seen in rows])
+    """)
+    assert lab.start("--backend", "spawn").ends(0).result == "[1, 1, 1, 1, 1]"
+
+
 @pytest.mark.parametrize(
     "start",
     [

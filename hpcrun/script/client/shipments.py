@@ -49,7 +49,8 @@ class Shipments:
         # Their code may be what has started CUDA here, or may read which GPU is its worker's.
         preloads = not (libraries.fork_hazard() or self._config.settings.gpus_per_eval)
         own_modules = packed.own_modules if preloads else []
-        changed_variables = sorted(os.environ.items() ^ self._environment.items())
+        environment = dict(os.environ)
+        changed_variables = sorted(environment.items() ^ self._environment.items())
         return Shipment(
             config=self._config,
             function=function,
@@ -60,7 +61,7 @@ class Shipments:
             modules=[*own_modules, *packed.libraries, _CALLS],
             preloads=preloads,
             reloads=self._reloads,
-            variables={name: os.environ.get(name) for name, _ in changed_variables},
+            variables={name: environment.get(name) for name, _ in changed_variables},
         )
 
     def close(self, pool: int) -> None:

@@ -14,9 +14,10 @@ from hpcrun.ipc.messages import Exited, Kill, LimitReached, MemorySample, Spawn
 from hpcrun.system import handlers, process_table, processes, signals
 from hpcrun.system.time_budget import TimeBudget
 from hpcrun.worker import launchers, usage
-from hpcrun.worker.forkserver.spares import Spare, await_order
+from hpcrun.worker.forkserver.spares import LINGER_S, Spare, await_order
 
-Serve = Callable[[Channel, Spawn], None]
+# Is a worker until its channel ends. Returns whether it has left nothing open or running.
+Serve = Callable[[Channel, Spawn], bool]
 
 # The shares of the time for sampling memory, which is slow on a node with thousands of processes.
 # Without a limit to enforce, a sample only adds to the kernel's own peaks.
@@ -33,6 +34,7 @@ class Nursery:
         self._slots: dict[int, int] = {}  # by pid
         self._spares: dict[int, Spare] = {}  # by pid
         self._memory_limit: int | None = None
+        self._is_spare = False
         self._sampling = TimeBudget(_SAMPLING_SHARE)
         handlers.leave_signals_to_supervisor()  # again, since a library may have set a handler
         processes.become_subreaper()
@@ -40,6 +42,7 @@ class Nursery:
 
     def fork_spares(self, count: int) -> None:
         """Fork workers ahead, in a nursery that is itself a spare."""
+        self._is_spare = True
 
         def wait(channel: Channel) -> None:
             if found := await_order(channel):
@@ -77,6 +80,8 @@ class Nursery:
                         self._kill_orphans()  # or its program would run on beside the next try
                         self._control.send(Exited(slot, code))
                 self._control.flush()
+            if self._is_spare and self._slots:
+                time.sleep(LINGER_S)  # the supervisor closes a pool only when its workers are idle
         finally:
             for pid in self._workers:
                 signals.send_to_group(pid, signal.SIGKILL)
@@ -159,4 +164,7 @@ class Nursery:
 
     def _work(self, order: Spawn, sock: socket.socket) -> None:
         os.environ.update(order.environment)
-        self._serve(Channel(sock), order)
+        holds_nothing = self._serve(Channel(sock), order)
+        # The next call may need a lock, a port or a GPU that an evaluation has left open.
+        if self._is_spare and holds_nothing:
+            time.sleep(LINGER_S)

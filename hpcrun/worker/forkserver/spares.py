@@ -6,6 +6,11 @@ from collections.abc import Callable
 from hpcrun.ipc.channel import Channel
 from hpcrun.ipc.wire import Item
 
+# When a pool of spares closes, its processes put off their exits for this long. An exit takes
+# milliseconds of CPU time, just when the next call's spares need that to begin their work.
+# Where the next call must fork, exits are not put off: that was measured to slow its forks down.
+LINGER_S = 0.02
+
 
 class Spare:
     """The parent's handle on a process that is forked ahead. Make it before the fork.

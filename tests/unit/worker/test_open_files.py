@@ -1,5 +1,6 @@
 """How a worker finds the buffers that it must flush."""
 
+import gc
 import os
 import socket
 
@@ -28,3 +29,12 @@ def test_the_number_of_our_own_descriptor_can_become_a_users(tmp_path):
             users.write("written")
             files.look()
             assert (tmp_path / "first").read_text() == "written"
+
+
+def test_a_worker_knows_whether_its_evaluations_have_left_a_file_open(tmp_path):
+    gc.collect()  # or an earlier test's file could be closed meanwhile
+    files = OpenFiles(())
+    files.take_own_positions()
+    with open(tmp_path / "lock", "w"):
+        assert files.have_grown()
+    assert not files.have_grown()
