@@ -83,7 +83,7 @@ def _rearranged(runtime: Runtime, sweep: Sweep, callee: Callee) -> Iterator[Any]
             recorded_values[id] = row
             recorded[id] = sweep.identity(row, position) if bound == callee.bound else None
 
-    arrangement = arrange(present, recorded, history.submitted)
+    arrangement = arrange(present, recorded, history.submitted, sweep.goes_by_position)
     _take_up(arrangement, recorded, runtime, sweep)
     new_positions = set(arrangement.new)
     by_id = {}

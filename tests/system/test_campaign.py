@@ -208,6 +208,19 @@ def test_a_program_that_looks_up_its_row_by_the_variable_gets_the_right_one(lab)
     assert [row["result"]["v"] for row in lab.results() if row["state"] == "finished"] == [3, 1, 2]
 
 
+@pytest.mark.slow
+def test_a_table_that_has_shrunk_and_grows_again_gives_each_row_its_own_number(lab):
+    (lab.path / "p.csv").write_text("x\n1\n2\n")
+    look_up = 'echo v=$(sed -n "$(($0 + 2))p" p.csv)'
+    lab.sweep("--params", "p.csv", "--", "sh", "-c", look_up, "{eval.id}").ends(0)
+    (lab.path / "p.csv").write_text("x\n1\n")
+    lab.resume("--on-divergence", "recompute").ends(0)
+    (lab.path / "p.csv").write_text("x\n1\n3\n4\n")
+    lab.resume().ends(0)
+    rows = hpcrun.open_run(lab.path / "run").evaluations()
+    assert [row.result for row in rows if row.state == "finished"] == [{"v": v} for v in (1, 3, 4)]
+
+
 def test_a_name_in_a_deck_that_is_nearly_an_unused_column_gets_a_warning(lab):
     (lab.path / "deck").write_text("{rate} {step} {other}")
     shown = (

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -13,12 +13,17 @@ class Arrangement(NamedTuple):
 
 
 def arrange(
-    rows: Sequence[Hashable], recorded: Mapping[int, Hashable], next_id: int
+    rows: Sequence[Hashable],
+    recorded: Mapping[int, Hashable],
+    next_id: int,
+    by_position: bool = False,
 ) -> Arrangement:
     """Give each row the id of an equal recorded row, or else an id under which it must run.
 
     `recorded` has the old rows by their ids, in the order of the table as it was. A new or edited
     row takes over the id of a row that has gone, or else gets one from `next_id` on.
+
+    With `by_position` the program may look its row up by its id, so a new row's id is its position.
     """
     # Of several equal rows, those that are still in their place keep their ids.
     id_at: dict[int, int] = {}  # by the row's position
@@ -40,7 +45,9 @@ def arrange(
 
     kept = set(id_at.values())
     replaced = [id for id in recorded if id not in kept]
-    free_ids = itertools.chain(replaced, itertools.count(next_id))
+    free_ids: Iterator[int] = itertools.chain(replaced, itertools.count(next_id))
+    if by_position and all(position == id for position, id in id_at.items()):
+        free_ids = iter(new)
     id_at.update(zip(new, free_ids, strict=False))
     ids = [id_at[position] for position in range(len(rows))]
     return Arrangement(ids, new, replaced)

@@ -68,13 +68,13 @@ class Sweep:
         self._unused_columns = columns - placeholders
         # Whether a row's position is part of its identity. It is if the program gets its row's
         # number, or no column at all, since it may then look the row up by itself.
-        self._goes_by_position = (
+        self.goes_by_position = (
             "eval.id" in placeholders or not self._used_columns or self._reads_id_variable()
         )
 
     def identity(self, values: Mapping[str, str], position: int) -> Hashable:
         """A key that is equal for rows that give the same command, decks and resources."""
-        if self._goes_by_position:
+        if self.goes_by_position:
             return position, *sorted(values.items())
         return tuple(map(values.get, self._used_columns))
 
