@@ -83,7 +83,8 @@ def _rearranged(runtime: Runtime, sweep: Sweep, callee: Callee) -> Iterator[Any]
             recorded_values[id] = row
             recorded[id] = sweep.identity(row, position) if bound == callee.bound else None
 
-    arrangement = arrange(present, recorded, history.submitted, sweep.goes_by_position)
+    settled = _unedited(sweep, recorded, recorded_values) if runtime.session.recompute else None
+    arrangement = arrange(present, recorded, history.submitted, sweep.goes_by_position, settled)
     _take_up(arrangement, recorded, runtime, sweep)
     new_positions = set(arrangement.new)
     by_id = {}
@@ -91,6 +92,21 @@ def _rearranged(runtime: Runtime, sweep: Sweep, callee: Callee) -> Iterator[Any]
         is_on_record = position not in new_positions and id in recorded_values
         by_id[id] = recorded_values[id] if is_on_record else row.values
     return map(by_id.get, range(max(by_id) + 1))
+
+
+def _unedited(sweep: Sweep, keys: dict[int, Hashable], values: dict[int, Any]) -> dict[int, int]:
+    """By position, the ids of the rows that are on record with their unused columns too.
+
+    These go first, or a repeat would take the result of another that differs only in its label.
+    """
+    old = {id: (key, _hash_of(values.get(id, {}))) for id, key in keys.items()}
+    rows = [(sweep.identity(r.values, at), _hash_of(r.values)) for at, r in enumerate(sweep.rows)]
+    ids = arrange(rows, old, max(old, default=0) + 1).ids
+    return {position: id for position, id in enumerate(ids) if old.get(id) == rows[position]}
+
+
+def _hash_of(values: dict[str, str]) -> int:
+    return hash(frozenset(values.items()))
 
 
 def _ids_in_tables_order(history: History) -> list[int]:

@@ -221,6 +221,17 @@ def test_a_table_that_has_shrunk_and_grows_again_gives_each_row_its_own_number(l
     assert [row.result for row in rows if row.state == "finished"] == [{"v": v} for v in (1, 3, 4)]
 
 
+@pytest.mark.slow
+def test_repeats_that_differ_only_in_an_unused_column_keep_their_own_results(lab):
+    (lab.path / "p.csv").write_text("name,x\na,1\nb,1\nc,2\n")
+    lab.sweep("--params", "p.csv", "--", "echo", "v={x}").ends(0)
+    (lab.path / "p.csv").write_text("name,x\nb,1\nnew,2\nnewer,2\nc,2\n")
+    lab.resume("--on-divergence", "recompute").ends(0)
+    rows = hpcrun.open_run(lab.path / "run").evaluations()
+    kept = [(row.id, row.candidate["name"]) for row in rows if row.state == "finished"]
+    assert kept == [(1, "b"), (0, "new"), (3, "newer"), (2, "c")]
+
+
 def test_a_name_in_a_deck_that_is_nearly_an_unused_column_gets_a_warning(lab):
     (lab.path / "deck").write_text("{rate} {step} {other}")
     shown = (

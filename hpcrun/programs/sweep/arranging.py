@@ -17,6 +17,7 @@ def arrange(
     recorded: Mapping[int, Hashable],
     next_id: int,
     by_position: bool = False,
+    settled: Mapping[int, int] | None = None,
 ) -> Arrangement:
     """Give each row the id of an equal recorded row, or else an id under which it must run.
 
@@ -24,12 +25,16 @@ def arrange(
     row takes over the id of a row that has gone, or else gets one from `next_id` on.
 
     With `by_position` the program may look its row up by its id, so a new row's id is its position.
+    `settled` has the ids, by position, of the rows that have been matched already.
     """
     # Of several equal rows, those that are still in their place keep their ids.
-    id_at: dict[int, int] = {}  # by the row's position
+    id_at = dict(settled or {})  # by the row's position
+    settled_ids = set(id_at.values())
     displaced_ids: defaultdict[Hashable, deque[int]] = defaultdict(deque)  # by what the row holds
     for position, (id, old_row) in enumerate(recorded.items()):
-        if position < len(rows) and rows[position] == old_row:
+        if id in settled_ids:
+            continue
+        if position < len(rows) and rows[position] == old_row and position not in id_at:
             id_at[position] = id
         else:
             displaced_ids[old_row].append(id)
