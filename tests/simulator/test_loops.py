@@ -81,6 +81,7 @@ def script(site, shape, may_die):
 
     def shuffled(count):
         yield from random.sample(range(count), count)
+        random.random()  # PyTorch's `RandomSampler` also draws after its last item
 
     def nest(depth, **named):
         count = random.randint(0, 4)

@@ -142,11 +142,15 @@ class RunningLoop:
         clock = time.monotonic
         item = None
         items_left = self._iterable
+        randomness = self._nest.site.randomness
+        generators_at_end = None
         self._stack.append(self)
         try:
             if self._checkpoint:
                 # If no item is left, the save at the loop's end must still know the last one.
                 item, items_left = self._go_on()
+                if self._end_is_saved_at is not None:
+                    generators_at_end = randomness.snapshot()
             for item in items_left:
                 yield item
                 self.done += 1
@@ -154,6 +158,10 @@ class RunningLoop:
                 self._item_began = now = clock()
                 if now >= self._next_check_at:
                     self._between_items(item, now)
+            # An iterable may draw after its last item, as a DataLoader's sampler does. It has just
+            # done so again, although a checkpoint from the loop's end already holds those draws.
+            if generators_at_end and self._end_is_saved_at == self.done:
+                randomness.rewind(generators_at_end)
             self._at_end(item)
         finally:
             if self in self._stack:  # one that was left by `break` may have been kept alive
