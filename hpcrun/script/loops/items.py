@@ -20,7 +20,7 @@ _START_OVER = "To start it over, resume with --from-top."
 
 def position_marker(iterable: Any, done: int, last: Any) -> dict[str, Any]:
     """What a checkpoint keeps of the iterable, when `last` was the last of `done` items."""
-    if has_state_dict(iterable):
+    if _saves_its_position(iterable):
         return {"state_dict": iterable.state_dict()}
     if _can_be_sliced(iterable):
         return {"done": _fingerprint(iterable[:done])}
@@ -53,7 +53,7 @@ class RemainingItems:
         self.last_skipped: Any = None  # only of an iterable whose items had to be drawn again
         self._has_other_last = False
         self._draws_as_it_goes = False  # from the script's generators, after its first item
-        if "state_dict" in marker and has_state_dict(iterable):
+        if "state_dict" in marker and _saves_its_position(iterable):
             self._iterable.load_state_dict(marker["state_dict"])
             self._iterator = iter(iterable)
         elif not _can_be_sliced(iterable):
@@ -110,6 +110,11 @@ class RemainingItems:
         )
         if self._marker.get("last"):
             self._has_other_last = _fingerprint(self.last_skipped) != self._marker["last"]
+
+
+def _saves_its_position(iterable: Any) -> bool:
+    """A PyTorch module that holds layers has a `state_dict` too, but only of their weights."""
+    return has_state_dict(iterable) and not hasattr(type(iterable), "named_modules")
 
 
 def _can_be_sliced(iterable: Any) -> bool:
