@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import signal
 
 import hpcrun
@@ -199,10 +200,13 @@ def test_a_metrics_file_of_indented_json_is_read_whole(lab):
 
 
 @pytest.mark.slow
-def test_a_program_that_looks_up_its_row_by_the_variable_gets_the_right_one(lab):
+@pytest.mark.parametrize(
+    "command", ["sh solve.sh {x}", "env A=1 B=2 sh solve.sh {x}", "sh -c 'sh solve.sh {x} 2>&1'"]
+)
+def test_a_program_that_looks_up_its_row_by_the_variable_gets_the_right_one(lab, command):
     (lab.path / "solve.sh").write_text('echo v=$(sed -n "$((HPCRUN_EVAL_ID + 2))p" p.csv)')
     (lab.path / "p.csv").write_text("x\n1\n2\n")
-    lab.sweep("--params", "p.csv", "--", "sh", "solve.sh", "{x}").ends(0)
+    lab.sweep("--params", "p.csv", "--", *shlex.split(command)).ends(0)
     (lab.path / "p.csv").write_text("x\n3\n1\n2\n")
     lab.resume("--on-divergence", "recompute").ends(0)
     assert [row["result"]["v"] for row in lab.results() if row["state"] == "finished"] == [3, 1, 2]

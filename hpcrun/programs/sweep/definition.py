@@ -10,6 +10,7 @@ from pathlib import Path
 from hpcrun.model.settings import Settings
 from hpcrun.programs.run import template
 from hpcrun.programs.run.command import Command
+from hpcrun.programs.run.program_words import program_words
 from hpcrun.programs.sweep import (
     command_file,
     deck_doubts,
@@ -157,7 +158,8 @@ class Sweep:
     def _reads_id_variable(self) -> bool:
         """Whether HPCRUN_EVAL_ID stands in the command, a template, or a script that it runs."""
         texts = [*map(os.fsencode, self.command.argv), *self.decks.values()]
-        for word in self.command.argv[:_WORDS_THAT_MAY_BE_SCRIPTS]:
+        first_words = self.command.argv[:_WORDS_THAT_MAY_BE_SCRIPTS]
+        for word in {*first_words, *program_words(self.command.argv, self._settings.cwd)}:
             with contextlib.suppress(OSError, ValueError):
                 path = Path(self._settings.cwd, word)
                 if path.is_file() and path.stat().st_size < _LARGEST_SCRIPT:
