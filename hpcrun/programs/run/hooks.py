@@ -15,8 +15,8 @@ from hpcrun.system.signals import describe_exit
 from hpcrun.worker.context import Context
 
 _LONGEST_S = 600  # how long a hook may take, unless HPCRUN_HOOK_SECONDS says otherwise
-# An escaped character, a quote, or a placeholder.
-_PART = re.compile(r"""\\.|["']|(?<!\$)\{([^{}\n]+)\}""", re.DOTALL)
+# An escaped character, a quote, a parenthesis, or a placeholder.
+_PART = re.compile(r"""\\.|["'()]|\$\((?!\()|(?<!\$)\{([^{}\n]+)\}""", re.DOTALL)
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 # How a variable is spelled as one word, by the quotes in which its placeholder stands.
 _REFERENCES = {"": '"${{{}}}"', '"': "${{{}}}", "'": "'\"${{{}}}\"'"}
@@ -29,6 +29,7 @@ def with_variables(command: str, values: Mapping[str, object]) -> tuple[str, dic
     """
     variables: dict[str, str] = {}
     quote = ""
+    outer_quotes: list[str] = []  # one for each open parenthesis, since quoting begins anew there
 
     def replacement(match: re.Match[str]) -> str:
         nonlocal quote
@@ -37,6 +38,11 @@ def with_variables(command: str, values: Mapping[str, object]) -> tuple[str, dic
             quote = "" if quote else text
         elif text == "\\'" and quote == "'":  # a backslash escapes nothing there
             quote = ""
+        elif (text == "$(" and quote != "'") or (text == "(" and not quote):
+            outer_quotes.append(quote)
+            quote = ""
+        elif text == ")" and not quote and outer_quotes:
+            quote = outer_quotes.pop()
         elif name in values and _WHOLE_NUMBER.fullmatch(str(values[name])):
             # An integer is put in as it is. It needs no quotes, and can have none inside $(( )).
             return str(values[name])
