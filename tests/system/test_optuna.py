@@ -176,6 +176,28 @@ def test_a_trial_goes_on_from_its_checkpoint_with_the_same_parameters(lab):
     assert (lab.lines(), steps) == ([f"{x} 0", "holding", f"{x} 1", f"{x} 2"], "[0, 1, 2]")
 
 
+def test_a_trial_that_starts_over_does_not_see_what_its_earlier_try_has_set(lab):
+    lab.script(f"""{HEAD}
+    def objective(trial):
+        trial.suggest_float("x", -3, 3)
+        first = list(trial.params)
+        trial.suggest_float("y", -3, 3)
+        for step in range(hpcrun.restore(0), 2):
+            trial.set_user_attr("steps", [*trial.user_attrs["steps"], step])
+            if trial.number == 1:
+                hpcrun.checkpoint(step + 1)
+            if hpcrun.current().tries == 1:
+                os._exit(1)
+        return len(first)
+    study = optuna.create_study()
+    for _ in range(2):
+        study.enqueue_trial(dict(), user_attrs=dict(steps=[-1]))
+    study.optimize(objective, 2)
+    print("RESULT", study.trials[0].value, [one.user_attrs["steps"] for one in study.trials])
+    """)
+    assert lab.start("--adopt", "--retries", "1").ends(0).result == "1.0 [[-1, 0, 1], [-1, 0, 1]]"
+
+
 def test_the_timeout_counts_over_all_attempts(lab):
     lab.script(f"{HEAD}{SIMPLE}    optuna.create_study().optimize(objective, timeout=3)")
     lab.start("--adopt").until(lambda: len(lab.lines()) > 15).signal(signal.SIGKILL).ends(-9)

@@ -74,6 +74,7 @@ class _Running:
     """A trial in flight, with the answers that must be the same if its evaluation starts over."""
 
     trial: Any
+    first_user_attrs: dict[str, Any]  # those that it had before its objective began
     # Whether to prune, by step. The pruner is not asked twice, since by the second time the study
     # may have the trial's later steps.
     verdicts: dict[int, bool] = field(default_factory=dict)
@@ -115,7 +116,8 @@ class _Trials(Listener):
             while may_start and trials_left > 0 and len(self._running) < at_once:
                 trial = self._study.ask()
                 trials_left -= 1
-                self._running[talk.submit({"trial": trial.number})] = _Running(trial)
+                id = talk.submit({"trial": trial.number})
+                self._running[id] = _Running(trial, trial.user_attrs)
             if not self._running:
                 break
             ending = talk.await_ending()
@@ -149,6 +151,10 @@ class _Trials(Listener):
             case ("stop",):
                 self._stopped = True
                 return None
+            case ("new_trial",):
+                new = self._frozen(running.trial)
+                new.params, new.distributions, new.user_attrs = {}, {}, running.first_user_attrs
+                return new
         return self._frozen(running.trial)  # the question is ("trial",)
 
     def knows_all_of(self, id: int, result: Any) -> bool:

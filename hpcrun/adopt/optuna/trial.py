@@ -14,6 +14,7 @@ import optuna
 
 from hpcrun.system import patches
 from hpcrun.system.process_state import process_state
+from hpcrun.worker.supervised import SupervisedContext
 
 # Takes a question, and whether answering it changes anything.
 AskScript = Callable[[Any, bool], Any]
@@ -68,6 +69,15 @@ def _ask(question: tuple[Any, ...], changes_study: bool = True) -> Any:
     return _this_try().ask_script(question, changes_study)
 
 
+def _has_saved_work() -> bool:
+    """Whether an earlier try has left a checkpoint, or files in the evaluation's folder."""
+    evaluation = process_state.evaluation
+    if not isinstance(evaluation, SupervisedContext):
+        return False
+    has_files = evaluation.has_run_before and any(evaluation.directory_to_be.glob("*"))
+    return has_files or bool(evaluation._order.saves)
+
+
 class _Trial(optuna.Trial):  # type: ignore[misc]
     """A trial in a worker.
 
@@ -77,7 +87,9 @@ class _Trial(optuna.Trial):  # type: ignore[misc]
     def __init__(self, study: Any) -> None:
         self.study = study
         self.storage = study._storage
-        self._cached_frozen_trial = _ask(("trial",), changes_study=False)
+        # An objective that starts over must not find what an earlier try has suggested and set.
+        question = "trial" if _has_saved_work() else "new_trial"
+        self._cached_frozen_trial = _ask((question,), changes_study=False)
         # Any reports are an earlier try's, and this one may make them again.
         self._cached_frozen_trial.intermediate_values = {}
         self._trial_id = self._cached_frozen_trial._trial_id
