@@ -183,12 +183,17 @@ def test_lightning_keeps_what_the_modules_own_hooks_have_done(lab):
                 super().__init__()
                 self.fails, self.beta, self.weight = fails, 1.0, torch.nn.Parameter(torch.ones(()))
                 self.register_buffer("average", torch.zeros(()))
+                self.scale = 1.0
+            def on_train_start(self):
+                self.scale /= 2
+                self.batches = 0
             def on_train_epoch_start(self):
                 self.beta = 1 / (1 + self.current_epoch)
             def training_step(self, batch, index):
                 time.sleep(0.01)  # so that a save is due
                 assert not (self.fails and (self.current_epoch, index) == (1, 3))
-                return self.beta * self.weight.square()
+                self.batches += 1
+                return self.scale * self.beta * self.weight.square()
             def on_train_batch_end(self, *_):
                 self.average += self.weight.detach()
             def configure_optimizers(self):
@@ -197,7 +202,7 @@ def test_lightning_keeps_what_the_modules_own_hooks_have_done(lab):
             model = Model(fails)
             trainer = lightning.Trainer(max_epochs=3, default_root_dir=name, enable_progress_bar=False)
             trainer.fit(model, torch.utils.data.DataLoader(range(6)))
-            return model.weight.item(), model.average.item()
+            return model.weight.item(), model.average.item(), model.batches
     """
     unbroken, resumed = unbroken_and_resumed(lab, "lightning", script)
     assert resumed == unbroken

@@ -95,7 +95,8 @@ class _Hooks:
         self._first_batch: str | None = None  # the fingerprint of this epoch's first batch
         self._step = 0  # the optimizer's steps at the last batch's end
         self._first_accumulation = 1  # the trainer's `accumulate_grad_batches` before any epoch
-        self._first_attributes: dict[str, Any] = {}  # the module's plain ones before any epoch
+        # The module's plain ones before any epoch. None until they have been noted.
+        self._first_attributes: dict[str, Any] | None = None
         self._is_resumed = False
         self._due_offer: Callable[[], None] | None = None
 
@@ -110,11 +111,9 @@ class _Hooks:
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._step = trainer.global_step
         self._first_accumulation = trainer.accumulate_grad_batches
-        self._first_attributes = _plain_attributes(module)
         saved = self._training.state
         if saved is None:
             return
-        vars(module).update(saved.get("attributes", {}))
         self._is_resumed = True
         self._epoch_start = saved["epoch_start"]
         self._first_batch = saved["first_batch"]
@@ -129,9 +128,11 @@ class _Hooks:
             self._begin_epoch_anew(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        self._take_up_attributes(module)
         self._epoch_start = self._training.site.randomness.snapshot()
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        self._take_up_attributes(module)  # a resume inside an epoch has had no epoch's start
         if self._is_resumed:
             self._is_resumed = False
             # Without this, Lightning would leave out this epoch's step of a ReduceLROnPlateau.
@@ -169,6 +170,15 @@ class _Hooks:
         if has_one_step and not _is_ending(trainer):
             self._offer(trainer, 0, trainer.current_epoch + 1 == trainer.max_epochs)
 
+    def _take_up_attributes(self, module: Any) -> None:
+        """Once, note the module's attributes, and set those that a checkpoint holds.
+
+        This must come after the module's own `on_train_start`, which runs in every attempt.
+        """
+        if self._first_attributes is None:
+            self._first_attributes = _plain_attributes(module)
+            vars(module).update((self._training.state or {}).get("attributes", {}))
+
     def _offer(self, trainer: Any, batches: int, is_last_chance: bool) -> None:
         """Let `Training` save here if it wants to. `batches` of this epoch are done."""
 
@@ -176,9 +186,10 @@ class _Hooks:
             trainer.save_checkpoint(folder / _FILE)
             accumulation = trainer.accumulate_grad_batches
             attributes = _plain_attributes(trainer.lightning_module)
+            first = self._first_attributes or {}
             return {
                 # Only what the training has changed, so that an edit of anything else takes effect.
-                "attributes": dict(attributes.items() - self._first_attributes.items()),
+                "attributes": dict(attributes.items() - first.items()),
                 "batches": batches,
                 "epoch_start": self._epoch_start,
                 "first_batch": self._first_batch,
