@@ -100,7 +100,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         identity = cls.__bases__[0], cls.__module__, cls.__qualname__
         may_be_found = self.find_classes and cls.__module__ != "builtins"
         if may_be_found and names.live_classes(*identity) == [cls]:
-            return names.find_class, (*identity, _spare(cls), names.fields_of(cls))
+            arguments = *identity, _spare(cls)
+            fields = names.fields_of(cls)
+            return names.find_class, (arguments if fields is None else (*arguments, fields))
         if type(cls) in copyreg.dispatch_table:
             return NotImplemented
         return super().reducer_override(cls)
