@@ -66,3 +66,16 @@ def test_a_table_is_loaded_once_by_each_worker(lab):
     """)
     lab.start("--workers", 1).ends(0)
     assert (lab.lines(), lab.status()["warnings"]) == (["loaded"], [])
+
+
+def test_what_another_thread_changes_just_before_the_fork_is_not_blamed_on_the_function(lab):
+    lab.script("""
+        import threading
+        stats = {"beats": 0, "scale": 2}
+        def beat():
+            stats["beats"] += 1
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        os.register_at_fork(before=lambda: threading.active_count() > 1 and beat())
+        hpcrun.map(lambda x: x * stats["scale"], range(4))
+    """)
+    assert "Warning" not in lab.start().ends(0).err

@@ -195,13 +195,17 @@ class SupervisorLink(Link):
         # Reap the earlier nurseries that have ended.
         self._nurseries = [pid for pid in self._nurseries if processes.reap(pid).some_still_run]
         prepared = PreparedWork(work, self._settings)
-        prepared.watched.take_first_snapshot()
         threaded = threading.active_count() > 1
+        # The snapshot is quicker here than in a fresh fork. But another thread could change a value
+        # between the snapshot and the fork, for which the function would get the blame.
+        if not threaded:
+            prepared.watched.take_first_snapshot()
 
         def nurse() -> None:
             other.close()
             if threaded:
                 self.open_files.drop_copied_buffers()
+                prepared.watched.take_first_snapshot()
             be_worker = functools.partial(
                 serve, self._config, self._run, lambda: prepared, self.open_files
             )
