@@ -166,3 +166,21 @@ def test_a_program_that_reads_the_checkpoint_gets_the_globals_as_they_were(lab):
     lab.script(PRELUDE + textwrap.dedent(CARRIED))
     lab.start().ends(0)
     assert hpcrun.open_run(lab.path / "run").checkpoint()["rate"]() == 5
+
+
+def test_a_captured_object_that_is_in_the_state_gets_no_warning(lab):
+    lab.script("""
+        import types
+        def main():
+            search = types.SimpleNamespace(step=0)
+            search.rate = lambda: 1 + search.step
+            restored = hpcrun.restore(search)
+            while restored.step < int(sys.argv[1]):
+                restored.step += restored.rate()
+                hpcrun.checkpoint(restored)
+            print("RESULT", restored.step)
+        main()
+    """)
+    lab.start("--", 3).ends(0)
+    resumed = lab.resume("--", 10).ends(0)
+    assert (resumed.result, "own copy" in resumed.err) == ("15", False)

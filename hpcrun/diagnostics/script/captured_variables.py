@@ -44,8 +44,8 @@ class CapturedVariables:
         with PublicAttributes():  # an object's own pickling code may change it
             for function in self._functions:
                 pairs = list(_copies_and_variables(function, frames))
-                if names := [name for name, copy, live in pairs if _differ(copy, live)]:
-                    differing[function] = names
+                if copies := {name: copy for name, copy, live in pairs if _differ(copy, live)}:
+                    differing[function] = copies
                 elif pairs:
                     watched.append(function)
         self._functions = watched
@@ -53,7 +53,14 @@ class CapturedVariables:
             return
         # A function that the script has since made anew, or thrown away, does no harm.
         held = Reach({"state": state}, whole=True).objects
-        stale = {name for one, names in differing.items() if id(one) in held for name in names}
+        # Nor does a copy that is itself a part of the state, since the script goes on with that.
+        parts = Reach({"state": state}, through_code=False, whole=True).objects
+        stale = {
+            name
+            for function, copies in differing.items()
+            for name, copy in copies.items()
+            if id(function) in held and id(copy) not in parts
+        }
         if stale:
             self._warn(
                 "A lambda or a nested function from the checkpoint has its own copy of "
