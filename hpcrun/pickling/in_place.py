@@ -298,7 +298,7 @@ def _is_plain_object(value: Any) -> bool:
 
 
 def _refill_container(live: Any, saved: Any, relink: Relink) -> None:
-    """It is emptied only if it must be, since a loop that goes over it would lose its place."""
+    """Fill a container, emptying it only if need be: a loop over it would lose its place."""
     if isinstance(live, (bytearray, array.array)):
         live[:] = saved
     elif isinstance(live, dict):

@@ -40,7 +40,7 @@ class _Cargo(NamedTuple):
     classes: list[type]  # the classes that a library has made at run time
     partial_globals: dict[str, Parts]
     # The script's functions share one copy of its globals, to which this empty function leads.
-    of_script: Any
+    empty_function: Any
 
 
 _kept_alive: list[Any] = []  # classes that no module holds, and that candidates may name
@@ -65,9 +65,9 @@ def pack(function: Any) -> PackedWork:
     reach = Reach({"function": function} | code)
     by_name |= {name: value for name, value in reach.globals.items() if not _is_of_script(name)}
     by_name |= dict(_globals_of_modules_used_whole(reach))
-    of_script = FunctionType((lambda: None).__code__, vars(sys.modules["__main__"]))
+    empty_function = FunctionType((lambda: None).__code__, vars(sys.modules["__main__"]))
     attributes = list(_class_attributes(reach))
-    cargo = _Cargo(function, by_name, attributes, _made_at_run_time(), {}, of_script)
+    cargo = _Cargo(function, by_name, attributes, _made_at_run_time(), {}, empty_function)
     try:
         pickled = pickles.dumps_by_value(cargo)
     except Exception:
@@ -89,7 +89,7 @@ def unpack(loaded: Any) -> Any:
     cargo: _Cargo = pickles.function_from(loaded)
     _kept_alive.extend(cargo.classes)
     # cloudpickle puts the module's dict there, but a script has the module itself.
-    cargo.of_script.__globals__["__builtins__"] = builtins
+    cargo.empty_function.__globals__["__builtins__"] = builtins
     for path, value in cargo.globals.items():
         module, _, name = path.rpartition(".")
         setattr(sys.modules.get(module) or importlib.import_module(module), name, value)
@@ -119,7 +119,7 @@ def _only_what_travels(cargo: _Cargo) -> _Cargo:
             partial[name] = _parts_that_travel(value)
     attributes = list(filter(_travels, cargo.class_attributes))
     classes = list(filter(_travels, cargo.classes))
-    return _Cargo(cargo.function, whole, attributes, classes, partial, cargo.of_script)
+    return _Cargo(cargo.function, whole, attributes, classes, partial, cargo.empty_function)
 
 
 def _parts_that_travel(value: Any, depth: int = _DEPTH) -> Parts:

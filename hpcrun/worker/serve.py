@@ -92,7 +92,7 @@ class Worker:
         self._log_failure: StorageError | None = None
         self._log = self._capture_output(config.attempt, slot)
         self._log_size = os.lseek(self._log, 0, os.SEEK_END)
-        # From here on each file that is opened for writing is looked at, which the log need not be.
+        # `Tries` watches each file that is opened, so it comes after the log, to save that time.
         self._tries = Tries(config, self._connection, processes.Children())
         open_files.take_own_positions()
         offer.make(config, slot)

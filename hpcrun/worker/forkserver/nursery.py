@@ -16,7 +16,7 @@ from hpcrun.system.time_budget import TimeBudget
 from hpcrun.worker import launchers, usage
 from hpcrun.worker.forkserver.spares import LINGER_S, Spare, await_order
 
-# Is a worker until its channel ends. Returns whether it has left nothing open or running.
+# What a worker runs until its channel ends. It returns True if nothing is left open or running.
 Serve = Callable[[Channel, Spawn], bool]
 
 # The shares of the time for sampling memory, which is slow on a node with thousands of processes.

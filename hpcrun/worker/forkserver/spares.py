@@ -8,7 +8,7 @@ from hpcrun.ipc.wire import Item
 
 # When a pool of spares closes, its processes put off their exits for this long. An exit takes
 # milliseconds of CPU time, just when the next call's spares need that to begin their work.
-# Where the next call must fork, exits are not put off: that was measured to slow its forks down.
+# Other pools exit at once: the call after one of them mostly forks, and is no quicker for a delay.
 LINGER_S = 0.02
 
 
