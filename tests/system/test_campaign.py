@@ -180,6 +180,21 @@ def test_a_launch_that_fails_is_tried_again_although_srun_exits_with_0(lab, fail
     assert row["result"] == {"y": 1} if state == "finished" else "launch failed" in row["error"]
 
 
+def test_a_restart_with_nothing_left_to_do_gets_the_last_value_in_its_metrics_file(lab):
+    (lab.path / "solve.sh").write_text('[ -e "$1" ] && exit; echo loss=5 > "$1"; exec sleep 600')
+    path = "{eval.dir}/m"
+    flags = "--grid", "x=1", "--metric", "loss", "--metrics-file", path
+    command = lab.sweep(*flags, "--", "sh", "solve.sh", path)
+    journal = lab.path / "run/journal/000001.log"
+    command.until(lambda: journal.exists() and b"Reported" in journal.read_bytes())
+    command.signal(signal.SIGKILL).ends(-9)
+    lab.assert_no_process()
+    with (lab.path / "run/evaluations/0/m").open("a") as file:
+        file.write("loss=1\n")  # as if the program had got this far, unseen
+    lab.resume().ends(0)
+    assert lab.results()[0]["result"] == {"loss": 1}
+
+
 def test_a_metrics_file_of_indented_json_is_read_whole(lab):
     (lab.path / "m").write_text(
         json.dumps({"loss": 0.1, "acc": 0.7, "baseline": {"loss": 0.9}}, indent=2)

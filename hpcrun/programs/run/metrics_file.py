@@ -66,6 +66,14 @@ class MetricsFile:
         if _INDENTED_JSON.match(self._head) or not (self._found or last):
             yield from self._read_whole()
 
+    def last_if_untouched(self) -> Metrics:
+        """The last value of each metric in the file, if the program has not written to it."""
+        last: Metrics = {}
+        if self._stamp() == self._before:
+            for report in self._read_whole():
+                last |= report
+        return last
+
     def skipped_names(self, reader: MetricReader) -> set[str]:
         """The metrics that a fresh `reader` finds in the old part of a file that has grown.
 

@@ -94,7 +94,9 @@ class RunningProgram:
                 self.left_running = _names(self._tree.living())
                 self._read_last_output()
                 self._report(self._file.read_to_end() if self._file else self._reader.finish())
-                self._warn_of_skipped_metrics()
+                if self._process.returncode == 0 and not self._is_stopping():
+                    self._catch_up_with_file()
+                    self._warn_of_skipped_metrics()
             finally:
                 self._end()
         return self._process.returncode
@@ -104,12 +106,21 @@ class RunningProgram:
         named = _named(settings.metric, *settings.stop_rules)
         return MetricReader(settings.metric_regex, settings.metric, named)
 
-    def _warn_of_skipped_metrics(self) -> None:
-        """Warn if the result lacks a metric that stands in the old part of the metrics file.
+    def _catch_up_with_file(self) -> None:
+        """Report what an earlier try wrote last, if this one has found nothing left to do.
 
-        A program that has not finished may just not have come to that metric yet.
+        A kill may have come between that write and its report, so the carried values may be older.
         """
-        if not self._file or self._process.returncode != 0 or self._is_stopping():
+        if not (self._file and self.metrics):
+            return
+        last = self._file.last_if_untouched()
+        newest = {name: last[name] for name in self.metrics if name in last}
+        if any(self.metrics[name] != value for name, value in newest.items()):
+            self._report([newest])
+
+    def _warn_of_skipped_metrics(self) -> None:
+        """Warn if the result lacks a metric that stands in the old part of the metrics file."""
+        if not self._file:
             return
         lacking = self._file.skipped_names(self._new_reader()) - self.metrics.keys()
         if lacking:
