@@ -88,5 +88,7 @@ def changes(old: Settings | None, new: Settings) -> Iterator[str]:
             f"--generators changed from {old.generators} to {new.generators}. "
             "Earlier results came from other draws."
         )
+    if old.metric_regex != new.metric_regex and old.metric_regex:
+        yield "--metric-regex changed. Earlier results keep what the old pattern found."
     if Path(old.script).name != Path(new.script).name:
         yield f"The {'table' if new.sweep else 'script'} changed from {old.script} to {new.script}."
