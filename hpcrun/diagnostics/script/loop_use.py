@@ -33,6 +33,8 @@ def warnings(file: str, line: int, ignored: Collection[str]) -> list[str]:
     holder = parents[call]
     while isinstance(holder, ast.Call) and _name_of(holder.func) not in _COLLECTORS:
         holder = parents[holder]  # such as a progress bar
+    if isinstance(holder, ast.Assign):
+        holder = _collector_of(holder, parents) or holder
     if isinstance(holder, (ast.Call, ast.comprehension)):
         what = f"{_name_of(holder.func)}()" if isinstance(holder, ast.Call) else "a comprehension"
         return [
@@ -54,6 +56,23 @@ def warnings(file: str, line: int, ignored: Collection[str]) -> list[str]:
     ]
 
 
+def _collector_of(assignment: ast.Assign, parents: dict[ast.AST, ast.AST]) -> ast.Call | None:
+    """The first collector that is given the assigned variable, as in `enumerate(bar)`."""
+    scope: ast.AST = assignment
+    while not isinstance(scope, _SCOPES):
+        scope = parents[scope]
+    name = _name_of(assignment.targets[0])
+    for use in _uses(scope):
+        if use.id != name or use.lineno <= (assignment.end_lineno or 0):
+            continue
+        if isinstance(use.ctx, ast.Store):
+            return None  # from here on the variable is something else
+        parent = parents.get(use)
+        if isinstance(parent, ast.Call) and _name_of(parent.func) in _COLLECTORS:
+            return parent
+    return None
+
+
 def _carried(loop: ast.For, parents: dict[ast.AST, ast.AST]) -> set[str]:
     """The variables that the body changes, and whose values outlast one item without being saved.
 
@@ -71,7 +90,9 @@ def _carried(loop: ast.For, parents: dict[ast.AST, ast.AST]) -> set[str]:
     changed = {use.id for use in uses if _is_changed(use, parents)}
     later = (use for use in _uses(scope) if use.lineno > (loop.end_lineno or 0))
     own = {use.id for use in _uses(loop.target)}
-    rebound = assigned & (_read_first(iter(uses)) - own | _read_first(later))
+    read_later = _read_first(later)
+    rebound = assigned & (_read_first(iter(uses)) - own | read_later)
+    rebound |= own & read_later  # a resume from the loop's end does not run its `for` line
     # `+=` changes a saved list or array in place. Any other assignment loses the saved object.
     stores = (use for use in uses if isinstance(use.ctx, ast.Store))
     replaced = {use.id for use in stores if not isinstance(parents[use], ast.AugAssign)}
