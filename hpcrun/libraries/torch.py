@@ -247,8 +247,8 @@ class Torch(Library):
     def get_extras(self, value: Any) -> dict[Any, Any]:
         """A tensor's gradient, or a module's gradients, frozen parameters and plain attributes.
 
-        Gradients may be summed over batches, and the attributes hold modes and counters. Each key
-        is the path to a parameter or a submodule, and an attribute's name.
+        Gradients may be summed over batches, and the attributes hold modes, counters and sums. Each
+        key is the path to a parameter or a submodule, and an attribute's name.
         """
         if isinstance(value, torch.Tensor):
             return {("", "grad"): value.grad} if value.is_leaf else {}
@@ -260,8 +260,13 @@ class Torch(Library):
         }
         for path, module in value.named_modules():
             for name, part in vars(module).items():
-                if type(part) in (bool, int, float, str):
-                    parts[path, name] = part
+                is_public_data = not name.startswith("_") and _is_data(part)
+                if type(part) in (bool, int, float, str) or is_public_data:
+                    # A list is copied, so that a later call can show whether it has changed.
+                    parts[path, name] = list(part) if type(part) is list else part
+            for name in getattr(module, "_non_persistent_buffers_set", ()):
+                if _is_data(buffer := module._buffers.get(name)):
+                    parts[path, name] = buffer
         return parts
 
     def set_extras(self, value: Any, parts: dict[Any, Any]) -> None:
@@ -269,8 +274,30 @@ class Torch(Library):
         if isinstance(value, torch.nn.Module):
             owners = dict(value.named_modules()) | dict(value.named_parameters())
         for (path, name), part in parts.items():
-            if path in owners:  # else an edit has removed it
+            if path not in owners:  # an edit has removed it
+                continue
+            # Data that is right already stays the same object, since the script may hold it too.
+            if name == "grad" or not _is_equal_data(getattr(owners[path], name, None), part):
                 setattr(owners[path], name, part)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it is a plain tensor, or a list of numbers or of those, as a metric's state is."""
+    if type(value) is list:
+        return all(type(item) in (int, float) or _is_data(item) for item in value)
+    # A tensor that was computed from parameters is computed anew by the next forward pass.
+    return type(value) is torch.Tensor and not value.requires_grad and LIBRARY.is_array(value)
+
+
+def _is_equal_data(live: Any, saved: Any) -> bool:
+    if type(live) is not type(saved):
+        return False
+    if type(live) is list:
+        return len(live) == len(saved) and all(map(_is_equal_data, live, saved))
+    if type(live) is torch.Tensor:
+        is_alike = (live.dtype, live.device) == (saved.dtype, saved.device)
+        return is_alike and torch.equal(live, saved)
+    return bool(live == saved)
 
 
 def _kernel_settings() -> dict[str, Any]:

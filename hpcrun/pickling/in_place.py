@@ -112,9 +112,9 @@ class InPlace:
         for path, value in (self._named | originals).items():
             first = self._first_extras.get(path, {})
             parts = _get_extras(value).items()
-            # A scalar that the loop has not changed is left out, so that an edit takes effect.
+            # A setting that the loop has not changed is left out, so that an edit takes effect.
             changed = {
-                key: part for key, part in parts if not _is_same_scalar(part, first.get(key))
+                key: part for key, part in parts if not _is_same_setting(part, first.get(key))
             }
             if changed:
                 extras[path] = changed
@@ -398,6 +398,13 @@ def _get_extras(value: Any) -> dict[Any, Any]:
     for library in libraries.loaded():
         found |= library.get_extras(value)
     return found
+
+
+def _is_same_setting(part: Any, first: Any) -> bool:
+    """Whether they are the same scalar, or lists of the same scalars."""
+    if type(part) is list and type(first) is list:
+        return len(part) == len(first) and all(map(_is_same_scalar, part, first))
+    return _is_same_scalar(part, first)
 
 
 def _is_same_scalar(part: Any, first: Any) -> bool:

@@ -181,14 +181,19 @@ TRAINING = """
         def __init__(self):
             super().__init__()
             self.layer, self.drop, self.calls = torch.nn.Linear(3, 1), torch.nn.Dropout(), 0
+            self.sum, self.means, self.total = torch.zeros(3), [], total
+            self.shown = [1]
+            self.register_buffer("peak", torch.zeros(()), persistent=False)
         def forward(self, x):
             self.calls += 1
+            self.sum, self.peak = self.sum + x[0], self.peak + x.max()
+            self.means.append(x.mean())
             return self.layer(self.drop(x)) / self.calls
+    seen, total = [], torch.zeros(3)
     model = Model()
     optimizer = torch.optim.Adam(model.parameters())
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
     loader = torch.utils.data.DataLoader(Noisy(), 2, shuffle=True, num_workers=int(sys.argv[1]))
-    seen, total = [], torch.zeros(3)
     state = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
     for epoch in hpcrun.loop(range(3), **state, seen=seen, total=total):
         seen.append([])
@@ -203,7 +208,9 @@ TRAINING = """
             seen[-1] += numbers.tolist()
             total += x[0]
         scheduler.step()
-    print("RESULT", seen, total.tolist(), model.layer.weight.tolist())
+    kept = [one.tolist() for one in (model.sum, model.peak, model.total, *model.means)]
+    print("RESULT", seen, total.tolist(), model.layer.weight.tolist(), kept)
+    print("SHOWN", model.shown)
 """
 
 
@@ -217,7 +224,10 @@ def test_a_training_goes_on_at_its_next_batch_even_after_an_edit_of_its_model(la
     lab.interrupt(lab.start(*EVERY_ITEM, "--", workers))
     lab.drop_flag()
     lab.edit("super().__init__()", "super().__init__(); self.verbose = True")
-    assert lab.resume().ends(0).result == plain.ends(0).result
+    lab.edit("shown = [1]", "shown = [2]")
+    resumed = lab.resume().ends(0)
+    assert resumed.result == plain.ends(0).result
+    assert "SHOWN [2]" in resumed.out
     assert set(lab.notes().values()) == {1}
 
 
