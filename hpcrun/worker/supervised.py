@@ -102,6 +102,11 @@ class SupervisedContext(Context):
         return self._order.has_run_before
 
     @property
+    def has_checkpoints(self) -> bool:
+        """Whether an earlier try has left any."""
+        return bool(self._order.saves)
+
+    @property
     def files_since(self) -> float:
         """The time from which a file's contents count as this run's work.
 

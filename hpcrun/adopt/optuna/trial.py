@@ -75,7 +75,7 @@ def _has_saved_work() -> bool:
     if not isinstance(evaluation, SupervisedContext):
         return False
     has_files = evaluation.has_run_before and any(evaluation.directory_to_be.glob("*"))
-    return has_files or bool(evaluation._order.saves)
+    return has_files or evaluation.has_checkpoints
 
 
 class _Trial(optuna.Trial):  # type: ignore[misc]
