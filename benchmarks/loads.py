@@ -135,6 +135,33 @@ def load_pools_fits(count):
     return load_fits(count, multiprocessing.Pool)
 
 
+class BareForks:
+    """The least that `local` must do at each call: fork a nursery, which forks the workers."""
+
+    def __init__(self, workers):
+        self.workers = workers
+
+    def map(self, function, items):
+        done, tell = os.pipe()
+        if not os.fork():
+            for number in range(self.workers):
+                if not os.fork():
+                    list(map(function, items[number :: self.workers]))
+                    os.write(tell, b"x")
+                    os._exit(0)
+            for _ in range(self.workers):
+                os.wait()
+            os._exit(0)
+        for _ in range(self.workers):
+            os.read(done, 1)
+        os.close(done)
+        os.close(tell)
+
+
+def load_bare_fits(count):
+    return load_fits(count, BareForks)
+
+
 def load_forks(count):
     return 1 / rate(count, lambda: [os.waitpid(os.fork() or os._exit(0), 0) for _ in range(count)])
 

@@ -250,6 +250,7 @@ def warm():
         name: lambda name=name: ours("fits", 30, flags=["--backend", name]) for name in backends
     }
     measures["changing"] = lambda: ours("changing_fits", 30, flags=["--backend", "spawn"])
+    measures["bare"] = lambda: peer("bare_fits", 30)
     times = in_turn(measures | {"pool": lambda: peer("pools_fits", 30)}, min(3, ROUNDS))
     for name in backends:
         row(
@@ -266,6 +267,8 @@ def warm():
         times["pool"],
         "{:.3f} s",
     )
+    what = "The same generation on three bare forks, with no hpcrun"
+    row(what, times["bare"], "`Pool`", times["pool"], "{:.3f} s")
 
 
 if __name__ == "__main__":
