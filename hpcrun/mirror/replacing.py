@@ -9,7 +9,6 @@ import shutil
 from pathlib import Path
 
 from hpcrun.mirror.folder_use import folder_use
-from hpcrun.mirror.listing import files_and_links
 from hpcrun.store import files
 from hpcrun.store.layout import RunDirectory
 
@@ -24,7 +23,7 @@ def put_in_place(path: str, root: Path, staging: Path, aside: Path) -> None:
     target = root / path
     is_folder = target.is_dir() and not target.is_symlink()
     if is_folder:
-        olds = [f"{path}/{name}" for name in files_and_links(target)]
+        olds = [f"{path}/{name}" for name in files.listing(target, with_links_to_folders=True)]
     else:
         olds = [path] if os.path.lexists(target) else []
     for old in olds:
@@ -62,7 +61,8 @@ def set_aside_restarted(root: Path, staging: Path, aside: Path, since: int) -> N
     unmatched = {
         folder.name
         for folder in (root / "evaluations").iterdir()
-        if not os.path.lexists(staging / "evaluations" / folder.name) and files_and_links(folder)
+        if not os.path.lexists(staging / "evaluations" / folder.name)
+        and files.listing(folder, with_links_to_folders=True)
     }
     if not unmatched:
         return

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from hpcrun.mirror.folder_use import folder_of, folder_use
 from hpcrun.mirror.lineage import Relation, relate
-from hpcrun.mirror.listing import files_and_links
 from hpcrun.mirror.manifest import File, Manifest, Part, number_in
 from hpcrun.mirror.remote import Remote
 from hpcrun.model.errors import HpcrunError
@@ -288,5 +287,5 @@ class Uploader:
 
 
 def _listing(run: RunDirectory, folder: str) -> files.Listing:
-    found = files_and_links(run.root / folder).items()
+    found = files.listing(run.root / folder, with_links_to_folders=True).items()
     return {f"{folder}/{path}": stamp for path, stamp in found if files.TEMPORARY not in path}

@@ -184,10 +184,12 @@ def opener(path: str, flags: int) -> int:
     return os.open(path, flags, FILE_MODE)
 
 
-def listing(folder: Path) -> Listing:
+def listing(folder: Path, with_links_to_folders: bool = False) -> Listing:
     """The files below `folder`, without following links."""
     found = {}
-    for parent, _, names in os.walk(folder):
+    for parent, below, names in os.walk(folder):
+        if with_links_to_folders:
+            names += [name for name in below if os.path.islink(Path(parent, name))]
         for name in names:
             path = Path(parent, name)
             with contextlib.suppress(FileNotFoundError):
