@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import operator
 import os
 import struct
@@ -322,9 +323,11 @@ def _set_kernel_setting(name: str, value: Any) -> None:
     if name == _MATMUL_PRECISION:
         torch.set_float32_matmul_precision(value)
         return
-    owner, _, attribute = f"backends.{name}".rpartition(".")
+    *path, attribute = name.split(".")
     with contextlib.suppress(AttributeError):  # this node's version may lack it
-        setattr(operator.attrgetter(owner)(torch), attribute, value)
+        # Programs are meant to set these, so this is no patch.
+        settings = functools.reduce(getattr, path, torch.backends)
+        setattr(settings, attribute, value)
 
 
 def _attention_kernels() -> dict[str, bool]:
