@@ -77,16 +77,20 @@ def test_a_limit_on_queued_jobs_does_not_count_toward_giving_up(lab, refusal, is
     assert lab.hpcrun("requeue", "run").ends(0).out.startswith("Submitted") != is_given_up
 
 
-@pytest.mark.slow
-def test_an_errored_run_whose_job_is_refused_is_given_up_only_once(lab):
+def make_errored_run_whose_next_job_is_refused(lab, *flags):
     stand_ins(lab, scontrol="exit 1", scancel="exit 1", srun="exit 1", sinfo="exit 1")
     sbatch = '[ ! -e "$LAB/hold" ] || { echo "sbatch: error: bad QOS" >&2; exit 1; }; echo 41'
     stand_ins(lab, sbatch=sbatch, squeue="true", sacct="echo '41|NODE_FAIL'")
     lab.script("hpcrun.map(int, ['x'])")
-    lab.start().ends(3)
+    lab.start(*flags).ends(3)
     assert lab.status()["state"] == "errored"
     lab.hpcrun("submit", "run", "--", ROOT / "slurm" / "job.sbatch").ends(0)
     lab.raise_flag()
+
+
+@pytest.mark.slow
+def test_an_errored_run_whose_job_is_refused_is_given_up_only_once(lab):
+    make_errored_run_whose_next_job_is_refused(lab)
     options = ("--resume", "ERRORED", "--max-stalls", "2", "--on-end", 'echo told >> "$WITNESS"')
     for exit_code in (1, 0, 0):
         lab.hpcrun("requeue", "run", *options).ends(exit_code)
@@ -95,13 +99,7 @@ def test_an_errored_run_whose_job_is_refused_is_given_up_only_once(lab):
 
 @pytest.mark.slow
 def test_the_runs_own_on_end_runs_in_its_working_directory_when_cron_gives_it_up(lab):
-    stand_ins(lab, scontrol="exit 1", scancel="exit 1", srun="exit 1", sinfo="exit 1")
-    sbatch = '[ ! -e "$LAB/hold" ] || { echo "sbatch: error: bad QOS" >&2; exit 1; }; echo 41'
-    stand_ins(lab, sbatch=sbatch, squeue="true", sacct="echo '41|NODE_FAIL'")
-    lab.script("hpcrun.map(int, ['x'])")
-    lab.start("--on-end", "echo $HPCRUN_STATE >> ended").ends(3)
-    lab.hpcrun("submit", "run", "--", ROOT / "slurm" / "job.sbatch").ends(0)
-    lab.raise_flag()
+    make_errored_run_whose_next_job_is_refused(lab, "--on-end", "echo $HPCRUN_STATE >> ended")
     (lab.path / "home").mkdir()
     for exit_code in (1, 0):
         line = "requeue", "../run", "--resume", "ERRORED", "--max-stalls", "2"
