@@ -103,6 +103,11 @@ def with_more(words: list[str], more: list[str]) -> list[str]:
     return words[:end] + more + words[end:]
 
 
+def is_label(words: list[str], at: int) -> bool:
+    """Whether that word is the job's name or comment, which often looks like its script's name."""
+    return at > 0 and words[at - 1] in ("-J", "--job-name", "--comment")
+
+
 def split_submit_line(line: str, script: str) -> tuple[list[str], list[str]] | None:
     """Splits the sbatch command that Slurm has kept into the options and the script's arguments.
 
@@ -115,8 +120,8 @@ def split_submit_line(line: str, script: str) -> tuple[list[str], list[str]] | N
     for start, word in enumerate(words):
         if word.startswith("--wrap"):
             break
-        if start and words[start - 1] in ("-J", "--job-name", "--comment"):
-            continue  # a job is often named after its script
+        if is_label(words, start):
+            continue
         last_end = min(len(words), start + _MOST_WORDS_IN_PATH)
         for end in range(start + 1, last_end + 1):
             if _may_name(" ".join(words[start:end]), script):

@@ -59,8 +59,8 @@ def from_arguments(words: list[str], environment: Environment) -> tuple[Submissi
         return Submission(path, given, args, os.getcwd(), environment=variables, cluster=cluster)
 
     for at, word in enumerate(words):
-        if at and words[at - 1] in ("-J", "--job-name", "--comment"):
-            continue  # a job is often named after a script
+        if options.is_label(words, at):
+            continue
         if word.partition("=")[0] == "--wrap":
             return submission(None, words, [], b""), None
         if script := _job_script_in(word):
