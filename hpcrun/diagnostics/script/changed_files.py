@@ -54,12 +54,17 @@ class ChangedFiles:
 
         The run keeps no copy of those outside the script's folder, so they count as inputs.
         """
+        imported = source_files.imported_paths()
         found = source_files.beside(
-            self._home, self._findings.sources, self._unsearched_source, self._scripts_folder
+            self._home,
+            imported,
+            self._findings.sources,
+            self._unsearched_source,
+            self._scripts_folder,
         )
         self._compare_sources(found)
         self._unsearched_source = b""
-        self._compare_inputs(source_files.elsewhere(self._home))
+        self._compare_inputs(source_files.elsewhere(self._home, imported))
 
     def check_commands(self, values: Iterable[Any]) -> None:
         """Compare the programs of those values that are an `hpcrun.Command`."""

@@ -12,14 +12,16 @@ from hpcrun.pickling.users_code import users_modules
 _LATE_IMPORT = re.compile(rb"([:;\n][ \t]+|lazy )(import|from) |__lazy_modules__")
 
 
-def beside(home: Path, known: Collection[str], script: bytes, folder: Path) -> dict[str, bytes]:
+def beside(
+    home: Path, imported: list[Path], known: Collection[str], script: bytes, folder: Path
+) -> dict[str, bytes]:
     """The texts of the files that are not `known` yet, by their paths from `home`.
 
-    They are those that have been imported, and those that functions would import in a worker.
+    They are those that have been `imported`, and those that functions would import in a worker.
     `script` is the text of the script, which lies in `folder`.
     """
-    unread = deque(_imported_paths())
-    imported = set(unread)
+    unread = deque(imported)
+    has_run = set(imported)
     if _LATE_IMPORT.search(script):
         unread += _paths_of_imports(script, folder, home)
     found: dict[str, bytes] = {}
@@ -35,18 +37,18 @@ def beside(home: Path, known: Collection[str], script: bytes, folder: Path) -> d
         except OSError:  # mostly the import is of a library, and there is no such file
             continue
         found[name] = text
-        if path not in imported or _LATE_IMPORT.search(text):
+        if path not in has_run or _LATE_IMPORT.search(text):
             unread += _paths_of_imports(text, path.parent, home)
     return found
 
 
-def elsewhere(home: Path) -> list[str]:
-    """The paths of the user's imported modules that lie outside `home`, as a package's may."""
-    paths = _imported_paths()
+def elsewhere(home: Path, paths: list[Path]) -> list[str]:
+    """Those of the modules' paths that lie outside `home`, as a package's may."""
     return [str(path) for path in paths if path.suffix == ".py" and not path.is_relative_to(home)]
 
 
-def _imported_paths() -> list[Path]:
+def imported_paths() -> list[Path]:
+    """The paths of the user's modules that have been imported, apart from the script."""
     modules = [module for name, module in users_modules().items() if name != "__main__"]
     return [Path(module.__file__ or "").resolve() for module in modules]
 
