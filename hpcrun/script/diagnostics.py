@@ -56,14 +56,11 @@ class Diagnostics:
     def note_restore(self, submitted: int) -> None:
         """The script has gone on from a checkpoint, which came after that many submissions."""
 
-    def check_checkpoint(self, is_replaying: bool) -> None:
-        """`checkpoint`, a loop or a trainer is about to save."""
+    def check_checkpoint(self, state: Any, is_replaying: bool) -> None:
+        """`checkpoint`, a loop or a trainer is about to save this state."""
 
     def watch_restored_functions(self, functions: list[FunctionType]) -> None:
         """The script goes on from a checkpoint that has these lambdas and nested functions."""
-
-    def check_state(self, state: Any) -> None:
-        """The script has come to a checkpoint with this state."""
 
     def repeats_generator(self, generators: list[Any]) -> bool:
         """Whether an earlier candidate held one of these generators in the same state."""

@@ -138,14 +138,12 @@ class SupervisedDiagnostics(Diagnostics):
         """Tell the diagnostics that watch files how many evaluations replay has passed."""
         self._new_folders.passed = self._own_logs.passed = self._read_files.passed = evaluations
 
-    def check_checkpoint(self, is_replaying: bool) -> None:
+    def check_checkpoint(self, state: Any, is_replaying: bool) -> None:
         self._own_logs.check(is_replaying)
+        self._captured_variables.check(state)
 
     def watch_restored_functions(self, functions: list[FunctionType]) -> None:
         self._captured_variables.watch(functions)
-
-    def check_state(self, state: Any) -> None:
-        self._captured_variables.check(state)
 
     def repeats_generator(self, generators: list[Any]) -> bool:
         return self._copies.repeat(generators)

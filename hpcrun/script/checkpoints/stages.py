@@ -134,8 +134,7 @@ class Stages:
         further.
         """
         self.runtime.halt.check()
-        self.runtime.diagnostics.check_checkpoint(self.runtime.session.replaying)
-        self.runtime.diagnostics.check_state(state)
+        self.runtime.diagnostics.check_checkpoint(state, self.runtime.session.replaying)
         stage.repeats = stage.repeats + 1 if stage.last_saved_at == self._submitted else 0
         stage.last_saved_at = self._submitted
         stage.holds_own_work = stage.holds_own_work or self._shows_own_work(stage, progress)
